@@ -1,0 +1,1 @@
+"""The config groups that Hydra composes."""

@@ -1,0 +1,1 @@
+"""The networks and their learning steps. They need only torch."""

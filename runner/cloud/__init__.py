@@ -1,0 +1,1 @@
+"""Offers, SkyPilot tasks and their supervision."""

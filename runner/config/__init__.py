@@ -1,0 +1,1 @@
+"""From the command line to frozen jobs. The only place that knows Hydra."""

@@ -1,0 +1,1 @@
+"""From files of bars to the tensors that the models learn from."""

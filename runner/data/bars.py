@@ -1,0 +1,107 @@
+"""Clean bars of one instrument: what reading produces and all later steps start from."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+PRICES = ("open", "high", "low", "close")
+SCHEMA = pa.schema(
+    [("timestamp", pa.timestamp("ns", "UTC"))]
+    + [(name, pa.float64()) for name in (*PRICES, "volume")]
+)
+FORMAT = 1
+METADATA_KEY = b"spotswarm"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What one contract is worth and costs to trade."""
+
+    tick_size: float
+    point_value: float
+    fee_usd: float
+    slippage_ticks: float
+    exchange_zone: str
+
+    @property
+    def side_usd(self) -> float:
+        """Fee and slippage for buying or selling one contract."""
+        return self.fee_usd + self.slippage_ticks * self.tick_size * self.point_value
+
+
+@dataclass(frozen=True)
+class Bars:
+    table: pa.Table  # SCHEMA, oldest first, unique stamps of each bar's start, prices as traded
+    interval_s: float
+    terms: Terms
+    instrument: str | None = None  # such as "ES"; None where nothing names it
+    rolls: tuple[int, ...] = ()  # the first stamp of each later contract, in nanoseconds
+    rows: int = 0  # data rows in the files, before cleaning
+    warnings: tuple[str, ...] = ()
+    synthetic: bool = False
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    def stamps(self) -> NDArray[np.int64]:
+        """Nanoseconds since 1970."""
+        return np.asarray(self.table["timestamp"].cast(pa.int64()))
+
+    def column(self, name: str) -> NDArray[np.float64]:
+        return np.asarray(self.table[name])
+
+    def starts_contract(self) -> NDArray[np.bool_]:
+        """True where the bar before is of another contract, so that no return may span the two."""
+        contract = np.searchsorted(np.array(self.rolls, np.int64), self.stamps(), side="right")
+        return np.diff(contract, prepend=-1) != 0
+
+    def digest(self) -> str:
+        """SHA-256 of all that a result depends on. How the bars were saved plays no part."""
+        facts = [self.interval_s, asdict(self.terms), self.instrument, self.rolls, self.synthetic]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+        digest.update(self.stamps().tobytes())
+        for name in SCHEMA.names[1:]:
+            digest.update(self.column(name).tobytes())
+        return digest.hexdigest()
+
+    def to_table(self) -> pa.Table:
+        """The table with the other fields in its metadata, where slices and Parquet keep them."""
+        facts = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "table"}
+        facts |= {"terms": asdict(self.terms), "format": FORMAT}
+        return self.table.replace_schema_metadata({METADATA_KEY: json.dumps(facts)})
+
+    def to_parquet(self) -> bytes:
+        sink = pa.BufferOutputStream()
+        pq.write_table(self.to_table(), sink, compression="zstd")
+        return bytes(sink.getvalue())
+
+    @classmethod
+    def from_parquet(cls, data: bytes) -> "Bars":
+        """The inverse of `to_parquet`."""
+        table = pq.ParquetFile(pa.BufferReader(data)).read()
+        return cls(table.replace_schema_metadata(None), **facts_of(table))
+
+
+def facts_of(table: pa.Table) -> dict[str, Any]:
+    """The fields that `Bars.to_table` put in the metadata; empty for any other table."""
+    text = (table.schema.metadata or {}).get(METADATA_KEY)
+    if text is None:
+        return {}
+    facts: dict[str, Any] = json.loads(text)
+    del facts["format"]
+    return facts | {
+        "terms": Terms(**facts["terms"]),
+        "rolls": tuple(facts["rolls"]),
+        "warnings": tuple(facts["warnings"]),
+    }
+
+
+def iso(stamp_ns: int) -> str:
+    """A stamp as ISO 8601 in UTC, to the second."""
+    return f"{np.datetime64(int(stamp_ns), 'ns').astype('datetime64[s]')}Z"

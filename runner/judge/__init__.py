@@ -1,0 +1,1 @@
+"""Baselines, the backtest, the verdict and the report."""

@@ -1,0 +1,1 @@
+"""Atomic, checksummed files in a folder or a bucket."""

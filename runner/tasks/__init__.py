@@ -1,0 +1,1 @@
+"""One small file per task; the only place that prints."""

@@ -1,0 +1,29 @@
+"""The folder that holds a finished model."""
+
+from collections.abc import Mapping
+
+from runner.errors import InputError
+from runner.store.files import DamagedError, Store
+from runner.store.sealed import MANIFEST, seal, unseal
+
+FORMAT = 1
+WEIGHTS = "weights.safetensors"
+
+
+def write_bundle(folder: Store, files: Mapping[str, bytes]) -> None:
+    seal(folder, FORMAT, files)
+
+
+def read_bundle(folder: Store) -> dict[str, bytes]:
+    try:
+        files = unseal(folder, FORMAT)
+    except DamagedError as error:
+        raise DamagedError(
+            f"{error} Copy the bundle again, or repeat the run's command to rebuild it."
+        ) from error
+    if files is None:
+        raise InputError(
+            f"There is no bundle at {folder.root}: it has no {MANIFEST}. "
+            "Give the folder that a run printed, such as runs/<id>/bundle."
+        )
+    return files

@@ -1,0 +1,84 @@
+"""The `model` and `train` config groups. Imports nothing heavy."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from runner.errors import InputError, require
+from runner.space import Dimension, Point, Value
+
+
+@dataclass(frozen=True)
+class TrainSpec:
+    epochs: int = 50
+    steps_per_epoch: int | None = None  # None leaves it to the model and the length of the bars
+    patience: int = 8  # epochs without a better validation score before a trial ends
+    checkpoint_seconds: float = 60.0
+
+    def __post_init__(self) -> None:
+        for key in ("epochs", "steps_per_epoch", "patience"):
+            value = getattr(self, key)
+            require(value is None or value >= 1, f"train.{key}", value, "1 or more")
+        seconds = self.checkpoint_seconds
+        require(0 < seconds < math.inf, "train.checkpoint_seconds", seconds, "above 0")
+
+
+@dataclass(frozen=True)
+class MemoryTerm:
+    """`bytes` times the product of the settings that `per` names; `bars` is their number."""
+
+    bytes: float
+    per: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str  # the registered key
+    params: dict[str, Value]  # every setting, at its default
+    space: dict[str, Dimension] = field(default_factory=dict)  # what a search varies
+    limits: dict[str, Dimension] = field(default_factory=dict)  # what is possible at all
+    memory: tuple[MemoryTerm, ...] = ()  # their sum is a trial's peak of tensor memory
+    code: str | None = None  # the source of a user's own model, so that it travels with the job
+
+    def __post_init__(self) -> None:
+        plain = re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII) is not None
+        require(plain, "model.name", self.name, "letters, digits and underscores")
+        used = {name for term in self.memory for name in term.per} - {"bars"}
+        for name in sorted((self.space.keys() | self.limits.keys() | used) - self.params.keys()):
+            raise InputError(
+                f"The model {self.name} has no setting {name}. "
+                f"Its settings are: {', '.join(self.params)}."
+            )
+        for name, limit in self.limits.items():
+            value = self.params[name]
+            require(value in limit, f"model.params.{name}", value, str(limit))
+            if name in self.space:
+                _require_within(name, self.space[name], limit)
+
+    def peak_bytes(self, params: Mapping[str, Value], bars: int) -> float:
+        sizes = {**self.params, **params, "bars": bars}
+        return sum(t.bytes * math.prod(float(sizes[name]) for name in t.per) for t in self.memory)
+
+    def largest_params(self) -> Point:
+        """The corner of the search space that needs the most memory."""
+        sized = {name for term in self.memory for name in term.per} & self.space.keys()
+        return self.params | {name: max(_ends(self.space[name]), key=float) for name in sized}
+
+
+def _ends(dimension: Dimension) -> tuple[Value, ...]:
+    if dimension.choices is not None:
+        return dimension.choices
+    assert dimension.low is not None and dimension.high is not None
+    ends = (dimension.low, dimension.high)
+    return tuple(map(round, ends)) if dimension.integer else ends
+
+
+def _require_within(name: str, searched: Dimension, limit: Dimension) -> None:
+    key = f"model.space.{name}"
+    for value in _ends(searched):
+        require(value in limit, key, value, str(limit))
+    if searched.choices is None:
+        whole = searched.integer or not limit.integer
+        stepped = not limit.step or (searched.step or 1) % limit.step == 0
+        require(whole and stepped and limit.choices is None, key, f"'{searched}'", str(limit))

@@ -1,30 +1,68 @@
 """The `dataset` config group. Imports nothing heavy, so that a bad value is refused at once."""
 
 import math
+import re
 from dataclasses import dataclass
+from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from runner.errors import require
+from runner.errors import InputError, require
+
+COLUMNS = ("timestamp", "date", "time", "open", "high", "low", "close", "volume", "symbol")
+_CHOICES = {
+    "stamps": ("start", "close"),
+    "date_order": ("dmy", "mdy", "ymd"),
+    "decimal": ("point", "comma"),
+    "clock_change": ("earlier", "later", "drop"),
+    "bad_rows": ("drop", "refuse"),
+    "spikes": ("keep", "drop"),
+}
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_CLOCK = r"([01]?\d|2[0-3]):([0-5]\d)"
 
 
 @dataclass(frozen=True)
 class DatasetSpec:
     name: str = "file"
-    path: str | None = None
-    dir: str = "data"
-    timezone: str | None = None  # of stamps that carry no zone
-    symbol: str | None = None
+    path: str | None = None  # a file, a folder, a glob or a bucket URI
+    dir: str = "data"  # where an instrument's files are found by name when there is no path
+    symbol: str | None = None  # one product or contract among several
     horizon: int = 5  # bars ahead that the forecasters look
+    # What a file may leave open. None means that the file has to settle it.
+    timezone: str | None = None  # of stamps that carry no zone
+    stamps: str | None = None  # whether they mark each bar's start or its close
+    date_order: str | None = None
+    clock_change: str | None = None  # what becomes of a local time that came twice, or never
+    decimal: str | None = None
+    price_scale: float | None = None  # what the file's prices are multiplied by
+    columns: str | None = None  # "date,time,open,high,low,close,-,volume" or "close=Settle"
+    # Cleaning and choosing.
+    bad_rows: str | None = None
+    spikes: str = "keep"
+    rolls: tuple[str, ...] = ()  # when a series that does not name its contracts changes them
+    start: str | None = None
+    end: str | None = None
+    last_days: int | None = None
+    resample: str | None = None  # such as "5m"
     # Contract terms. Where one is None, `load_bars` assumes a value and says so.
     tick_size: float | None = None
     point_value: float | None = None
     fee_usd: float | None = None  # per contract and side
     slippage_ticks: float = 1.0  # per side
     exchange_zone: str = "America/Chicago"
+    hours: str | None = None  # a weekday's session in the exchange's zone, such as "17:00-16:00"
 
     def __post_init__(self) -> None:
+        if self.name == "sample" and self.path is not None:
+            raise InputError(
+                f"dataset=sample is generated, so it would not read {self.path}.\n"
+                "Use dataset=file, or name the instrument, as in dataset=es."
+            )
+        for key in ("name", "path", "dir", "symbol"):
+            value = getattr(self, key)
+            require(value is None or value.strip() != "", f"dataset.{key}", "''", "filled in")
         require(1 <= self.horizon <= 1000, "dataset.horizon", self.horizon, "1 to 1000 bars")
-        for key in ("tick_size", "point_value"):
+        for key in ("tick_size", "point_value", "price_scale", "last_days"):
             value = getattr(self, key)
             require(value is None or 0 < value < math.inf, f"dataset.{key}", value, "above 0")
         for key in ("fee_usd", "slippage_ticks"):
@@ -34,6 +72,64 @@ class DatasetSpec:
             zone = getattr(self, key)
             rule = "a zone such as UTC or America/Chicago"
             require(zone is None or _is_zone(zone), f"dataset.{key}", zone, rule)
+        for key, choices in _CHOICES.items():
+            value = getattr(self, key)
+            rule = f"{', '.join(choices[:-1])} or {choices[-1]}"
+            require(value is None or value in choices, f"dataset.{key}", value, rule)
+        self._check_period()
+        self.resample_seconds()
+        self.session_minutes()
+        self.column_choices()
+
+    def resample_seconds(self) -> int | None:
+        if self.resample is None:
+            return None
+        match = re.fullmatch(r"(\d{1,5}) ?(s|m|min|h|d)", self.resample.lower())
+        seconds = int(match[1]) * _SECONDS[match[2]] if match else 0
+        rule = "a length that divides a day, such as 30s, 5m, 4h or 1d"
+        require(seconds > 0 and 86_400 % seconds == 0, "dataset.resample", self.resample, rule)
+        return seconds
+
+    def session_minutes(self) -> tuple[int, int] | None:
+        """When the session opens and closes, in minutes after the exchange's midnight."""
+        if self.hours is None:
+            return None
+        match = re.fullmatch(f"{_CLOCK}-{_CLOCK}", self.hours)
+        require(bool(match), "dataset.hours", self.hours, "an open and a close, as in 17:00-16:00")
+        assert match
+        return 60 * int(match[1]) + int(match[2]), 60 * int(match[3]) + int(match[4])
+
+    def column_choices(self) -> dict[str, int | str]:
+        """For each column that the user has placed, its position or its name in the file."""
+        entries = [e.strip() for e in self.columns.strip("[]").split(",")] if self.columns else []
+        choices: dict[str, int | str] = {}
+        for position, entry in enumerate(entries):
+            role, named, name = entry.partition("=")
+            role = role.strip().lower()
+            if role in ("-", "_", "", "skip"):
+                continue
+            rule = f"a list of {', '.join(COLUMNS)} or -, each once, or pairs such as close=Settle"
+            require(role in COLUMNS and role not in choices, "dataset.columns", self.columns, rule)
+            choices[role] = name.strip() if named else position
+        return choices
+
+    def _check_period(self) -> None:
+        moments = [("start", self.start), ("end", self.end), *(("rolls", r) for r in self.rolls)]
+        for key, text in moments:
+            rule = "a date or time such as 2024-06-18 or 2024-06-18T17:00-05:00"
+            require(text is None or _is_moment(text), f"dataset.{key}", text, rule)
+        if self.start and self.end:
+            start, end = (datetime.fromisoformat(text).date() for text in (self.start, self.end))
+            require(start <= end, "dataset.end", self.end, f"after dataset.start={self.start}")
+        alone = self.last_days is None or self.start is None
+        require(alone, "dataset.last_days", self.last_days, "left out when dataset.start is given")
+
+
+def _is_moment(text: str) -> bool:
+    try:
+        return 1900 <= datetime.fromisoformat(text).year <= 2200
+    except ValueError:
+        return False
 
 
 def _is_zone(name: str) -> bool:

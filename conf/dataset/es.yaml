@@ -1,0 +1,7 @@
+# E-mini S&P 500. The fee is a typical retail total per contract and side; set your broker's.
+name: "es"
+tick_size: 0.25
+point_value: 50.0
+fee_usd: 2.5
+exchange_zone: America/Chicago
+hours: "17:00-16:00"

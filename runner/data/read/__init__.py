@@ -1,0 +1,1 @@
+"""From bytes to rows: finding, unpacking and parsing files as people save them."""

@@ -5,11 +5,18 @@ So the journal alone resumes a search.
 """
 
 import math
-import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
+import numpy as np
+
+from runner.errors import require
+from runner.search import swarm, tpe
+from runner.search.cube import Cube
 from runner.space import Point, Space
+
+_DRAWS = 200  # if this many random points are all old, the space is small enough to list
 
 
 @dataclass(frozen=True)
@@ -23,15 +30,25 @@ def suggest(method: str, space: Space, seed: int, history: Sequence[Observation]
 
     `method` is pso, random or tpe. `history` is in the order in which the trials were asked for.
     """
-    rng = random.Random(seed * 100_003 + len(history))
-    point: Point = {}
-    for name, d in space.items():
-        if d.choices is not None:
-            point[name] = rng.choice(d.choices)
-        else:
-            assert d.low is not None and d.high is not None
-            x = rng.uniform(d.low, d.high)
-            x = math.exp(rng.uniform(math.log(d.low), math.log(d.high))) if d.log else x
-            x = round(x / d.step) * d.step if d.step else x
-            point[name] = round(x) if d.integer else x
-    return point
+    require(method in ("pso", "random", "tpe"), "search", method, "pso, random or tpe")
+    cube = Cube(space)
+    seed %= 2**64  # NumPy refuses negative seeds
+    rng = np.random.default_rng([seed, len(history), 1])
+    favourites: Iterable[Point] = ()
+    if method == "pso" and space:
+        favourites = _from_swarm(cube, seed, history)
+    elif method == "tpe":
+        points, losses = [trial.params for trial in history], [trial.loss for trial in history]
+        favourites = tpe.propose(cube, int(rng.integers(2**32)), points, losses)
+    draws = (cube.point(rng.random(len(cube))) for _ in range(_DRAWS))
+    tried = {cube.key(trial.params) for trial in history}
+    candidates = chain(favourites, draws, cube.grid())
+    return next((point for point in candidates if cube.key(point) not in tried), None)
+
+
+def _from_swarm(cube: Cube, seed: int, history: Sequence[Observation]) -> Iterable[Point]:
+    rows = np.array([cube.row(trial.params) for trial in history]).reshape(-1, len(cube))
+    losses = np.array([math.nan if trial.loss is None else trial.loss for trial in history])
+    running = np.array([trial.loss is None for trial in history], dtype=bool)
+    placed = np.isfinite(rows).all(axis=1)
+    return map(cube.point, swarm.propose(cube, seed, rows[placed], losses[placed], running[placed]))

@@ -1,0 +1,61 @@
+"""Usage: python -m tests.rehearsal [--hold | PYTEST ARGUMENTS]"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.rehearsal import client, s3
+from tests.rehearsal.image import pod_image
+from tests.rehearsal.programs import RehearsalError, install_missing
+
+# Each link dies with the one before, and the kernel ends everything else along with tini. So
+# no process or mount outlives this one, even after kill -9.
+SANDBOX = """
+exec setpriv --pdeathsig KILL unshare --net --mount --pid --ipc --mount-proc --fork --kill-child \
+    tini -- "$0" -m tests.rehearsal.sandbox "$SCRATCH" $$ "$@"
+"""
+
+
+def run_sandbox(scratch: Path, arguments: list[str]) -> int:
+    # The sandbox finds the cache by HOME, since its /etc/passwd names another.
+    env = os.environ | {"HOME": str(Path.home()), "SCRATCH": str(scratch)}
+    sandbox = subprocess.Popen(["sh", "-c", SANDBOX, sys.executable, *arguments], env=env)
+    # Ctrl-C reaches pytest by itself, which then has a report to print.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sandbox.kill())
+    code = sandbox.wait()
+    return code if code >= 0 else 128 - code
+
+
+def main(arguments: list[str]) -> int:
+    if sys.platform != "linux" or os.geteuid() != 0:
+        print(
+            "The rehearsal cloud needs root on Linux: it makes namespaces and mounts.\n"
+            f"Run: sudo {sys.executable} -m tests.rehearsal",
+            file=sys.stderr,
+        )
+        return 2
+    try:
+        install_missing()
+        s3.install()
+        pod_image()
+    except RehearsalError as error:
+        print(error, file=sys.stderr)
+        return 2
+
+    scratch = Path(tempfile.mkdtemp(prefix="rehearsal-"))
+    code = run_sandbox(scratch, arguments)
+    shutil.rmtree(client.ssh_sockets(scratch), ignore_errors=True)
+    if code == 0:
+        shutil.rmtree(scratch)
+    else:
+        print(f"The logs of SkyPilot, the pods and the rentals are in {scratch}", file=sys.stderr)
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

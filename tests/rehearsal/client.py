@@ -1,0 +1,63 @@
+"""The user's side of the rehearsal: a scratch home with SkyPilot set up for RunPod."""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from tests.rehearsal import catalog, network
+from tests.rehearsal.image import SYSTEM_PATH
+from tests.rehearsal.programs import run
+from tests.rehearsal.runpod_api import API_KEY
+
+SKY_CONFIG = {"allowed_clouds": ["runpod"], "jobs": {"controller": {"consolidation_mode": True}}}
+SKY_PLUGINS = {"plugins": [{"class": "sky_plugin.ProbeTheStandIn"}]}
+
+# Nothing else is inherited, so that no real key or proxy reaches the rehearsal.
+INHERITED = ("CI", "COLUMNS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TERM")
+
+
+def make_home(scratch: Path, wheels: Path) -> dict[str, str]:
+    """Furnish a home in `scratch`, and return the environment of someone who lives there."""
+    home = scratch / "home"
+    for folder in (home / ".sky", home / ".runpod", home / "plugins", scratch / "tmp"):
+        folder.mkdir(parents=True)
+    (home / ".runpod/config.toml").write_text(f'[default]\napi_key = "{API_KEY}"\n')
+    (home / ".sky/config.yaml").write_text(json.dumps(SKY_CONFIG))
+    (home / ".sky/plugins.yaml").write_text(json.dumps(SKY_PLUGINS))
+    (home / ".sky/user_hash").write_text(_user_hash(scratch))
+    shutil.copy(Path(__file__).with_name("sky_plugin.py"), home / "plugins")
+    catalog.write(home)
+    network.silence_ray(home)
+    return {
+        **{name: os.environ[name] for name in INHERITED if name in os.environ},
+        **network.OFFLINE_ENV,
+        "HOME": str(home),
+        "TMPDIR": str(scratch / "tmp"),
+        "USER": "root",
+        "LANG": "C.UTF-8",
+        "PATH": f"{Path(sys.executable).parent}:{SYSTEM_PATH}",
+        "PYTHONPATH": str(home / "plugins"),
+        # SkyPilot builds a wheel of itself for the pods, and pip fetches setuptools for that.
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": str(wheels),
+        # It starts as many controller processes as it thinks the memory can hold.
+        "SKYPILOT_POD_MEMORY_GB_LIMIT": "6",
+    }
+
+
+def start_skypilot(env: dict[str, str]) -> None:
+    """Start the API server, which ends with the sandbox, and have it check the key."""
+    run(Path(sys.executable).with_name("sky"), "check", "runpod", env=env)
+
+
+def ssh_sockets(scratch: Path) -> Path:
+    """The one folder that SkyPilot makes outside HOME and TMPDIR."""
+    return Path(f"/tmp/sky_ssh_{_user_hash(scratch)}")
+
+
+def _user_hash(scratch: Path) -> str:
+    return hashlib.sha256(bytes(scratch)).hexdigest()[:8]

@@ -1,0 +1,84 @@
+"""A scenario's handle on the rehearsal cloud, which lives in another process."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+from xmlrpc.client import ServerProxy
+from xmlrpc.server import SimpleXMLRPCServer
+
+from tests.rehearsal.account import Account, Rental
+from tests.rehearsal.s3 import Bucket
+
+# Set only inside the sandbox, to the address of the controls.
+CONTROLS_VARIABLE = "REHEARSAL_CONTROLS"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """A `prefix` picks pods by name, so that scenarios can share the cloud.
+
+    SkyPilot's name for a pod starts with that of its cluster or managed job.
+    """
+
+    env: dict[str, str]  # for a client: its HOME, the stand-in's address, the bucket's keys
+    bucket: Bucket
+
+    @classmethod
+    def of_this_sandbox(cls) -> "Cloud":
+        return cls(dict(os.environ), Bucket(**_control("bucket")))
+
+    @property
+    def store(self) -> str:
+        return self.bucket.uri
+
+    def rentals(self, prefix: str = "") -> list[Rental]:
+        """Everything that was ever rented, oldest first."""
+        return [Rental(**row) for row in _control("rentals") if row["name"].startswith(prefix)]
+
+    def pods(self, prefix: str = "") -> list[Rental]:
+        """The pods that RunPod would list: running ones, and those left EXITED."""
+        return [Rental(**row) for row in _control("pods") if row["name"].startswith(prefix)]
+
+    def preempt(self, pod: Rental) -> None:
+        """Kill a pod and remove it."""
+        _control("preempt", pod.pod_id)
+
+    def leave_exited(self, pod: Rental) -> None:
+        """Kill a pod, but go on listing it as EXITED until someone terminates it."""
+        _control("leave_exited", pod.pod_id)
+
+    @contextmanager
+    def spot_refused(self, prefix: str = "") -> Iterator[None]:
+        _control("refuse_spot", prefix)
+        try:
+            yield
+        finally:
+            _control("allow_spot", prefix)
+
+
+def wait_for(what: str, look: Callable[[], T | None], seconds: float = 600, every: float = 1) -> T:
+    """Return the first true value of `look`."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds:.0f} s for {what}.")
+        time.sleep(every)
+    return found
+
+
+def controls_server(account: Account, bucket: Bucket) -> SimpleXMLRPCServer:
+    """The other end of `Cloud`. It is on loopback, out of the pods' reach."""
+    server = SimpleXMLRPCServer(("127.0.0.1", 0), allow_none=True, logRequests=False)
+    server.register_instance(account)
+    server.register_function(lambda: asdict(bucket), "bucket")
+    return server
+
+
+def _control(name: str, *arguments: str) -> Any:
+    with ServerProxy(os.environ[CONTROLS_VARIABLE]) as controls:
+        return getattr(controls, name)(*arguments)

@@ -1,0 +1,63 @@
+"""A pod: the image in namespaces of its own, on the bridge, running SkyPilot's start command."""
+
+import os
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+
+from tests.rehearsal import network
+from tests.rehearsal.image import SYSTEM_PATH, Image
+
+ENV = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "UV_OFFLINE": "1", **network.OFFLINE_ENV}
+
+# Runs in the pod's new network namespace; its parent is still in the bridge's.
+JOIN_BRIDGE = """
+name=$1 address=$2 bridge=$3
+shift 3
+echo "$name" > /proc/sys/kernel/hostname
+ip link add eth0 type veth peer name "$name" netns $PPID
+nsenter --target $PPID --net ip link set "$name" master "$bridge" up
+ip address add "$address/24" dev eth0
+ip link set eth0 up
+ip link set lo up
+exec "$@"
+"""
+
+
+class Pod:
+    """Starts at once. What it writes stays in `folder`/disk, also after its end."""
+
+    def __init__(self, image: Image, folder: Path, address: str, start_command: str) -> None:
+        name, disk = folder.name, folder / "disk"
+        (disk / "etc").mkdir(parents=True)
+        (disk / "root").mkdir(mode=0o700)
+        (disk / "etc/hosts").write_text(f"127.0.0.1 localhost\n{address} {name}\n")
+        (disk / "etc/resolv.conf").write_text("")
+        # sshd passes on none of its own environment, but reads this file for every session.
+        (disk / "etc/environment").write_text("".join(f"{k}={v}\n" for k, v in ENV.items()))
+        network.silence_ray(disk / "root")
+
+        join = ["sh", "-euc", JOIN_BRIDGE, "sh", name, address, network.BRIDGE]
+        start = image.command(disk, folder, *shlex.split(start_command))
+        with (folder / "console.log").open("w") as console:
+            self._process = subprocess.Popen(
+                ["unshare", "--net", "--uts", *join, *start],
+                env=ENV | {"HOME": "/root"},
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+                start_new_session=True,
+            )
+
+    def kill(self) -> None:
+        """End every process in the pod with no warning, as a preemption does."""
+        if self._process.poll() is not None:
+            return
+        first_processes = psutil.Process(self._process.pid).children()
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        # The kernel lets a namespace's first process go only after all the others.
+        psutil.wait_procs(first_processes, timeout=30)

@@ -1,0 +1,105 @@
+"""The inside of the sandbox: start the cloud, then run the scenarios or hold it open."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from tests.rehearsal import client, network, runpod_api, s3
+from tests.rehearsal.account import Account, Rental
+from tests.rehearsal.cloud import CONTROLS_VARIABLE, controls_server
+from tests.rehearsal.image import pod_image
+from tests.rehearsal.pod import Pod
+from tests.rehearsal.programs import RehearsalError, run
+
+
+@contextmanager
+def running_cloud(scratch: Path) -> Iterator[dict[str, str]]:
+    """Yield the client's environment. Pods and SkyPilot's server end with the PID namespace."""
+    started = time.monotonic()
+    image = pod_image()
+    network.build_bridge()
+    env = client.make_home(scratch, image.wheels)
+    _cover_etc(scratch, env["HOME"])
+
+    def boot(rental: Rental, start_command: str) -> Pod:
+        return Pod(image, scratch / "pods" / rental.pod_id, rental.address, start_command)
+
+    account = Account(boot)
+    with s3.serve(scratch / "s3", network.CLIENT_ADDRESS) as bucket:
+        api = runpod_api.server(account, network.CLIENT_ADDRESS, network.RUNPOD_PORT)
+        controls = controls_server(account, bucket)
+        for server in (api, controls):
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+        # Before the bucket's keys are added: a user's server need not have them either.
+        client.start_skypilot(env)
+        env |= bucket.env | {CONTROLS_VARIABLE: f"http://127.0.0.1:{controls.server_address[1]}"}
+        print(f"The rehearsal cloud started in {time.monotonic() - started:.0f} s.", flush=True)
+        try:
+            yield env
+        finally:
+            rentals = [asdict(rental) for rental in account.rentals()]
+            (scratch / "rentals.json").write_text(json.dumps(rentals, indent=2))
+
+
+def _cover_etc(scratch: Path, home: str) -> None:
+    """Replace three of the machine's files, in this mount namespace only."""
+    users = Path("/etc/passwd").read_text()
+    files = {
+        # ssh ignores HOME and expands "~" from here.
+        "passwd": re.sub(r"(?m)^(root(?::[^:]*){4}):[^:]*", rf"\1:{home}", users),
+        "hosts": f"127.0.0.1 localhost {socket.gethostname()}\n",
+        "resolv.conf": "",
+    }
+    (scratch / "etc").mkdir()
+    for name, text in files.items():
+        (scratch / "etc" / name).write_text(text)
+        run("mount", "--bind", scratch / "etc" / name, f"/etc/{name}")
+
+
+def _hold(scratch: Path, env: dict[str, str], launcher_pid: str) -> None:
+    """Wait for a signal, while a script lets other shells in."""
+    # This process does not know its own number outside, but it does know its launcher's.
+    outside = f"/proc/{launcher_pid}/ns"
+    nsenter = f"nsenter --net={outside}/net --mount={outside}/mnt --pid={outside}/pid_for_children"
+    variables = shlex.join(f"{name}={value}" for name, value in env.items())
+    enter = scratch / "enter"
+    enter.write_text(
+        f'#!/bin/sh\n[ $# -gt 0 ] || set -- bash\nexec {nsenter} --wdns="$PWD" '
+        f'env -i {variables} "$@"\n'
+    )
+    enter.chmod(0o700)
+    print(f"Run a command in it:  {enter} [COMMAND...]")
+    print(f"End it:               Ctrl-C, or kill -KILL {launcher_pid}", flush=True)
+    signal.pause()
+
+
+def main(scratch: Path, launcher_pid: str, arguments: list[str]) -> int:
+    try:
+        with running_cloud(scratch) as env:
+            if arguments == ["--hold"]:
+                _hold(scratch, env, launcher_pid)
+                return 0
+            # Unlike a path on the command line, testpaths yields to a path that the user names.
+            scenarios = f"testpaths={os.path.relpath(Path(__file__).parent)}"
+            pytest = [sys.executable, "-m", "pytest", "--override-ini", scenarios, *arguments]
+            return subprocess.call(pytest, env=env)
+    except RehearsalError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:]))

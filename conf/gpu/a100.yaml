@@ -1,0 +1,2 @@
+name: a100
+vram_gb: 40

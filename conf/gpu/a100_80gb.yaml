@@ -1,0 +1,2 @@
+name: a100_80gb
+vram_gb: 80

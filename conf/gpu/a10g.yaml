@@ -1,0 +1,2 @@
+name: a10g
+vram_gb: 24

@@ -1,0 +1,2 @@
+name: a4000
+vram_gb: 16

@@ -1,0 +1,2 @@
+name: h100
+vram_gb: 80

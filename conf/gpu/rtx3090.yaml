@@ -1,0 +1,2 @@
+name: rtx3090
+vram_gb: 24

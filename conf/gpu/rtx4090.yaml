@@ -1,0 +1,2 @@
+name: rtx4090
+vram_gb: 24

@@ -1,0 +1,2 @@
+name: t4
+vram_gb: 16

@@ -1,0 +1,2 @@
+name: v100
+vram_gb: 16

@@ -1,0 +1,8 @@
+name: aws
+gpus:
+  a10g: A10G
+  t4: T4
+  v100: V100
+  a100: A100
+  a100_80gb: A100-80GB
+  h100: H100

@@ -1,0 +1,3 @@
+name: digitalocean
+gpus:
+  h100: H100

@@ -1,0 +1,2 @@
+name: inspect
+about: Show how the bars are read, changed and split.

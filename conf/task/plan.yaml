@@ -1,0 +1,2 @@
+name: plan
+about: Rank the offers for a job; rents nothing.

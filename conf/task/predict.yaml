@@ -1,0 +1,2 @@
+name: predict
+about: Apply a bundle to bars.

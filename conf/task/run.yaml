@@ -1,0 +1,2 @@
+name: run
+about: Tune a model, judge it and bring back its bundle.

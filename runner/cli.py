@@ -1,0 +1,101 @@
+"""Arguments in, frozen jobs out to their task, and an exit code back."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import yaml
+from hydra.errors import HydraException
+
+from runner.config.composer import PRIMARY, Composer
+from runner.config.usage import usage
+from runner.errors import InputError, SpotswarmError
+from runner.job import Job
+from runner.tasks.output import Output
+
+_INTERRUPTED = 130  # what a shell reports for Ctrl-C
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args = parser.parse_intermixed_args(argv)
+    out = Output()
+    try:
+        composer = Composer(args.config_dir)
+        if args.help:
+            out.write(usage(composer, parser.format_help()))
+        elif args.version:
+            out.write(f"spotswarm {version('spotswarm')}")
+        elif args.shell_completion:
+            _complete(composer, args.overrides)
+        elif args.cfg:
+            out.write(_as_yaml(composer.jobs(args.overrides, args.multirun)))
+        else:
+            jobs = composer.jobs(args.overrides, args.multirun)
+            out = Output(json=jobs[0].output == "json")
+            _execute(jobs, out)
+    except SpotswarmError as error:
+        out.fail(error)
+    except KeyboardInterrupt:
+        out.note("Interrupted. The same command carries on from here.")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader has all that it wants, as with `| head`. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return out.exit_code
+
+
+def _execute(jobs: list[Job], out: Output) -> None:
+    if len({(job.task, job.output) for job in jobs}) > 1:
+        raise InputError("One command has one task and one output. Run the others on their own.")
+    name = jobs[0].task.name
+    module = f"runner.tasks.{name}"
+    task = import_module(module) if name.isidentifier() and find_spec(module) else None
+    if task is None or not hasattr(task, "execute"):
+        raise InputError(f"There is no task named {name}. See --help for the tasks.")
+    with out.capturing_logs():
+        task.execute(jobs, out)
+
+
+def _complete(composer: Composer, overrides: list[str]) -> None:
+    try:
+        composer.hydra.shell_completion(PRIMARY, overrides)
+    except (HydraException, ValueError):
+        raise InputError('To set up completion: eval "$(spotswarm -sc install=bash)"') from None
+
+
+def _as_yaml(jobs: list[Job]) -> str:
+    def tidy(job: Job) -> dict[str, object]:
+        values = job.to_dict()
+        for part in ("space", "limits"):
+            dimensions = values["model"][part]
+            for name, fields in dimensions.items():
+                dimensions[name] = {
+                    k: v for k, v in fields.items() if v is not None and v is not False
+                }
+        return values
+
+    return yaml.safe_dump_all(map(tidy, jobs), sort_keys=False, allow_unicode=True).rstrip()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="spotswarm",
+        usage="spotswarm [options] [key=value ...]",
+        description="Train and tune trading models on the cheapest spot GPU that fits.",
+        add_help=False,
+    )
+    add = parser.add_argument
+    add("overrides", nargs="*", help=argparse.SUPPRESS)
+    add("-h", "--help", action="store_true", help="show this text")
+    add("-m", "--multirun", action="store_true", help="run every combination of key=a,b,c")
+    add("-c", "--cfg", choices=["job"], help="show the composed config; run nothing")
+    add("--resolve", action="store_true", help=argparse.SUPPRESS)  # --cfg always resolves
+    add("-cd", "--config-dir", metavar="DIR", help="a folder of your own configs and models")
+    add("-sc", "--shell-completion", action="store_true", help="with install=bash, zsh or fish")
+    add("--version", action="store_true", help="show the version")
+    return parser

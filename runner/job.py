@@ -1,0 +1,95 @@
+"""One job, frozen and typed. Nothing below the command line sees any other form of the config."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from difflib import get_close_matches
+from functools import cache
+from typing import Any, Literal
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from runner.cloud.spec import BudgetSpec, GpuSpec, PlanSpec, ProviderSpec, require_offered
+from runner.data.spec import DatasetSpec
+from runner.errors import InputError, require
+from runner.search.spec import SearchSpec
+from runner.train.spec import ModelSpec, TrainSpec
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    name: str = "run"  # a module in runner.tasks
+    about: str = ""  # its line in --help
+
+
+@dataclass(frozen=True)
+class Job:
+    model: ModelSpec
+    task: TaskSpec = field(default_factory=TaskSpec)
+    dataset: DatasetSpec = field(default_factory=DatasetSpec)
+    search: SearchSpec = field(default_factory=SearchSpec)
+    train: TrainSpec = field(default_factory=TrainSpec)
+    gpu: GpuSpec = field(default_factory=GpuSpec)
+    provider: ProviderSpec = field(default_factory=ProviderSpec)
+    budget: BudgetSpec = field(default_factory=BudgetSpec)
+    plan: PlanSpec = field(default_factory=PlanSpec)
+    seed: int = 0
+    store: str = "runs"
+    run: str | None = None
+    bundle: str | None = None
+    predictions: str | None = None  # the file that task=predict writes
+    approve: bool = False
+    detach: bool = False
+    keep_alive: bool = False
+    image: str | None = None
+    output: Literal["text", "json"] = "text"
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**31, "seed", self.seed, "0 to 2147483647")
+        scheme, is_uri, _ = self.store.partition("://")
+        known = bool(self.store) and (not is_uri or scheme in ("s3", "gs", "gcs", "file"))
+        require(known, "store", self.store, "a folder, or an s3:// or gs:// bucket")
+        require_offered(self.provider, self.gpu)
+
+    @property
+    def label(self) -> str:
+        return f"{self.model.name} on {self.dataset.name}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_dict(values: Any) -> "Job":
+        """Check every key, type and value."""
+        try:
+            return _checker().validate_json(json.dumps([values], default=repr))[0]
+        except ValidationError as error:
+            raise InputError(_explain(error.errors()[0])) from None
+
+
+def choose_from(wrong: str, choices: list[str]) -> str:
+    """The end of a message about a name that does not exist."""
+    close = get_close_matches(wrong.lower(), choices, n=1)
+    guess = f"Did you mean {close[0]}? " if close else ""
+    return f"{guess}Choose from: {', '.join(choices)}."
+
+
+@cache
+def _checker() -> TypeAdapter[list[Job]]:
+    # Pydantic takes a config for plain dataclasses only from a container around them.
+    return TypeAdapter(list[Job], config=ConfigDict(extra="forbid", strict=True))
+
+
+def _explain(error: ErrorDetails) -> str:
+    # After the job's place in the list comes the key, and for a union the type that was tried.
+    path = [str(part) for part in error["loc"][1:] if part not in ("bool", "int", "float", "str")]
+    key = ".".join(path)
+    if error["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
+        return f"There is no config key {key}. See --cfg job for all keys."
+    if error["type"] == "missing":
+        return f"The config key {key} is missing. Add it to its YAML file."
+    if error["type"] == "value_error":
+        return f"{key} is not possible: {error['ctx']['error']}."
+    rule = error["msg"].replace("Input should be", "it must be").replace("a valid ", "a ")
+    rule = rule.replace("a integer", "a whole number").replace("a boolean", "true or false")
+    return f"{key}={error['input']} is not possible: {rule}."

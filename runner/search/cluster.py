@@ -1,0 +1,109 @@
+"""A Ray of our own that stays on loopback and ends with us, or a cluster that the user named."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from runner.errors import InputError
+
+# Ray reads several of these when it is imported, so import this module before Ray.
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",  # Ray's default puts training behind everything else
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # Tune's state is scratch; the journal resumes a search
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
+REAL_HOME = "SPOTSWARM_REAL_HOME"
+_OBJECT_STORE_BYTES = 2**30  # holds the bars once; only pages in use take memory
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@contextmanager
+def local_ray(cpus: int, gpus: int = 0, bars_bytes: int = 0) -> Iterator[None]:
+    """Start a private Ray. No process of it outlives this one, even after SIGKILL."""
+    os.environ.update(QUIET | LOOPBACK)
+    import ray
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before we set LOOPBACK
+    # A socket's path has room for 107 bytes, and Ray's own part of it takes up to 68.
+    short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 24 else "/tmp"
+    scratch = tempfile.mkdtemp(prefix="swarm", dir=short)
+    # Even with usage statistics off, Ray asks the clouds' metadata addresses who they are,
+    # unless HOME holds this file. Trials get the real HOME back, for the bucket's credentials.
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
+    private = {"HOME": scratch, REAL_HOME: str(Path.home()), **_ONE_THREAD}
+    with _reaper(scratch) as mark:
+        try:
+            with _environment(private | mark):
+                ray.init(
+                    address="local",  # never SkyPilot's Ray, on a rented node
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    object_store_memory=max(_OBJECT_STORE_BYTES, 2 * bars_bytes),
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _temp_dir=scratch,
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """Join a running cluster, and leave it running. Its nodes need spotswarm installed."""
+    os.environ.update(QUIET)
+    import ray
+
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(
+            f"Could not join the Ray cluster at search.address={address}: {error}\n"
+            "Give the head's host:port, and run this command on one of the cluster's nodes."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def restore_home() -> None:
+    """In a worker, undo the private HOME of `local_ray`."""
+    if REAL_HOME in os.environ:
+        os.environ["HOME"] = os.environ[REAL_HOME]
+
+
+@contextmanager
+def _reaper(scratch: str) -> Iterator[dict[str, str]]:
+    """Yield a mark for the environment of processes that must end when this block, or we, end."""
+    script = Path(__file__).with_name("reaper.py")
+    command = [sys.executable, "-P", str(script), "SPOTSWARM_RAY", scratch]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        yield {"SPOTSWARM_RAY": scratch}
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

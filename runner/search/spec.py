@@ -1,0 +1,34 @@
+"""The `search` config group. Imports nothing heavy."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from runner.errors import require
+from runner.space import Point
+
+RUN_ID = re.compile(r"r[0-9a-f]{11}")  # a letter first, or Hydra would read 12345e67 as a number
+
+
+@dataclass(frozen=True)
+class SearchSpec:
+    name: Literal["pso", "none", "random", "tpe"] = "pso"
+    trials: int = 30
+    parallel: int | None = None  # None: as many as fit
+    threads: int | None = None  # per trial; None: the cores, shared out
+    prune: bool = True  # stop hopeless trials early
+    warm_start: str | None = None  # an earlier run, whose best points become `points`
+    points: tuple[Point, ...] = ()  # tried first
+    address: str | None = None  # of a Ray cluster to join
+
+    def __post_init__(self) -> None:
+        for key in ("trials", "parallel", "threads"):
+            value = getattr(self, key)
+            require(value is None or value >= 1, f"search.{key}", value, "1 or more")
+        named = self.warm_start is None or RUN_ID.fullmatch(self.warm_start) is not None
+        require(named, "search.warm_start", self.warm_start, "a run's id, such as r0123456789a")
+
+    @property
+    def count(self) -> int:
+        """How many trials the search has when it is finished."""
+        return 1 if self.name == "none" else self.trials

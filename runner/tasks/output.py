@@ -1,0 +1,96 @@
+"""Results go to stdout, and everything else to stderr. Text is never read as markup."""
+
+import json as jsonlib
+import logging
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol, TypeVar
+
+from rich.console import Console, RenderableType
+
+from runner.errors import SpotswarmError
+
+
+class Labelled(Protocol):
+    @property
+    def label(self) -> str: ...
+
+
+L = TypeVar("L", bound=Labelled)
+
+
+class Output:
+    def __init__(self, json: bool = False) -> None:
+        self.json = json
+        self.exit_code = 0
+        self.results = Console(markup=False, highlight=False, emoji=False)
+        self.progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+    def record(self, fields: Mapping[str, Any]) -> None:
+        """One job's result, with output=json."""
+        if self.json:
+            self.write(jsonlib.dumps(_finite(fields), allow_nan=False))
+
+    def show(self, result: RenderableType) -> None:
+        """A result, with output=text."""
+        if not self.json:
+            self.results.print(result)
+
+    def write(self, text: str) -> None:
+        """Text that must not be wrapped, such as a path to copy."""
+        sys.stdout.write(text + "\n")
+        sys.stdout.flush()
+
+    def note(self, text: RenderableType, style: str | None = None) -> None:
+        # Breaking a line of text would break the paths and commands in it.
+        self.progress.print(text, style=style, soft_wrap=isinstance(text, str))
+
+    def warn(self, text: str) -> None:
+        self.note(f"Warning: {text}", "yellow")
+
+    def fail(self, error: SpotswarmError, label: str | None = None) -> None:
+        """Report a failure now. The first one decides the exit code."""
+        self.note(f"Error{f' in {label}' if label else ''}: {error}", "red")
+        self.exit_code = self.exit_code or error.exit_code
+
+    def each(self, jobs: Iterable[L]) -> Iterator[tuple[L, AbstractContextManager[None]]]:
+        """Each job with a guard, inside which a failure is reported and ends that job alone."""
+        listed = list(jobs)
+        for job in listed:
+            yield job, self._guard(job.label if len(listed) > 1 else None)
+
+    @contextmanager
+    def _guard(self, label: str | None) -> Iterator[None]:
+        try:
+            yield
+        except SpotswarmError as error:
+            self.fail(error, label)
+            if label:
+                self.record({"job": label, "error": str(error), "exit_code": error.exit_code})
+
+    @contextmanager
+    def capturing_logs(self) -> Iterator[None]:
+        """Show what the layers below log, since they never print."""
+        warn = self.warn
+
+        class Warnings(logging.Handler):
+            def emit(self, record: logging.LogRecord) -> None:
+                warn(record.getMessage())
+
+        handler = Warnings(logging.WARNING)
+        logging.getLogger("runner").addHandler(handler)
+        try:
+            yield
+        finally:
+            logging.getLogger("runner").removeHandler(handler)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity; they become null."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,59 @@
+"""AdamW with gradient clipping, in one fused kernel and without a wait for the device."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+
+class Adam:
+    """`torch.optim` costs seconds to import, and more per call than a small network's update."""
+
+    def __init__(
+        self, weights: Iterable[Tensor], *, clip: float, decay: float = 0.0, eps: float = 1e-8
+    ) -> None:
+        self.rate = 0.0  # set by the schedule before each step
+        self._clip, self._decay, self._eps = clip, decay, eps
+        self._weights = [w for w in weights if w.requires_grad]
+        first = self._weights[0]
+        sizes = [w.numel() for w in self._weights]
+        self._gradient, self._mean, self._square = (first.new_zeros(sum(sizes)) for _ in range(3))
+        self._count = torch.zeros((), device=first.device)
+
+        def pieces(flat: Tensor) -> list[Tensor]:
+            return [p.view_as(w) for p, w in zip(flat.split(sizes), self._weights, strict=True)]
+
+        self._gradients, self._means = pieces(self._gradient), pieces(self._mean)
+        self._squares = pieces(self._square)
+        for weight, gradient in zip(self._weights, self._gradients, strict=True):
+            weight.grad = gradient  # so one operation clips or clears them all
+        self._matrices = [w for w in self._weights if w.ndim > 1]
+
+    @torch.no_grad()
+    def step(self) -> Tensor:
+        """Apply the gradients and clear them. Returns their norm before clipping."""
+        norm: Tensor = torch.linalg.vector_norm(self._gradient)
+        self._gradient.div_(norm.div(self._clip).clamp_(min=1))
+        self._count.add_(1)
+        if self._decay and self._matrices:
+            torch._foreach_mul_(self._matrices, 1 - self.rate * self._decay)
+        torch._fused_adam_(
+            self._weights,
+            self._gradients,
+            self._means,
+            self._squares,
+            [],
+            [self._count] * len(self._weights),
+            lr=self.rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=self._eps,
+            amsgrad=False,
+            maximize=False,
+        )
+        self._gradient.zero_()
+        return norm
+
+    def state(self) -> dict[str, Tensor]:
+        return {"mean": self._mean, "square": self._square, "count": self._count}

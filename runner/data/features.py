@@ -1,0 +1,142 @@
+"""What a model sees of each bar: causal, free of scale, and made from `WINDOW` recent bars."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runner.data.bars import PRICES, Bars, iso
+from runner.errors import InputError
+
+Floats = NDArray[np.float64]
+
+VERSION = 1  # raise it when a feature changes: a bundle's weights fit only its own version
+WINDOW = 256
+DAY_S = 86_400
+CLOCK_CYCLES = (1, 48)  # in a day: its own rhythm, and the half hours at which news comes
+SIGNED = ("return", "trend_4", "trend_16", "trend_64", "close_in_range")
+_UNSIGNED = ("range", "range_3", "volatility_40", "volatility_256", "tick", "volume", "volume_8")
+CLOCK = tuple(f"{wave}_{cycles}" for wave in ("sin", "cos") for cycles in CLOCK_CYCLES)
+NAMES = SIGNED + _UNSIGNED + CLOCK
+_LIMIT = 5.0  # standard deviations
+_FLOOR = 0.05  # of the usual volatility: keeps ratios finite where prices stand still
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Fitted on the training part."""
+
+    floor: float  # the least volatility
+    centre: tuple[float, ...]
+    spread: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Features:
+    """One row for each bar. The first `WINDOW - 1` rows lack history, and are not to be used."""
+
+    values: NDArray[np.float32]  # (bars, features)
+    volatility: NDArray[np.float32]  # of one bar's log return: EWMA with a half-life of 10
+    clock: NDArray[np.float32]  # time of day at the exchange, from 0 to 1
+    stamps: NDArray[np.int64]
+    interval_s: float
+
+
+def log_returns(bars: Bars) -> Floats:
+    """Close to close. A contract's first bar counts from its own open."""
+    for name in PRICES:
+        prices = bars.column(name)
+        if not (valid := np.isfinite(prices) & (prices > 0)).all():
+            row = int(valid.argmin())
+            raise InputError(
+                f"The {name} at {iso(bars.stamps()[row])} is {prices[row]:g}, and returns need "
+                "prices above 0. Use an outright contract's prices as traded: spreads and "
+                "back-adjusted series can fall below 0."
+            )
+    close = bars.column("close")
+    before = np.where(bars.starts_contract(), bars.column("open"), np.roll(close, 1))
+    return np.asarray(np.log(close / before))
+
+
+def fit_features(bars: Bars, rows: range) -> tuple[Features, Scaler]:
+    """The features of all bars, with a scaler fitted on `rows` alone."""
+    returns, fitted = log_returns(bars), slice(rows.start, rows.stop)
+    floor = _FLOOR * float(np.sqrt(np.mean(returns[fitted] ** 2)))
+    if floor == 0:
+        raise InputError(
+            "The price never moves in the training part, so there is nothing to learn. "
+            "Export a period in which the contract traded."
+        )
+    features = _unscaled(bars, returns, floor)
+    centre, spread = [], []
+    for name, column in zip(NAMES, features.values[fitted].T, strict=True):
+        # Signed features keep their zero, so that a mirrored market is their negative.
+        middle = float(column.mean(dtype=np.float64)) if name in _UNSIGNED else 0.0
+        deviation = float(np.sqrt(np.mean((column.astype(np.float64) - middle) ** 2)))
+        centre.append(middle)
+        spread.append(1.0 if name in CLOCK or deviation < 1e-6 else deviation)
+    scaler = Scaler(floor, tuple(centre), tuple(spread))
+    return _scale(features, scaler), scaler
+
+
+def make_features(bars: Bars, scaler: Scaler) -> Features:
+    return _scale(_unscaled(bars, log_returns(bars), scaler.floor), scaler)
+
+
+def _scale(features: Features, scaler: Scaler) -> Features:
+    values = features.values
+    values -= np.array(scaler.centre, np.float32)
+    values /= np.array(scaler.spread, np.float32)
+    np.clip(values, -_LIMIT, _LIMIT, out=values)
+    return features
+
+
+def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
+    stamps = bars.stamps()
+    clock = _time_of_day(stamps, bars.terms.exchange_zone)
+    volatility = np.sqrt(_recent(returns**2, 10) + floor**2)
+
+    def columns() -> Iterator[Floats]:  # one at a time, because years of bars are large
+        high, low, close, volume = map(bars.column, ("high", "low", "close", "volume"))
+        slower = np.sqrt(_recent(returns**2, 40) + floor**2)
+        yield returns / volatility
+        for half_life in (4, 16, 64):
+            yield _recent(returns / volatility, half_life)
+        yield np.log(close**2 / (high * low)) / volatility
+        span = np.abs(np.log(high / low))
+        yield np.log(span / volatility + 0.25)
+        yield np.log(_recent(span, 3) / volatility + 0.25)
+        yield np.log(slower / volatility)
+        yield np.log(np.sqrt(_recent(returns**2, np.inf) + floor**2) / volatility)
+        yield np.log(bars.terms.tick_size / close / volatility)
+        usual = _recent(volume, 40)
+        for traded in (volume, _recent(volume, 8)):
+            yield np.log(np.divide(traded, usual, out=np.ones(len(bars)), where=usual > 0) + 0.1)
+        for wave in (np.sin, np.cos):
+            for cycles in CLOCK_CYCLES:
+                yield wave(2 * np.pi * cycles * clock)
+
+    values = np.empty((len(bars), len(NAMES)), np.float32)
+    for index, column in enumerate(columns()):
+        values[:, index] = column
+    return Features(
+        values, volatility.astype(np.float32), clock.astype(np.float32), stamps, bars.interval_s
+    )
+
+
+def _recent(series: Floats, half_life: float) -> Floats:
+    """A weighted mean of the last values. The oldest bar of a window only starts a return."""
+    weights = 0.5 ** (np.arange(WINDOW - 1) / half_life)
+    return np.convolve(series, weights / weights.sum())[: len(series)]
+
+
+def _time_of_day(stamps: NDArray[np.int64], zone: str) -> Floats:
+    seconds, local = stamps // 10**9, ZoneInfo(zone)
+    hours, which = np.unique(seconds // 3600, return_inverse=True)
+    moments = (datetime.fromtimestamp(3600 * hour, UTC) for hour in hours.tolist())
+    offsets = [at.astimezone(local).replace(tzinfo=UTC) - at for at in moments]
+    ahead = np.array([offset.total_seconds() for offset in offsets])
+    return np.asarray((seconds + ahead[which]) % DAY_S / DAY_S)

@@ -1,0 +1,101 @@
+"""How every forecaster learns: pinball loss on windows drawn from the training part."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from runner.data.market import Prepared
+from runner.data.tensors import coin_flips, mirror_, resident
+from runner.errors import InputError
+from runner.judge.baselines import pinball
+from runner.models.adam import Adam
+from runner.models.base import QUANTILES, Figures, Forecaster, Settings
+from runner.train.average import Average
+from runner.train.forecasts import Windows, forecast
+from runner.train.state import join
+
+_CLIP = 1.0
+_AVERAGED_STEPS = 200
+
+
+class Forecasting:
+    def __init__(
+        self, network: Forecaster, settings: Settings, prepared: Prepared, device: torch.device
+    ) -> None:
+        self.network, self._prepared, self._device = network, prepared, device
+        self._batch = int(settings["batch"])
+        self._dropout = float(settings.get("input_dropout", 0.0))
+        self._mirror = bool(settings.get("mirror", False))
+        self._average = Average(network, _AVERAGED_STEPS, device)
+        decay = settings.get("weight_decay", 0.0)
+        self.optimiser = Adam(network.parameters(), clip=_CLIP, decay=decay)
+        # A window that forecasts once covers the bars up to its last lead.
+        covered = network.lookback if network.every_bar else len(prepared.multiples)
+        self.bars_per_step = self._batch * covered
+
+        self._windows = Windows(prepared.features, prepared.horizon, network.lookback, device)
+        self._targets = resident(prepared.targets, device)
+        self._volatility = resident(prepared.features.volatility, device)
+        self._multiples = torch.tensor(prepared.multiples, device=device)
+        self._quantiles = torch.tensor(QUANTILES, device=device)
+        train = prepared.splits.train
+        self._usual = float(prepared.features.volatility[train.start : train.stop].mean())
+
+    def step(self, number: int, progress: float) -> Figures:
+        train = self._prepared.splits.train
+        ends = torch.randint(train.start, train.stop, (self._batch,), device=self._device)
+        loss = self.loss(ends)
+        loss.backward()
+        norm = self.optimiser.step()
+        self._average.update(number)
+        return {"loss": loss.detach() * self._usual, "gradient_norm": norm}
+
+    def loss(self, ends: Tensor) -> Tensor:
+        """Pinball loss on the windows that end at these rows, in units of the usual volatility."""
+        rows = self._windows.rows(ends)
+        past, future = self._windows.cut(rows)
+        signs = coin_flips(len(ends), self._device)[:, None] if self._mirror else None
+        if signs is not None:
+            mirror_(past, signs[..., None])
+        corrections = self.network(F.dropout(past, self._dropout), future)  # (batch, n, 3)
+        self._check(corrections, len(ends))
+        if self.network.every_bar:
+            targets, volatility = self._targets[:, -1][rows], self._volatility[rows]
+            multiples = self._multiples[-1]
+        else:
+            leads = corrections.shape[1]
+            targets, volatility = self._targets[ends, -leads:], self._volatility[ends, None]
+            multiples = self._multiples[-leads:]
+        if signs is not None:
+            targets = targets * signs
+        miss = targets[..., None] - volatility[..., None] * (multiples + corrections)
+        loss: Tensor = (miss * (self._quantiles - (miss < 0).float())).mean() / self._usual
+        return loss
+
+    def validate(self) -> float:
+        prepared, rows = self._prepared, self._prepared.splits.validation
+        # Without gradients, this many windows need no more memory than a step.
+        batch = 2 * self._batch
+        quantiles = forecast(
+            self._average.network, self._windows, prepared.multiples[-1], rows, batch
+        )
+        return float(pinball(quantiles, prepared.outcomes(rows)).mean())
+
+    def weights(self) -> Mapping[str, Tensor]:
+        return self._average.network.state_dict()
+
+    def state(self) -> dict[str, Tensor]:
+        return join(
+            network=self.network.state_dict(), average=self.weights(), adam=self.optimiser.state()
+        )
+
+    def _check(self, output: Tensor, batch: int) -> None:
+        counts = (self.network.lookback,) if self.network.every_bar else (1, len(self._multiples))
+        shapes = [(batch, count, len(QUANTILES)) for count in counts]
+        if output.shape not in shapes:
+            raise InputError(
+                f"{type(self.network).__name__}.forward returned the shape {tuple(output.shape)}. "
+                f"It must be {' or '.join(map(str, shapes))}."
+            )

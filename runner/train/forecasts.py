@@ -1,0 +1,73 @@
+"""Running a forecaster over bars. Windows are gathered batch by batch, never all at once."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from runner.data.features import CLOCK_CYCLES, DAY_S, Features
+from runner.data.market import leads_of
+from runner.data.tensors import resident
+from runner.models.base import QUANTILES, Forecaster
+
+
+class Windows:
+    """The features on a device, from which a forecaster's inputs are cut."""
+
+    def __init__(
+        self, features: Features, horizon: int, lookback: int, device: torch.device
+    ) -> None:
+        self.features, self.device = features, device
+        self._values = resident(features.values, device)
+        self._clock = resident(features.clock, device)
+        self._back = torch.arange(1 - lookback, 1, device=device)
+        # By the calendar, not by later stamps: whether a bar will trade is not known ahead.
+        ahead = [lead * features.interval_s / DAY_S % 1 for lead in leads_of(horizon)]
+        self._ahead = torch.tensor(ahead, device=device)
+        self._turns = 2 * math.pi * torch.tensor(CLOCK_CYCLES, device=device)
+
+    def rows(self, ends: Tensor) -> Tensor:  # (batch) to (batch, lookback)
+        # A window may reach beyond the last bar. What it holds there touches no earlier forecast.
+        return (ends[:, None] + self._back).clamp_(max=len(self._values) - 1)
+
+    def cut(self, rows: Tensor, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
+        """The `past` and the `future` of `Forecaster.forward`."""
+        past = self._values.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        angles = (self._clock[rows[:, -1:]].to(dtype) + self._ahead)[..., None] * self._turns
+        return past.to(dtype), torch.cat([angles.sin(), angles.cos()], -1)
+
+
+@torch.no_grad()
+def forecast(
+    network: Forecaster, windows: Windows, multiples: Sequence[float], rows: range, batch: int
+) -> NDArray[np.float32]:
+    """The quantiles of the log return over the horizon, in order: (rows, 3)."""
+    wanted = np.arange(rows.start, rows.stop)
+    ahead = np.zeros_like(wanted)
+    if network.every_bar:
+        ahead = _bars_to_window_end(windows.features, rows, max(network.lookback // 2, 1))
+    ends, window = np.unique(wanted + ahead, return_inverse=True)
+    kept, dtype = int(ahead.max()) + 1, next(network.parameters()).dtype
+    outputs = torch.empty(len(ends), kept, len(QUANTILES), dtype=dtype, device=windows.device)
+    for part, out in zip(
+        resident(ends, windows.device).split(batch), outputs.split(batch), strict=True
+    ):
+        out.copy_(network(*windows.cut(windows.rows(part), dtype))[:, -kept:])
+    corrections = outputs.cpu().numpy()[window, kept - 1 - ahead]
+    volatility = windows.features.volatility[wanted, None]
+    quantiles = volatility * (np.array(multiples) + corrections)
+    return np.sort(quantiles, axis=1).astype(np.float32)
+
+
+def _bars_to_window_end(features: Features, rows: range, shared: int) -> NDArray[np.int64]:
+    """Lets up to `shared` rows take their forecasts from the end of one window.
+
+    The clock decides which rows share, so a forecast does not depend on where the table starts.
+    """
+    stamps = features.stamps[rows.start - shared + 1 : rows.stop]
+    period = stamps // round(shared * features.interval_s * 1e9)
+    earlier = np.arange(len(period)) - np.searchsorted(period, period)
+    return np.asarray(np.maximum(shared - 1 - earlier, 0)[shared - 1 :], np.int64)

@@ -1,0 +1,29 @@
+"""What training reports. Imports nothing heavy."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Status = Literal["done", "pruned", "diverged", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int  # from 1
+    step: int  # steps taken by its end
+    loss: float  # the mean over its training steps
+    objective: float  # on validation: pinball loss, or dollars lost. Lower is better.
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    objective: float | None  # the best epoch's; None before the first, and after divergence
+    weights: "dict[str, Tensor] | None"  # the best epoch's, on the CPU
+    epochs: tuple[Epoch, ...]
+    steps: int
+    resumed_step: int  # 0 for a fresh start
+    seconds: float  # spent on these steps, before a resume too

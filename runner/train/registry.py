@@ -1,0 +1,77 @@
+"""From a model's config to its network, running a user's own code where the config carries it."""
+
+import linecache
+import sys
+import traceback
+from hashlib import sha256
+from types import ModuleType
+
+from runner.data.features import CLOCK, NAMES, WINDOW
+from runner.data.market import leads_of
+from runner.data.splits import WARM_UP
+from runner.errors import InputError, require
+from runner.models.base import Forecaster, Inputs, Network, Settings
+from runner.models.registry import BUILT_IN, find
+from runner.train.spec import ModelSpec
+
+_LONGEST_LOOKBACK = WARM_UP - WINDOW
+
+
+def ensure(model: ModelSpec) -> None:
+    """Refuse a model that is unknown, whose code fails, or that lacks a setting which we need."""
+    needed = ["learning_rate"]
+    if issubclass(_kind(model), Forecaster):
+        needed += ["lookback", "batch"]
+    if missing := [name for name in needed if name not in model.params]:
+        raise InputError(
+            f"The model {model.name} lacks settings that training needs. "
+            f"Add {', '.join(missing)} under params in {model.name}.yaml."
+        )
+
+
+def build(model: ModelSpec, settings: Settings, horizon: int) -> Network:
+    """A network with fresh weights, on the CPU."""
+    ensure(model)
+    network = _kind(model)(settings, Inputs(len(NAMES), len(CLOCK), len(leads_of(horizon))))
+    if isinstance(network, Forecaster):
+        fits = 1 <= network.lookback <= _LONGEST_LOOKBACK
+        require(fits, "model.params.lookback", network.lookback, f"1 to {_LONGEST_LOOKBACK} bars")
+    return network
+
+
+def _kind(model: ModelSpec) -> type[Network]:
+    kind = find(model.name)
+    if model.code is None:
+        if kind is None:
+            raise InputError(
+                f"There is no model {model.name}. The built-in ones are {', '.join(BUILT_IN)}. "
+                f"For your own, put {model.name}.py beside {model.name}.yaml."
+            )
+        return kind
+    # The name follows the text, so a reused worker never trains an earlier version of the file.
+    module = f"spotswarm_{model.name}_{sha256(model.code.encode()).hexdigest()[:12]}"
+    if kind is not None and kind.__module__ == module:
+        return kind
+    _execute(model.code, module, f"{model.name}.py")
+    fresh = find(model.name)
+    if fresh is None or fresh is kind:
+        raise InputError(
+            f"{model.name}.py registers no model of that name. "
+            f'Put @register("{model.name}") above its class.'
+        )
+    return fresh
+
+
+def _execute(code: str, name: str, file: str) -> None:
+    module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up
+    linecache.cache[file] = (len(code), None, code.splitlines(keepends=True), file)
+    try:
+        exec(compile(code, file, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        del sys.modules[name]
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+        where = f" at line {lines[-1]}" if lines else ""
+        raise InputError(
+            f"{file} failed{where}: {type(error).__name__}: {error}\n"
+            "Correct the file, then repeat the command."
+        ) from error

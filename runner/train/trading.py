@@ -1,0 +1,75 @@
+"""How every agent learns: its own practice in the trading environment, scored by the backtest."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from runner.data.environment import TradingEnvironment
+from runner.data.features import Features
+from runner.data.market import Prepared
+from runner.data.positions import follow, with_memory
+from runner.data.tensors import resident
+from runner.judge.backtest import net_profit
+from runner.models.base import ACTIONS, Agent, Figures, Settings
+from runner.train.average import Average
+from runner.train.state import join
+
+_ROWS_AT_ONCE = 1024
+_AVERAGED_STEPS = 10
+
+
+class Trading:
+    def __init__(
+        self, network: Agent, settings: Settings, prepared: Prepared, device: torch.device
+    ) -> None:
+        self.network, self._prepared = network, prepared
+        self._free_bars = int(settings.get("cost_warm_up", 0))
+        self._average = Average(network, _AVERAGED_STEPS, device)
+        self._environment = TradingEnvironment(
+            prepared, prepared.splits.train, device, mirror=bool(settings.get("mirror", False))
+        )
+        self._practice = network.practice(self._environment)
+        self.optimiser = self._practice.optimiser
+        self.bars_per_step = self._practice.bars_per_step
+
+    def step(self, number: int, progress: float) -> Figures:
+        if self._free_bars:
+            # However short the training, its second half pays full costs.
+            played = number * self.bars_per_step / self._free_bars
+            self._environment.cost_share = min(max(played, 2 * progress), 1.0)
+        figures = self._practice.step(number, progress)
+        self._average.update(number)
+        return figures
+
+    def validate(self) -> float:
+        rows = self._prepared.splits.validation
+        positions = act(self._average.network, self._prepared.features, rows)
+        return 0.0 - float(net_profit(self._prepared, rows, positions).sum())
+
+    def weights(self) -> Mapping[str, Tensor]:
+        return self._average.network.state_dict()
+
+    def state(self) -> dict[str, Tensor]:
+        return join(
+            network=self.network.state_dict(),
+            average=self.weights(),
+            adam=self.optimiser.state(),
+            practice=self._practice.state(),
+        )
+
+
+@torch.no_grad()
+def act(network: Agent, features: Features, rows: range) -> NDArray[np.int8]:
+    """The positions that an agent holds at `rows`."""
+    weight, seen = next(network.parameters()), with_memory(rows)
+    values = resident(features.values[seen.start : seen.stop], weight.device)
+    held = torch.arange(ACTIONS, device=weight.device) - 1
+    choices = torch.empty(len(seen), ACTIONS, dtype=torch.int8, device=weight.device)
+    for part, out in zip(values.split(_ROWS_AT_ONCE), choices.split(_ROWS_AT_ONCE), strict=True):
+        observations = weight.new_empty(len(part), ACTIONS, part.shape[1] + 1)
+        observations[..., :-1], observations[..., -1] = part[:, None], held
+        out.copy_(network(observations.flatten(0, 1)).argmax(-1).view_as(out) - 1)
+    return follow(choices.cpu().numpy())

@@ -86,8 +86,8 @@ class Predictor:
             before, quantiles = quantiles, kept._forecast(prepared.features, with_memory(rows))
             outcomes = prepared.outcomes(rows)
             kept._facts["int8"] = {
-                "bytes_before": len(pack(weights)),
-                "bytes_after": len(pack(kept._weights)),
+                "bytes_before": sum(tensor.nbytes for tensor in weights.values()),
+                "bytes_after": sum(tensor.nbytes for tensor in kept._weights.values()),
                 "pinball_before": float(pinball(before[MEMORY - 1 :], outcomes).mean()),
                 "pinball_after": float(pinball(quantiles[MEMORY - 1 :], outcomes).mean()),
             }

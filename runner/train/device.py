@@ -26,15 +26,13 @@ def best_device() -> torch.device:
 @contextmanager
 def tensor_cores(enabled: bool = True) -> Iterator[None]:
     """Multiply in TF32 on the cards that can. Other devices are not affected."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    before = [backend.allow_tf32 for backend in backends]
-    for backend in backends:
-        backend.allow_tf32 = enabled
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = enabled
     try:
         yield
     finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+        matmul.allow_tf32, cudnn.allow_tf32 = before
 
 
 def measure_peak(model: ModelSpec, params: Point, prepared: Prepared, device: torch.device) -> int:

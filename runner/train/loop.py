@@ -167,7 +167,8 @@ class _Trial:
             tensor.detach().copy_(saved[name])
         self.sums = {name: total.to(device) for name, total in group_of(tensors, "sums").items()}
         self.best = group_of(tensors, "best")
-        self.step, self.epochs = state["step"], [Epoch(**epoch) for epoch in state["epochs"]]
+        self.step = int(state["step"])
+        self.epochs = [Epoch(**epoch) for epoch in state["epochs"]]
         self.drawn = len(self.epochs)
         self.began -= state["seconds"]
         return self.step

@@ -24,7 +24,7 @@ def run_sandbox(scratch: Path, arguments: list[str]) -> int:
     # The sandbox finds the cache by HOME, since its /etc/passwd names another.
     env = os.environ | {"HOME": str(Path.home()), "SCRATCH": str(scratch)}
     sandbox = subprocess.Popen(["sh", "-c", SANDBOX, sys.executable, *arguments], env=env)
-    # Ctrl-C reaches pytest by itself, which then has a report to print.
+    # Ctrl-C reaches the sandbox by itself; stay to say where the logs are.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sandbox.kill())
     code = sandbox.wait()

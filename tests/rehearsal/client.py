@@ -55,7 +55,7 @@ def start_skypilot(env: dict[str, str]) -> None:
 
 
 def ssh_sockets(scratch: Path) -> Path:
-    """The one folder that SkyPilot makes outside HOME and TMPDIR."""
+    """SkyPilot makes this folder whatever HOME and TMPDIR say."""
     return Path(f"/tmp/sky_ssh_{_user_hash(scratch)}")
 
 

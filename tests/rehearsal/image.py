@@ -79,7 +79,8 @@ END
 ~/.local/bin/uv venv --python 3.11 /tmp/venv
 ~/.local/bin/uv pip install --python /tmp/venv/bin/python "$@"
 rm -r /tmp/venv
-python3 -m compileall -qq -j 0 -x '/tests?/' ~/.cache/uv/archive-* || true  # a few are not Python 3
+# uv rejects a wheel with bytecode among its scripts, and a few files do not compile at all.
+python3 -m compileall -qq -j 0 -x '(/tests?|[.]data)/' ~/.cache/uv/archive-* || true
 """
 
 

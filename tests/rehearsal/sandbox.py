@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from tests.rehearsal.cloud import CONTROLS_VARIABLE, controls_server
 from tests.rehearsal.image import pod_image
 from tests.rehearsal.pod import Pod
 from tests.rehearsal.programs import RehearsalError, run
+
+INTERRUPTED = 130
 
 
 @contextmanager
@@ -67,10 +69,9 @@ def _cover_etc(scratch: Path, home: str) -> None:
         run("mount", "--bind", scratch / "etc" / name, f"/etc/{name}")
 
 
-def _hold(scratch: Path, env: dict[str, str], launcher_pid: str) -> None:
-    """Wait for a signal, while a script lets other shells in."""
-    # This process does not know its own number outside, but it does know its launcher's.
-    outside = f"/proc/{launcher_pid}/ns"
+def _hold(scratch: Path, env: dict[str, str], unshare_pid: str) -> None:
+    """Wait to be interrupted, while a script lets other shells in."""
+    outside = f"/proc/{unshare_pid}/ns"
     nsenter = f"nsenter --net={outside}/net --mount={outside}/mnt --pid={outside}/pid_for_children"
     variables = shlex.join(f"{name}={value}" for name, value in env.items())
     enter = scratch / "enter"
@@ -80,16 +81,18 @@ def _hold(scratch: Path, env: dict[str, str], launcher_pid: str) -> None:
     )
     enter.chmod(0o700)
     print(f"Run a command in it:  {enter} [COMMAND...]")
-    print(f"End it:               Ctrl-C, or kill -KILL {launcher_pid}", flush=True)
-    signal.pause()
+    print(f"End it:               Ctrl-C, or {enter} kill {os.getpid()}", flush=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        signal.pause()
 
 
-def main(scratch: Path, launcher_pid: str, arguments: list[str]) -> int:
+def main(scratch: Path, unshare_pid: str, arguments: list[str]) -> int:
     try:
         with running_cloud(scratch) as env:
             if arguments == ["--hold"]:
-                _hold(scratch, env, launcher_pid)
-                return 0
+                _hold(scratch, env, unshare_pid)
+                return INTERRUPTED
             # Unlike a path on the command line, testpaths yields to a path that the user names.
             scenarios = f"testpaths={os.path.relpath(Path(__file__).parent)}"
             pytest = [sys.executable, "-m", "pytest", "--override-ini", scenarios, *arguments]
@@ -98,7 +101,7 @@ def main(scratch: Path, launcher_pid: str, arguments: list[str]) -> int:
         print(error, file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
 
 
 if __name__ == "__main__":

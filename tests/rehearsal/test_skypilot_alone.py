@@ -13,8 +13,8 @@ from tests.rehearsal.image import JOB_PACKAGES
 NAME = "sdk-alone"
 
 SETUP = """
-time uv venv --python 3.11 ~/job-venv
-time uv pip install --python ~/job-venv/bin/python -r requirements.txt
+uv venv --python 3.11 ~/job-venv
+uv pip install --python ~/job-venv/bin/python -r requirements.txt
 """
 
 # The first attempt leaves a checkpoint and waits to be preempted; the second finishes from it.
@@ -61,22 +61,26 @@ def test_a_preempted_managed_job_recovers_and_leaves_no_pod(cloud: Cloud, tmp_pa
     s3 = cloud.bucket.client()
     (job_id,), _ = sky.get(sky.jobs.launch(spot_task(cloud, tmp_path), name=NAME))
 
-    def ended():
+    def job():
         fields = ["job_id", "status", "recovery_count", "failure_reason"]
-        (job,), *_ = sky.get(sky.jobs.queue_v2(refresh=False, job_ids=[job_id], fields=fields))
-        return job if job.status.is_terminal() else None
+        (record,), *_ = sky.get(sky.jobs.queue_v2(refresh=False, job_ids=[job_id], fields=fields))
+        return record
 
-    def checkpointed() -> bool:
-        assert not ended()
-        return "Contents" in s3.list_objects_v2(Bucket=cloud.bucket.name, Prefix=f"{NAME}/check")
+    def running_with_a_checkpoint() -> bool:
+        # Until the controller has seen RUNNING, it takes a preemption for a failed launch.
+        now = job()
+        assert not now.status.is_terminal(), now.failure_reason
+        saved = s3.list_objects_v2(Bucket=cloud.bucket.name, Prefix=f"{NAME}/checkpoint")
+        return now.status.value == "RUNNING" and "Contents" in saved
 
-    wait_for("the checkpoint", checkpointed, every=3)
+    wait_for("the checkpoint", running_with_a_checkpoint, every=3)
     (pod,) = cloud.pods(NAME)
     cloud.preempt(pod)
-    job = wait_for("the job's end", ended, every=3)
+    wait_for("the job's end", lambda: job().status.is_terminal(), every=3)
     wait_for("the last pod's removal", lambda: not cloud.pods(NAME), seconds=120)
 
-    assert (job.status.value, job.failure_reason) == ("SUCCEEDED", None)
+    end = job()
+    assert (end.status.value, end.recovery_count) == ("SUCCEEDED", 1), end.failure_reason
     first, second = cloud.rentals(NAME)
     assert [(rental.gpu, rental.spot, rental.ending) for rental in (first, second)] == [
         ("RTX4090", True, "preempted"),

@@ -1,2 +1,3 @@
 name: a100
 vram_gb: 40
+speed: 0.9

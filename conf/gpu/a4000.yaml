@@ -1,2 +1,3 @@
 name: a4000
 vram_gb: 16
+speed: 0.6

@@ -1,2 +1,3 @@
 name: rtx3090
 vram_gb: 24
+speed: 0.75

@@ -1,0 +1,57 @@
+"""Money into time and back: what a machine costs, and how long a sum lets it work."""
+
+import math
+
+from runner.ledger.records import Offer
+
+DISK_GB = 64
+START_UP_SECONDS = 300  # from renting to training, as expected
+# After its deadline a machine saves its work and ends itself. Should that fail, SkyPilot's own
+# autodown ends it after ten idle minutes, which it checks once a minute.
+TAIL_SECONDS = 780
+# One more machine that only starts and ends: to read a volume, or because SkyPilot's controller
+# wakes to find its machine gone and rents another.
+EXTRA_START_SECONDS = 600
+PRICE_MARGIN = 1.05  # a bill can lie above the catalog
+VOLUME_DAYS = 7  # for which a launch reserves its volume's rent
+_DISK_USD_PER_GB_MONTH = 0.10
+_VOLUME_USD_PER_GB_MONTH = 0.07
+_MONTH_HOURS = 730
+_SHORTEST_RECOVERY_SECONDS = 120  # between two machines that SkyPilot's controller rents
+DISK_USD_PER_HOUR = DISK_GB * _DISK_USD_PER_GB_MONTH / _MONTH_HOURS
+
+
+def rental_usd(offer: Offer, seconds: float, *, rounded: bool = True) -> float:
+    if rounded:
+        seconds = math.ceil(seconds / offer.billing_seconds) * offer.billing_seconds
+    return (offer.usd_per_hour + DISK_USD_PER_HOUR) * seconds / 3600
+
+
+def volume_usd(gigabytes: int, seconds: float) -> float:
+    return gigabytes * _VOLUME_USD_PER_GB_MONTH * seconds / 3600 / _MONTH_HOURS
+
+
+def volume_hold_usd(offer: Offer, gigabytes: int) -> float:
+    return volume_usd(gigabytes, VOLUME_DAYS * 86400) if offer.keeping == "volume" else 0.0
+
+
+def worst_usd(offer: Offer, seconds: float) -> float:
+    """The most that a leg can cost if its deadline is `seconds` away."""
+    return rental_usd(offer, seconds + _overhead_seconds(offer)) * _caution(offer)
+
+
+def allowed_seconds(offer: Offer, usd: float) -> float:
+    """The inverse of `worst_usd`. It is negative where `usd` does not cover the overhead."""
+    steps = math.floor(usd / _caution(offer) / rental_usd(offer, offer.billing_seconds))
+    return steps * offer.billing_seconds - _overhead_seconds(offer)
+
+
+def _overhead_seconds(offer: Offer) -> int:
+    may_start_again = offer.managed or offer.keeping == "volume"
+    return TAIL_SECONDS + may_start_again * EXTRA_START_SECONDS
+
+
+def _caution(offer: Offer) -> float:
+    # A controller rents as often as it likes, and the provider rounds each rental up.
+    rounding = offer.billing_seconds / _SHORTEST_RECOVERY_SECONDS if offer.managed else 0
+    return PRICE_MARGIN * (1 + rounding)

@@ -1,0 +1,1 @@
+"""Rentals, reservations, the budget and the audit trail."""

@@ -1,0 +1,148 @@
+"""What the ledger knows, as plain data. Times are Unix seconds.
+
+A launch is one command's reservation. Each leg of it is one submission to SkyPilot, at one
+offer. Each rental is one machine of a leg; a leg has several when SkyPilot recovers it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Keeping = Literal["bucket", "volume", "laptop"]  # where results are safe when a machine ends
+Outcome = Literal["done", "failed", "stopped", "cancelled", "unavailable", "interrupted"]
+Ending = Literal["done", "failed", "stopped", "cancelled", "refused", "interrupted", "fetched"]
+
+
+@dataclass(frozen=True)
+class Place:
+    instance: str
+    region: str
+    zone: str | None = None
+
+
+@dataclass(frozen=True)
+class Offer:
+    provider: str
+    gpu: str
+    accelerator: str  # SkyPilot's name for the card
+    count: int
+    spot: bool
+    usd_per_hour: float  # of the whole machine, at the dearest of its places
+    billing_seconds: int
+    places: tuple[Place, ...] = ()  # empty for a reference price, which cannot be launched
+    cores: int | None = None
+    ram_gb: float | None = None
+    # A plan fills in the rest.
+    hours: float = 0.0  # of training, for all that the command has to do
+    keeping: Keeping = "laptop"
+    managed: bool = False  # a SkyPilot managed job, or else a plain cluster
+
+    @property
+    def label(self) -> str:
+        cards = f"{self.count} × {self.gpu}" if self.count > 1 else self.gpu
+        return f"{cards} {'spot' if self.spot else 'on demand'} at {self.provider}"
+
+    @property
+    def zone(self) -> str | None:
+        """Where its volume must be."""
+        return self.places[0].zone if self.keeping == "volume" and self.places else None
+
+
+@dataclass(frozen=True)
+class Share:
+    """One run of a launch."""
+
+    run_id: str
+    model: str
+    trials: int
+    part: float  # of the launch's cost
+
+
+@dataclass(slots=True)
+class Leg:
+    number: int
+    offer: int  # an index into the launch's offers
+    started: float
+    deadline: float  # when the machine stops work by itself
+    fetching: bool = False  # rented only to read the volume
+    ending: Ending | None = None  # set once we want it gone
+    ended: float | None = None  # set once it is confirmed gone
+    pulled: float | None = None  # when its files last came home
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class Rental:
+    machine: str
+    leg: int
+    start: float
+    end: float  # or, while it runs, when we last looked
+    running: bool
+    confirmed: bool  # false for a request that may never have got a machine
+    outcome: str | None  # as the machine reported it
+    cost_usd: float
+
+
+@dataclass(slots=True)
+class Volume:
+    zone: str
+    leg: int  # the first that used it
+    created: float
+    removed: float | None = None
+    cost_usd: float = 0.0
+
+
+@dataclass(slots=True)
+class Launch:
+    name: str
+    created: float
+    store: str
+    runs: tuple[Share, ...]
+    offers: tuple[Offer, ...]  # best first
+    reserved_usd: float
+    hours: float  # of rented time, at most
+    volume_gb: int = 0
+    keep_alive: bool = False
+    image: str | None = None
+    legs: list[Leg] = field(default_factory=list)
+    rentals: list[Rental] = field(default_factory=list)
+    volumes: list[Volume] = field(default_factory=list)
+    outcome: Outcome | None = None  # set once nothing of it is left, which frees the reservation
+    billed_usd: float | None = None  # from the real bill
+
+    @property
+    def cost_usd(self) -> float:
+        if self.billed_usd is not None:
+            return self.billed_usd
+        return sum(r.cost_usd for r in self.rentals) + sum(v.cost_usd for v in self.volumes)
+
+    @property
+    def held_usd(self) -> float:
+        """What it takes of its month."""
+        return self.cost_usd if self.outcome else max(self.cost_usd, self.reserved_usd)
+
+    @property
+    def rented_hours(self) -> float:
+        return sum(rental.end - rental.start for rental in self.rentals) / 3600
+
+    @property
+    def leg(self) -> Leg | None:
+        """The leg that may still have a machine."""
+        return self.legs[-1] if self.legs and self.legs[-1].ended is None else None
+
+    @property
+    def volume(self) -> Volume | None:
+        return self.volumes[-1] if self.volumes and self.volumes[-1].removed is None else None
+
+    def offer_of(self, leg: Leg) -> Offer:
+        return self.offers[leg.offer]
+
+    def name_of(self, leg: Leg) -> str:
+        """SkyPilot's name for a leg."""
+        return f"{self.name}-{leg.number}"
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    kind: Literal["launch", "recovery", "fallback", "shutdown", "refusal", "correction"]
+    text: str

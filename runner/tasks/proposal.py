@@ -1,0 +1,184 @@
+"""A command's plan, put together from its jobs, the market and the ledger, and shown."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from runner.cloud.allowance import VOLUME_DAYS, volume_usd
+from runner.cloud.controller import SETTING, config_file, controller_state
+from runner.cloud.effort import Effort
+from runner.cloud.market import Market, survey
+from runner.cloud.plan import Limits, Plan, Quote, Setting, make_plan
+from runner.cloud.providers import set_up
+from runner.job import Job
+from runner.ledger.home import ledger_file
+from runner.ledger.records import Launch, Offer
+from runner.run import Run
+from runner.store.files import Store, is_bucket
+
+_MOST_ROWS = 12
+
+
+@dataclass(frozen=True)
+class Proposal:
+    job: Job  # any of the command's: they agree on where to run and what to spend
+    market: Market
+    efforts: Sequence[Effort]
+    plan: Plan
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], efforts: Sequence[Effort], prices: str) -> "Proposal":
+        job = runs[0].job
+        market = survey(job.gpu, job.provider, prices)
+        setting = Setting(
+            bucket=is_bucket(job.store),
+            controller=controller_state() != "off",
+            volume_gb=job.provider.volume_gb,
+            keep_alive=job.keep_alive,
+            detach=job.detach,
+        )
+        plan = make_plan(market.offers, market.cards, efforts, setting, limits_of(runs), set_up())
+        return cls(job, market, efforts, plan)
+
+    @property
+    def estimated_from(self) -> str:
+        return " and ".join(dict.fromkeys(effort.source for effort in self.efforts))
+
+    def fields(self) -> dict[str, Any]:
+        plan, shown = self.plan, self.plan.shown
+        return {
+            "offers": [_offer_fields(quote) for quote in plan.quotes],
+            "pick": plan.quotes.index(plan.pick) if plan.pick else None,
+            "price_source": self.market.source,
+            "price_date": self.market.dated,
+            "hours": shown and shown.offer.hours,
+            "hours_source": self.estimated_from,
+            "expected_usd": shown and shown.total_usd,
+            "worst_case_usd": plan.worst_case_usd,
+            "fits_budget": shown is not None and plan.allows(shown),
+            "trial_vram_gb": max(effort.trial_vram_gb for effort in self.efforts),
+            "parallel": shown and shown.parallel,
+        }
+
+    def refusal(self, quote: Quote) -> str:
+        """Why the budget does not allow an offer, and the fix."""
+        limits, budget = self.plan.limits, self.job.budget
+        if quote.needs_usd <= limits.usd:
+            return (
+                f"This needs about {quote.offer.hours:.2f} hours and a start-up, and budget.hours "
+                f"leaves {max(limits.hours, 0):.2f}. Raise it, or lower search.trials."
+            )
+        needs = f"This needs ${quote.needs_usd:.2f}, with a reserve for shutting down, and"
+        if limits.month_usd < limits.run_usd:
+            left = f"${limits.usd:.2f} is left of budget.month_usd={budget.month_usd:g}"
+        elif limits.run_usd < budget.run_usd:
+            left = f"earlier attempts left ${limits.usd:.2f} of budget.run_usd={budget.run_usd:g}"
+        else:
+            left = f"budget.run_usd is {budget.run_usd:g}"
+        return f"{needs} {left}. Raise that limit, or lower search.trials."
+
+    def view(self, shown: Quote) -> RenderableType:
+        plan, offer = self.plan, shown.offer
+        vram = max(effort.trial_vram_gb for effort in self.efforts)
+        scaled = "" if self.estimated_from == "plan.hours" else ", scaled to the card"
+        facts = Table.grid(padding=(0, 2))
+        facts.add_column(no_wrap=True)
+        facts.add_row("Prices", f"Estimates, from {self.market.about}.")
+        facts.add_row("Time", f"{offer.hours:.2f} hours, from {self.estimated_from}{scaled}.")
+        facts.add_row("Trials", f"{shown.parallel} at a time, each up to {vram:.1f} GB.")
+        facts.add_row("Expected", f"${shown.total_usd:.2f} for {offer.label}.")
+        month = f"${max(plan.limits.month_usd, 0):.2f} is left of this month"
+        facts.add_row("Worst case", f"${plan.worst_case_usd:.2f}; {month}.")
+        facts.add_row("Controller", _controller(offer))
+        facts.add_row("Asleep", _asleep(offer, plan.setting))
+        return Group(_table(plan), "", facts)
+
+
+def limits_of(runs: Sequence[Run]) -> Limits:
+    budget = runs[0].job.budget
+    if not ledger_file().exists():
+        return Limits(budget.run_usd, budget.month_usd, budget.hours)
+    from runner.ledger.ledger import Ledger  # SQLAlchemy is slow to import
+
+    ledger = Ledger()
+    earlier: list[Launch] = []
+    for launch in ledger.of_runs([run.id for run in runs], Store.at(runs[0].job.store).root):
+        # A search that is extended after it finished is a new piece of work.
+        earlier = [] if launch.outcome == "done" else [*earlier, launch]
+    return Limits(
+        budget.run_usd - sum(launch.cost_usd for launch in earlier),
+        budget.month_usd - ledger.held_usd(time.time()),
+        budget.hours - sum(launch.rented_hours for launch in earlier),
+    )
+
+
+def terms_of(job: Job) -> tuple[object, ...]:
+    """What jobs must agree on to share a machine."""
+    chosen = (job.gpu, job.provider, job.budget, job.store, job.image)
+    return (*chosen, job.detach, job.keep_alive, job.approve, job.plan.prices, job.plan.write)
+
+
+def _offer_fields(quote: Quote) -> dict[str, Any]:
+    return {
+        **{key: getattr(quote.offer, key) for key in ("provider", "gpu", "spot", "usd_per_hour")},
+        "hours": quote.offer.hours,
+        "gpu_usd": round(quote.gpu_usd, 6),
+        "total_usd": round(quote.total_usd, 6),
+        "obstacle": quote.obstacle,
+    }
+
+
+def _table(plan: Plan) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("offer")
+    for title in ("$/hour", "GPU", "start-up", "storage", "total"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("")
+    for index, quote in enumerate(plan.quotes):
+        picked = quote is plan.pick
+        if index < _MOST_ROWS or picked:
+            sums = (quote.gpu_usd, quote.start_up_usd, quote.storage_usd, quote.total_usd)
+            remark = quote.obstacle or ("" if plan.allows(quote) else "over budget")
+            table.add_row(
+                quote.offer.label,
+                f"{quote.offer.usd_per_hour:.2f}",
+                *(f"${usd:.2f}" for usd in sums),
+                "chosen" if picked else remark,
+                style="bold" if picked else None,
+            )
+    return table
+
+
+def _controller(offer: Offer) -> str:
+    if offer.managed:
+        text = "SkyPilot's, on this machine, for $0."
+        if controller_state() == "unset":
+            text += f" Renting creates {config_file()} to say so."
+        return text
+    text = "None, for $0: this command replaces a preempted machine."
+    if offer.keeping == "bucket" and controller_state() == "off":
+        text += f" For SkyPilot to do it, set {SETTING} to true in {config_file()}."
+    return text
+
+
+def _asleep(offer: Offer, setting: Setting) -> str:
+    if offer.keeping == "laptop":
+        return (
+            "This computer must stay awake: without a bucket, what it has not copied is lost "
+            "when the machine ends."
+        )
+    place = "your bucket"
+    if offer.keeping == "volume":
+        daily = volume_usd(setting.volume_gb, 86400)
+        place = (
+            f"a network volume (${daily:.3f} a day until fetched, with {VOLUME_DAYS} days "
+            "reserved; fetching may rent a machine for a few minutes)"
+        )
+    return (
+        f"Once the machine is up, this computer may sleep: the machine saves to {place} and ends "
+        "itself. A preempted one is replaced only after this computer wakes."
+    )

@@ -1,0 +1,63 @@
+"""Decides where a command's runs execute, and rents a machine for them if they need one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from runner.cloud.cards import has_card
+from runner.cloud.market import allowed_providers, survey
+from runner.cloud.providers import PROVIDERS
+from runner.errors import InputError
+from runner.job import Job
+from runner.run import Run
+from runner.tasks.output import Output
+
+
+@dataclass(frozen=True)
+class Placement:
+    here: bool = False  # the caller is to run them on this machine
+    detached: bool = False  # they carry on without us, and all is said
+    cost_usd: Mapping[str, float] = field(default_factory=dict)  # by run id
+
+
+def rent(runs: Sequence[Run], out: Output) -> Placement:
+    """Unless the placement is `here` or `detached`, finished runs are in their folders."""
+    jobs = [run.job for run in runs]
+    reasons = [_reason_to_stay(job) for job in jobs]
+    if None not in reasons:
+        for reason in filter(None, dict.fromkeys(reasons)):
+            out.note(reason)
+        if jobs[0].detach:
+            out.warn("detach=true is for rented machines. This command stays in the foreground.")
+        return Placement(here=True)
+    raise InputError("This release cannot rent yet. Use provider=local.")
+
+
+def _reason_to_stay(job: Job) -> str | None:
+    """What to tell the user, perhaps nothing, if the job runs here. None if it must be rented."""
+    gpu, provider = job.gpu, job.provider
+    if provider.name == "local" or (gpu.name, provider.name) == ("local", "auto"):
+        return ""
+    if gpu.name == "local":
+        return f"gpu=local never rents, so this runs here. For {provider.name}, add gpu=cheapest."
+    if provider.name != "auto":
+        if step := PROVIDERS[provider.name].lacks():
+            title = PROVIDERS[provider.name].title
+            raise InputError(f"{title} is not set up on this machine. To set it up, {step}")
+        return None
+    if has_card(gpu):
+        return f"This machine has the {gpu.name}, so nothing is rented."
+    if any(PROVIDERS[name].lacks() is None for name in allowed_providers(provider)):
+        return None
+    return (
+        f"{_reference_price(job)}\nNo cloud is set up, so this runs here instead, for free. "
+        "task=doctor shows how to set one up."
+    )
+
+
+def _reference_price(job: Job) -> str:
+    market = survey(job.gpu, job.provider, "reference")
+    offers = sorted(market.offers, key=lambda offer: offer.usd_per_hour)[:3]
+    if not offers:
+        return f"The {market.about} have no offer for gpu={job.gpu.name}."
+    prices = "; ".join(f"${offer.usd_per_hour:.2f} an hour for {offer.label}" for offer in offers)
+    return f"Renting would cost {prices} ({market.about})."

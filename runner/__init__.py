@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from runner.data.load import read_bars
-    from runner.predictor import load
+    from runner.loading import load
     from runner.search.searcher import SwarmSearch
 
 __all__ = ["SwarmSearch", "load", "read_bars"]
+__version__ = "0.1.0"
 
 # Each of these takes up to seconds to import, so it waits until it is used.
 _HOMES = {
     "SwarmSearch": "runner.search.searcher",
-    "load": "runner.predictor",
+    "load": "runner.loading",
     "read_bars": "runner.data.load",
 }
 

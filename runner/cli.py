@@ -5,12 +5,12 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.metadata import version
 from importlib.util import find_spec
 
 import yaml
 from hydra.errors import HydraException
 
+import runner
 from runner.config.composer import PRIMARY, Composer
 from runner.config.usage import usage
 from runner.errors import InputError, SpotswarmError
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.help:
             out.write(usage(composer, parser.format_help()))
         elif args.version:
-            out.write(f"spotswarm {version('spotswarm')}")
+            out.write(f"spotswarm {runner.__version__}")
         elif args.shell_completion:
             _complete(composer, args.overrides)
         elif args.cfg:

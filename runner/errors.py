@@ -19,6 +19,10 @@ class BudgetError(SpotswarmError):
     exit_code = 3
 
 
+class Stopped(KeyboardInterrupt):
+    """We were asked to stop, and did so with all work saved."""
+
+
 def require(holds: bool, key: str, value: object, rule: str) -> None:
     """Refuse a config value, saying what `key` must be."""
     if not holds:

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from runner.cloud.spec import BudgetSpec, GpuSpec, PlanSpec, ProviderSpec, require_offered
 from runner.data.spec import DatasetSpec
 from runner.errors import InputError, require
+from runner.judge.spec import JudgeSpec
 from runner.search.spec import SearchSpec
 from runner.train.spec import ModelSpec, TrainSpec
 
@@ -29,6 +30,7 @@ class Job:
     dataset: DatasetSpec = field(default_factory=DatasetSpec)
     search: SearchSpec = field(default_factory=SearchSpec)
     train: TrainSpec = field(default_factory=TrainSpec)
+    judge: JudgeSpec = field(default_factory=JudgeSpec)
     gpu: GpuSpec = field(default_factory=GpuSpec)
     provider: ProviderSpec = field(default_factory=ProviderSpec)
     budget: BudgetSpec = field(default_factory=BudgetSpec)
@@ -38,6 +40,8 @@ class Job:
     run: str | None = None
     bundle: str | None = None
     predictions: str | None = None  # the file that task=predict writes
+    name: str | None = None  # of a promoted model
+    force: bool = False  # promote even a worse model
     approve: bool = False
     detach: bool = False
     keep_alive: bool = False

@@ -13,6 +13,7 @@ from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.hydra import Hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -40,6 +41,7 @@ class Composer:
         search_path.append("main", "pkg://runner.conf")
         search_path.append("schema", "structured://")
         ConfigStore.instance().store("job", schema.defaults())
+        Plugins.instance()  # registers the file, pkg and structured sources
         GlobalHydra.instance().clear()
         self.hydra = Hydra.create_main_hydra2("spotswarm", search_path)
 

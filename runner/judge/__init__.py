@@ -1,1 +1,1 @@
-"""Baselines, the backtest, the verdict and the report."""
+"""Baselines, the backtest and the verdict."""

@@ -2,9 +2,13 @@
 
 import logging
 import os
+import secrets
+import signal
+import site
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,12 +28,13 @@ QUIET = {
 }
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
 REAL_HOME = "SPOTSWARM_REAL_HOME"
-_OBJECT_STORE_BYTES = 2**30  # holds the bars once; only pages in use take memory
+_OBJECT_STORE_BYTES = 2 * 2**30  # holds the bars once; only pages in use take memory
+_TOKEN = secrets.token_hex(32)  # keeps this machine's other users out; Ray reads it only once
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 @contextmanager
-def local_ray(cpus: int, gpus: int = 0, bars_bytes: int = 0) -> Iterator[None]:
+def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
     """Start a private Ray. No process of it outlives this one, even after SIGKILL."""
     os.environ.update(QUIET | LOOPBACK)
     import ray
@@ -43,14 +48,17 @@ def local_ray(cpus: int, gpus: int = 0, bars_bytes: int = 0) -> Iterator[None]:
     # unless HOME holds this file. Trials get the real HOME back, for the bucket's credentials.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
     private = {"HOME": scratch, REAL_HOME: str(Path.home()), **_ONE_THREAD}
+    private["PYTHONUSERBASE"] = site.getuserbase()  # where `pip install --user` put us
+    private["RAY_AUTH_TOKEN"] = _TOKEN
+    private["SPT_NOENV"] = "1"  # or a worker's title overwrites the mark that the reaper seeks
     with _reaper(scratch) as mark:
         try:
-            with _environment(private | mark):
+            with _environment(private | mark), _signals_kept():
                 ray.init(
                     address="local",  # never SkyPilot's Ray, on a rented node
                     num_cpus=cpus,
                     num_gpus=gpus,
-                    object_store_memory=max(_OBJECT_STORE_BYTES, 2 * bars_bytes),
+                    object_store_memory=_OBJECT_STORE_BYTES,
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
@@ -68,7 +76,8 @@ def joined_ray(address: str) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        with _signals_kept():
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
             f"Could not join the Ray cluster at search.address={address}: {error}\n"
@@ -93,6 +102,17 @@ def _reaper(scratch: str) -> Iterator[dict[str, str]]:
     command = [sys.executable, "-P", str(script), "SPOTSWARM_RAY", scratch]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
         yield {"SPOTSWARM_RAY": scratch}
+
+
+@contextmanager
+def _signals_kept() -> Iterator[None]:
+    """Ray makes SIGTERM exit at once. Ours checkpoints first."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -4,25 +4,30 @@ import hashlib
 import json
 import os
 import time
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from runner.errors import InputError, SpotswarmError
+from runner.errors import InputError
+from runner.store.backends import StoreError, connect, create, replace, s3_endpoint
+
+__all__ = [
+    "DamagedError",
+    "Store",
+    "StoreError",
+    "connect",
+    "is_bucket",
+    "s3_endpoint",
+    "sha256",
+    "to_json",
+]
 
 T = TypeVar("T")
 _RETRY_SECONDS = (0.5, 2.0, 5.0)
-
-
-class StoreError(SpotswarmError):
-    """The store could not be read or written."""
 
 
 class DamagedError(InputError):
@@ -35,6 +40,12 @@ def sha256(data: bytes) -> str:
 
 def to_json(value: object) -> bytes:
     return (json.dumps(value, indent=1, sort_keys=True) + "\n").encode()
+
+
+def to_record(version: int, body: Any) -> bytes:
+    """JSON with its format version and its own checksum."""
+    plain = json.loads(to_json(body))  # as a reader will see it: all keys are text
+    return to_json({"format": version, "body": plain, "sha256": sha256(to_json([version, plain]))})
 
 
 def is_bucket(location: str) -> bool:
@@ -56,6 +67,14 @@ class Store:
 
     def __truediv__(self, name: str) -> "Store":
         return Store(f"{self.root}/{name}")
+
+    @property
+    def parent(self) -> "Store":
+        return Store(self.root.rpartition("/")[0])
+
+    @property
+    def name(self) -> str:
+        return self.root.rpartition("/")[2]
 
     @property
     def remote(self) -> bool:
@@ -81,7 +100,7 @@ class Store:
             with files.open_output_stream(path, compression=None) as stream:
                 stream.write(data)
 
-        self._retry("write", name, upload if self.remote else lambda: _replace(Path(path), data))
+        self._retry("write", name, upload if self.remote else lambda: replace(Path(path), data))
 
     def list(self, *, recursive: bool = False) -> list[str]:
         """Sorted names directly under the root, or the paths of all files below it."""
@@ -108,9 +127,17 @@ class Store:
         self._retry("delete", name, attempt)
 
     def write_record(self, name: str, version: int, body: Any) -> None:
-        """Write JSON with its format version and its own checksum."""
-        record = {"format": version, "body": body, "sha256": sha256(to_json([version, body]))}
-        self.write(name, to_json(record))
+        self.write(name, to_record(version, body))
+
+    def create_record(self, name: str, version: int, body: Any) -> bool:
+        """Write a record unless there is one. Of several who try at once, exactly one gets True.
+
+        `body` must be unique to the caller: if the answer to a first try is lost, that is how
+        the second knows the record for its own.
+        """
+        data = to_record(version, body)
+        created = self._retry("write", name, lambda: create(f"{self.root}/{name}", data))
+        return created or self.read(name) == data
 
     def read_record(self, name: str, newest: int) -> Any:
         """The body of a record of format `newest` or older, or None if there is none."""
@@ -155,47 +182,3 @@ class Store:
                         f"Check that {fix}, then repeat the command."
                     ) from error
                 time.sleep(pause)
-
-
-def s3_endpoint() -> str | None:
-    """The address of an S3-compatible server, where the user has named one."""
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-
-
-@cache
-def connect(scheme: str, bucket: str) -> pafs.FileSystem:
-    """The file system of one bucket, with the credentials that this process has."""
-    if scheme in ("gs", "gcs"):
-        return pafs.GcsFileSystem(retry_time_limit=timedelta(seconds=20))
-    if scheme != "s3":
-        raise InputError(f"{scheme}:// is no kind of bucket that we know. Use s3:// or gs://.")
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    endpoint = s3_endpoint()
-    try:
-        # On AWS itself the bucket's region counts, and it may not be the user's default.
-        region = (region or "us-east-1") if endpoint else pafs.resolve_s3_region(bucket)
-    except (OSError, ValueError) as error:
-        raise StoreError(
-            f"Could not find the bucket {bucket}: {error}\n"
-            "Check its name, or set AWS_ENDPOINT_URL if it is not on AWS."
-        ) from error
-    return pafs.S3FileSystem(
-        region=region,
-        endpoint_override=endpoint,
-        connect_timeout=10,
-        request_timeout=60,
-        allow_delayed_open=True,  # a small file goes up in one request, not three
-    )
-
-
-def _replace(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

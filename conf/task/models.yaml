@@ -1,0 +1,2 @@
+name: models
+about: Compare finished runs, and list what is promoted.

@@ -1,0 +1,2 @@
+name: promote
+about: Make a model current, unless it is worse.

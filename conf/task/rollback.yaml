@@ -1,0 +1,2 @@
+name: rollback
+about: Undo the last promotion.

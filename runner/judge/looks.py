@@ -1,0 +1,44 @@
+"""Which runs of a store have been judged, and on what period."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from runner.store.files import Store
+
+_FOLDER = "judged"
+
+
+@dataclass(frozen=True)
+class Look:
+    run: str
+    trials: int  # a search that is extended and judged again has had a second look
+    start: str  # ISO 8601 in UTC, so that text order is time order
+    end: str
+    synthetic: bool
+
+    @property
+    def name(self) -> str:
+        """All of the look is in its file's name: one listing reads them all, and none can tear."""
+        period = f"{self.start}_{self.end}".replace(":", ".")
+        return f"{self.run}_{self.trials}_{period}_{'synthetic' if self.synthetic else 'real'}"
+
+
+def note_look(store: Store, look: Look) -> None:
+    (store / _FOLDER).write(look.name, b"")
+
+
+def read_looks(store: Store) -> set[Look]:
+    names = (name.replace(".", ":").split("_") for name in (store / _FOLDER).list())
+    return {
+        Look(parts[0], int(parts[1]), parts[2], parts[3], parts[4] == "synthetic")
+        for parts in names
+        if len(parts) == 5 and parts[1].isdigit()
+    }
+
+
+def count_looks(look: Look, others: Iterable[Look]) -> int:
+    """The looks, `look` included, whose periods overlap with it, on whichever instrument."""
+    return sum(
+        other.synthetic == look.synthetic and other.start <= look.end and look.start <= other.end
+        for other in {look, *others}
+    )

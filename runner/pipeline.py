@@ -1,0 +1,128 @@
+"""Bars, search, judge, bundle: the same steps on this machine and on a rented one."""
+
+import json
+import platform
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+import runner
+from runner.data.market import Prepared, prepare
+from runner.errors import Stopped
+from runner.judge.scores import block_profits, equity_curves, predict_rows, score
+from runner.judge.verdict import decide, on_forecasts
+from runner.predictor import Predictor
+from runner.run import RESULTS_VERSION, Run
+from runner.search.journal import Journal
+from runner.search.progress import Progress
+from runner.search.search import Found, search
+from runner.search.workers import Workers
+from runner.store.bundle import WEIGHTS
+from runner.store.claim import ClaimError, attempts, claimed
+from runner.store.files import sha256, to_json
+from runner.store.results import Result, record_result
+from runner.train.registry import ensure
+
+
+def execute(
+    run: Run, workers: Workers, watch: Callable[[Progress], None], stopping: Callable[[], bool]
+) -> None:
+    """Take a run from wherever the store has it to its result."""
+    job = run.job
+    ensure(job.model)
+    prepared = prepare(run.bars, job.dataset.horizon)
+    with claimed(run.folder) as claim:
+        journal = Journal(run.folder, claim.attempt)
+        try:
+            found = search(
+                job, prepared, journal, workers, watch, lambda: stopping() or claim.lost.is_set()
+            )
+        except Stopped:
+            if claim.lost.is_set():
+                raise ClaimError(
+                    f"Another process took over {run.folder.root} while this one was out of "
+                    "touch. Leave the run to it."
+                ) from None
+            raise
+        predictor = Predictor.fit(job.model, found.best.params, found.weights, prepared)
+        files = predictor.to_files()
+        result = _describe(run, found, files) | _judge(run, predictor, prepared)
+        files["config.json"] = to_json(_config(run, found))
+        files["provenance.json"] = to_json(_provenance(run, result))
+        record_result(run.folder, result, files)
+
+
+def _judge(run: Run, predictor: Predictor, prepared: Prepared) -> Result:
+    """The only step that sees the test part."""
+    rows, looks = prepared.splits.test, run.job.judge.looks or 1
+    predictions = predict_rows(predictor, run.bars, rows)
+    test = score(predictions, prepared, rows)
+    profits = block_profits(prepared, rows, predictions["position"]).tolist()
+    verdict = decide(profits, test["days"], looks)
+    return {
+        "test": test,
+        "verdict": verdict.verdict,
+        "verdict_text": verdict.sentence,
+        "forecast_text": on_forecasts(test, looks) if "pinball" in test else None,
+        "looks": looks,
+        "variable_weights": None,
+        "block_profits": profits,
+        "equity": equity_curves(predictions, prepared, rows),
+    }
+
+
+def _describe(run: Run, found: Found, files: dict[str, bytes]) -> Result:
+    bars, layout, facts = run.bars, found.layout, json.loads(files["model.json"])
+    return {
+        "run_id": run.id,
+        "model": run.job.model.name,
+        "dataset": run.job.dataset.name,
+        "instrument": bars.instrument,
+        "synthetic": bars.synthetic,
+        "bars": len(bars),
+        "bars_sha256": bars.digest(),
+        "side_usd": bars.terms.side_usd,
+        "warnings": bars.warnings,
+        "seed": run.job.seed,
+        "search": run.job.search.name,
+        "searched": list(run.job.model.space),
+        "trials": [asdict(trial) for trial in found.trials],
+        "asked": run.job.search.count,
+        "last_trained_bar": facts["last_trained_bar"],
+        "int8": facts["int8"],
+        "best_trial": found.best.number,
+        "exhausted": found.exhausted,
+        "resumed": found.resumed,
+        "device": layout.device,
+        "parallel": layout.packing.parallel,
+        "parallel_limit": layout.packing.limit,
+        "attempts": [
+            {"host": a.host, "began": a.began, "seen": a.seen, "released": a.released}
+            for a in attempts(run.folder)
+        ],
+        "finished_at": time.time(),
+        "weights_sha256": sha256(files[WEIGHTS]),
+    }
+
+
+def _config(run: Run, found: Found) -> dict[str, Any]:
+    """What decided the model. Where it ran and what it might cost are no part of that."""
+    job = run.job.to_dict()
+    del job["model"]["code"]
+    kept = {key: job[key] for key in ("model", "dataset", "search", "train", "seed")}
+    return kept | {"best_params": found.best.params}
+
+
+def _provenance(run: Run, result: Result) -> dict[str, Any]:
+    best = next(trial for trial in result["trials"] if trial["number"] == result["best_trial"])
+    kept = ("run_id", "bars_sha256", "synthetic", "device", "finished_at", "verdict", "test")
+    return {key: result[key] for key in kept} | {
+        "best_epoch": min(best["epochs"], key=lambda epoch: epoch["objective"])["number"],
+        "results_version": RESULTS_VERSION,
+        "spotswarm": runner.__version__,
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+    }

@@ -1,0 +1,62 @@
+"""A judged model's settings, trained again on all bars. No bar is left to judge the result on."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from runner.data.bars import Bars, iso
+from runner.data.market import prepare
+from runner.data.splits import Splits
+from runner.errors import SpotswarmError, Stopped
+from runner.predictor import Predictor
+from runner.store.bundle import write_bundle
+from runner.store.checkpoints import Checkpoints
+from runner.store.claim import claimed
+from runner.store.files import Store, to_json
+from runner.store.results import BUNDLE
+from runner.train.device import best_device
+from runner.train.loop import train
+from runner.train.spec import ModelSpec, TrainSpec
+
+
+def refit(
+    judged: Mapping[str, bytes], bars: Bars, folder: Store, stopping: Callable[[], bool]
+) -> None:
+    """Train for as many epochs as the judged model had, and write the bundle under `folder`."""
+    facts, config, provenance = (
+        json.loads(judged[f"{name}.json"]) for name in ("model", "config", "provenance")
+    )
+    model = ModelSpec(facts["model"], facts["params"])
+    prepared = prepare(bars, facts["horizon"])
+    parts = prepared.splits
+    # The last part is still scored after each epoch, to catch a divergence, but is trained on.
+    everything = Splits(range(parts.train.start, parts.test.stop), parts.test, parts.test)
+    prepared = replace(prepared, splits=everything)
+    with claimed(folder) as claim:
+        outcome = train(
+            model,
+            model.params,
+            prepared,
+            TrainSpec(**config["train"]),
+            seed=config["seed"],
+            device=best_device(),
+            checkpoints=Checkpoints(folder / "checkpoints", claim.attempt),
+            on_epoch=lambda epochs: len(epochs) < provenance["best_epoch"],
+            interrupted=stopping,
+        )
+        if outcome.status == "interrupted":
+            raise Stopped
+        if outcome.weights is None:
+            raise SpotswarmError("The refit's loss turned NaN. Keep the judged model.")
+        files = Predictor.fit(model, model.params, outcome.weights, prepared).to_files()
+        last = iso(bars.stamps()[-1])
+        # A rule chosen on bars that the model has learnt would trust it far too much.
+        kept = {"rule": facts["rule"], "last_trained_bar": last, "last_tuned_bar": last}
+        files["model.json"] = to_json(json.loads(files["model.json"]) | kept)
+        files["config.json"] = judged["config.json"]
+        unjudged = {"verdict": None, "test": None, "refit": True, "finished_at": time.time()}
+        origin = {"bars_sha256": bars.digest(), "synthetic": bars.synthetic}
+        files["provenance.json"] = to_json(provenance | unjudged | origin)
+        write_bundle(folder / BUNDLE, files)
+        folder.delete("checkpoints")

@@ -1,0 +1,1 @@
+"""HTML pages that open offline, drawn from the results of runs."""

@@ -1,0 +1,145 @@
+"""The model that a name stands for, and all that it has stood for.
+
+Each change is one new file, `promoted/<name>/history/<n>.json`, made by a conditional write. The
+highest n is the pointer, so it moves atomically, and of two changes at once only one happens.
+"""
+
+import getpass
+import re
+import time
+import uuid
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from runner.errors import InputError, SpotswarmError
+from runner.store.bundle import read_bundle, write_bundle
+from runner.store.files import Store, sha256, to_json
+from runner.store.sealed import MANIFEST
+
+FORMAT = 1
+_FOLDER = "promoted"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
+
+
+@dataclass(frozen=True)
+class Change:
+    number: int  # from 1
+    action: Literal["promote", "rollback"]
+    bundle: str  # a copy under the name's own folder, which outlives its run
+    run_id: str
+    before: int | None  # the change that a rollback of this one returns to
+    at: float
+    by: str
+    details: dict[str, Any]
+    token: str  # tells our write from another's of the same content
+
+
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def names(store: Store) -> list[str]:
+    return [name for name in (store / _FOLDER).list() if is_name(name)]
+
+
+@dataclass(frozen=True)
+class Promotions:
+    store: Store
+    name: str
+
+    def __post_init__(self) -> None:
+        if not is_name(self.name):
+            raise InputError(
+                f"name={self.name} is not possible: use up to 80 letters, digits, dots, dashes "
+                "and underscores."
+            )
+
+    def history(self) -> list[Change]:
+        return [self._read(number) for number in self._numbers()]
+
+    def current(self) -> Change | None:
+        numbers = self._numbers()
+        return self._read(numbers[-1]) if numbers else None
+
+    def require_current(self) -> Change:
+        if (current := self.current()) is None:
+            known = ", ".join(names(self.store)) or "none yet"
+            raise InputError(
+                f"No model is promoted as {self.name} in {self.store.root}. Names there: {known}."
+            )
+        return current
+
+    def bundle(self, change: Change) -> Store:
+        return self._folder / change.bundle
+
+    def promote(
+        self, over: Change | None, files: dict[str, bytes], run_id: str, details: dict[str, Any]
+    ) -> Change:
+        """Make `files` the model, provided that `over` still is."""
+        copy = "bundles/" + sha256(to_json({k: sha256(v) for k, v in files.items()}))[:16]
+        write_bundle(self._folder / copy, files)
+        return self._append(over, "promote", copy, run_id, over and over.number, details)
+
+    def roll_back(self) -> Change:
+        """Return to the model before the current one. Again, to the one before that."""
+        current = self.require_current()
+        if current.before is None:
+            raise InputError(f"{self.name} has no earlier model to roll back to.")
+        old = self._read(current.before)
+        read_bundle(self.bundle(old))  # never move the pointer to a damaged model
+        return self._append(current, "rollback", old.bundle, old.run_id, old.before, {})
+
+    @property
+    def _folder(self) -> Store:
+        return self.store / _FOLDER / self.name
+
+    def _numbers(self) -> list[int]:
+        stems = (name.removesuffix(".json") for name in (self._folder / "history").list())
+        return [int(stem) for stem in stems if stem.isdigit()]
+
+    def _read(self, number: int) -> Change:
+        body = self._folder.read_record(f"history/{number:06d}.json", FORMAT)
+        if body is None:
+            raise InputError(f"Change {number} is missing from {self._folder.root}/history.")
+        return Change(**body)
+
+    def _append(
+        self,
+        over: Change | None,
+        action: Literal["promote", "rollback"],
+        bundle: str,
+        run_id: str,
+        before: int | None,
+        details: dict[str, Any],
+    ) -> Change:
+        number, token = over.number + 1 if over else 1, uuid.uuid4().hex
+        change = Change(
+            number, action, bundle, run_id, before, time.time(), _user(), details, token
+        )
+        if not self._folder.create_record(f"history/{number:06d}.json", FORMAT, asdict(change)):
+            raise SpotswarmError(
+                f"Someone else changed {self.name} meanwhile, so this changed nothing. "
+                "See task=models, then repeat the command."
+            )
+        return change
+
+
+def find_bundle(path_or_name: str, store: Store) -> Store:
+    """A bundle's folder, from its path or from the name under which it is promoted."""
+    folder = Store.at(path_or_name)
+    if not is_name(path_or_name) or folder.read(MANIFEST) is not None:
+        return folder
+    promotions = Promotions(store, path_or_name)
+    if (current := promotions.current()) is None:
+        raise InputError(
+            f"There is no bundle at {folder.root}, and no model promoted as {path_or_name} in "
+            f"{store.root}. Give a folder such as runs/<id>/bundle, or a name from task=models."
+        )
+    return promotions.bundle(current)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"

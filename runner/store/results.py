@@ -1,0 +1,53 @@
+"""A run's result record. It is written last, so a run that has one is finished."""
+
+from typing import Any, TypeAlias
+
+from runner.errors import InputError
+from runner.store.bundle import WEIGHTS, read_bundle, write_bundle
+from runner.store.files import DamagedError, Store, sha256
+from runner.store.sealed import MANIFEST
+
+FORMAT = 1
+RESULT = "result.json"
+BUNDLE = "bundle"
+
+Result: TypeAlias = dict[str, Any]
+
+
+def record_result(run: Store, result: Result, files: dict[str, bytes]) -> None:
+    run.delete(RESULT)  # of a shorter search; it must not vouch for a bundle that is half replaced
+    write_bundle(run / BUNDLE, files)
+    run.write_record(RESULT, FORMAT, result)
+
+
+def finished(folder: Store, trials: int = 1) -> Result | None:
+    """The result, if the search had `trials` trials and its bundle is whole."""
+    whole = _whole(folder)
+    if whole is None:
+        return None
+    result = whole[0]
+    return result if len(result["trials"]) >= trials or result["exhausted"] else None
+
+
+def bring_home(folder: Store, home: Store) -> Result:
+    """Verify a finished run, and copy its result and bundle to `home` if that is elsewhere."""
+    whole = _whole(folder)
+    if whole is None:
+        raise InputError(
+            f"{folder.root} holds no finished run, or a damaged one. "
+            "Repeat the run's command to finish or rebuild it."
+        )
+    if home != folder and _whole(home) != whole:
+        record_result(home, *whole)
+    return whole[0]
+
+
+def _whole(run: Store) -> tuple[Result, dict[str, bytes]] | None:
+    try:
+        result = run.read_record(RESULT, FORMAT)
+        if result is None or (run / BUNDLE).read(MANIFEST) is None:
+            return None
+        files = read_bundle(run / BUNDLE)
+    except DamagedError:
+        return None
+    return (result, files) if sha256(files[WEIGHTS]) == result["weights_sha256"] else None

@@ -1,0 +1,79 @@
+"""The model that a command names, with `bundle=`, `run=` or `name=`."""
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from runner.data.bars import Bars
+from runner.data.load import load_bars
+from runner.errors import InputError
+from runner.job import Job
+from runner.search.spec import RUN_ID
+from runner.store.bundle import read_bundle
+from runner.store.files import Store
+from runner.store.promotions import Promotions, find_bundle
+from runner.store.results import BUNDLE
+from runner.tasks.output import Output
+
+if TYPE_CHECKING:
+    from runner.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Opened:
+    predictor: "Predictor"
+    files: dict[str, bytes]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.read("model.json")
+
+    @property
+    def entrant(self) -> tuple["Predictor", dict[str, Any]]:
+        return self.predictor, self.facts
+
+    @property
+    def run_id(self) -> str:
+        return str(self.read("provenance.json")["run_id"])
+
+    def read(self, name: str) -> dict[str, Any]:
+        return dict(json.loads(self.files[name]))
+
+
+def chosen_bundle(job: Job, by_name: bool = True) -> Store:
+    store = Store.at(job.store)
+    given = [job.bundle, job.run, job.name if by_name else None]
+    if sum(value is not None for value in given) != 1:
+        ways = "bundle=<folder>, run=<id>" + (" and name=<promoted name>" if by_name else "")
+        raise InputError(f"task={job.task.name} needs a model. Give exactly one of {ways}.")
+    if job.bundle is not None:
+        return find_bundle(job.bundle, store)
+    if job.run is not None:
+        if not RUN_ID.fullmatch(job.run):
+            raise InputError(f"run={job.run} is no run's id. See task=models for the ids.")
+        return store / job.run / BUNDLE
+    promotions = Promotions(store, job.name or "")
+    return promotions.bundle(promotions.require_current())
+
+
+def open_model(job: Job, bundle: Store) -> Opened:
+    files = read_bundle(bundle)  # first, so that a wrong path need not wait for torch
+    from runner.predictor import load
+    from runner.train.registry import ensure
+
+    ensure(job.model)  # a model of the user's own is known only through its config
+    return Opened(load(bundle.root), files)
+
+
+def bars_for(job: Job, model: Opened, out: Output) -> Bars:
+    """The bars that the command names. If it names none, those of the model's own dataset."""
+    dataset = job.dataset
+    if dataset.name == "sample" and dataset.path is None:
+        own = model.read("config.json")["dataset"]
+        dataset = Job.from_dict(job.to_dict() | {"dataset": own}).dataset
+        if dataset.name != "sample":
+            out.note(f"Reading the model's own dataset: {dataset.path or dataset.name}")
+    bars = load_bars(dataset)
+    for warning in bars.warnings:
+        out.warn(warning)
+    return bars

@@ -1,0 +1,57 @@
+"""Runs a sweep on this machine, be it the user's own or a rented node."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from runner import pipeline
+from runner.errors import Stopped
+from runner.run import Run
+from runner.search.workers import Workers
+from runner.store.results import finished
+from runner.tasks.board import Board
+from runner.tasks.output import Output
+
+
+def run_here(
+    runs: Sequence[Run],
+    out: Output,
+    stop: threading.Event | None = None,
+    usd_per_hour: float = 0.0,
+    on_finished: Callable[[Run], None] | None = None,
+) -> None:
+    """A failure is reported and the sweep goes on. `stop` or a signal saves all and ends it."""
+    stop, began = stop or threading.Event(), time.monotonic()
+    with Workers() as workers:
+        for run, guard in out.each(runs):
+            with guard, stopping_on_signals(stop):
+                if stop.is_set():
+                    raise Stopped
+                if finished(run.folder, run.job.search.count) is None:
+                    kind = "synthetic bars" if run.bars.synthetic else "bars"
+                    out.note(f"{run.label}, run {run.id}: {len(run.bars):,} {kind}", "bold")
+                    with Board(run, out, usd_per_hour, began) as board:
+                        pipeline.execute(run, workers, board.update, stop.is_set)
+                if on_finished:
+                    on_finished(run)
+
+
+@contextmanager
+def stopping_on_signals(stop: threading.Event) -> Iterator[None]:
+    """Ctrl-C and SIGTERM set `stop`. A second Ctrl-C does not wait for the checkpoints."""
+
+    def handle(number: int, frame: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        stop.set()
+
+    ours = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if ours else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,64 @@
+"""task=models: the store's finished runs side by side, and what is promoted."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from rich.table import Table
+
+from runner.job import Job
+from runner.search.spec import RUN_ID
+from runner.store.files import Store
+from runner.store.promotions import Change, Promotions, names
+from runner.store.results import BUNDLE, finished
+from runner.tasks.comparison import comparison
+from runner.tasks.output import Output
+
+_FIELDS = ("run_id", "model", "dataset", "synthetic", "finished_at", "last_trained_bar")
+
+
+def execute(jobs: Sequence[Job], out: Output) -> None:
+    for job, guard in out.each(jobs):
+        with guard:
+            _list(Store.at(job.store), out)
+
+
+def _list(store: Store, out: Output) -> None:
+    found = {name: finished(store / name) for name in store.list() if RUN_ID.fullmatch(name)}
+    results = sorted(filter(None, found.values()), key=lambda result: result["finished_at"])
+    unfinished = [name for name, result in found.items() if result is None]
+    histories = {name: Promotions(store, name).history() for name in names(store)}
+    runs = [
+        {key: result[key] for key in (*_FIELDS, "test", "verdict", "weights_sha256")}
+        | {"bundle": (store / result["run_id"] / BUNDLE).root}
+        for result in results
+    ]
+    promoted = {name: [_fields(change) for change in past] for name, past in histories.items()}
+    out.record({"runs": runs, "unfinished": unfinished, "promoted": promoted})
+    if results:
+        ends = [result["test"]["end"][:10] for result in results]
+        out.show(comparison(results, "tested to", ends))
+    else:
+        out.show(f"{store.root} holds no finished run.")
+    if unfinished:
+        out.show(f"Unfinished or damaged: {', '.join(unfinished)}")
+    if any(histories.values()):
+        out.show("")
+        out.show(_history(histories))
+
+
+def _fields(change: Change) -> dict[str, Any]:
+    return {key: asdict(change)[key] for key in ("action", "run_id", "at", "by", "details")}
+
+
+def _history(histories: dict[str, list[Change]]) -> Table:
+    table = Table("name", "run", "since (UTC)", "by", "", box=None, pad_edge=False)
+    for name, past in histories.items():
+        for change in reversed(past):
+            when = datetime.fromtimestamp(change.at, UTC).strftime("%Y-%m-%d %H:%M")
+            action = change.action + ", forced" * bool(change.details.get("forced"))
+            current = change is past[-1]
+            cells = (name if current else "  earlier", change.run_id, when, change.by, action)
+            table.add_row(*cells, style=None if current else "dim")
+    return table

@@ -1,0 +1,64 @@
+"""task=predict: apply a model to bars, and write Parquet or CSV."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from runner.data.bars import iso
+from runner.errors import InputError
+from runner.job import Job
+from runner.store.files import Store
+from runner.tasks.chosen import bars_for, chosen_bundle, open_model
+from runner.tasks.output import Output
+
+_DEFAULT = "predictions.parquet"
+_POSITIONS = {-1: "short", 0: "flat", 1: "long"}
+
+
+def execute(jobs: Sequence[Job], out: Output) -> None:
+    targets = [_target(job) for job in jobs]
+    if len(set(targets)) < len(targets):
+        raise InputError(
+            "These jobs would all write the same file. Run them one by one, each with its own "
+            "predictions=<file>."
+        )
+    for job, guard in out.each(jobs):
+        with guard:
+            _predict(job, out)
+
+
+def _predict(job: Job, out: Output) -> None:
+    bundle, (folder, name) = chosen_bundle(job), _target(job)
+    model = open_model(job, bundle)
+    bars = bars_for(job, model, out)
+    table = model.predictor.predict(bars.to_table())
+    synthetic = bars.synthetic or model.facts["synthetic"]
+    if synthetic:
+        table = table.append_column("synthetic", pa.repeat(True, table.num_rows))
+    sink = pa.BufferOutputStream()
+    (pyarrow.csv.write_csv if name.lower().endswith(".csv") else pyarrow.parquet.write_table)(
+        table, sink
+    )
+    folder.write(name, bytes(sink.getvalue()))
+
+    path = (folder / name).root
+    last = table.drop_columns("timestamp").slice(table.num_rows - 1).to_pylist()[0]
+    last = {"timestamp": iso(bars.stamps()[-1])} | last
+    out.record({"predictions": path, "rows": table.num_rows, "last": last, "synthetic": synthetic})
+    if not out.json:
+        kind = " (synthetic: this says nothing about any real market)" if synthetic else ""
+        out.write(f"Wrote {table.num_rows:,} predictions to {path}{kind}")
+        out.write(f"After the bar of {last['timestamp']}: {_POSITIONS[last['position']]}")
+
+
+def _target(job: Job) -> tuple[Store, str]:
+    file = Store.at(job.predictions or _DEFAULT)
+    if not file.name.lower().endswith((".parquet", ".csv")):
+        raise InputError(f"predictions={job.predictions} must end in .parquet or .csv.")
+    source = Store.at(job.dataset.path) if job.dataset.path else None
+    if source and Path(source.root).resolve() == Path(file.root).resolve():
+        raise InputError(f"predictions={file.root} would overwrite the bars. Name another file.")
+    return file.parent, file.name

@@ -1,0 +1,70 @@
+"""task=promote: make a model the one that a name stands for, unless it is worse."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from runner.errors import SpotswarmError
+from runner.job import Job
+from runner.judge.contest import Contest, hold
+from runner.judge.verdict import dollars
+from runner.store.files import Store
+from runner.store.promotions import Promotions
+from runner.tasks.chosen import Opened, bars_for, chosen_bundle, open_model
+from runner.tasks.output import Output
+
+
+def execute(jobs: Sequence[Job], out: Output) -> None:
+    for job, guard in out.each(jobs):
+        with guard:
+            _promote(job, out)
+
+
+def _promote(job: Job, out: Output) -> None:
+    challenger = open_model(job, chosen_bundle(job, by_name=False))
+    promotions = Promotions(Store.at(job.store), job.name or _usual_name(challenger))
+    name, over = promotions.name, promotions.current()
+    contest = None
+    if over:
+        try:
+            current = open_model(job, promotions.bundle(over))
+            if current.files == challenger.files:
+                out.record({"name": name, "run_id": over.run_id, "promoted": False})
+                out.show(f"{name} already is run {over.run_id}.")
+                return
+            bars = bars_for(job, challenger, out)
+            contest = hold(challenger.entrant, current.entrant, bars)
+            _show(contest, out)
+        except SpotswarmError as error:
+            if not job.force:
+                raise
+            out.warn(f"Promoting without a comparison. {error}")
+    details = {"contest": contest and asdict(contest), "forced": job.force}
+    promoted = job.force or not (contest and contest.worse)
+    if promoted:
+        promotions.promote(over, challenger.files, challenger.run_id, details)
+    out.record({"name": name, "run_id": challenger.run_id, "promoted": promoted} | details)
+    if contest and not promoted:
+        out.fail(SpotswarmError(f"Not promoted: {contest.worse}. force=true promotes it anyway."))
+        return
+    out.show(f"{name} is now run {challenger.run_id}. {_standing(challenger)}")
+
+
+def _usual_name(model: Opened) -> str:
+    instrument = model.facts["instrument"] or model.read("config.json")["dataset"]["name"]
+    return re.sub(r"[^a-z0-9._-]", "_", f"{model.facts['model']}-{instrument}".lower())
+
+
+def _standing(model: Opened) -> str:
+    verdict = model.read("provenance.json")["verdict"]
+    said = "It is a refit, and has not been judged." if verdict is None else f"Verdict: {verdict}."
+    return said + " Its bars were synthetic." * model.facts["synthetic"]
+
+
+def _show(contest: Contest, out: Output) -> None:
+    out.show(
+        f"On {contest.bars:,} bars that neither saw, {contest.start[:10]} to {contest.end[:10]}:"
+    )
+    for who, showing in (("challenger", contest.challenger), ("current", contest.current)):
+        loss = "" if showing.pinball is None else f", pinball loss {showing.pinball:.5g}"
+        out.show(f"  {who:<11} {dollars(showing.net_pnl_usd)} after costs{loss}")

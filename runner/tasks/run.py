@@ -1,0 +1,75 @@
+"""task=run: check every job, place them, run them, and show what came of each."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
+
+from runner.data.bars import Bars
+from runner.data.load import load_bars
+from runner.data.spec import DatasetSpec
+from runner.errors import InputError, SpotswarmError
+from runner.job import Job
+from runner.run import Run
+from runner.store.results import finished
+from runner.study import Study, with_looks
+from runner.tasks.output import Output
+from runner.tasks.summary import Summary
+
+
+def execute(jobs: Sequence[Job], out: Output) -> None:
+    studies = checked(jobs, out)
+    if out.exit_code:
+        return
+    studies = with_looks(studies)
+    # Jobs that differ only in their number of trials are one run: its longest search serves all.
+    runs = [run for study in studies for run in study.runs]
+    longest = {run.folder: run for run in sorted(runs, key=lambda run: run.job.search.count)}
+    distinct = [longest[folder] for folder in dict.fromkeys(run.folder for run in runs)]
+    todo = [run for run in distinct if not _is_finished(run)]
+    summary = Summary(studies, out, earlier={run.id for run in runs} - {run.id for run in todo})
+    try:
+        if todo:
+            _place(todo, summary, out)
+    except SpotswarmError as error:
+        out.fail(error)
+    summary.close()
+
+
+def checked(jobs: Sequence[Job], out: Output) -> list[Study]:
+    """Read the bars of every job, and report all that is wrong, before any of them starts."""
+
+    @cache
+    def bars_of(dataset: DatasetSpec) -> Bars:
+        bars = load_bars(dataset)
+        for warning in bars.warnings:
+            out.warn(warning if len(jobs) == 1 else f"{dataset.name}: {warning}")
+        return bars
+
+    studies = []
+    for job, guard in out.each(jobs):
+        with guard:
+            _require_sampler(job)
+            studies.append(Study.of(job, bars_of(job.dataset)))
+    return studies
+
+
+def _place(runs: list[Run], summary: Summary, out: Output) -> None:
+    if any(run.job.gpu.name != "local" or run.job.provider.name != "auto" for run in runs):
+        from runner.tasks.rent import rent
+
+        placement = rent(runs, out)
+        if not placement.here:
+            summary.rented(placement.cost_usd, detached=placement.detached)
+            return
+    from runner.tasks.here import run_here  # torch takes seconds to import
+
+    run_here(runs, out, on_finished=lambda run: summary.show_finished())
+
+
+def _is_finished(run: Run) -> bool:
+    return finished(run.folder, run.job.search.count) is not None
+
+
+def _require_sampler(job: Job) -> None:
+    if job.search.name == "tpe" and find_spec("optuna") is None:
+        raise InputError("search=tpe needs Optuna. Install it with: pip install optuna")

@@ -59,7 +59,7 @@ class Bars:
     def starts_contract(self) -> NDArray[np.bool_]:
         """True where the bar before is of another contract, so that no return may span the two."""
         contract = np.searchsorted(np.array(self.rolls, np.int64), self.stamps(), side="right")
-        return np.diff(contract, prepend=-1) != 0
+        return np.not_equal(np.diff(contract, prepend=-1), 0)
 
     def digest(self) -> str:
         """SHA-256 of all that a result depends on. How the bars were saved plays no part."""

@@ -1,53 +1,167 @@
 """From a `dataset` config to clean bars."""
 
 import os
-from dataclasses import replace
+import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from runner.data.bars import SCHEMA, Bars, facts_of
-from runner.data.read.sources import Source, find_sources
-from runner.data.sample import TERMS, generate_bars
+from runner.data.bars import SCHEMA, Bars
+from runner.data.checks import check_prices, check_volume, in_time_order, without_duplicates
+from runner.data.clock import MINUTE, SECOND
+from runner.data.findings import Finding, Findings
+from runner.data.front_month import follow_front_month
+from runner.data.hours import check_gaps, check_hours
+from runner.data.jumps import check_spikes, configured_rolls, warn_of_leaps
+from runner.data.period import resampled, within_period
+from runner.data.products import choose_product, tell_contracts
+from runner.data.read.files import read_sheets
+from runner.data.read.parse import count_rows, parse_rows
+from runner.data.read.sheet import Sheet
+from runner.data.read.zones import NO_ZONE
+from runner.data.rows import Origins, Rows, usual_step
+from runner.data.sample import SYNTHETIC, TERMS, generate_bars
 from runner.data.spec import DatasetSpec
-from runner.errors import InputError
+from runner.data.terms import contract_terms, known_product
+
+
+@dataclass(frozen=True)
+class FileRead:
+    name: str
+    format: str
+    rows: int
+    columns: dict[str, str]  # the file's name for each column that was used
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The bars, and how they came about."""
+
+    bars: Bars
+    files: tuple[FileRead, ...]
+    findings: tuple[Finding, ...]
 
 
 def load_bars(spec: DatasetSpec) -> Bars:
-    if spec.name == "sample":
-        return generate_bars()
-    tables = [_read(source) for source in find_sources(spec)]
-    table = pa.concat_tables(tables).sort_by("timestamp").combine_chunks()
-    given = {k: v for k in vars(TERMS) if (v := getattr(spec, k)) is not None}
-    facts = facts_of(tables[0])
-    steps = np.diff(np.asarray(table["timestamp"].cast(pa.int64())))
-    return Bars(
-        table.replace_schema_metadata(None),
-        float(np.median(steps)) / 1e9 if len(steps) else 60.0,
-        replace(TERMS, **given),
-        facts.get("instrument") if spec.name == "file" else spec.name.upper(),
-        facts.get("rolls", ()),
-        len(table),
-        synthetic=facts.get("synthetic", False),
-    )
+    return read_dataset(spec).bars
 
 
 def read_bars(
-    path: str | os.PathLike[str], *, timezone: str | None = None, symbol: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    timezone: str | None = None,
+    symbol: str | None = None,
+    stamps: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    columns: str | None = None,
 ) -> pa.Table:
-    spec = DatasetSpec(path=os.fspath(path), timezone=timezone, symbol=symbol)
-    return load_bars(spec).to_table()
+    """Clean bars of one product from a file, a folder, a glob or a bucket URI.
+
+    The table has `timestamp` (UTC, each bar's start), `open`, `high`, `low`, `close` and `volume`,
+    with prices as traded. Its metadata holds the rolls and the instrument. Each keyword does what
+    the `dataset` key of its name does. What was dropped, mended or assumed is passed to
+    `warnings.warn`, and what cannot be read raises `InputError`.
+    """
+    spec = DatasetSpec(
+        path=os.fspath(path),
+        timezone=timezone,
+        symbol=symbol,
+        stamps=stamps,
+        date_order=date_order,
+        decimal=decimal,
+        columns=columns,
+    )
+    bars = read_dataset(spec, for_trading=False).bars
+    for text in bars.warnings:
+        warnings.warn(text, stacklevel=2)
+    return bars.to_table()
 
 
-def _read(source: Source) -> pa.Table:
-    if source.size == 0:
-        raise InputError(f"{source.name} is empty. Export the bars again.")
-    try:
-        table = pq.ParquetFile(pa.BufferReader(source.read())).read()
-        schema = SCHEMA.with_metadata(table.schema.metadata or {})
-        return table.select(SCHEMA.names).cast(schema)
-    except (pa.ArrowException, OSError, KeyError) as error:
-        raise InputError(
-            f"{source.name} is truncated or damaged: {error}\nCopy or export it again."
-        ) from error
+def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
+    """Without `for_trading`, nothing is said about the contract's terms."""
+    findings = Findings()
+    if spec.name == "sample":
+        return _sample(spec, findings)
+    sheets = read_sheets(spec, findings)
+    files = tuple(FileRead(s.name, s.format, count_rows([s]), s.layout.names) for s in sheets)
+    synthetic = any(sheet.facts.get("synthetic") for sheet in sheets)
+    if synthetic:
+        findings.noticed(SYNTHETIC)
+    saved_rolls = [roll for sheet in sheets for roll in sheet.facts.get("rolls", ())]
+    stated_step = _stated_step(sheets)
+    rows = parse_rows(sheets, spec, findings)
+    del sheets  # a file's text is several times the size of its numbers
+
+    rows, root = choose_product(rows, spec, findings)
+    rows, by_expiry = tell_contracts(rows, spec, findings)
+    rows = check_volume(check_prices(rows, spec, findings), findings)
+    rows = without_duplicates(in_time_order(rows, findings), spec, findings)
+    rows = follow_front_month(rows, by_expiry, findings)
+
+    step = stated_step or usual_step(rows.stamps)
+    if step is None:
+        findings.assumed("There is only one bar, so its length was taken as a minute.")
+    step = step or MINUTE
+    rolls = saved_rolls + configured_rolls(rows, step, spec, findings)
+    if rows.contract is not None:
+        rolls += rows.stamps[1:][np.diff(rows.contract) != 0].tolist()
+    rows = check_spikes(within_period(rows, spec, findings), spec, findings)
+    rolls = _on_bars(rolls, rows)
+
+    if spec.hours is None and (product := known_product(root)):
+        spec = replace(spec, hours=product["hours"], exchange_zone=product["exchange_zone"])
+    may_roll = rows.contract is None and not synthetic
+    warn_of_leaps(rows, step, rolls, root, may_roll, findings)
+    zoneless = any(finding.text == NO_ZONE for finding in findings.entries)
+    check_hours(rows.stamps, step, spec, zoneless, findings)
+    check_gaps(rows.stamps, step, spec, findings)
+    if synthetic and root is None:
+        spec, root = _on_sample_terms(spec), "sample"
+    terms = contract_terms(
+        rows.values["close"], root, spec, findings if for_trading else Findings()
+    )
+    rows, step, rolls = resampled(rows, step, rolls, spec, findings)
+    bars = Bars(_table(rows), step / SECOND, terms, root, tuple(rolls), synthetic=synthetic)
+    return _reading(replace(bars, rows=sum(file.rows for file in files)), files, findings)
+
+
+def _sample(spec: DatasetSpec, findings: Findings) -> Reading:
+    bars, spec = generate_bars(), _on_sample_terms(spec)
+    findings.noticed(SYNTHETIC)
+    values = {name: bars.column(name) for name in SCHEMA.names[1:]}
+    rows = Rows(bars.stamps(), values, np.arange(len(bars)), Origins(), np.zeros(len(bars), bool))
+    rows, step, _ = resampled(within_period(rows, spec, findings), MINUTE, [], spec, findings)
+    terms = contract_terms(rows.values["close"], None, spec, findings)
+    bars = replace(bars, table=_table(rows), interval_s=step / SECOND, terms=terms)
+    return _reading(bars, (), findings)
+
+
+def _on_sample_terms(spec: DatasetSpec) -> DatasetSpec:
+    return replace(
+        spec,
+        tick_size=spec.tick_size or TERMS.tick_size,
+        point_value=spec.point_value or TERMS.point_value,
+        fee_usd=TERMS.fee_usd if spec.fee_usd is None else spec.fee_usd,
+    )
+
+
+def _stated_step(sheets: list[Sheet]) -> int | None:
+    lengths = {sheet.interval_s for sheet in sheets}
+    return int(length * SECOND) if len(lengths) == 1 and (length := lengths.pop()) else None
+
+
+def _on_bars(rolls: list[int], rows: Rows) -> list[int]:
+    """Each roll on the first bar that is left of its contract."""
+    places = np.unique(np.searchsorted(rows.stamps, np.array(rolls, np.int64)))
+    return [int(rows.stamps[place]) for place in places if 0 < place < len(rows)]
+
+
+def _table(rows: Rows) -> pa.Table:
+    return pa.table([rows.stamps, *(rows.values[name] for name in SCHEMA.names[1:])], schema=SCHEMA)
+
+
+def _reading(bars: Bars, files: tuple[FileRead, ...], findings: Findings) -> Reading:
+    texts = tuple(finding.text for finding in findings.entries)
+    return Reading(replace(bars, warnings=texts), files, tuple(findings.entries))

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from runner.errors import InputError, require
@@ -15,6 +15,7 @@ _CHOICES = {
     "decimal": ("point", "comma"),
     "clock_change": ("earlier", "later", "drop"),
     "bad_rows": ("drop", "refuse"),
+    "conflicts": ("refuse", "first", "last"),
     "spikes": ("keep", "drop"),
 }
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
@@ -37,7 +38,8 @@ class DatasetSpec:
     price_scale: float | None = None  # what the file's prices are multiplied by
     columns: str | None = None  # "date,time,open,high,low,close,-,volume" or "close=Settle"
     # Cleaning and choosing.
-    bad_rows: str | None = None
+    bad_rows: str | None = None  # None drops a few, and refuses many
+    conflicts: str = "refuse"  # which to keep of rows that give one bar different values
     spikes: str = "keep"
     rolls: tuple[str, ...] = ()  # when a series that does not name its contracts changes them
     start: str | None = None
@@ -68,10 +70,11 @@ class DatasetSpec:
         for key in ("fee_usd", "slippage_ticks"):
             value = getattr(self, key)
             require(value is None or 0 <= value < math.inf, f"dataset.{key}", value, "0 or more")
-        for key in ("timezone", "exchange_zone"):
-            zone = getattr(self, key)
-            rule = "a zone such as UTC or America/Chicago"
-            require(zone is None or _is_zone(zone), f"dataset.{key}", zone, rule)
+        rule = "a zone such as UTC or America/Chicago"
+        known = self.timezone is None or zone_named(self.timezone) is not None
+        require(known, "dataset.timezone", self.timezone, f"{rule}, or an offset such as UTC+2")
+        known = isinstance(zone_named(self.exchange_zone), ZoneInfo)
+        require(known, "dataset.exchange_zone", self.exchange_zone, rule)
         for key, choices in _CHOICES.items():
             value = getattr(self, key)
             rule = f"{', '.join(choices[:-1])} or {choices[-1]}"
@@ -122,6 +125,7 @@ class DatasetSpec:
             start, end = (datetime.fromisoformat(text).date() for text in (self.start, self.end))
             require(start <= end, "dataset.end", self.end, f"after dataset.start={self.start}")
         alone = self.last_days is None or self.start is None
+        require((self.last_days or 0) <= 36_500, "dataset.last_days", self.last_days, "1 to 36500")
         require(alone, "dataset.last_days", self.last_days, "left out when dataset.start is given")
 
 
@@ -132,9 +136,12 @@ def _is_moment(text: str) -> bool:
         return False
 
 
-def _is_zone(name: str) -> bool:
+def zone_named(name: str) -> tzinfo | None:
+    """A zone such as Europe/Berlin, or a fixed offset such as UTC+2 or -05:00."""
+    if match := re.fullmatch(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4]):?([0-5]\d)?", name):
+        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+        return timezone(offset if match[1] == "+" else -offset)
     try:
-        ZoneInfo(name)
+        return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        return False
-    return True
+        return None

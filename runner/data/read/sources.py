@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from runner.data.spec import DatasetSpec
+from runner.data.symbols import root_in_name
 from runner.errors import InputError
 from runner.store.files import StoreError, connect, is_bucket
 
 _DATA = {".parquet", ".parq", ".pq", ".feather", ".arrow", ".ipc", ".dbn"}
 _TEXT = {".csv", ".tsv", ".txt", ".tab", ".dat", ".asc", ".prn", ".psv"}
-_PACKED = {".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip"}
+_PACKED = {".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", ".tar", ".tgz", ".zstd", ".gzip"}
 _ABOUT = re.compile(r"readme|licen[cs]e|symbology|manifest|metadata|condition|checksums?\b", re.I)
 
 
@@ -27,10 +28,10 @@ class Source:
     size: int
     files: pafs.FileSystem
 
-    def read(self) -> pa.Buffer:
+    def read(self) -> bytes:
         try:
             with self.files.open_input_stream(self.path, compression=None) as stream:
-                return stream.read_buffer(self.size)
+                return bytes(stream.read(self.size))
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else str(error)
             raise InputError(
@@ -52,7 +53,9 @@ def find_sources(spec: DatasetSpec) -> list[Source]:
             f"There are no bars of {root}: the folder {spec.dir} is missing or empty.\n{fix}"
         ) from error
     inside = len(_plain(spec.dir))
-    if named := [source for source in found if names(source.name[inside:] or source.name, root)]:
+    named = [source for source in found if names(source.name[inside:] or source.name, root)]
+    # In ES/, or beside ES.FUT.parquet, a file such as NQ_es_version.csv is still NQ.
+    if named := [s for s in named if root_in_name(s.name) in (None, root)] or named:
         return named
     raise InputError(f"No file in {spec.dir} has {root} in its name.\n{fix}")
 

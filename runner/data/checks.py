@@ -1,0 +1,189 @@
+"""Rows that cannot be bars, and rows that come twice."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from runner.data.bars import PRICES, iso
+from runner.data.clock import DAY, HOUR, SECOND
+from runner.data.findings import Findings, counted, duration, quoted
+from runner.data.rows import Mask, Rows, usual_step
+from runner.data.spec import DatasetSpec
+from runner.errors import InputError
+
+# More bad rows than this suggest a misreading, and then the other rows cannot be trusted either.
+_MOST_BAD = 0.05
+_MOST_MENDED = 0.3
+_FEW = 3
+_FAR_OUTSIDE = 0.1  # of the price: no late settlement explains a close so far from the range
+_NO_PRICE = 9.2e18
+_COLUMNS = "If the columns were mistaken, name them with dataset.columns"
+
+
+def drop_bad(
+    count: int,
+    among: int,
+    what: str,
+    first: str,
+    spec: DatasetSpec,
+    findings: Findings,
+    fix: str = "Mend the file",
+) -> None:
+    """Count rows as dropped, unless there are too many of them to go on."""
+    many = count > max(_FEW, _MOST_BAD * among) and spec.bad_rows is None
+    if many or count == among or spec.bad_rows == "refuse":
+        drop = "" if count == among else ", or set dataset.bad_rows=drop to do without them"
+        raise InputError(
+            f"The bars are damaged: {counted(count, 'row')} of {among:,} {what}, the first being "
+            f"{first}.\n{fix}{drop}."
+        )
+    findings.dropped(count, f"{what}; the first is {first}")
+
+
+def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    opened, high, low, close = (rows.values[price] for price in PRICES)
+    top, bottom = np.maximum(opened, close), np.minimum(opened, close)
+    sound = (low > 0) & (low <= bottom) & (top <= high) & (high < _NO_PRICE)
+    if sound.all():
+        return rows
+    prices = np.array([opened, high, low, close])
+    absent = ~(np.abs(prices) < _NO_PRICE)
+    bad = (absent | (prices == 0)).all(axis=0) & ~rows.unreadable
+    if bad.all():
+        raise InputError(f"No row has prices, from {rows.where(0)} on.\n{_COLUMNS}.")
+    # Tools that fill every minute leave such rows where nothing traded, so many are no fault.
+    findings.dropped(int(bad.sum()), f"with no prices; the first is {rows.where(bad.argmax())}")
+    among = len(rows) - int(bad.sum())
+    with np.errstate(invalid="ignore", over="ignore"):
+        far = (top > high * (1 + _FAR_OUTSIDE)) | (bottom < low * (1 - _FAR_OUTSIDE))
+    faults = (
+        (rows.unreadable, "with a price that is no number", "Check dataset.decimal"),
+        (absent.any(axis=0), "with a missing or infinite price", "Export the bars again"),
+        (
+            (prices <= 0).any(axis=0),
+            "with a price of zero or less",
+            "Export prices as traded, since spreads and back-adjusted series have no returns",
+        ),
+        (high < low, "with the high below the low", _COLUMNS),
+        (far, "with the open or close far outside the high and low", _COLUMNS),
+    )
+    for found, what, fix in faults:
+        if (new := found & ~bad).any():
+            row = int(new.argmax())
+            cell = rows.origins.unreadable.get(int(rows.origin[row]))
+            first = f"{quoted(cell)} at {rows.where(row)}" if cell else rows.where(row)
+            drop_bad(int(new.sum()), among, what, first, spec, findings, fix)
+            bad |= new
+    if bad.all():
+        raise InputError(f"No row has sound prices, from {rows.where(0)} on.\n{_COLUMNS}.")
+    if (outside := ~sound & ~bad).any():
+        count, first = int(outside.sum()), rows.where(outside.argmax())
+        what = "with the open or close outside the high and low"
+        many = count > max(_FEW, _MOST_MENDED * among) and spec.bad_rows is None
+        if many or spec.bad_rows == "refuse":
+            raise InputError(
+                f"The bars are damaged: {counted(count, 'row')} of {among:,} {what}, the first "
+                f"being {first}.\n{_COLUMNS}, or set dataset.bad_rows=drop to widen those bars."
+            )
+        findings.mended(count, f"{what}, by widening these; the first is {first}")
+        wider = {"high": np.maximum(high, top), "low": np.minimum(low, bottom)}
+        rows = replace(rows, values=rows.values | wider)
+    return rows.take(~bad)
+
+
+def check_volume(rows: Rows, findings: Findings) -> Rows:
+    volume = rows.values["volume"]
+    bad = ~((volume >= 0) & (volume < _NO_PRICE))
+    if not bad.any():
+        return rows
+    what = "with a missing, unreadable or negative volume, by taking 0"
+    findings.mended(int(bad.sum()), f"{what}; the first is {rows.where(bad.argmax())}")
+    return replace(rows, values=rows.values | {"volume": np.where(bad, 0.0, volume)})
+
+
+def in_time_order(rows: Rows, findings: Findings) -> Rows:
+    steps = np.diff(rows.stamps)
+    files = rows.origins.file_of(rows.origin) if len(rows.origins.files) > 1 else None
+    if files is not None:
+        _refuse_mixed_lengths(rows, np.flatnonzero(np.diff(files)) + 1)
+    if not (steps < 0).any():
+        return rows
+    # Newest first, or one file or contract after another, is an order and no fault.
+    for group in (files, rows.contract):
+        if group is not None:
+            steps[np.diff(group) != 0] = 0
+    back, forth = steps < 0, steps > 0
+    against = back if back.sum() <= forth.sum() else forth
+    if against.any():
+        first = rows.where(against.argmax() + 1)
+        findings.mended(int(against.sum()), f"out of time order, by sorting; the first is {first}")
+    return rows.take(np.argsort(rows.stamps, kind="stable"))
+
+
+def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    """One row for each bar of each contract. The rows are in time order."""
+    order = None if rows.contract is None else np.argsort(rows.contract, kind="stable")
+    same = np.diff(rows.stamps if order is None else rows.stamps[order]) == 0
+    if order is not None and rows.contract is not None:
+        same &= np.diff(rows.contract[order]) == 0
+    if not same.any():
+        return rows
+    one, other = np.flatnonzero(same), np.flatnonzero(same) + 1
+    if order is not None:
+        one, other = order[one], order[other]
+    agree: Mask = np.ones(len(one), bool)
+    for column in rows.values.values():
+        agree &= np.isclose(column[one], column[other], rtol=1e-7, atol=0)
+    if not agree.all() and spec.conflicts == "refuse":
+        raise _conflict(rows, one[~agree], other[~agree], spec)
+    findings.dropped(int(agree.sum()), "as exact duplicates")
+    findings.dropped(
+        int((~agree).sum()), f"in conflict with a duplicate, keeping the {spec.conflicts}"
+    )
+    keep = np.ones(len(rows), bool)
+    keep[one if spec.conflicts == "last" else other] = False
+    return rows.take(keep)
+
+
+def _conflict(rows: Rows, ones: np.ndarray, others: np.ndarray, spec: DatasetSpec) -> InputError:
+    one, other = int(ones[0]), int(others[0])
+    name = next(
+        name
+        for name in ("close", *rows.values)
+        if rows.values[name][one] != rows.values[name][other]
+    )
+    values = [f"{rows.values[name][row]:.10g} ({rows.where(row)})" for row in (one, other)]
+    stamps = rows.stamps[ones]
+    months = stamps.astype("datetime64[ns]").astype("datetime64[M]").astype(np.int64) % 12 + 1
+    fix = "Remove the wrong rows or file, or set dataset.conflicts to first or last."
+    if len(set(rows.origins.file_of(rows.origin[[one, other]]))) == 1:
+        if np.isin(months, (4, 10, 11)).all() and np.ptp(stamps % DAY) < HOUR and stamps[0] % DAY:
+            key = "timezone to the stamps' zone" if spec.timezone is None else "clock_change=drop"
+            fix = f"If the clocks went back that night, set dataset.{key}.\n{fix}"
+        elif len(ones) > len(rows) / 10:
+            fix = (
+                "The rows may be of several symbols, or lack their time of day: name those "
+                "columns, as in dataset.columns=symbol=Ticker,date=Day,time=Clock."
+            )
+    return InputError(
+        f"Found {counted(len(ones), 'conflicting duplicate')}. The bar of "
+        f"{iso(rows.stamps[one])} has the {name} {values[0]} and {values[1]}.\n{fix}"
+    )
+
+
+def _refuse_mixed_lengths(rows: Rows, starts: np.ndarray) -> None:
+    found = []
+    for start, stamps in zip([0, *starts], np.split(rows.stamps, starts), strict=True):
+        steps = np.diff(stamps := np.sort(stamps))
+        if np.count_nonzero(steps) >= 20:
+            name = rows.origins.files[rows.origins.file_of(rows.origin[start])]
+            # A thin contract skips many bars, so a file's bars are no longer than this.
+            found.append((int(np.gcd.reduce(steps)), usual_step(stamps) or 0, name))
+    if found:
+        (_, short, fine), (long, _, coarse) = min(found, key=lambda f: f[1]), max(found)
+        if long >= 2 * short:
+            raise InputError(
+                f"{fine} has bars of {duration(short / SECOND)}, and {coarse} has bars of "
+                f"{duration(long / SECOND)}.\nChoose files of one length with dataset.path, which "
+                "may be a glob."
+            )

@@ -1,0 +1,118 @@
+"""Every file of a dataset, opened by the reader that its first bytes call for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from runner.data.findings import Findings, counted, listed
+from runner.data.read.columnar import read_columnar
+from runner.data.read.dbn import read_dbn
+from runner.data.read.limits import Allowance, check_size
+from runner.data.read.sheet import EmptyFileError, Sheet
+from runner.data.read.sources import find_sources
+from runner.data.read.text import read_text
+from runner.data.read.unpack import unpack
+from runner.data.spec import DatasetSpec
+from runner.data.symbols import parse_symbol, root_in_name, symbol_in_name, wanted_root
+from runner.errors import InputError
+
+T = TypeVar("T")
+_EXPORT = "Save the bars as CSV, Parquet, Feather or DBN."
+_FOREIGN = {
+    (b"\xd0\xcf\x11\xe0",): "is a spreadsheet. Save the sheet of bars as CSV.",
+    (b"version https://git-lfs",): "is a Git LFS pointer, not the file. Run git lfs pull.",
+    (b"<!doctype", b"<html", b"<?xml"): f"is a web page or XML, as a failed download is. {_EXPORT}",
+    (b'{"', b"{\n", b"{\r", b"{ ", b"[{", b"[[", b"[\n", b"[\r"): f"is JSON. {_EXPORT}",
+    (
+        b"\x80\x02",
+        b"\x80\x03",
+        b"\x80\x04",
+        b"\x80\x05",
+    ): f"is a pickle, which could run code. {_EXPORT}",
+    (b"\x89hdf",): f"is HDF5. {_EXPORT}",
+    (b"sqlite format",): f"is an SQLite database. {_EXPORT}",
+    (b"7z\xbc\xaf", b"rar!"): "is a 7-Zip or RAR archive. Unpack it first.",
+}
+
+
+def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
+    sources = _of_one_product(find_sources(spec), lambda source: source.name, spec, findings)
+    check_size(spec.path or spec.dir, sum(source.size for source in sources))
+    allowance = Allowance()
+    sheets: list[Sheet] = []
+    empty: dict[str, EmptyFileError] = {}
+    for source in sources:
+        for name, data in unpack(source.name, source.read(), allowance):
+            try:
+                sheets.append(_read(name, data, spec, allowance, findings))
+            except EmptyFileError as error:  # as a holiday's file is
+                empty[name] = error
+    if not sheets:
+        raise next(iter(empty.values()))
+    if empty:
+        findings.noticed(f"Passed over {counted(len(empty), 'empty file')}: {_short(list(empty))}.")
+    sheets = _of_one_product(sheets, lambda sheet: sheet.name, spec, findings)
+    return _labelled_by_name(sheets, spec, findings)
+
+
+def _read(
+    name: str, data: bytes, spec: DatasetSpec, allowance: Allowance, findings: Findings
+) -> Sheet:
+    if not data:
+        raise EmptyFileError(f"{name} is empty. Export the bars again.")
+    if data.startswith((b"PAR1", b"ARROW1", b"FEA1", b"\xff\xff\xff\xff")):
+        return read_columnar(name, data, spec, allowance, findings)
+    if data.startswith(b"DBN") and data[3:4] < b"\t":
+        return read_dbn(name, data, allowance)
+    for starts, what in _FOREIGN.items():
+        if data[:100].lstrip().lower().startswith(starts):
+            raise InputError(f"{name} {what}")
+    return read_text(name, data, spec, allowance, findings)
+
+
+def _of_one_product(
+    files: list[T], name_of: Callable[[T], str], spec: DatasetSpec, findings: Findings
+) -> list[T]:
+    """Files whose names give different products must not be joined into one series."""
+    names = [name_of(file) for file in files]
+    paths = [name.split("/") for name in names]
+    shared = sum(len(set(parts)) == 1 for parts in zip(*paths, strict=False))
+    roots = [next(filter(None, map(root_in_name, path[shared:][::-1])), None) for path in paths]
+    products = sorted({root for root in roots if root})
+    if len(products) < 2:
+        return files
+    wanted = wanted_root(spec)
+    if wanted not in products:
+        raise InputError(
+            f"By their names, the files of {spec.path or spec.dir} hold {len(products)} products: "
+            f"{listed(products)}.\nChoose one, as in dataset.symbol={products[0]}."
+        )
+    others = [name for name, root in zip(names, roots, strict=True) if root != wanted]
+    findings.noticed(
+        f"Passed over {counted(len(others), 'file')} without {wanted} in the name: "
+        f"{_short(others)}."
+    )
+    return [file for file, root in zip(files, roots, strict=True) if root == wanted]
+
+
+def _labelled_by_name(sheets: list[Sheet], spec: DatasetSpec, findings: Findings) -> list[Sheet]:
+    """A file for each contract often names it nowhere else."""
+    plain = [s for s in sheets if not s.label and "symbol" not in s.layout.places]
+    symbols = [symbol_in_name(sheet.name) or "" for sheet in plain]
+    contracts = sorted(set(symbols))
+    dated = len(contracts) > 1 and all(parse_symbol(symbol).month for symbol in contracts)
+    if dated and len(plain) == len(sheets):
+        findings.assumed(f"Took the contracts from the files' names: {listed(contracts)}.")
+        return [replace(s, label=symbol) for s, symbol in zip(sheets, symbols, strict=True)]
+    wanted = wanted_root(spec)
+    for sheet, symbol in zip(plain, symbols, strict=True):
+        if wanted and symbol and (root := parse_symbol(symbol).root) != wanted:
+            findings.noticed(
+                f"{sheet.name} is being read as {wanted}, but its name says {root}. Check dataset."
+            )
+            break
+    return sheets
+
+
+def _short(names: list[str]) -> str:
+    return listed([name.rpartition("/")[2] for name in names], 3)

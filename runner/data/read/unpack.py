@@ -1,0 +1,102 @@
+"""Compressed files and archives, known by their first bytes and not by their names."""
+
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO
+
+import pyarrow as pa
+
+from runner.data.read.limits import Allowance, check_ratio, check_size
+from runner.data.read.sources import holds_data
+from runner.errors import InputError
+
+_CODECS = {
+    b"\x1f\x8b": "gzip",
+    b"BZh": "bz2",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x50\x2a\x4d\x18": "zstd",  # a skippable frame, which parallel zstd writes first
+    b"\x04\x22\x4d\x18": "lz4",
+    b"\xfd7zXZ\x00": "xz",
+}
+_BROKEN = (
+    *(OSError, EOFError, ValueError, OverflowError, NotImplementedError, pa.ArrowException),
+    *(lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError),
+)
+_CHUNK = 4 * 2**20
+_DEEPEST = 3  # a zip of .tar.gz files
+Member = tuple[str, bytes]
+
+
+def unpack(name: str, data: bytes, allowance: Allowance, depth: int = 0) -> Iterator[Member]:
+    """The plain files within, or the file itself."""
+    codec = next((codec for magic, codec in _CODECS.items() if data.startswith(magic)), None)
+    if codec:
+        members = _stream(name, data, codec, allowance)
+    elif data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        members = _zip(name, data, allowance)
+    elif data[257:262] == b"ustar":
+        members = _tar(name, data, allowance)
+    else:
+        allowance.take_file(name)
+        yield name, data
+        return
+    if depth == _DEEPEST:
+        raise InputError(f"{name} is packed more than {_DEEPEST} times over. Unpack it first.")
+    try:
+        found = list(members)
+    except _BROKEN as error:
+        raise damaged(name, error) from error
+    if not found:
+        raise InputError(f"{name} holds no Parquet, Feather, DBN or CSV file.")
+    for inner, content in found:
+        yield from unpack(inner, content, allowance, depth + 1)
+
+
+def damaged(name: str, reason: object) -> InputError:
+    line = "".join(filter(str.isprintable, str(reason).strip().partition("\n")[0]))
+    return InputError(
+        f"{name} is truncated or damaged: {line[:160].rstrip('.')}.\nCopy or export it again."
+    )
+
+
+def _stream(name: str, data: bytes, codec: str, allowance: Allowance) -> Iterator[Member]:
+    packed = pa.BufferReader(data)
+    with lzma.open(packed) if codec == "xz" else pa.CompressedInputStream(packed, codec) as stream:
+        content = _drain(name, stream, packed.tell, allowance)
+    yield name, content
+
+
+def _zip(name: str, data: bytes, allowance: Allowance) -> Iterator[Member]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if {"xl/workbook.xml", "xl/workbook.bin", "content.xml"} & set(archive.namelist()):
+            raise InputError(f"{name} is a spreadsheet. Save the sheet of bars as CSV.")
+        entries = [e for e in archive.infolist() if not e.is_dir() and holds_data(e.filename)]
+        check_size(name, sum(entry.file_size for entry in entries))
+        check_ratio(name, len(data), sum(entry.file_size for entry in entries))
+        for entry in sorted(entries, key=lambda entry: entry.filename):
+            if entry.flag_bits & 1:
+                raise InputError(f"{name} needs a password. Unpack it first.")
+            with archive.open(entry) as stream:
+                yield f"{name}/{entry.filename}", _drain(name, stream, data.__len__, allowance)
+
+
+def _tar(name: str, data: bytes, allowance: Allowance) -> Iterator[Member]:
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        for entry in archive:
+            if entry.isfile() and holds_data(entry.name) and (stream := archive.extractfile(entry)):
+                yield f"{name}/{entry.name}", _drain(name, stream, data.__len__, allowance)
+
+
+def _drain(
+    name: str, stream: IO[bytes] | lzma.LZMAFile, packed: Callable[[], int], allowance: Allowance
+) -> bytes:
+    content = io.BytesIO()
+    while chunk := stream.read(_CHUNK):
+        content.write(chunk)
+        allowance.take_bytes(name, len(chunk))
+        check_ratio(name, packed(), content.tell())
+    return content.getvalue()

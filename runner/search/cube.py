@@ -36,7 +36,7 @@ class Choices:
         return (self._indices.get(_identity(value), -1) + 0.5) / self.size
 
     def snap(self, units: Array) -> Array:
-        return (np.clip(np.floor(units * self.size), 0, self.size - 1) + 0.5) / self.size
+        return np.asarray((np.floor(units * self.size).clip(0, self.size - 1) + 0.5) / self.size)
 
 
 class Numbers:
@@ -95,7 +95,7 @@ class Numbers:
         numbers = self._start + units * self._width
         multiples = np.rint((np.exp(numbers) if self.log else numbers) / step)
         numbers = np.clip(multiples, float(self.first), float(self.last)) * step
-        return ((np.log(numbers) if self.log else numbers) - self._start) / self._width
+        return np.asarray(((np.log(numbers) if self.log else numbers) - self._start) / self._width)
 
 
 class Cube:

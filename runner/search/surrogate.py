@@ -1,4 +1,9 @@
-"""A Gaussian process that guesses a trial's loss from the trials around it."""
+"""A Gaussian process that guesses a trial's loss from the trials around it.
+
+Its covariance is the sum of two Matérn-5/2 kernels. The joint one sees all settings at once.
+The separate one adds an effect for each setting alone, so that every trial teaches it about every
+setting: thirty points are dense along an axis, and sparse in a cube.
+"""
 
 import math
 
@@ -6,94 +11,159 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 from scipy.optimize import minimize
-from scipy.special import erfcx, ndtr
+from scipy.special import erfcx
 
 from runner.search.cube import Array
 
-_FIT_TRIALS = 80
+_FITTED = 60  # trials that choose the lengths
+_REMEMBERED = 250  # trials that predict; the cost of both grows with the cube of their number
+_PESSIMISM = 1.0  # deviations above the mean loss at which we expect an unexplored place
+_FAILURE = 0.5  # deviations above the mean loss at which a failure counts, at best
+_DOUBT = 0.1  # a failure's variance: it may be an accident that says nothing about the place
+_JITTER = 1e-6  # keeps the covariance of nearly equal trials invertible
 
 
 def warp(losses: Array) -> Array:
-    """Standard scores that keep the order of the losses but tame the bad outliers."""
-    gaps = losses / np.abs(losses).max()
-    gaps = gaps - gaps.min()
-    typical = np.median(gaps[gaps > 0])
-    scores = np.log(gaps + 0.5 * typical)
-    return np.asarray((scores - scores.mean()) / scores.std())
+    """Standard scores in the order of the losses, with the bad outliers pulled in.
+
+    The result does not depend on the losses' unit or origin. They must not all be equal.
+    """
+    gaps = losses / 2 - losses.min() / 2  # halved, so that no difference overflows
+    above = np.log(gaps[gaps > 0])
+    quartile, median = np.quantile(above, [0.25, 0.5]) if len(above) else (0, 0)
+    typical = min(median, quartile + 2)  # the median itself may be an outlier
+    scores = np.zeros(len(losses))
+    scores[gaps > 0] = np.tanh(np.logaddexp(0, above - typical) / 4)
+    return np.asarray((scores - scores.mean()) / (scores.std() or 1))
 
 
 class Surrogate:
-    def __init__(self, rows: Array, scores: Array, unordered: NDArray[np.bool_]) -> None:
-        self.unordered = unordered
-        some = np.argsort(scores, kind="stable")[
-            np.linspace(0, len(rows) - 1, min(len(rows), _FIT_TRIALS)).astype(int)
-        ]
-        gaps = self._gaps(rows[some], rows[some])
-        dims = rows.shape[1]
-        centre = np.array([math.log(0.3 * math.sqrt(dims))] * dims + [0.0, -5.0])
-        spread = np.array([0.8] * dims + [1.0, 2.5])
-        fit = minimize(
-            _misfit, centre, (gaps, scores[some], centre, spread), "L-BFGS-B", jac=True,
-            bounds=[(-4, 4)] * dims + [(-3, 4), (-12, 1)], options={"maxiter": 15, "ftol": 1e-3},
-        )  # fmt: skip
-        logs = fit.x.round(3)
-        self.weights = np.exp(-2 * logs[:-2])
-        self.signal, self.noise = np.exp(logs[-2:])
-        self._condition(rows, scores)
+    """Fitted to rows of the unit cube. A loss is NaN if its trial is `running` or has failed."""
 
-    def believe(self, rows: Array, floor: float = -math.inf) -> None:
-        if len(rows):
-            guesses = np.maximum(self.predict(rows)[0], floor)
-            self._condition(np.vstack([self.rows, rows]), np.append(self.scores, guesses))
+    def __init__(
+        self, rows: Array, losses: Array, running: NDArray[np.bool_], unordered: NDArray[np.bool_]
+    ) -> None:
+        self._unordered = unordered
+        done = np.isfinite(losses)
+        known, scores = rows[done], warp(losses[done]) - _PESSIMISM
+        some = _best_and_spread(scores, _FITTED)
+        self._kernel = _fit(self._gaps(known[some], known[some]), scores[some])
+
+        some = _best_and_spread(scores, _REMEMBERED)
+        self._rows, self._scores, self._noises = rows[:0], scores[:0], scores[:0]
+        self._learn(known[some], scores[some], self._kernel.noise)
+        self.ranking = np.full(len(rows), np.inf)  # each trial's score, with its luck taken out
+        self.ranking[np.flatnonzero(done)[some]] = self.predict(known[some])[0]
+
+        if len(failed := rows[~done & ~running][-_REMEMBERED:]):
+            guesses = np.maximum(self.predict(failed)[0], _FAILURE - _PESSIMISM)
+            self._learn(failed, guesses, self._kernel.noise + _DOUBT)
+        # Believing our own guess for a running trial leaves little to gain next to it.
+        if len(awaited := rows[running][-_REMEMBERED:]):
+            self._learn(awaited, self.predict(awaited)[0], self._kernel.noise)
 
     def predict(self, rows: Array) -> tuple[Array, Array]:
-        across = self._kernel(rows, self.rows)
-        variance = self.signal - np.square(across @ self.whiten.T).sum(axis=1)
-        return across @ self.alpha, np.sqrt(np.maximum(variance, 1e-12))
+        """The mean and the standard deviation of each row's score."""
+        across = self._kernel(self._gaps(rows, self._rows))
+        explained = np.square(across @ self._whitener.T).sum(axis=1)
+        variance = self._kernel.joint + self._kernel.separate - explained
+        return across @ self._weights, np.sqrt(np.maximum(variance, 1e-12))
 
     def promise(self, rows: Array) -> Array:
+        """The log of each row's expected improvement, which still ranks hopeless rows."""
         mean, deviation = self.predict(rows)
-        z = (self.best - mean) / deviation
-        low = np.clip(z, -1e4, 0)
-        tail = -0.5 * low**2 + np.log(0.3989422804014327 + 0.5 * low * erfcx(-low / math.sqrt(2)))
-        high = np.maximum(z, 0)
-        body = np.log(high * ndtr(high) + 0.3989422804014327 * np.exp(-0.5 * high**2))
-        return np.asarray(np.log(deviation) + np.where(z < 0, tail, body))
+        z = np.clip((self._best - mean) / deviation, -1e4, 20)
+        # pdf(z) + z cdf(z), with exp(-z²/2) taken out so that it cannot underflow.
+        rest = 1 / math.sqrt(2 * math.pi) + z / 2 * erfcx(-z / math.sqrt(2))
+        return np.asarray(np.log(deviation * rest) - z**2 / 2)
 
-    def _condition(self, rows: Array, scores: Array) -> None:
-        self.rows, self.scores = rows, scores
-        kernel = self._kernel(rows, rows)
-        self.whiten = _whitener(kernel + self.noise * np.eye(len(rows)))
-        self.alpha = self.whiten.T @ (self.whiten @ scores)
-        self.best = (kernel @ self.alpha).min()
+    def _learn(self, rows: Array, scores: Array, noise: float) -> None:
+        self._rows = np.vstack([self._rows, rows])
+        self._scores = np.append(self._scores, scores)
+        self._noises = np.append(self._noises, np.full(len(rows), noise))
+        covariance = self._kernel(self._gaps(self._rows, self._rows))
+        self._whitener = _whitener(covariance + np.diag(self._noises + _JITTER))
+        self._weights = self._whitener.T @ (self._whitener @ self._scores)
+        self._best = (covariance @ self._weights).min()
 
     def _gaps(self, a: Array, b: Array) -> Array:
-        gaps = np.square(a[:, None] - b[None])
-        gaps[..., self.unordered] = 0.5 * (gaps[..., self.unordered] > 1e-18)
+        """Squared distances along each axis. Any two choices are equally far apart."""
+        gaps = np.square(a[:, None] - b[None])  # (a, b, dims)
+        gaps[..., self._unordered] = 0.5 * (gaps[..., self._unordered] > 1e-18)
         return gaps
 
-    def _kernel(self, a: Array, b: Array) -> Array:
-        r = np.sqrt(5 * self._gaps(a, b) @ self.weights)
-        return np.asarray(self.signal * (1 + r + r * r / 3) * np.exp(-r))
+
+class _Kernel:
+    def __init__(self, logs: Array) -> None:
+        self.lengths = np.exp(logs[:-4])
+        # Three variances, and the separate kernel's lengths as a share of the joint one's.
+        self.joint, self.separate, self.noise, self.share = np.exp(logs[-4:]).tolist()
+
+    def __call__(self, gaps: Array) -> Array:
+        r, q = self._distances(gaps)
+        each = (1 + q + q * q / 3) * np.exp(-q)
+        return np.asarray(
+            self.joint * (1 + r + r * r / 3) * np.exp(-r) + self.separate * each.mean(axis=-1)
+        )
+
+    def misfit(self, gaps: Array, scores: Array) -> tuple[float, Array]:
+        """The negative log likelihood of the scores, and its gradient in this kernel's `logs`."""
+        count, dims = len(scores), len(self.lengths)
+        gaps = gaps.reshape(-1, dims)
+        r, q = self._distances(gaps)  # (pairs,), (pairs, dims)
+        r_decay, q_decay, q_third = self.joint * np.exp(-r), np.exp(-q), q * q / 3
+        joint = (1 + r + r * r / 3) * r_decay
+        separate = ((1 + q + q_third) * q_decay) @ np.full(dims, self.separate / dims)
+        noise = (self.noise + _JITTER) * np.eye(count)
+        whitener = _whitener((joint + separate).reshape(count, count) + noise)
+        inverse = whitener.T @ whitener
+        weights = inverse @ scores
+        misfit = scores @ weights / 2 - np.log(whitener.diagonal()).sum()
+
+        slope = (inverse - np.outer(weights, weights)) / 2  # of the misfit, in each covariance
+        pairs = slope.ravel()
+        by_joint = 5 / 3 * (pairs * (1 + r) * r_decay) @ gaps / self.lengths**2
+        by_separate = self.separate / dims * pairs @ (q_third * (1 + q) * q_decay)
+        others = [pairs @ joint, pairs @ separate, self.noise * slope.trace(), by_separate.sum()]
+        return float(misfit), np.append(by_joint + by_separate, others)
+
+    def _distances(self, gaps: Array) -> tuple[Array, Array]:
+        scales = 5 / self.lengths**2
+        return np.sqrt(gaps @ scales), np.sqrt(gaps * (scales / self.share**2))
+
+
+def _fit(gaps: Array, scores: Array) -> _Kernel:
+    """The likeliest kernel under a log-normal prior, which decides most of it at ten trials."""
+    dims = gaps.shape[-1]
+    length = 0.3 * math.sqrt(dims)  # distances in a cube grow with the root of its dimension
+    centre = np.log([*[length] * dims, 1, 1, 0.03, 0.4 / length])
+    spread = np.array([*[0.8] * dims, 1, 1.5, 2.5, 0.5])
+
+    def cost(z: Array) -> tuple[float, Array]:
+        misfit, gradient = _Kernel(centre + spread * z).misfit(gaps, scores)
+        return misfit + float(z @ z) / 2, spread * gradient + z
+
+    best = minimize(
+        cost,
+        np.zeros(len(centre)),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-4, 4)] * len(centre),
+        options={"maxiter": 12, "ftol": 3e-3},
+    )
+    # Rounded, so that a last digit that differs between processors rarely changes a trial.
+    return _Kernel(centre + spread * best.x.round(3))
 
 
 def _whitener(covariance: Array) -> Array:
+    """The inverse of the Cholesky factor."""
     return np.asarray(lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0])
 
 
-def _misfit(
-    logs: Array, gaps: Array, scores: Array, centre: Array, spread: Array
-) -> tuple[float, Array]:
-    weights, (signal, noise) = np.exp(-2 * logs[:-2]), np.exp(logs[-2:])
-    r = np.sqrt(5 * gaps @ weights)
-    decay = signal * np.exp(-r)
-    kernel = (1 + r + r * r / 3) * decay
-    whiten = _whitener(kernel + noise * np.eye(len(scores)))
-    inverse = whiten.T @ whiten
-    alpha = inverse @ scores
-    pull = 0.5 * (inverse - np.outer(alpha, alpha))
-    lengths = 5 / 3 * weights * np.tensordot(pull * (1 + r) * decay, gaps)
-    gradient = np.append(lengths, [(pull * kernel).sum(), noise * pull.trace()])
-    z = (logs - centre) / spread
-    misfit = 0.5 * scores @ alpha - np.log(whiten.diagonal()).sum() + 0.5 * z @ z
-    return float(misfit), gradient + z / spread
+def _best_and_spread(scores: Array, count: int) -> NDArray[np.intp]:
+    """The positions of at most `count` scores: half are the best, half span the rest."""
+    order = np.argsort(scores, kind="stable")
+    if len(order) <= count:
+        return order
+    rest = np.linspace(count // 2, len(order) - 1, count - count // 2).astype(int)
+    return np.concatenate([order[: count // 2], order[rest]])

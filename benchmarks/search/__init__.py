@@ -1,0 +1,1 @@
+"""The swarm against random search, a textbook swarm and Optuna, on functions with known minima."""

@@ -1,0 +1,44 @@
+"""One search on simulated workers, and how searches are scored."""
+
+import heapq
+import math
+from collections.abc import Iterable
+from statistics import geometric_mean
+
+import numpy as np
+
+from benchmarks.search.methods import Method
+from benchmarks.search.problems import Problem
+
+TRIALS = 30
+WORKERS = 3
+REGRET_FLOOR = 1e-4
+RATIO_FLOOR = 0.1
+
+
+def race(method: Method, problem: Problem, seed: int, noise: float, trials: int = TRIALS) -> float:
+    """The true regret of the trial that looked best, which is the one that a user would keep.
+
+    For a given seed, every method meets the same durations and the same noise.
+    """
+    rng = np.random.default_rng([seed, *problem.name.encode()])
+    durations, errors = rng.lognormal(0, 0.5, trials), rng.normal(0, noise, trials)
+    running: list[tuple[float, int]] = []
+    regrets: list[float] = []
+    now = 0.0
+    while running or len(regrets) < trials:
+        free = len(running) < WORKERS and len(regrets) < trials
+        if free and (point := method.ask()) is not None:
+            heapq.heappush(running, (now + durations[len(regrets)], len(regrets)))
+            regrets.append(problem.regret(point))
+        else:
+            now, trial = heapq.heappop(running)
+            method.tell(trial, float(regrets[trial] + errors[trial]))
+    if np.isnan(regrets).all():
+        return math.inf
+    return max(regrets[np.nanargmin(regrets + errors)], REGRET_FLOOR)
+
+
+def score(ratios: Iterable[float]) -> float:
+    """The floor keeps one easy function from carrying the mean."""
+    return geometric_mean(max(ratio, RATIO_FLOOR) for ratio in ratios)

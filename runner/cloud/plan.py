@@ -9,7 +9,6 @@ from runner.cloud.effort import Effort
 from runner.cloud.spec import GpuSpec
 from runner.ledger.records import Keeping, Offer
 
-SHORTEST_LEG_SECONDS = START_UP_SECONDS  # a machine with less time than this would do no work
 _HOURS_BETWEEN_PREEMPTIONS = 6  # assumed
 _COARSEST_MANAGED_STEP = 60  # seconds; with a coarser one, unwatched recoveries could pass the cap
 _MOST_VOLUME_ZONES = 3

@@ -54,6 +54,20 @@ class Ledger:
             "the month. Wait for them to end, or raise budget.month_usd."
         )
 
+    def top_up(self, launch: Launch, usd: float, month_usd: float) -> None:
+        """Raise an open launch's reservation, so that at least `usd` of it is unspent."""
+        wanted = max(launch.reserved_usd, launch.cost_usd + usd)
+        with self._writing() as db:
+            (saved,) = rows.load(db, launches.c.name == launch.name)
+            more = wanted - saved.held_usd
+            if wanted > saved.reserved_usd and _held_usd(db, launch.created) + more > month_usd:
+                raise BudgetError(
+                    f"This needs ${usd:.2f}, which its month no longer has. Raise budget.month_usd."
+                )
+            ours = launches.c.name == launch.name
+            db.execute(launches.update().where(ours).values(reserved_usd=wanted))
+        launch.reserved_usd = wanted
+
     def adopt(self, launch: Launch) -> None:
         """Record, or bring up to date, a launch that was made without us."""
         with self._writing() as db:

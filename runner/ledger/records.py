@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Keeping = Literal["bucket", "volume", "laptop"]  # where results are safe when a machine ends
-Outcome = Literal["done", "failed", "stopped", "cancelled", "unavailable", "interrupted"]
+# "outside" is a launch of one of our task files with plain SkyPilot.
+Outcome = Literal["done", "failed", "stopped", "cancelled", "unavailable", "interrupted", "outside"]
 Ending = Literal["done", "failed", "stopped", "cancelled", "refused", "interrupted", "fetched"]
 
 
@@ -77,6 +78,7 @@ class Rental:
     start: float
     end: float  # or, while it runs, when we last looked
     running: bool
+    seen: float | None  # when the provider last listed it as running
     confirmed: bool  # false for a request that may never have got a machine
     outcome: str | None  # as the machine reported it
     cost_usd: float

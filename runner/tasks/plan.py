@@ -1,15 +1,27 @@
 """task=plan: rank the offers for a command, and rent nothing."""
 
+import shlex
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
+import yaml
+
+from runner.cloud.allowance import allowed_seconds
+from runner.cloud.keys import bucket_secrets
+from runner.cloud.plan import Plan, Quote
+from runner.cloud.stage import stage
+from runner.cloud.task import MACHINE_STORE, own_task
 from runner.data.load import load_bars
+from runner.errors import BudgetError, InputError
 from runner.job import Job
 from runner.run import Run
+from runner.store.files import is_bucket
 from runner.study import Study, with_looks
 from runner.tasks.estimate import efforts_of
 from runner.tasks.output import Output
-from runner.tasks.proposal import Proposal, terms_of
+from runner.tasks.placement import terms_of
+from runner.tasks.proposal import Proposal
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -43,5 +55,29 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
     out.show(whole.view(shown))
     if not whole.plan.allows(shown):
         out.warn(whole.refusal(shown))
+    if job.plan.write is not None:
+        _write(Path(job.plan.write).expanduser().absolute(), runs, whole.plan, shown, out)
     if job.gpu.name == "local" or job.provider.name == "local":
         out.note("This config runs here, for free. To rent, name a card or use gpu=cheapest.")
+
+
+def _write(folder: Path, runs: Sequence[Run], plan: Plan, quote: Quote, out: Output) -> None:
+    """A task for plain SkyPilot, with all that it needs beside it. It holds no secret."""
+    if not plan.allows(quote):
+        raise BudgetError("No task was written, because the budget does not allow it.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"plan.write={folder} exists already. Name a new or an empty folder.")
+    job, file = runs[0].job, folder / "task.yaml"
+    bucket = job.store if is_bucket(job.store) else None
+    secrets = list(bucket_secrets(job.store))
+    hours = min(plan.limits.hours, allowed_seconds(quote.offer, plan.limits.usd) / 3600)
+    stage(folder / "workdir", runs)
+    task = own_task(quote.offer, bucket, folder / "workdir", job.image, hours)
+    file.write_text(yaml.safe_dump(task | {"secrets": dict.fromkeys(secrets)}, sort_keys=False))
+
+    path = shlex.quote(str(file))
+    if bucket:
+        out.note(f"To launch it: sky launch {path} {' '.join(f'--secret {s}' for s in secrets)}")
+    else:
+        out.note(f"To launch it: sky launch -c train {path}")
+        out.note(f"Within ten minutes of its end: rsync -a train:{MACHINE_STORE}/ runs/")

@@ -116,12 +116,6 @@ def limits_of(runs: Sequence[Run]) -> Limits:
     )
 
 
-def terms_of(job: Job) -> tuple[object, ...]:
-    """What jobs must agree on to share a machine."""
-    chosen = (job.gpu, job.provider, job.budget, job.store, job.image)
-    return (*chosen, job.detach, job.keep_alive, job.approve, job.plan.prices, job.plan.write)
-
-
 def _offer_fields(quote: Quote) -> dict[str, Any]:
     return {
         **{key: getattr(quote.offer, key) for key in ("provider", "gpu", "spot", "usd_per_hour")},

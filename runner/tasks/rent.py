@@ -1,22 +1,16 @@
 """Decides where a command's runs execute, and rents a machine for them if they need one."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 from runner.cloud.cards import has_card
 from runner.cloud.market import allowed_providers, survey
 from runner.cloud.providers import PROVIDERS
 from runner.errors import InputError
 from runner.job import Job
+from runner.ledger.home import ledger_file
 from runner.run import Run
 from runner.tasks.output import Output
-
-
-@dataclass(frozen=True)
-class Placement:
-    here: bool = False  # the caller is to run them on this machine
-    detached: bool = False  # they carry on without us, and all is said
-    cost_usd: Mapping[str, float] = field(default_factory=dict)  # by run id
+from runner.tasks.placement import Placement, terms_of
 
 
 def rent(runs: Sequence[Run], out: Output) -> Placement:
@@ -29,7 +23,23 @@ def rent(runs: Sequence[Run], out: Output) -> Placement:
         if jobs[0].detach:
             out.warn("detach=true is for rented machines. This command stays in the foreground.")
         return Placement(here=True)
-    raise InputError("This release cannot rent yet. Use provider=local.")
+    if any(terms_of(job) != terms_of(jobs[0]) for job in jobs):
+        raise InputError(
+            "The jobs of one command share one machine, so they must agree on gpu, provider, "
+            "budget and store. Run those that differ as commands of their own."
+        )
+    from runner.tasks.remote import run_remotely  # the ledger and SkyPilot are slow to import
+
+    return run_remotely(runs, out)
+
+
+def settled_costs(runs: Sequence[Run], out: Output) -> dict[str, float]:
+    """What finished runs have cost. A launch that finished them unattended is closed first."""
+    if not runs or not ledger_file().exists():
+        return {}
+    from runner.tasks.remote import settle_runs  # the ledger is slow to import
+
+    return settle_runs(runs, out)
 
 
 def _reason_to_stay(job: Job) -> str | None:

@@ -55,6 +55,7 @@ def upgrade() -> None:
         Column("start", Double, nullable=False),
         Column("end", Double, nullable=False),
         Column("running", Boolean, nullable=False),
+        Column("seen", Double),
         Column("confirmed", Boolean, nullable=False),
         Column("outcome", Text),
         Column("cost_usd", Double, nullable=False),

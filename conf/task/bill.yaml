@@ -1,0 +1,2 @@
+name: bill
+about: Correct the ledger with what a launch really cost.

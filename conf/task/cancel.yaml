@@ -1,0 +1,2 @@
+name: cancel
+about: End a launch now; its checkpoints stay.

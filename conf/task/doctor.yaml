@@ -1,0 +1,2 @@
+name: doctor
+about: Check what renting needs, and say how to fix it.

@@ -1,0 +1,2 @@
+name: fetch
+about: Bring the results of a launch home.

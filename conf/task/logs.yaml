@@ -1,0 +1,2 @@
+name: logs
+about: Show a rented machine's log.

@@ -1,0 +1,2 @@
+name: status
+about: Show this month's launches, and any forgotten machine.

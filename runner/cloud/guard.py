@@ -1,0 +1,125 @@
+"""On a rented machine: ends it when its work, its time or its heartbeat has ended.
+
+It needs nobody at home. It starts before anything is installed, in SkyPilot's own Python (3.10),
+so it uses only the standard library, and SkyPilot for the last step.
+"""
+
+import json
+import os
+import sys
+import time
+import traceback
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+LINGER_SECONDS = 90  # for SkyPilot's controller to see the job end, and not a preemption
+IDLE_SECONDS = 600  # instead, where someone may still want the machine or its files
+SILENCE_SECONDS = 300  # a machine that cannot write to its store can save no work either
+SET_UP_SECONDS = 1200
+_LAST_WORD_SECONDS = 15
+_CLUSTER = "~/.sky/sky_ray.yml"
+
+
+@dataclass(frozen=True)
+class Terms:
+    began: float
+    deadline: float
+    linger: float
+
+
+class Desk:
+    """The files through which the guard, the pulse and the job tell each other things."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or Path.home() / ".spotswarm"
+        self.log = self.folder / "log"
+
+    def write(self, name: str, value: Any) -> None:
+        self.folder.mkdir(exist_ok=True)
+        draft = self.folder / f"{name}.{os.getpid()}"
+        draft.write_text(json.dumps(value))
+        draft.replace(self.folder / name)
+
+    def read(self, name: str) -> Any:
+        try:
+            return json.loads((self.folder / name).read_text())
+        except FileNotFoundError:
+            return None
+
+    def open(self, terms: Terms) -> None:
+        """A plain cluster can be launched on again, which starts its clocks anew."""
+        self.write("terms", asdict(terms))
+        for name in ("ended", "beat"):
+            (self.folder / name).unlink(missing_ok=True)
+
+    def terms(self) -> Terms:
+        return Terms(**self.read("terms"))
+
+    def wait_for_beat(self, after: float) -> None:
+        """Give the pulse, if there is one, a moment to pass on the news."""
+        while (self.read("beat") or after) < after and time.time() < after + _LAST_WORD_SECONDS:
+            time.sleep(0.2)
+
+
+def leaving_time(terms: Terms, ended: float | None, beat: float | None, used: float) -> float:
+    """When the machine ends itself. `used` is when someone was last logged in."""
+    # One that starts late must linger too, or the controller would rent yet another.
+    moments = [max(terms.deadline, terms.began) + terms.linger]
+    if ended is not None:
+        moments.append(max(ended, used if terms.linger >= IDLE_SECONDS else 0) + terms.linger)
+    if beat is not None:
+        moments.append(beat + SILENCE_SECONDS)
+    return min(moments)
+
+
+def watch(desk: Desk) -> None:
+    used = 0.0
+    while True:
+        if any(terminal.name.isdigit() for terminal in Path("/dev/pts").glob("*")):
+            used = time.time()
+        ended = (desk.read("ended") or {}).get("at")
+        if time.time() >= leaving_time(desk.terms(), ended, desk.read("beat"), used):
+            return
+        time.sleep(1)
+
+
+def end_machine(desk: Desk) -> None:
+    """The call that SkyPilot's autodown makes, with the provider's key that it left here."""
+    import yaml
+    from sky import provision
+    from sky.utils import cluster_utils
+
+    cluster = yaml.safe_load(Path(_CLUSTER).expanduser().read_text())
+    try:
+        desk.write("leaving", True)
+        desk.wait_for_beat(time.time())
+    except OSError:
+        traceback.print_exc()  # a full disk must not keep the machine alive
+    provision.terminate_instances(
+        provider_name=cluster_utils.get_provider_name(cluster),
+        cluster_name_on_cloud=cluster["cluster_name"],
+        provider_config=cluster["provider"],
+    )
+
+
+def main() -> None:
+    import fcntl
+
+    desk = Desk()
+    with (desk.folder / "guard.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            sys.exit()  # the guard of an earlier launch reads the new terms
+        while True:
+            watch(desk)
+            try:
+                end_machine(desk)
+            except Exception:  # whatever the provider raised, the only cure is to try again
+                traceback.print_exc()
+            time.sleep(10)
+
+
+if __name__ == "__main__":
+    main()

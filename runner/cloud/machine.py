@@ -1,0 +1,150 @@
+"""On a rented machine: a task's `setup` and `run`, each under a hard time limit.
+
+Usage: python -m runner.cloud.machine setup|run. Like the guard, it needs only Python 3.10.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from runner.cloud.guard import IDLE_SECONDS, SET_UP_SECONDS, Desk, Terms
+from runner.cloud.install import NodeError, check_card, install_commands, venv_python
+from runner.cloud.keys import GOOGLE_KEY, remove_foreign_keys
+
+ORDER = "order.json"
+INBOX = "inbox"  # what the store is to hold before work starts
+SAVE_SECONDS = 60  # before the deadline, for the last checkpoints
+EXIT_CODES = {"done": 0, "failed": 1, "stopped": 3, None: 143}
+
+
+def set_up(desk: Desk) -> int:
+    now = time.time()
+    hours = float(os.environ.get("HOURS") or 0)
+    deadline = float(os.environ.get("SPOTSWARM_DEADLINE") or now + hours * 3600)
+    desk.open(Terms(now, deadline, float(os.environ.get("SPOTSWARM_LINGER") or IDLE_SECONDS)))
+    # The bucket's keys must not take the place of the role with which a machine may end itself.
+    own = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", GOOGLE_KEY))}
+    _detach([sys.executable, "-m", "runner.cloud.guard"], own, desk.folder / "guard.log")
+    remove_foreign_keys(Path.home(), os.environ.get("SPOTSWARM_PROVIDER"))
+    if os.environ.get("SPOTSWARM_FETCHING"):
+        return _end(desk, "done")
+
+    limit = min(deadline - SAVE_SECONDS, now + SET_UP_SECONDS)
+    try:
+        card = check_card()
+        for command in install_commands(card):
+            if time.time() >= limit or _within(command, dict(os.environ), limit, limit, desk):
+                late = time.time() >= limit
+                raise NodeError("Set-up ran out of time." if late else "Installing failed.")
+    except NodeError as error:
+        print(f"Error: {error}", flush=True)  # noqa: T201
+        return _end(desk, "stopped" if time.time() >= deadline - SAVE_SECONDS else "failed")
+    return 0
+
+
+def run(desk: Desk) -> int:
+    if os.environ.get("SPOTSWARM_FETCHING"):
+        return 0
+    deadline, python, env = desk.terms().deadline, str(venv_python()), _job_environment(desk)
+    if Path(INBOX).is_dir():
+        _seed(Path(INBOX), Path(os.environ["SPOTSWARM_STORE"]).expanduser())
+    if os.environ.get("SPOTSWARM_LAUNCH"):
+        desk.write("beat", time.time())  # so that a pulse which never starts is missed, too
+        _detach([python, "-m", "runner.cloud.pulse"], env, desk.folder / "pulse.log")
+
+    ended_from_outside = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: ended_from_outside.set())
+    job = [python, "-m", "runner.tasks.node"]
+    stop_at = deadline - SAVE_SECONDS
+    code = _within(job, env, stop_at, deadline, desk, ended_from_outside.is_set)
+    if code == 0:
+        return _end(desk, "done")
+    if ended_from_outside.is_set():
+        return _end(desk, None)
+    return _end(desk, "stopped" if time.time() >= stop_at else "failed")
+
+
+def _within(
+    command: Sequence[str],
+    env: dict[str, str],
+    stop_at: float,
+    kill_at: float,
+    desk: Desk,
+    wanted_gone: Callable[[], bool] = lambda: False,
+) -> int:
+    """Run a command, ask it to stop at one time, and kill it at the other."""
+    with desk.log.open("ab") as log, desk.log.open("rb") as echo:
+        echo.seek(0, os.SEEK_END)
+        process = subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        asked = False
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
+            sys.stdout.buffer.write(echo.read())
+            sys.stdout.buffer.flush()
+            if process.returncode is not None:
+                return process.returncode
+            if time.time() >= kill_at:
+                os.killpg(process.pid, signal.SIGKILL)
+            elif not asked and (time.time() >= stop_at or wanted_gone()):
+                asked = True
+                process.terminate()  # it alone, for its workers have checkpoints to write
+
+
+def _end(desk: Desk, outcome: str | None) -> int:
+    desk.write("ended", {"at": time.time(), "outcome": outcome})
+    desk.wait_for_beat(time.time())
+    return EXIT_CODES[outcome]
+
+
+def _detach(command: Sequence[str], env: dict[str, str], log: Path) -> None:
+    """SkyPilot kills a job's descendants when it ends, so these must not be among them."""
+    with log.open("ab") as output:
+        subprocess.run(
+            ["setsid", "--fork", *command],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            check=True,
+        )
+
+
+def _job_environment(desk: Desk) -> dict[str, str]:
+    # We run inside a worker of SkyPilot's Ray, whose settings are not for ours.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    if key := env.pop(GOOGLE_KEY, None):
+        file = desk.folder / "google-key.json"
+        file.touch(0o600)
+        file.write_text(key)
+        env["GOOGLE_APPLICATION_CREDENTIALS"] = str(file)
+    return env | {"PYTHONPATH": str(Path.cwd()), "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+
+
+def _seed(inbox: Path, store: Path) -> None:
+    """What a volume already holds is at least as new as what came from home."""
+    for file in inbox.rglob("*"):
+        target = store / file.relative_to(inbox)
+        if file.is_file() and not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = target.with_name(f".{target.name}.part")
+            shutil.copy2(file, draft)
+            draft.replace(target)
+
+
+if __name__ == "__main__":
+    sys.exit({"setup": set_up, "run": run}[sys.argv[1]](Desk()))

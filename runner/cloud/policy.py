@@ -1,0 +1,189 @@
+"""When to end a leg, and what to rent next. Pure."""
+
+from dataclasses import dataclass
+
+from runner.cloud.allowance import (
+    EXTRA_START_SECONDS,
+    PRICE_MARGIN,
+    START_UP_SECONDS,
+    allowed_seconds,
+    rental_usd,
+    volume_hold_usd,
+)
+from runner.cloud.guard import LINGER_SECONDS, SET_UP_SECONDS
+from runner.cloud.meter import heartbeat_of
+from runner.cloud.sight import Sight
+from runner.ledger.records import Ending, Launch, Leg, Offer, Outcome
+
+MOST_INTERRUPTIONS = 3
+STALE_SECONDS = 180  # without a heartbeat
+FETCH_SECONDS = EXTRA_START_SECONDS - 180  # the rest is for ending that machine
+_START_SECONDS = SET_UP_SECONDS + 600  # from renting to the first heartbeat
+_NO_MACHINE_SECONDS = 300  # for SkyPilot to ask for one
+_REFUSED_SECONDS = 25  # after a refusal: more than a move to the next region, less than a retry
+_TIDY_SECONDS = 45  # for SkyPilot to end a finished job as a success, before we cancel it
+_WORTHWHILE_SECONDS = 3 * START_UP_SECONDS
+_UNWATCHED_SECONDS = 180  # of work on a volume, beyond which it is worth a machine to fetch it
+_LEAST_LEFT = 0.1  # of the estimate, for a job that has outrun it
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    offer: int
+    seconds: float
+    fetching: bool = False
+
+
+def ending_of(launch: Launch, leg: Leg, sight: Sight, now: float, awake: float) -> Ending | None:
+    """Why the leg should end now, if it should. We have been watching since `awake`."""
+    if leg.fetching and (leg.pulled or now > leg.deadline):
+        return "fetched" if leg.pulled else "interrupted"
+    if reported := result_of(launch):
+        ended = max((beat.ended or 0 for beat in sight.heartbeats or ()), default=0)
+        tidying = launch.offer_of(leg).managed and now < ended + _TIDY_SECONDS
+        return None if tidying and sight.phase == "active" else reported
+    match sight.phase:
+        case "succeeded" if launch.offer_of(leg).keeping == "bucket":
+            return "done"
+        case "failed":
+            stopped = any(r.outcome == "stopped" for r in launch.rentals if r.leg == leg.number)
+            return "stopped" if stopped or now > leg.deadline - LINGER_SECONDS else "failed"
+        case "refused" | "cancelled":
+            return sight.phase
+        case "lost":
+            return "interrupted"
+    if now > leg.deadline + LINGER_SECONDS:
+        return "stopped"
+    if launch.offer_of(leg).spot and _on_demand(launch, _options(launch, awake)):
+        return "interrupted"
+    return _silence(launch, leg, sight, now, max(awake, leg.started))
+
+
+def result_of(launch: Launch) -> Ending | None:
+    """An ending that no further machine would change. A bug is not retried."""
+    heard = [rental.outcome for rental in launch.rentals] + [leg.ending for leg in launch.legs]
+    return "done" if "done" in heard else "failed" if "failed" in heard else None
+
+
+def interruptions(launch: Launch) -> int:
+    """Spot machines that ended in the middle of their work."""
+    return sum(
+        launch.offer_of(launch.legs[rental.leg - 1]).spot
+        for rental in launch.rentals
+        if rental.confirmed and not rental.running and rental.outcome is None
+    )
+
+
+def choose(launch: Launch, since: float) -> Choice | None:
+    """The best offer that the budget allows, and that has not refused us `since` then."""
+    options = _options(launch, since)
+    return _on_demand(launch, options) or next(iter(options), None)
+
+
+def choose_to_fetch(launch: Launch, since: float) -> Choice | None:
+    left = launch.reserved_usd - launch.cost_usd
+    for index in _willing(launch, since):
+        if fetch_usd(launch.offers[index]) <= left:
+            return Choice(index, FETCH_SECONDS, fetching=True)
+    return None
+
+
+def fetch_usd(offer: Offer) -> float:
+    return rental_usd(offer, EXTRA_START_SECONDS) * PRICE_MARGIN
+
+
+def unfetched(launch: Launch) -> bool:
+    """Whether the volume may hold work that has not come home."""
+    if launch.volume is None or any(r.outcome in ("done", "failed") for r in launch.rentals):
+        return False
+    legs = launch.legs[launch.volume.leg - 1 :]
+    pulled = max(leg.pulled or 0.0 for leg in legs)
+    working = {leg.number for leg in legs if not leg.fetching and leg.ending != "failed"}
+    return any(
+        rental.confirmed and rental.end > max(pulled, rental.start) + _UNWATCHED_SECONDS
+        for rental in launch.rentals
+        if rental.leg in working
+    )
+
+
+def why_not(launch: Launch) -> Outcome:
+    """Why nothing can be chosen: no money or time, or else no provider that answers."""
+    return "unavailable" if _affordable(launch, range(len(launch.offers))) else "stopped"
+
+
+def _silence(launch: Launch, leg: Leg, sight: Sight, now: float, since: float) -> Ending | None:
+    machine = next((r for r in reversed(launch.rentals) if r.leg == leg.number), None)
+    managed = launch.offer_of(leg).managed
+    if machine is None:
+        return "interrupted" if now > since + _NO_MACHINE_SECONDS else None
+    if machine.outcome == "stopped":
+        return "stopped"
+    if machine.running:
+        if sight.heartbeats is None:
+            return None
+        heartbeat = heartbeat_of(machine.machine, sight)
+        last, patience = (
+            (heartbeat.beat, STALE_SECONDS) if heartbeat else (machine.start, _START_SECONDS)
+        )
+        return "interrupted" if now > max(last, since) + patience else None
+    if not machine.confirmed:
+        patience = _REFUSED_SECONDS if managed else _NO_MACHINE_SECONDS
+        return "refused" if now > machine.end + patience else None
+    recovering = managed and now < max(machine.end, since) + _NO_MACHINE_SECONDS
+    return None if recovering else "interrupted"
+
+
+def _options(launch: Launch, since: float) -> list[Choice]:
+    return _affordable(launch, _willing(launch, since))
+
+
+def _on_demand(launch: Launch, options: list[Choice]) -> Choice | None:
+    if interruptions(launch) < MOST_INTERRUPTIONS:
+        return None
+    return next((choice for choice in options if not launch.offers[choice.offer].spot), None)
+
+
+def _willing(launch: Launch, since: float) -> list[int]:
+    """The offers not yet given up on. Work on a volume can only continue in its zone."""
+    served = {rental.leg for rental in launch.rentals if rental.confirmed}
+    last_served = max(served, default=0)
+    strikes = [0] * len(launch.offers)
+    for leg in launch.legs:
+        if leg.ended is None or leg.ended < since:
+            continue
+        if leg.ending == "refused" and leg.number >= last_served:
+            strikes[leg.offer] += MOST_INTERRUPTIONS
+        elif leg.ending == "interrupted":
+            preempted = launch.offer_of(leg).spot and leg.number in served and not leg.fetching
+            strikes[leg.offer] += not preempted
+    zone = launch.volume.zone if launch.volume and unfetched(launch) else None
+    return [
+        index
+        for index, offer in enumerate(launch.offers)
+        if strikes[index] < MOST_INTERRUPTIONS and zone in (None, offer.zone)
+    ]
+
+
+def _affordable(launch: Launch, indices: range | list[int]) -> list[Choice]:
+    """A dearer offer than those used so far must be able to finish the job."""
+    usd, time_left = launch.reserved_usd - launch.cost_usd, launch.hours - launch.rented_hours
+    progress, accepted = 0.0, launch.offers[0].usd_per_hour
+    for rental in launch.rentals:
+        if rental.confirmed:
+            offer = launch.offer_of(launch.legs[rental.leg - 1])
+            progress += max(0, rental.end - rental.start - START_UP_SECONDS) / 3600 / offer.hours
+            accepted = max(accepted, offer.usd_per_hour)
+    ran_out = any(leg.ending == "stopped" for leg in launch.legs)
+
+    choices = []
+    for index in indices:
+        offer = launch.offers[index]
+        paid = allowed_seconds(offer, usd - volume_hold_usd(offer, launch.volume_gb))
+        seconds = min(paid, time_left * 3600)
+        needed = START_UP_SECONDS + offer.hours * 3600 * max(1 - progress, _LEAST_LEFT)
+        if offer.usd_per_hour <= accepted:
+            needed = min(needed, _WORTHWHILE_SECONDS)
+        # The second of slack keeps rounding from refusing what the plan allowed.
+        if seconds + 1 >= (max(needed, _WORTHWHILE_SECONDS) if ran_out else needed):
+            choices.append(Choice(index, seconds))
+    return choices

@@ -1,0 +1,267 @@
+"""Our calls to SkyPilot, in plain data. Importing this takes seconds; the first call may start
+SkyPilot's API server, which stays."""
+
+import io
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from runner.cloud.keys import WITHHELD
+from runner.cloud.providers import PROVIDERS
+from runner.cloud.sight import OutageError
+from runner.cloud.task import QUIET
+from runner.errors import InputError
+
+# SkyPilot reads these as it is imported, and its server inherits them.
+os.environ.update(QUIET | {"SKYPILOT_MINIMIZE_LOGGING": "1"})
+os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+
+import sky
+import sky.catalog.common
+import sky.server.common
+import sky.volumes
+from sky import global_user_state, skypilot_config
+from sky.jobs import state as jobs_state
+from sky.utils import command_runner, controller_utils
+
+CATALOG_HOURS = 7  # as often as SkyPilot refreshes those that it refreshes at all
+_HISTORY_DAYS = 62
+_AUTODOWN_MINUTES = 11  # behind the machine's own guard, in case that fails
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
+logging.getLogger("sky").setLevel(logging.CRITICAL)
+
+
+@dataclass(frozen=True)
+class Stay:
+    """A stretch of time for which SkyPilot had a cluster, or was asking for one."""
+
+    id: str
+    cluster: str
+    start: float
+    end: float | None
+    up: bool
+    cloud: str
+    accelerator: str
+    count: int
+    spot: bool
+    price: Callable[[], float]  # by the hour; the first call loads a catalog
+    task: str  # the YAML that launched it
+
+
+@dataclass(frozen=True)
+class ManagedJob:
+    number: int
+    status: str
+    over: bool
+    failure: str | None
+
+
+@contextmanager
+def calling(purpose: str) -> Iterator[None]:
+    """SkyPilot prints as it goes, and passes on whatever any cloud's SDK raises."""
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise OutageError(f"SkyPilot could not {purpose}: {plain(str(error))}") from error
+
+
+def plain(text: str) -> str:
+    return _COLOURS.sub("", text).strip()
+
+
+def refresh_catalog(cloud: str) -> None:
+    with calling(f"fetch its catalog of {cloud}"):
+        sky.catalog.common.read_catalog(f"{cloud}/vms.csv", CATALOG_HOURS).head()
+
+
+def wake() -> None:
+    """Start the server if it is not running, as after a reboot. Its controller then resumes."""
+    if not sky.server.common.is_api_server_local():
+        raise InputError(
+            "SkyPilot is logged in to a remote API server, whose machines we cannot account for. "
+            "Run: sky api logout"
+        )
+    with calling("start its server"):
+        sky.server.common.check_server_healthy_or_start_fn()
+
+
+def require_accepted(providers: Sequence[str]) -> None:
+    clouds = {PROVIDERS[name].cloud: PROVIDERS[name] for name in providers}
+    wake()
+    with calling("check the credentials"):
+        workspaces = sky.get(sky.client.sdk.check(tuple(clouds), verbose=False))
+    able = {n.lower() for found in workspaces.values() for n, a in found.items() if "compute" in a}
+    for cloud in sorted(clouds.keys() - able):
+        raise InputError(
+            f"{clouds[cloud].title} does not accept your credentials, or SkyPilot's allowed_clouds "
+            f"leaves it out; `sky check {cloud}` says which. For a new key, {clouds[cloud].sign_in}"
+        )
+
+
+def has_local_controller() -> bool:
+    """What the running server does, which may not be what the settings say by now."""
+    return bool(controller_utils.is_jobs_consolidation_mode())
+
+
+def submit(config: dict[str, Any], secrets: dict[str, str], cloud: str, managed: bool) -> None:
+    withheld = {other: {"remote_identity": "NO_UPLOAD"} for other in WITHHELD if other != cloud}
+    with calling("submit the job"):
+        if managed and not has_local_controller():
+            raise RuntimeError("its server was restarted without the local jobs controller.")
+        with skypilot_config.override_skypilot_config(withheld):
+            task = sky.Task.from_yaml_config(config).update_secrets(secrets)
+            if managed:
+                sky.get(sky.jobs.launch(task, name=config["name"]))
+            else:
+                minutes = _AUTODOWN_MINUTES
+                sky.launch(task, config["name"], idle_minutes_to_autostop=minutes, down=True)
+
+
+def history(clusters: Sequence[str] | None = None) -> list[Stay]:
+    """Oldest first. It is read from the local server's database, which answers at once."""
+    with calling("list its clusters"):
+        if clusters is None:
+            every = global_user_state.get_clusters_from_history(_HISTORY_DAYS)
+            clusters = [row["name"] for row in every]
+        rows = global_user_state.get_clusters_from_history(cluster_names=list(clusters))
+        stays = [stay for row in rows for stay in _stays(row)]
+    return sorted(stays, key=lambda stay: (stay.start, stay.end is None, stay.end))
+
+
+def managed_job(name: str) -> ManagedJob | None:
+    """Read from the local controller's database. Asking the server costs seconds of CPU."""
+    with calling("list its jobs"):
+        for number in jobs_state.get_all_job_ids_by_name(name):
+            if status := jobs_state.get_status(number):
+                reason = jobs_state.get_failure_reason(number)
+                return ManagedJob(number, status.value, status.is_terminal(), reason)
+    return None
+
+
+def cancel_job(job_id: int) -> None:
+    with calling("cancel the job"):
+        sky.get(sky.jobs.cancel(job_ids=[job_id]))
+
+
+def job_log(job_id: int) -> str:
+    log = io.StringIO()
+    with calling("read the log"):
+        sky.jobs.tail_logs(job_id=job_id, follow=False, output_stream=log)
+    return plain(log.getvalue())
+
+
+def launch_request(cluster: str) -> tuple[bool, BaseException | None]:
+    """Whether a plain cluster is still being launched, and what its launch raised."""
+    with calling("list its requests"):
+        requests = sky.api_status(all_status=True, cluster_name=cluster)
+    for request in requests:
+        if request.name.endswith("launch"):
+            if request.status == "FAILED":
+                try:
+                    sky.get(request.request_id)
+                except Exception as error:
+                    return False, error
+            return request.status not in ("SUCCEEDED", "FAILED", "CANCELLED"), None
+    return False, None
+
+
+def cluster_job(cluster: str) -> str | None:
+    """The status of a plain cluster's job; None if it cannot be had."""
+    with suppress(OutageError), calling("read the job's status"):
+        status = next(iter(sky.get(sky.job_status(cluster)).values()))
+        return str(status.value) if status else None
+    return None
+
+
+def cluster_log(cluster: str) -> str:
+    log = io.StringIO()
+    with calling("read the log"):
+        sky.tail_logs(cluster, None, follow=False, output_stream=log)
+    return plain(log.getvalue())
+
+
+def refresh(cluster: str) -> None:
+    """Have SkyPilot ask the provider whether the cluster still exists."""
+    with calling("refresh the cluster"):
+        sky.get(sky.status([cluster], refresh=sky.StatusRefreshMode.FORCE))
+
+
+def down(cluster: str) -> None:
+    with calling("end the machine"), suppress(sky.exceptions.ClusterDoesNotExist):
+        sky.get(sky.down(cluster))
+
+
+def ssh_command(cluster: str) -> list[str] | None:
+    """It ends with user@host. SkyPilot's own way would add a line to the user's ssh config."""
+    with calling("find the machine"):
+        record = global_user_state.get_cluster_from_name(cluster)
+        if record is None or not record["cluster_ever_up"]:
+            return None
+        runner = record["handle"].get_command_runners(force_cached=True)[0]
+        mode = command_runner.SshMode.NON_INTERACTIVE
+        return list(runner.ssh_base_command(ssh_mode=mode, port_forward=None, connect_timeout=10))
+
+
+def runpod_pods() -> dict[str, tuple[str, bool]]:
+    """By id: each pod's name, and whether it runs. SkyPilot itself trips over one that exited."""
+    from sky.provision.runpod import utils
+
+    with calling("list RunPod's pods"):
+        pods = utils.list_instances()
+    return {key: (pod["name"], pod["status"] != "EXITED") for key, pod in pods.items()}
+
+
+def remove_pod(pod_id: str) -> None:
+    from sky.provision.runpod import utils
+
+    with calling("remove the pod"):
+        utils.remove(pod_id)
+
+
+def create_volume(name: str, infra: str, gigabytes: int) -> None:
+    config = {"name": name, "type": "runpod-network-volume", "infra": infra, "size": str(gigabytes)}
+    with calling("create a network volume"):
+        sky.get(sky.volumes.apply(sky.volumes.Volume.from_yaml_config(config)))
+
+
+def delete_volume(name: str) -> None:
+    with calling("remove the network volume"):
+        if any(volume.name == name for volume in sky.get(sky.volumes.ls())):
+            sky.get(sky.volumes.delete([name]))
+
+
+def _stays(row: dict[str, Any]) -> Iterator[Stay]:
+    resources, task = row["resources"], row.get("last_creation_yaml") or ""
+    if resources is None:
+        return
+    accelerator, count = next(iter((resources.accelerators or {"": 0}).items()))
+    up = row["status"] is not None and row["status"].value == "UP"
+    for index, (start, end) in enumerate(row["usage_intervals"] or ()):
+        yield Stay(
+            f"{row['cluster_hash']}-{index}",
+            row["name"],
+            start,
+            end,
+            up and end is None,
+            str(resources.cloud).lower(),
+            accelerator,
+            int(count),
+            resources.use_spot,
+            partial(_price, resources, row["num_nodes"] or 1),
+            task,
+        )
+
+
+def _price(resources: Any, nodes: int) -> float:
+    """Zero means unknown, so on-demand's price stands in."""
+    with calling("look up a price"):
+        hour = resources.get_cost(3600) or resources.copy(use_spot=False).get_cost(3600)
+    return float(hour) * nodes

@@ -1,0 +1,92 @@
+"""The folder that a rented machine starts from: our code, the frozen jobs, and what to install."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module, metadata
+from pathlib import Path
+
+from runner.cloud.install import PACKAGES, REQUIREMENTS
+from runner.cloud.machine import INBOX, ORDER
+from runner.data.bars import Bars
+from runner.errors import InputError
+from runner.job import Job
+from runner.run import Run
+from runner.store.files import DamagedError, Store, to_json
+
+FORMAT = 1
+_SKIPPED = shutil.ignore_patterns("__pycache__", ".*")
+# A checkout links to these and an editable install maps them, so each is found by importing it.
+_BESIDE = ("conf", "models")
+
+
+def stage(folder: Path, runs: Sequence[Run]) -> None:
+    """A copy, so that editing or upgrading the code does not change a job that is recovered."""
+    package = Path(__file__).parents[1]
+
+    def skipped(parent: str, names: list[str]) -> set[str]:
+        return {*_SKIPPED(parent, names), *((*_BESIDE, "sky") if Path(parent) == package else ())}
+
+    shutil.copytree(package, folder / "runner", ignore=skipped)
+    for name in _BESIDE:
+        source = next(iter(import_module(f"runner.{name}").__path__))
+        shutil.copytree(source, folder / "runner" / name, ignore=_SKIPPED)
+    (folder / REQUIREMENTS).write_text("".join(f"{pin}\n" for pin in _pins(runs)))
+
+    order = [{"id": r.id, "job": r.job.to_dict(), "bars": r.bars.digest()} for r in runs]
+    (folder / ORDER).write_bytes(to_json({"format": FORMAT, "runs": order}))
+    store = Store.at(runs[0].job.store)
+    _put_bars(store if store.remote else Store.at(folder / INBOX), runs)
+
+
+def stage_progress(folder: Path, store: str, run_ids: Sequence[str]) -> None:
+    """Without a bucket, what is done so far travels with the code."""
+    for run_id in run_ids:
+        shutil.rmtree(folder / INBOX / run_id, ignore_errors=True)
+        if (source := Path(store, run_id)).is_dir():
+            shutil.copytree(source, folder / INBOX / run_id, ignore=_SKIPPED)
+
+
+def unstage(folder: Path, store: str) -> list[Run]:
+    """On the machine: the runs as the client had them, but in `store`."""
+    order = json.loads((folder / ORDER).read_bytes())
+    bars = {digest: _get_bars(store, digest) for digest in {run["bars"] for run in order["runs"]}}
+    return [
+        Run(replace(Job.from_dict(run["job"]), store=store), bars[run["bars"]], run["id"])
+        for run in order["runs"]
+    ]
+
+
+def _put_bars(store: Store, runs: Sequence[Run]) -> None:
+    folder = store / "bars"
+    there = set(folder.list())
+    for name, bars in {f"{run.bars.digest()}.parquet": run.bars for run in runs}.items():
+        if name not in there:
+            folder.write(name, bars.to_parquet())
+
+
+def _get_bars(store: str, digest: str) -> Bars:
+    folder, name = Store.at(store) / "bars", f"{digest}.parquet"
+    data = folder.read(name)
+    try:
+        bars = Bars.from_parquet(data or b"")
+    except (ValueError, OSError, TypeError):
+        bars = None
+    if bars is None or bars.digest() != digest:
+        raise DamagedError(
+            f"{folder.root}/{name} is missing or damaged. Delete it, and repeat the command."
+        )
+    return bars
+
+
+def _pins(runs: Sequence[Run]) -> list[str]:
+    """The versions installed here. The machine picks the build of torch that suits its driver."""
+    pins = []
+    for package in (*PACKAGES, *(["optuna"] * any(r.job.search.name == "tpe" for r in runs))):
+        try:
+            version = metadata.version(package.partition("[")[0])
+        except metadata.PackageNotFoundError:
+            raise InputError(f"{package} is not installed. Install spotswarm again.") from None
+        pins.append(f"{package}=={version.partition('+')[0]}")
+    return pins

@@ -1,0 +1,23 @@
+"""task=bill: put what a launch really cost in place of the ledger's estimate."""
+
+from collections.abc import Sequence
+
+from runner.errors import InputError
+from runner.job import Job
+from runner.ledger.ledger import Ledger
+from runner.tasks.follow import launch_named
+from runner.tasks.output import Output
+
+
+def execute(jobs: Sequence[Job], out: Output) -> None:
+    ledger = Ledger()
+    for job in jobs:
+        usd = job.budget.billed_usd
+        if job.run is None or usd is None:
+            raise InputError(
+                "Name the launch and its bill: task=bill run=NAME budget.billed_usd=1.23"
+            )
+        launch = launch_named(ledger, job, ())
+        ledger.correct(launch.name, usd)
+        out.record({"launch": launch.name, "cost_usd": usd})
+        out.show(f"{launch.name} now counts as ${usd:.4f}, in place of ${launch.cost_usd:.4f}.")

@@ -1,0 +1,28 @@
+"""task=cancel: end a launch now. Its checkpoints stay, and its command carries on from them."""
+
+from collections.abc import Sequence
+
+from runner.job import Job
+from runner.ledger.ledger import Ledger
+from runner.tasks.follow import follow, launch_named
+from runner.tasks.output import Output
+
+
+def execute(jobs: Sequence[Job], out: Output) -> None:
+    ledger = Ledger()
+    for job in jobs:
+        if job.run is None and not ledger.open_launches():
+            out.note("Nothing is running.")
+            continue
+        name = launch_named(ledger, job, ledger.open_launches()).name
+        ledger.ask_to_cancel(name)
+        launch, state = follow(ledger, name, "discard" if job.approve else "cancel", out)
+        state_now = launch.outcome or "unfetched"
+        out.record({"launch": name, "state": state_now, "cost_usd": launch.cost_usd})
+        if state == "held":
+            out.warn(
+                f"No machine is left, but a network volume holds results and costs rent. Use "
+                f"task=fetch run={name} to get them, or repeat this with approve=true to drop them."
+            )
+        else:
+            out.show(f"{name} is {state_now}. It cost about ${launch.cost_usd:.4f}.")

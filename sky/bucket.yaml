@@ -1,0 +1,31 @@
+# Trains on a spot GPU as a SkyPilot managed job, which resumes from the bucket after a preemption.
+# From the root of a checkout, with the bucket's keys in the environment:
+#
+#   sky jobs launch sky/bucket.yaml --env OVERRIDES="model=tft store=s3://BUCKET" \
+#       --secret AWS_ACCESS_KEY_ID --secret AWS_SECRET_ACCESS_KEY
+#
+# For a bucket that is not on AWS, add --env AWS_ENDPOINT_URL. HOURS starts again on each machine,
+# and the monthly budget does not hold this back. Unless jobs.controller.consolidation_mode is
+# true in SkyPilot's settings, SkyPilot also rents a controller, which on RunPod never stops.
+name: spotswarm
+
+resources:
+  accelerators: RTX4090:1
+  use_spot: true
+  disk_size: 64
+
+workdir: .
+
+envs:
+  OVERRIDES: null
+  HOURS: "2"
+  SPOTSWARM_LINGER: "90"
+  RAY_USAGE_STATS_ENABLED: "0"
+  SKYPILOT_DISABLE_USAGE_COLLECTION: "1"
+
+secrets:
+  AWS_ACCESS_KEY_ID: null
+  AWS_SECRET_ACCESS_KEY: null
+
+setup: '"$(cat ~/.sky/python_path)" -m runner.cloud.machine setup'
+run: '"$(cat ~/.sky/python_path)" -m runner.cloud.machine run'

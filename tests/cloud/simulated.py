@@ -1,0 +1,217 @@
+"""A cloud made of arithmetic, for the real supervisor to run against.
+
+Its machines end themselves by the real guard's rule. Its controller behaves as SkyPilot's does:
+it replaces any machine that vanishes, without limit, and only while the laptop is awake.
+"""
+
+import math
+from dataclasses import dataclass
+
+from runner.cloud.allowance import DISK_USD_PER_HOUR, volume_usd
+from runner.cloud.guard import Terms, leaving_time
+from runner.cloud.machine import SAVE_SECONDS
+from runner.cloud.sight import Attempt, Heartbeat, OutageError, Sight
+from runner.cloud.task import linger_of
+from runner.ledger.records import Leg, Offer
+
+NEVER = math.inf
+FAULTS = ("hang", "bug", "bad set-up", "dead pulse", "broken guard")
+
+
+@dataclass(slots=True)
+class Machine:
+    name: str
+    leg: Leg
+    offer: Offer
+    start: float
+    real: bool  # or else a refused request
+    markup: float = 1.0  # of the bill over the catalog
+    guarded: float = NEVER
+    working: float = NEVER
+    mute: float = NEVER
+    ended: float = NEVER  # its work
+    outcome: str | None = None
+    leaving: float = NEVER
+    end: float = NEVER
+    noticed: float | None = None  # when SkyPilot closed its record
+
+    def heartbeat(self, now):
+        beat = min(now, self.end, self.mute)
+        if beat < self.working:
+            return None
+        over = beat >= self.ended
+        ended, outcome = (self.ended, self.outcome) if over else (None, None)
+        return Heartbeat(self.leg.number, self.guarded, beat, ended, outcome, beat >= self.leaving)
+
+    def listed_usd(self):
+        step = self.offer.billing_seconds
+        seconds = math.ceil((self.end - self.start) / step) * step
+        return self.real * (self.offer.usd_per_hour + DISK_USD_PER_HOUR) * seconds / 3600
+
+
+class SimulatedCloud:
+    def __init__(self, rng, launch):
+        self.rng, self.launch, self.now = rng, launch, 0.0
+        self.machines, self.volumes, self.copied = [], {}, {}
+        self.leg, self.phase, self.retry_at = None, None, 0.0
+        self.offline = self.store_down = False
+        self.hook = lambda: None  # called around each act, so that a history can kill us there
+        self.work = rng.uniform(0.5, 2.0)  # as a multiple of the estimate
+        self.spot_life = rng.choice((400, 2000, 20_000, 200_000))
+        self.fault = rng.choice(FAULTS) if rng.random() < 0.4 else None
+        self.scarcity = rng.choice((0.0, 0.0, 0.2, 0.6))
+
+    def look(self, launch):
+        self._reach()
+        attempts = [
+            Attempt(m.name, m.leg.number, m.start, m.noticed, m.guarded <= self.now < m.end)
+            for m in self.machines
+        ]
+        if launch.offers[0].keeping == "bucket":
+            beats = (m.heartbeat(self.now) for m in self.machines)
+            heartbeats = None if self.store_down else list(filter(None, beats))
+        else:
+            heartbeats = list(self.copied.values())
+        leg = launch.leg
+        if leg is None:
+            return Sight(attempts, heartbeats)
+        own = [m for m in self.machines if m.leg.number == leg.number]
+        offer, submitted = launch.offer_of(leg), self.leg and self.leg.number == leg.number
+        alive = any(m.real and self.now < m.end for m in own)
+        phase = self.phase if submitted else "active"
+        pending = bool(submitted and offer.managed and phase == "active")
+        left = pending or any(m.noticed is None for m in own)
+        return Sight(
+            attempts, heartbeats, phase, alive if offer.provider == "runpod" else None, left
+        )
+
+    def submit(self, launch, leg):
+        self._reach()
+        assert not self.running(), "a second machine was rented beside the first"
+        self.launch, self.leg, self.phase, self.retry_at = launch, leg, "active", 0.0
+        if launch.volume:
+            self.volumes.setdefault(launch.volume.leg, [self.now, None])
+        self._rent()
+        self.hook()
+
+    def pull(self, launch, leg):
+        self._reach()
+        machine = self.machines[-1] if self.machines else None
+        if machine is None or machine.leg.number != leg.number or self.now >= machine.end:
+            return False
+        if self.now < (machine.guarded if leg.fetching else machine.working):
+            return False
+        first = launch.volume.leg if launch.volume else leg.number
+        for other in self.machines:
+            if other.leg.number >= first and (heartbeat := other.heartbeat(self.now)):
+                self.copied[other.name] = heartbeat
+        return True
+
+    def end(self, launch, leg):
+        self._reach()
+        if self.leg and self.leg.number == leg.number:
+            self.phase = "cancelled"
+            self._close(self.machines[-1])
+        self.hook()
+
+    def remove(self, launch, volume):
+        self._reach()
+        assert not self.running(), "a volume was removed under a machine"
+        if volume.leg in self.volumes and self.volumes[volume.leg][1] is None:
+            self.volumes[volume.leg][1] = self.now
+        self.hook()
+
+    def running(self):
+        return [m for m in self.machines if m.real and m.end > self.now]
+
+    def billed_usd(self):
+        rent = sum(volume_usd(self.launch.volume_gb, b - a) for a, b in self.volumes.values())
+        return rent + sum(m.listed_usd() * m.markup for m in self.machines)
+
+    def is_delicate(self):
+        """Whether a machine depends on this computer: it has no guard yet, or it came too late to
+        work and SkyPilot has yet to see that."""
+        if not self.machines or (m := self.machines[-1]).noticed is not None:
+            return False
+        return self.now < m.end and (self.now < m.guarded or m.working == NEVER)
+
+    def quiet_until(self):
+        """Nothing changes before this, so a history may skip to it."""
+        machine = self.machines[-1] if self.machines else None
+        if machine is None or machine.noticed is not None:
+            return self.now
+        if self.now < machine.guarded:
+            return min(machine.guarded, machine.end)
+        return min(machine.ended, machine.end, machine.mute)
+
+    def tick(self):
+        """SkyPilot's turn."""
+        if self.offline or self.phase != "active":
+            return
+        machine, managed = self.machines[-1], self.launch.offer_of(self.leg).managed
+        if machine.ended <= self.now < machine.end and not self.leg.fetching:
+            if managed or machine.working == NEVER:
+                self.phase = "succeeded" if machine.outcome == "done" else "failed"
+            if managed:
+                self._close(machine)
+        elif self.now >= machine.end:
+            self._close(machine)
+            if managed and self.now >= self.retry_at:
+                self._rent()
+            elif not managed and not machine.real:
+                self.phase = "refused"
+
+    def _reach(self):
+        self.hook()
+        if self.offline:
+            raise OutageError("offline")
+
+    def _close(self, machine):
+        machine.end = min(machine.end, self.now)
+        if machine.noticed is None:
+            machine.noticed = self.now if machine.real else machine.end
+
+    def _rent(self):
+        rng, leg, now = self.rng, self.leg, self.now
+        offer = self.launch.offer_of(leg)
+        # A price that has risen past the task's limit is refused, just as no capacity is.
+        markup = rng.uniform(0.7, 1.04 + self.scarcity * (1 if offer.spot else 0.3))
+        machine = Machine(f"m{len(self.machines)}", leg, offer, now, markup <= 1.04, markup)
+        if not machine.real:
+            machine.end, self.retry_at = now + 4, now + 64
+        else:
+            self._foretell(machine)
+        self.machines.append(machine)
+
+    def _foretell(self, m):
+        rng, deadline = self.rng, m.leg.deadline
+        fault = self.fault if rng.random() < 0.7 else None
+        m.guarded = m.start + rng.uniform(120, 300)
+        ready, stop = m.guarded + rng.uniform(20, 200), deadline - SAVE_SECONDS
+        if m.leg.fetching:
+            m.ended = m.guarded
+        elif fault == "bad set-up" or ready > stop:
+            m.ended, m.outcome = max(m.guarded, min(ready, stop)), "failed"
+        else:
+            worked = sum(
+                max(0, min(o.end, o.ended) - o.working) / o.offer.hours / 3600
+                for o in self.machines
+                if o.working < o.end
+            )
+            finish = ready + 10 + max(0, self.work - worked) * m.offer.hours * 3600
+            m.working = ready
+            m.ended, m.outcome = (finish, "done") if finish < stop else (stop + 20, "stopped")
+            if fault == "hang":
+                m.ended, m.outcome = deadline, "stopped"
+            elif fault == "bug" and ready + 30 < stop:
+                m.ended, m.outcome = ready + 30, "failed"
+            elif fault == "dead pulse":
+                m.mute = rng.uniform(ready, m.ended)
+        terms = Terms(m.guarded, deadline, linger_of(self.launch, m.leg))
+        leaving = leaving_time(terms, m.ended, None if m.mute == NEVER else m.mute, 0.0)
+        if fault == "broken guard":
+            m.end = m.ended + rng.uniform(660, 720)  # SkyPilot's autodown
+        else:
+            m.leaving, m.end = leaving, leaving + rng.uniform(2, 30)
+        life = self.spot_life if m.offer.spot else 500_000
+        m.end = min(m.end, m.start + 120 + rng.expovariate(1 / life))

@@ -26,7 +26,7 @@ class Half:
         elif self.guided:
             moves = self._without_swarm(rows, losses, rng)
         else:
-            flock = swarm.Flock.due(rows, np.nan_to_num(losses, nan=np.inf), swarm.COPIES)
+            flock = swarm.Flock.after(rows, np.nan_to_num(losses, nan=np.inf))
             moves = flock.moves(self.cube, rng)
         self.rows.append(next(move for move in moves if not (rows == move).all(axis=1).any()))
         return self.cube.point(self.rows[-1])

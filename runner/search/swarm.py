@@ -1,7 +1,7 @@
 """An asynchronous particle swarm that rehearses its moves on a surrogate.
 
-The particles take turns: trial n belongs to particle n mod 5. So a particle's position, velocity
-and best point can all be read from the trials, and none of them waits for another.
+The particles take turns: trial n is where particle n mod 5 goes. So a particle's position,
+velocity and best point can all be read from the trials, and none of them waits for another.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from runner.search.surrogate import Surrogate
 
 PARTICLES = 5
 OPENING = 8  # trials that spread over the space before any is guided
-COPIES = 80  # of the particle whose turn it is
+COPIES = 80  # shared evenly among the particles
 STEPS = 3  # that each copy takes on the surrogate
 _MUTATION = 0.2  # the chance that a choice is drawn afresh
 _STICKING = 0.3  # the chance of stopping at a wall, where a best setting often lies
@@ -22,7 +22,7 @@ _STICKING = 0.3  # the chance of stopping at a wall, where a best setting often 
 
 @dataclass(frozen=True)
 class Flock:
-    """Copies of one particle. Each array is (copies, dims), but `leader` is (dims,)."""
+    """Copies of the particles. Each array is (copies, dims), but `leader` is (dims,)."""
 
     here: Array
     velocity: Array
@@ -30,14 +30,17 @@ class Flock:
     leader: Array
 
     @classmethod
-    def due(cls, rows: Array, ranking: Array, copies: int) -> "Flock":
-        """The particle whose turn follows these trials, of which the lowest ranks best."""
+    def after(cls, rows: Array, ranking: Array) -> "Flock":
+        """As these trials leave it; the lowest ranks best. The particle that is due comes first."""
         rows = rows.clip(0, 1)
-        own = np.arange(len(rows) % PARTICLES, len(rows), PARTICLES)
-        here, before = rows[own[-1]], rows[own[-2:][0]]
         leader = rows[ranking.argmin()]
-        best = rows[own[ranking[own].argmin()]] if np.isfinite(ranking[own]).any() else leader
-        here, velocity, best = np.tile(np.array([here, here - before, best])[:, None], (copies, 1))
+        particles = []
+        for turn in range(len(rows), len(rows) + PARTICLES):
+            own = np.arange(turn % PARTICLES, len(rows), PARTICLES)
+            here, before = rows[own[-1]], rows[own[-2:][0]]
+            best = rows[own[ranking[own].argmin()]] if np.isfinite(ranking[own]).any() else leader
+            particles.append((here, here - before, best))
+        here, velocity, best = np.array(particles * (COPIES // PARTICLES)).swapaxes(0, 1)
         return cls(here, velocity, best, leader)
 
     def moves(self, cube: Cube, rng: np.random.Generator) -> Array:
@@ -64,7 +67,7 @@ def propose(cube: Cube, seed: int, rows: Array, losses: Array, running: NDArray[
     if not has_bearings(losses):
         return explore(cube, seed, rows, rng)
     surrogate = Surrogate(rows, losses, running, cube.unordered)
-    flock = Flock.due(rows, surrogate.ranking, COPIES)
+    flock = Flock.after(rows, surrogate.ranking)
     best_promise = np.full(COPIES, -np.inf)
     visited, promises = [], []
     for _ in range(STEPS):

@@ -3,7 +3,8 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal, norm
 
-from runner.search.surrogate import Surrogate, _Kernel, warp
+from runner.search.gaussian import _Kernel
+from runner.search.surrogate import Surrogate, warp
 
 
 def fitted(rows, losses, running=(), unordered=()):
@@ -35,14 +36,15 @@ def test_misfit_is_the_gaussian_likelihood_and_its_gradient_is_right(rows):
 
 def test_it_predicts_unseen_rows_although_half_the_settings_do_nothing(rows):
     unseen = np.random.default_rng(2).random((200, 4))
-    mean, _ = fitted(rows, bowl(rows)).predict(unseen)
+    mean, _ = fitted(rows, bowl(rows)).loss.predict(unseen)
     assert np.corrcoef(mean, warp(bowl(unseen)))[0, 1] > 0.95
 
 
 def test_promise_is_the_log_of_the_expected_improvement(rows):
     surrogate = fitted(rows, bowl(rows))
     unseen = np.random.default_rng(2).random((200, 4))
-    mean, deviation = surrogate.predict(unseen)
+    mean, variance = surrogate.loss.predict(unseen)
+    deviation = np.sqrt(variance)
     z = (surrogate.ranking.min() - mean) / deviation
     expected = deviation * (z * norm.cdf(z) + norm.pdf(z))
     assert np.exp(surrogate.promise(unseen)) == pytest.approx(expected, rel=1e-5, abs=1e-200)
@@ -55,6 +57,16 @@ def test_a_trial_without_a_loss_makes_its_place_less_promising(rows, running):
     favourite = unseen[[before.argmax()]]
     after = fitted(np.vstack([rows, favourite]), np.append(bowl(rows), np.nan), running)
     assert after.promise(favourite)[0] < before.max() - 0.2
+
+
+def test_failures_that_cluster_warn_it_off_a_region_but_do_not_bend_the_losses(rows):
+    failed = rows[:, 2] > 0.6
+    aware = fitted(rows, np.where(failed, np.nan, bowl(rows)))
+    blind = fitted(rows[~failed], bowl(rows[~failed]))
+    safe_and_doomed = np.array([[0.8, 0.3, 0.2, 0.5], [0.8, 0.3, 0.9, 0.5]])
+    safe, doomed = blind.promise(safe_and_doomed) - aware.promise(safe_and_doomed)
+    assert safe < 1 and doomed > 5
+    assert aware.ranking[~failed] == pytest.approx(blind.ranking)
 
 
 def test_the_order_of_choices_means_nothing(rows):

@@ -13,12 +13,15 @@ class Adam:
         self, weights: Iterable[Tensor], *, clip: float, decay: float = 0.0, eps: float = 1e-8
     ) -> None:
         self.rate = 0.0  # set by the schedule before each step
-        self._clip, self._decay, self._eps = clip, decay, eps
+        self._decay, self._eps = decay, eps
         self._weights = [w for w in weights if w.requires_grad]
         first = self._weights[0]
         sizes = [w.numel() for w in self._weights]
         self._gradient, self._mean, self._square = (first.new_zeros(sum(sizes)) for _ in range(3))
-        self._count = torch.zeros((), device=first.device)
+        # Tensors, because a number is turned into one anew at each use.
+        self._count, self._one, self._clip = (
+            torch.full((), value, device=first.device) for value in (0.0, 1.0, float(clip))
+        )
 
         def pieces(flat: Tensor) -> list[Tensor]:
             return [p.view_as(w) for p, w in zip(flat.split(sizes), self._weights, strict=True)]
@@ -33,8 +36,8 @@ class Adam:
     def step(self) -> Tensor:
         """Apply the gradients and clear them. Returns their norm before clipping."""
         norm: Tensor = torch.linalg.vector_norm(self._gradient)
-        self._gradient.div_(norm.div(self._clip).clamp_(min=1))
-        self._count.add_(1)
+        self._gradient.div_(norm.div(self._clip).clamp_(min=self._one))
+        self._count.add_(self._one)
         if self._decay and self._matrices:
             torch._foreach_mul_(self._matrices, 1 - self.rate * self._decay)
         torch._fused_adam_(

@@ -34,6 +34,7 @@ class Forecaster(nn.Module):
     # True: it gives one for the horizon from every bar of the window, using no later bar.
     every_bar: ClassVar[bool] = False
     int8: ClassVar[bool] = False  # whether the bundle holds the weights as INT8
+    cached_bars: int | None = None  # a CPU takes a batch in parts of this size, to stay in cache
 
     def __init__(self, settings: Settings, inputs: Inputs) -> None:
         super().__init__()

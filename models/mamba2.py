@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from runner.models.base import QUANTILES, Forecaster, Inputs, Settings
+from runner.models.fused import causal_convolution, gated_norm_linear, rms_norm
 from runner.models.registry import register
 from runner.models.ssd import ssd
 
@@ -14,6 +15,7 @@ _EXPAND = 2
 _TAPS = 4
 _CHUNK = 32
 _EPS = 1e-5
+_CACHED = 2**17  # bars times width
 
 
 class Block(nn.Module):
@@ -21,8 +23,8 @@ class Block(nn.Module):
         super().__init__()
         inner = _EXPAND * width
         self.heads = inner // head
-        self.mixed = [inner, state, state]  # x, b and c pass through the convolution
-        self.norm = nn.RMSNorm(width, _EPS)
+        self.mixed = [inner, 2 * state]  # x, and b with c, pass through the convolution
+        self.gain = nn.Parameter(torch.ones(width))
         self.project = nn.Linear(width, inner + sum(self.mixed) + self.heads, bias=False)
         bound = _TAPS**-0.5
         self.taps = nn.Parameter(torch.empty(_TAPS, sum(self.mixed)).uniform_(-bound, bound))
@@ -31,21 +33,32 @@ class Block(nn.Module):
         self.dt_bias = nn.Parameter(dt.expm1().log())  # the inverse of softplus
         self.log_rate = nn.Parameter(torch.arange(1.0, self.heads + 1).log())
         self.skip = nn.Parameter(torch.ones(self.heads))
-        self.gated_norm = nn.RMSNorm(inner, _EPS)
+        self.gated_gain = nn.Parameter(torch.ones(inner))
         self.out = nn.Linear(inner, width, bias=False)
 
-    def forward(self, stream: Tensor) -> Tensor:  # (batch, length, width)
-        sizes = [self.mixed[0], sum(self.mixed), self.heads]
-        gate, mixed, dt = self.project(self.norm(stream)).split(sizes, -1)
-        padded = F.pad(mixed, (0, 0, _TAPS - 1, 0))
-        mixed = self.tap_bias
-        for n in range(_TAPS):
-            mixed = torch.addcmul(mixed, padded[:, n : n + stream.shape[1]], self.taps[n])
-        x, b, c = F.silu(mixed).split(self.mixed, -1)
+    def forward(self, stream: Tensor, factors: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """`stream` is (batch, length, width). Where it is `F.linear(*factors)` of something
+        narrower, the projection starts from that instead: the same result for less work."""
+        inner, both = self.mixed
+        projection = self.project.weight * self.gain
+        if factors is None:
+            normed = rms_norm(stream, _EPS)
+        else:
+            narrow, basis = factors
+            mean_square = (narrow @ (basis.t() @ basis / len(basis)) * narrow).sum(-1, keepdim=True)
+            normed, projection = narrow * (mean_square + _EPS).rsqrt(), projection @ basis
+        # Splitting the weights, not their product, keeps the wide tensors contiguous.
+        parts = projection.split([inner, inner, both + self.heads])
+        gate, x, rest = (F.linear(normed, part) for part in parts)
+        bc, dt = rest.split([both, self.heads], -1)
+        taps, biases = self.taps.split(self.mixed, -1), self.tap_bias.split(self.mixed)
+        x, bc = map(causal_convolution, (x, bc), taps, biases)
+        b, c = bc.chunk(2, -1)
         x, dt = x.unflatten(-1, (self.heads, -1)), F.softplus(dt + self.dt_bias)
-        y = ssd(x, dt, -self.log_rate.exp(), b, c, self.skip, _CHUNK).flatten(2)
-        update: Tensor = self.out(self.gated_norm(y * F.silu(gate)))
-        return stream + update
+        y = ssd(x, dt, -self.log_rate.exp(), b, c, self.skip, _CHUNK)
+        out = self.out.weight * self.gated_gain
+        update = gated_norm_linear(y.reshape(-1, inner), gate.flatten(0, 1), out, _EPS)
+        return stream + update.view_as(stream)
 
 
 @register("mamba2")
@@ -55,15 +68,21 @@ class Mamba2(Forecaster):
     def __init__(self, settings: Settings, inputs: Inputs) -> None:
         super().__init__(settings, inputs)
         width = settings["width"]
+        self.cached_bars = max(_CACHED // width, 512)
         self.embed = nn.Linear(inputs.features, width)
-        self.blocks = nn.Sequential(
-            *(Block(width, settings["state"], settings["head"]) for _ in range(settings["layers"]))
+        self.blocks = nn.ModuleList(
+            Block(width, settings["state"], settings["head"]) for _ in range(settings["layers"])
         )
-        self.norm = nn.RMSNorm(width, _EPS)
+        self.gain = nn.Parameter(torch.ones(width))
         self.quantiles = nn.Linear(width, len(QUANTILES))
         nn.init.zeros_(self.quantiles.weight)
         nn.init.zeros_(self.quantiles.bias)
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
-        forecast: Tensor = self.quantiles(self.norm(self.blocks(self.embed(past))))
-        return forecast
+        first, *others = self.blocks
+        basis = torch.cat([self.embed.weight, self.embed.bias[:, None]], 1)
+        stream = first(self.embed(past), (F.pad(past, (0, 1), value=1.0), basis))
+        for block in others:
+            stream = block(stream)
+        normed = rms_norm(stream, _EPS)
+        return F.linear(normed, self.quantiles.weight * self.gain, self.quantiles.bias)

@@ -2,13 +2,20 @@
 
 For each head:  state[t] = exp(rate * dt[t]) * state[t-1] + dt[t] * outer(b[t], x[t])
                 y[t]     = c[t] @ state[t] + skip * x[t]
+
+Within a chunk this is attention under a mask that decays, and states pass only between chunks.
+The gradient is written out, because autograd's makes twice as many passes over the large tensors.
 """
+
+import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_FORGOTTEN = -60.0  # decays stop at exp of this, because denormal numbers are slow
+_BITS = 1 / math.log(2)  # exp2 is faster than exp
+_MOST_BITS = 40.0  # beyond it lie denormal numbers, which are slow, and overflow above the diagonal
 
 
 def ssd(
@@ -16,28 +23,88 @@ def ssd(
 ) -> Tensor:
     """x (batch, length, heads, head); dt (batch, length, heads); rate and skip (heads);
     b and c (batch, length, state). Returns y, shaped like x."""
-    batch, length, heads, head = x.shape
+    length = x.shape[1]
     chunks = -(-length // chunk)
-    chunk = -(-length // chunks)
-    if spare := chunks * chunk - length:
+    if spare := -length % chunks:
         x = F.pad(x, (0, 0, 0, 0, 0, spare))
         dt, b, c = (F.pad(t, (0, 0, 0, spare)) for t in (dt, b, c))
-    x = x.reshape(-1, chunk, heads, head).transpose(1, 2).contiguous()  # (all, heads, chunk, head)
-    dt = dt.reshape(-1, chunk, heads).transpose(1, 2).contiguous()
-    b, c = (t.reshape(batch * chunks, 1, chunk, -1) for t in (b, c))
-    faded = (dt * rate[:, None]).cumsum(-1)  # log decay since the chunk began
+    dt, b, c = (t.unflatten(1, (chunks, -1)).transpose(0, 1) for t in (dt, b, c))
+    dt = dt.mT.contiguous()
+    # Within a chunk, step s counts at step t with a weight of exp(faded[t] + entered[s]).
+    faded = (dt * rate[:, None]).cumsum(-1)
+    entered = dt.clamp(min=2**-_MOST_BITS).log() - faded
+    y: Tensor = _Scan.apply(x, faded, entered, b.contiguous(), c.contiguous(), skip)
+    return y[:, :length] if spare else y
 
-    # Within a chunk, the recurrence is attention under a mask that decays.
-    decay = (faded[..., :, None] - faded[..., None, :]).clamp(_FORGOTTEN, 0).exp()
-    y = (decay * (c @ b.mT).tril() * dt[..., None, :]) @ x + skip[:, None, None] * x
 
-    if chunks > 1:
-        to_end = (faded[..., -1:] - faded).clamp(min=_FORGOTTEN).exp() * dt
-        added = ((b * to_end[..., None]).mT @ x).unflatten(0, (batch, chunks))
-        since_start = faded.clamp(min=_FORGOTTEN).exp()
-        kept = since_start[..., -1].reshape(batch, chunks, heads, 1, 1)
-        states = [torch.zeros_like(added[:, 0])]  # (batch, heads, state, head) entering each chunk
-        for n in range(chunks - 1):
-            states.append(added[:, n] + kept[:, n] * states[-1])
-        y = y + (c * since_start[..., None]) @ torch.stack(states, 1).flatten(0, 1)
-    return y.transpose(1, 2).reshape(batch, -1, heads, head)[:, :length]
+def _to_chunks(sequence: Tensor, chunks: int) -> Tensor:
+    """(batch, length, heads, head) to (chunks, batch, heads, chunk, head)."""
+    return sequence.unflatten(1, (chunks, -1)).permute(1, 0, 3, 2, 4).contiguous()
+
+
+def _from_chunks(chunked: Tensor) -> Tensor:
+    return chunked.permute(1, 0, 3, 2, 4).contiguous().flatten(1, 2)
+
+
+def _power_(bits: Tensor) -> Tensor:
+    return bits.clamp_(-_MOST_BITS, _MOST_BITS).exp2_()
+
+
+def _add_product_(total: Tensor, left: Tensor, right: Tensor) -> None:
+    total.flatten(0, 2).baddbmm_(left.flatten(0, 2), right.flatten(0, 2))
+
+
+class _Scan(torch.autograd.Function):
+    """`faded` and `entered` are (chunks, batch, heads, chunk); b and c are (chunks, batch, chunk,
+    state). A name that starts with d_ is a gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, faded: Tensor, entered: Tensor, b: Tensor, c: Tensor, skip: Tensor
+    ) -> Tensor:
+        x, faded, entered = _to_chunks(x, len(b)), faded * _BITS, entered * _BITS
+        decay = _power_(faded[..., :, None] + entered[..., None, :])
+        scores = (c @ b.mT).tril_()[:, :, None]
+        mask = decay * scores  # (chunks, batch, heads, chunk, chunk)
+        mask.diagonal(0, -2, -1).add_(skip[:, None])
+        y = mask @ x
+
+        # All chunks but the last write to the state, and all but the first read it.
+        to_end, from_start = decay[:-1, ..., -1, :, None], _power_(faded[1:])[..., None]
+        write, read = b[:-1, :, None] * to_end, c[1:, :, None] * from_start
+        states = write.mT @ x[:-1]  # (chunks - 1, batch, heads, state, head)
+        for n in range(1, len(states)):
+            states[n].addcmul_(states[n - 1], from_start[n - 1, ..., -1:, :])
+        _add_product_(y[1:], read, states)
+
+        ctx.save_for_backward(x, b, c, decay, scores, mask, from_start, write, read, states)
+        return _from_chunks(y)
+
+    @staticmethod
+    def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor, ...]:
+        x, b, c, decay, scores, mask, from_start, write, read, states = ctx.saved_tensors
+        d_y = _to_chunks(d_y, len(b))
+        d_x, d_mask = mask.mT @ d_y, d_y @ x.mT
+        d_skip = d_mask.diagonal(0, -2, -1).sum((0, 1, 3))
+        d_scores = d_mask.mul_(decay).sum(2).tril_()
+        d_b, d_c = d_scores.mT @ c, d_scores @ b
+        d_exponent = d_mask.mul_(scores)
+        d_faded, d_entered = d_exponent.sum(-1), d_exponent.sum(-2)
+
+        d_states = read.mT @ d_y[1:]
+        for n in reversed(range(1, len(states))):
+            carried = d_states[n] * from_start[n - 1, ..., -1:, :]
+            d_states[n - 1].add_(carried)
+            d_faded[n, ..., -1].add_(carried.mul_(states[n - 1]).sum((-2, -1)))
+        _add_product_(d_x[:-1], write, d_states)
+
+        d_write = (x[:-1] @ d_states.mT).mul_(decay[:-1, ..., -1, :, None])
+        d_b[:-1].add_(d_write.sum(2))
+        written = d_write.mul_(b[:-1, :, None]).sum(-1)
+        d_entered[:-1].add_(written)
+        d_faded[:-1, ..., -1].add_(written.sum(-1))
+
+        d_read = (d_y[1:] @ states.mT).mul_(from_start)
+        d_c[1:].add_(d_read.sum(2))
+        d_faded[1:].add_(d_read.mul_(c[1:, :, None]).sum(-1))
+        return _from_chunks(d_x), d_faded, d_entered, d_b, d_c, d_skip

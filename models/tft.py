@@ -13,8 +13,8 @@ from runner.models.gating import Dense, GatedResidual, GatedSkip
 from runner.models.registry import register
 
 EMBEDDING = 8  # numbers for each variable
-GRID = 25  # inputs are rounded to this many levels in a standard deviation
-_REACH = 127  # levels on each side of 0
+GRID = 12  # inputs are rounded to this many levels in a standard deviation
+_REACH = 63  # levels on each side of 0
 
 
 def to_levels(values: Tensor) -> Tensor:

@@ -1,18 +1,18 @@
 name: tft
 
 params:
-  lookback: 32  # bars that the encoder reads
+  lookback: 16  # bars that the encoder reads
   hidden: 16
   heads: 4
   dropout: 0.0
-  batch: 64  # windows in a step
+  batch: 128  # windows in a step
   learning_rate: 3.0e-3
   weight_decay: 1.0e-2
   input_dropout: 0.0
   mirror: true  # turn half of the windows upside down, so that a past drift is not learnt
 
 space:
-  lookback: {low: 8, high: 40, integer: true, step: 8}
+  lookback: {low: 8, high: 24, integer: true, step: 8}
   hidden: {low: 16, high: 32, integer: true, step: 8}
   dropout: {low: 0.0, high: 0.3}
   learning_rate: {low: 5.0e-4, high: 1.0e-2, log: true}

@@ -26,6 +26,10 @@ class Forecasting:
     ) -> None:
         self.network, self._prepared, self._device = network, prepared, device
         self._batch = int(settings["batch"])
+        self._parts = 1
+        if device.type == "cpu" and network.cached_bars:
+            wanted = -(-self._batch * network.lookback // network.cached_bars)
+            self._parts = min(wanted, self._batch)
         self._dropout = float(settings.get("input_dropout", 0.0))
         self._mirror = bool(settings.get("mirror", False))
         self._average = Average(network, _AVERAGED_STEPS, device)
@@ -46,11 +50,14 @@ class Forecasting:
     def step(self, number: int, progress: float) -> Figures:
         train = self._prepared.splits.train
         ends = torch.randint(train.start, train.stop, (self._batch,), device=self._device)
-        loss = self.loss(ends)
-        loss.backward()
+        loss = ends.new_zeros((), dtype=torch.float32)
+        for part in ends.tensor_split(self._parts):
+            share = self.loss(part) * (len(part) / self._batch)
+            share.backward()
+            loss += share.detach()
         norm = self.optimiser.step()
         self._average.update(number)
-        return {"loss": loss.detach() * self._usual, "gradient_norm": norm}
+        return {"loss": loss * self._usual, "gradient_norm": norm}
 
     def loss(self, ends: Tensor) -> Tensor:
         """Pinball loss on the windows that end at these rows, in units of the usual volatility."""
@@ -77,7 +84,7 @@ class Forecasting:
     def validate(self) -> float:
         prepared, rows = self._prepared, self._prepared.splits.validation
         # Without gradients, this many windows need no more memory than a step.
-        batch = 2 * self._batch
+        batch = 2 * self._batch // self._parts
         quantiles = forecast(
             self._average.network, self._windows, prepared.multiples[-1], rows, batch
         )

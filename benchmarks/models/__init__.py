@@ -1,0 +1,1 @@
+"""Each model beside the library that people use for it today."""

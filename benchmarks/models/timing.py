@@ -1,0 +1,54 @@
+"""CPU time, interleaved, so that a busy machine slows every contender alike."""
+
+import time
+from collections.abc import Callable, Mapping
+from statistics import median
+
+import torch
+
+from runner.data.market import Prepared
+from runner.space import Point
+from runner.train.loop import train
+from runner.train.presets import preset
+from runner.train.spec import TrainSpec
+
+Step = Callable[[], object]
+CPU = torch.device("cpu")
+_WARM_UP = 2
+
+
+def seconds(step: Step) -> float:
+    began = time.process_time()
+    step()
+    return time.process_time() - began
+
+
+def fastest(candidates: Mapping[str, Step], rounds: int = 3) -> str:
+    """The name of the peer's best settings."""
+    times = [{name: seconds(step) for name, step in candidates.items()} for _ in range(rounds + 1)]
+    return min(candidates, key=lambda name: median(row[name] for row in times[1:]))
+
+
+def race(
+    name: str, settings: Point, prepared: Prepared, peers: Mapping[str, Step], rounds: int
+) -> dict[str, float]:
+    """Median seconds for a step of the product's own loop, as "ours", and for each peer's.
+
+    The loop asks before each step whether it is interrupted. The peers take their turns then.
+    """
+    times: dict[str, list[float]] = {who: [] for who in ("ours", *peers)}
+    began: float | None = None
+
+    def between_steps() -> bool:
+        nonlocal began
+        if began is not None:
+            times["ours"].append(time.process_time() - began)
+            for who, step in peers.items():
+                times[who].append(seconds(step))
+        began = time.process_time()
+        return len(times["ours"]) == _WARM_UP + rounds
+
+    model, spec = preset(name), TrainSpec(epochs=1, steps_per_epoch=1000)
+    params = model.params | settings
+    train(model, params, prepared, spec, seed=0, device=CPU, interrupted=between_steps)
+    return {who: median(taken[_WARM_UP:]) for who, taken in times.items()}

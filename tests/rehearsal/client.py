@@ -4,14 +4,18 @@ import hashlib
 import json
 import os
 import shutil
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
 from tests.rehearsal import catalog, network
+from tests.rehearsal.cloud import wait_for
 from tests.rehearsal.image import SYSTEM_PATH
-from tests.rehearsal.programs import run
+from tests.rehearsal.programs import RehearsalError, run
 from tests.rehearsal.runpod_api import API_KEY
 
+SKY_SERVER = ("127.0.0.1", 46580)
 SKY_CONFIG = {"allowed_clouds": ["runpod"], "jobs": {"controller": {"consolidation_mode": True}}}
 SKY_PLUGINS = {"plugins": [{"class": "sky_plugin.ProbeTheStandIn"}]}
 
@@ -51,7 +55,28 @@ def make_home(scratch: Path, wheels: Path) -> dict[str, str]:
 
 def start_skypilot(env: dict[str, str]) -> None:
     """Start the API server, which ends with the sandbox, and have it check the key."""
-    run(Path(sys.executable).with_name("sky"), "check", "runpod", env=env)
+    sky = Path(sys.executable).with_name("sky")
+    log = Path(env["HOME"], ".sky/api_server/server.log")
+    log.parent.mkdir()
+    # Left to start it by itself, the client gives up after 60 s: too soon on a busy machine.
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            [sky, "api", "start", "--foreground"],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    wait_for("SkyPilot's server", lambda: server.poll() is not None or _server_listens())
+    if server.returncode is not None:
+        raise RehearsalError(f"SkyPilot's server did not start. Its log is {log}")
+    run(sky, "check", "runpod", env=env)
+
+
+def _server_listens() -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(SKY_SERVER) == 0
 
 
 def ssh_sockets(scratch: Path) -> Path:

@@ -11,6 +11,7 @@ from tests.rehearsal.cloud import Cloud, wait_for
 from tests.rehearsal.image import JOB_PACKAGES
 
 NAME = "sdk-alone"
+POLL_SECONDS = 10  # for each look at the queue, the server starts a Python and imports SkyPilot
 
 SETUP = """
 uv venv --python 3.11 ~/job-venv
@@ -73,10 +74,10 @@ def test_a_preempted_managed_job_recovers_and_leaves_no_pod(cloud: Cloud, tmp_pa
         saved = s3.list_objects_v2(Bucket=cloud.bucket.name, Prefix=f"{NAME}/checkpoint")
         return now.status.value == "RUNNING" and "Contents" in saved
 
-    wait_for("the checkpoint", running_with_a_checkpoint, every=3)
+    wait_for("the checkpoint", running_with_a_checkpoint, every=POLL_SECONDS)
     (pod,) = cloud.pods(NAME)
     cloud.preempt(pod)
-    wait_for("the job's end", lambda: job().status.is_terminal(), every=3)
+    wait_for("the job's end", lambda: job().status.is_terminal(), every=POLL_SECONDS)
     wait_for("the last pod's removal", lambda: not cloud.pods(NAME), seconds=120)
 
     end = job()

@@ -134,6 +134,10 @@ def _approved(ledger: Ledger, proposal: Proposal, out: Output) -> Quote:
     offers = plan.fallbacks()
     for provider in sorted({offer.provider for offer in offers if offer.keeping == "laptop"}):
         out.warn(f"At {provider}, with no bucket, this computer must stay awake until the end.")
+    if any(offer.provider == "vast" for offer in offers):
+        out.warn(
+            "At Vast, SkyPilot takes a matching machine at that day's price, not the listed one."
+        )
     for file in sorted({f for offer in offers for f in foreign_keys(Path.home(), offer.provider)}):
         out.warn(
             f"SkyPilot copies {file} to any machine. Set-up removes it where it is not needed."

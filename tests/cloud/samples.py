@@ -1,0 +1,61 @@
+"""Small launches and catalogs for the tests of cloud/, ledger/ and their tasks."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from runner.ledger.records import Launch, Offer, Place, Share
+
+US = Place("1x_RTX4090_SECURE", "US", "US-TX-3")
+SPOT = Offer("runpod", "rtx4090", "RTX4090", 1, True, 0.3, 1, (US,), 4, 24, 1.0, "bucket", True)
+ON_DEMAND = replace(SPOT, spot=False, usd_per_hour=0.6)
+
+_HEADER = (
+    "GpuInfo,InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,SpotPrice,Region"
+)
+_ZONED = ("runpod", "aws", "gcp")
+_GPU = "\"{'Gpus': [{'MemoryInfo': {'SizeInMiB': 24576}}], 'TotalGpuMemoryInMiB': 24576}\""
+# Invented prices, in the shape of SkyPilot's catalogs.
+CATALOGS = {
+    "runpod": [
+        "1x_RTX4090_SECURE,RTX4090,1.0,8,32,0.60,0.30,US,US-TX-3",
+        "1x_RTX4090_SECURE,RTX4090,1.0,8,32,0.60,0.31,CA,CA-MTL-1",
+        "1x_RTX4090_SECURE,RTX4090,1.0,8,32,0.60,0.50,CZ,EU-CZ-1",
+        "2x_RTX4090_SECURE,RTX4090,2.0,16,64,1.20,0.60,US,US-TX-3",
+        "1x_RTXA4000_SECURE,RTXA4000,1.0,8,32,0.20,0.10,US,US-TX-3",
+        "1x_RTX3090_SECURE,RTX3090,1.0,8,32,0.00,0.00,US,US-TX-3",
+    ],
+    "vast": [
+        '1x-RTX_4090-32-65536,RTX4090,1,32,64,0.25,0.00,"Germany, DE, EU"',
+        '1x-H100_SXM-32-65536,H100,1,32,64,1.90,0.00,"France, FR, EU"',
+    ],
+    "aws": [
+        "g5.xlarge,A10G,1.0,4,16,1.00,0.40,us-east-1,use1-az1",
+        "g5.xlarge,A10G,1.0,4,16,1.00,0.48,us-east-1,use1-az2",
+    ],
+    "gcp": [
+        ",T4,1,,,0.35,0.10,us-central1,us-central1-a",
+        "n1-standard-8,,,8,30,0.38,0.08,us-central1,us-central1-a",
+    ],
+    "azure": ["Standard_NC4as_T4_v3,T4,1,4,28,0.53,0.20,eastus"],
+    "lambda": ["gpu_1x_h100_pcie,H100,1.0,26,200,2.50,,us-east-1"],
+    "paperspace": ["A4000,A4000,1.0,8,32,0.76,,East Coast (NY2)"],
+    "do": ["gpu-h100x1-80gb,H100,1,20,240,6.70,,tor1"],
+}
+
+
+def a_launch(name="swarm-00000001", **changes) -> Launch:
+    runs = (Share("r" + name[-8:] + "000", "mamba2", 1, 1.0),)
+    return replace(Launch(name, 0.0, "/store", runs, (SPOT, ON_DEMAND), 10.0, 24.0), **changes)
+
+
+def write_catalogs(home: Path) -> None:
+    for cloud, rows in CATALOGS.items():
+        file = home / ".sky/catalogs/v8" / cloud / "vms.csv"
+        file.parent.mkdir(parents=True)
+        header = _HEADER + ",AvailabilityZone" * (cloud in _ZONED)
+        file.write_text("\n".join([header, *(f"{_GPU},{row}" for row in rows)]) + "\n")
+
+
+def give_key(home: Path, file: str = ".runpod/config.toml") -> None:
+    (home / file).parent.mkdir(parents=True, exist_ok=True)
+    (home / file).write_text("not a real key")

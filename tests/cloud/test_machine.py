@@ -1,0 +1,111 @@
+"""What runs on a rented machine, as far as it can be tried without one."""
+
+import os
+import subprocess
+import sys
+import time
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+
+from runner.cloud import install, machine, task
+from runner.cloud.guard import IDLE_SECONDS, SILENCE_SECONDS, Desk, Terms, leaving_time
+from runner.cloud.keys import GOOGLE_KEY, bucket_secrets, remove_foreign_keys
+from runner.ledger.records import Leg
+from tests.cloud.samples import SPOT, a_launch, give_key
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("terms", "ended", "beat", "used", "expected"),
+    [
+        (Terms(0, 5000, 90), None, None, 0, 5090),
+        (Terms(0, 5000, 90), 100, 150, 140, 190),
+        (Terms(0, 5000, 90), None, 1000, 0, 1000 + SILENCE_SECONDS),
+        (Terms(9000, 5000, 90), None, None, 0, 9090),
+        (Terms(0, 5000, IDLE_SECONDS), 100, None, 2000, 2600),
+        (Terms(0, 5000, IDLE_SECONDS), 100, None, 9000, 5600),
+    ],
+)
+def test_when_a_machine_ends_itself(terms, ended, beat, used, expected):
+    assert leaving_time(terms, ended, beat, used) == expected
+
+
+def test_a_job_is_asked_to_stop_and_then_killed(tmp_path, capfd):
+    desk, ignores_sigterm = Desk(tmp_path), ["sh", "-c", "trap '' TERM; echo up; sleep 600"]
+    now = time.time()
+    assert machine._within(["sleep", "600"], {}, now, now + 600, desk) == -15
+    is_up = lambda: "up" in desk.log.read_text()  # noqa: E731
+    assert machine._within(ignores_sigterm, {}, now + 600, time.time() + 2, desk, is_up) == -9
+    assert "up" in capfd.readouterr().out
+
+
+def test_set_up_needs_nothing_but_the_standard_library():
+    imports = "import runner.cloud.machine, runner.cloud.guard"
+    subprocess.run([sys.executable, "-S", "-c", imports], cwd=ROOT, check=True)
+
+
+def test_a_machine_without_a_gpu_fails_unless_a_cpu_is_allowed(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(install.NodeError, match="no usable GPU"):
+        install.check_card()
+    monkeypatch.setenv(install.ALLOW_CPU, "1")
+    assert install.check_card() is None
+
+
+@pytest.mark.parametrize(("capability", "build"), [(8.9, "auto"), (7.0, "cu126")])
+def test_torch_suits_the_driver_and_the_card(home, capability, build):
+    command = install.install_commands(capability)[-1]
+    assert command[command.index("--torch-backend") + 1] == build
+
+
+def test_a_machine_installs_every_dependency_that_is_not_the_clients_alone():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    names = {name.partition(">")[0].partition("==")[0] for name in listed}
+    ours = {"alembic", "filelock", "hydra-core", "omegaconf", "skypilot[runpod,vast]", "sqlalchemy"}
+    assert names - ours == set(install.PACKAGES)
+
+
+def test_only_the_buckets_own_keys_travel(home, monkeypatch):
+    give_key(home, ".aws/credentials")
+    profiles = ("[default]", "aws_access_key_id=A", "aws_secret_access_key=B", "[other]")
+    (home / ".aws/credentials").write_text("\n".join((*profiles, "aws_access_key_id=C")))
+    for name in [name for name in list(os.environ) if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(home / ".aws/credentials"))
+
+    assert bucket_secrets("s3://b") == {"AWS_ACCESS_KEY_ID": "A", "AWS_SECRET_ACCESS_KEY": "B"}
+    assert list(bucket_secrets("gs://b")) == [GOOGLE_KEY]
+    assert bucket_secrets("runs") == {}
+
+
+def test_set_up_removes_other_clouds_keys_and_keeps_its_own(home):
+    for file in (".runpod/config.toml", ".lambda_cloud/lambda_keys"):
+        give_key(home, file)
+    remove_foreign_keys(home, "runpod")
+    assert (home / ".runpod/config.toml").exists()
+    assert not (home / ".lambda_cloud/lambda_keys").exists()
+
+
+def test_a_task_has_a_deadline_and_a_price_but_no_text_in_its_commands():
+    launch = a_launch(store="s3://b/$(rm -r x); 'y'", image="me/image:1")
+    config = task.leg_task(launch, Leg(1, 0, 0.0, 1234.5), Path("/workdir"))
+
+    assert config["envs"]["SPOTSWARM_DEADLINE"] == "1234"
+    assert config["envs"]["SPOTSWARM_STORE"] == launch.store
+    assert config["resources"]["any_of"] == [{"infra": "runpod/US/US-TX-3", "max_hourly_cost": 0.3}]
+    assert config["resources"]["image_id"] == "docker:me/image:1"
+    assert "file_mounts" not in config and "autostop" not in config["resources"]
+    for file in (ROOT / "sky").glob("*.yaml"):
+        shipped = yaml.safe_load(file.read_text())
+        assert (shipped["setup"], shipped["run"]) == (config["setup"], config["run"])
+
+
+def test_a_machine_waits_longer_for_a_laptop_than_for_a_controller():
+    launch, leg = a_launch(offers=(replace(SPOT, keeping="laptop"),)), Leg(1, 0, 0.0, 0.0)
+    assert task.linger_of(launch, leg) == IDLE_SECONDS > task.linger_of(a_launch(), leg)

@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runner.cloud.allowance import allowed_seconds, worst_usd
+from runner.cloud.cards import cards
+from runner.cloud.effort import Effort
+from runner.cloud.plan import Limits, Setting, make_plan
+from tests.cloud.samples import ON_DEMAND, SPOT
+
+HOURLY = replace(SPOT, provider="vast", usd_per_hour=0.25, billing_seconds=3600)
+SMALL = replace(SPOT, gpu="a4000", usd_per_hour=0.1)
+BUCKET = Setting(bucket=True, controller=True)
+
+
+def plan(offers, hours=1.0, gb=1.0, setting=BUCKET, usd=10.0, set_up=("runpod", "vast")):
+    effort = Effort(30, gb, 60.0, "a test", hours)
+    return make_plan(offers, cards(), [effort], setting, Limits(usd, 50, 24), set_up)
+
+
+def test_the_whole_job_decides_and_not_the_hourly_price():
+    assert plan([HOURLY, SPOT], hours=0.2).pick.offer.provider == "runpod"
+    assert plan([HOURLY, SPOT], hours=20).pick.offer.provider == "vast"
+
+
+def test_a_faster_card_can_be_cheaper_at_a_higher_price():
+    slow = replace(SPOT, gpu="t4", usd_per_hour=0.2)
+    assert plan([slow, SPOT], hours=None).pick.offer.gpu == "rtx4090"
+
+
+def test_the_cheapest_card_must_fit():
+    assert plan([SPOT, SMALL], gb=10).pick.offer.gpu == "a4000"
+    assert plan([SPOT, SMALL], gb=18).pick.offer.gpu == "rtx4090"
+
+
+def test_what_cannot_be_launched_is_listed_but_never_picked():
+    assert plan([HOURLY, SPOT], hours=20, set_up=["runpod"]).pick.offer.provider == "runpod"
+    reference = plan([replace(SPOT, places=())])
+    assert reference.pick is None and reference.quotes[0].obstacle == "reference price"
+
+
+def test_only_what_the_budget_allows_is_a_fallback():
+    assert [offer.spot for offer in plan([SPOT, ON_DEMAND], hours=10).fallbacks()] == [True, False]
+    assert [offer.spot for offer in plan([SPOT, ON_DEMAND], hours=20).fallbacks()] == [True]
+    assert plan([SPOT], hours=10, usd=3).pick is None
+    assert plan([SPOT], hours=25, usd=40).pick is None
+
+
+@pytest.mark.parametrize(
+    ("offer", "setting", "keeping", "managed"),
+    [
+        (SPOT, BUCKET, "bucket", True),
+        (HOURLY, BUCKET, "bucket", False),
+        (SPOT, replace(BUCKET, controller=False), "bucket", False),
+        (SPOT, replace(BUCKET, keep_alive=True), "bucket", False),
+        (SPOT, Setting(False, True, volume_gb=10), "volume", False),
+        (HOURLY, Setting(False, True, volume_gb=10), "laptop", False),
+    ],
+)
+def test_how_a_machine_is_run(offer, setting, keeping, managed):
+    picked = plan([offer], setting=setting).pick.offer
+    assert (picked.keeping, picked.managed) == (keeping, managed)
+
+
+@given(st.floats(0.05, 40), st.sampled_from((1, 60, 3600)), st.booleans(), st.floats(0, 100))
+def test_the_time_that_a_sum_allows_never_costs_more_than_it(price, step, managed, usd):
+    offer = replace(SPOT, usd_per_hour=price, billing_seconds=step, managed=managed)
+    seconds = allowed_seconds(offer, usd)
+    assert worst_usd(offer, seconds) <= usd + 1e-9 < worst_usd(offer, seconds + step) + 2e-9

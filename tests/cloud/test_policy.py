@@ -1,0 +1,98 @@
+"""Single decisions. test_histories.py puts them together."""
+
+from dataclasses import replace
+
+import pytest
+
+from runner.cloud import policy
+from runner.cloud.meter import book
+from runner.cloud.sight import Attempt, Heartbeat, Sight
+from runner.ledger.records import Leg, Volume
+from tests.cloud.samples import ON_DEMAND, SPOT, a_launch
+
+NIGHT = 30_000
+
+
+def seen(now, *attempts, heartbeats=(), launch=None, **facts):
+    launch = launch or a_launch()
+    launch.legs = launch.legs or [Leg(1, 0, 0.0, 50_000.0)]
+    sight = Sight(attempts, heartbeats, **facts)
+    book(launch, sight, now)
+    return launch, sight
+
+
+def ending(now, *attempts, awake=0.0, **facts):
+    launch, sight = seen(now, *attempts, **facts)
+    return policy.ending_of(launch, launch.leg, sight, now, awake)
+
+
+def preempted(count):
+    return [Attempt(f"m{n}", 1, 400.0 * n, 400.0 * n + 350) for n in range(count)]
+
+
+def test_the_third_interruption_goes_on_demand():
+    assert ending(760, *preempted(2)) is None
+    assert ending(1160, *preempted(3)) == "interrupted"
+    launch, _ = seen(1160, *preempted(3))
+    assert launch.offers[policy.choose(launch, 0).offer] == ON_DEMAND
+
+
+def test_spot_stays_when_on_demand_could_not_finish():
+    assert ending(1160, *preempted(3), launch=a_launch(reserved_usd=0.7)) is None
+
+
+def test_a_refusal_fails_over_until_nobody_is_left():
+    launch = a_launch(legs=[Leg(1, 0, 0.0, 9.0, ending="refused", ended=5.0)])
+    assert policy.choose(launch, 0).offer == 1
+    launch.legs.append(Leg(2, 1, 5.0, 9.0, ending="refused", ended=8.0))
+    assert (policy.choose(launch, 0), policy.why_not(launch)) == (None, "unavailable")
+    assert policy.choose(launch, since=100).offer == 0  # a later command asks again
+
+
+def test_a_stale_heartbeat_ends_the_leg_only_once_we_have_watched_it_go_stale():
+    machine = {"heartbeats": [Heartbeat(1, 100.0, 1000.0)], "alive": True}
+    running = Attempt("m", 1, 0.0, None)
+    assert ending(1100, running, **machine) is None
+    assert ending(1200, running, **machine) == "interrupted"
+    assert ending(1200, running, awake=1190, **machine) is None
+    assert ending(5000, running, heartbeats=None, alive=True) is None
+
+
+def test_a_bug_is_not_taken_for_a_preemption():
+    failed = Heartbeat(1, 100.0, 300.0, 290.0, "failed")
+    assert ending(NIGHT, Attempt("m", 1, 0.0, NIGHT), heartbeats=[failed]) == "failed"
+
+
+def test_each_deadline_counts_the_earlier_machines():
+    fresh = policy.choose(a_launch(reserved_usd=2.0), 0).seconds
+    launch, _ = seen(760, *preempted(2), launch=a_launch(reserved_usd=2.0))
+    assert fresh - policy.choose(launch, 0).seconds == pytest.approx(700, rel=0.1)
+    launch, _ = seen(760, *preempted(2), launch=a_launch(hours=2.0))
+    assert policy.choose(launch, 0).seconds == pytest.approx(7200 - 702)
+
+
+@pytest.mark.parametrize(
+    ("heartbeat", "alive", "seconds"),
+    [
+        (Heartbeat(1, 100.0, 1000.0, 900.0, "done", leaving=True), False, 1045),
+        (Heartbeat(1, 100.0, 1000.0), False, 1345),
+        (Heartbeat(1, 100.0, 1000.0), True, NIGHT),
+    ],
+)
+def test_a_night_asleep_is_booked_only_if_the_machine_lived_through_it(heartbeat, alive, seconds):
+    launch, _ = seen(NIGHT, Attempt("m", 1, 0.0, None), heartbeats=[heartbeat], alive=alive)
+    assert launch.rentals[0].end == seconds
+
+
+def test_a_refused_request_is_not_billed_a_whole_step():
+    hourly = a_launch(offers=(replace(SPOT, billing_seconds=3600),))
+    launch, _ = seen(900, Attempt("no", 1, 0.0, 4.0), Attempt("m", 1, 9.0, 600.0), launch=hourly)
+    assert [round(rental.cost_usd, 2) for rental in launch.rentals] == [0.0, 0.31]
+
+
+def test_a_volume_is_unfetched_only_after_work_that_we_did_not_watch():
+    launch = a_launch(offers=(replace(SPOT, keeping="volume"),), volumes=[Volume("US-TX-3", 1, 0)])
+    seen(5000, Attempt("m", 1, 0.0, 5000.0), launch=launch)
+    assert policy.unfetched(launch)
+    launch.legs[0].pulled = 4970.0
+    assert not policy.unfetched(launch)

@@ -1,0 +1,58 @@
+from dataclasses import asdict
+
+import pytest
+
+from runner.cloud import pulse, transfer
+from runner.cloud.sight import Heartbeat
+from runner.ledger.records import Leg
+from runner.store.files import Store
+from tests.cloud.samples import a_launch
+from tests.drive import need
+
+
+# Stands where ssh does: it counts its calls, fails those that a file lists, and runs the rest here.
+SHELL = """
+echo >> "$0.calls"
+grep -qx "$(wc -l < "$0.calls")" "$0.failing" && exit 255
+shift
+exec "$@"
+"""
+
+
+@pytest.fixture
+def sides(tmp_path, monkeypatch):
+    need("rsync")
+    monkeypatch.setattr(transfer, "_PAUSES", (0, 0, 0))
+    launch = a_launch(store=str(tmp_path / "my runs"))
+    there, here = Store.at(tmp_path / "machine"), Store.at(launch.store)
+    run = launch.runs[0].run_id
+    there.write(f"{run}/new", b"new")
+    here.write(f"{run}/old", b"old")
+    here.write("rother/kept", b"kept")
+    (tmp_path / "shell").write_text(SHELL)
+
+    def pull(failing=(), beats=True, fetching=False):
+        (tmp_path / "shell.failing").write_text("".join(f"{call}\n" for call in failing))
+        if beats:
+            folder = pulse.folder_of(there.root, launch.name)
+            folder.write_record(
+                "1-a.json", pulse.FORMAT, asdict(Heartbeat(1, 0.0, 1.0, 1.0, "done"))
+            )
+        shell, leg = ["sh", str(tmp_path / "shell")], Leg(1, 0, 0.0, 0.0, fetching)
+        pulled = transfer.pull(shell, f"host:{there.root}", launch, leg, tmp_path / "incoming")
+        return pulled, sorted(name.rpartition("/")[2] for name in here.list(recursive=True))
+
+    return pull
+
+
+def test_a_run_is_mirrored_after_three_failures_and_others_are_untouched(sides):
+    assert sides(failing=(2, 3, 4)) == (True, ["1-a.json", "kept", "new"])
+
+
+def test_done_is_never_heard_without_the_results(sides):
+    assert sides(failing=(2, 3, 4, 5)) == (False, ["kept", "old"])
+
+
+def test_nothing_is_deleted_for_a_machine_that_was_never_sent_our_files(sides):
+    assert sides(beats=False) == (False, ["kept", "old"])
+    assert sides(beats=False, fetching=True) == (True, ["kept", "new", "old"])

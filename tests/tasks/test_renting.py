@@ -1,0 +1,186 @@
+"""All that happens before SkyPilot is started. What comes after is in tests/rehearsal."""
+
+import shlex
+import sys
+import time
+
+import pytest
+import yaml
+
+from runner.cloud.sight import Heartbeat
+from runner.cloud.stage import unstage
+from runner.config.composer import Composer
+from runner.data.load import load_bars
+from runner.ledger.ledger import Ledger
+from runner.ledger.records import Leg, Rental, Share
+from runner.run import Run
+from runner.store.files import DamagedError
+from runner.tasks.follow import LogPrinter
+from runner.tasks.node import arguments_of
+from runner.tasks.output import Output
+from runner.tasks.rent import rent
+from tests.cloud.samples import a_launch, give_key, write_catalogs
+from tests.drive import ONCE, TOY, need, spawned, spotswarm
+
+TEN_HOURS = ("gpu=rtx4090", "plan.hours=10")
+
+
+@pytest.fixture(autouse=True)
+def home(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder / "home"))
+    monkeypatch.setitem(sys.modules, "sky", None)  # importing it is an error here
+    monkeypatch.setattr("runner.cloud.cards.cards_here", list)
+    write_catalogs(folder / "home")
+    return folder / "home"
+
+
+@pytest.fixture
+def runpod(home):
+    need("rsync")
+    give_key(home)
+
+
+def run_of(*overrides):
+    (job,) = Composer().jobs(overrides)
+    return Run.of(job, load_bars(job.dataset))
+
+
+def spend(usd, outcome, store="/elsewhere", run_id="r00000000000"):
+    launch = a_launch(f"swarm-{time.time_ns() % 16**8:08x}", created=time.time(), store=str(store))
+    launch.runs = (Share(run_id, "mamba2", 6, 1.0),)
+    Ledger().reserve(launch, 100, 0)
+    launch.legs, launch.outcome = [Leg(1, 0, 0.0, 1.0, ended=1.0)], outcome
+    launch.rentals = [Rental("m", 1, 0.0, 3600.0, False, None, True, None, usd)]
+    Ledger().save(launch)
+    return launch
+
+
+def test_ten_hours_at_reference_prices_without_torch_or_skypilot():
+    arguments = ["task=plan", *TEN_HOURS, "plan.prices=reference", "output=json"]
+    script = (
+        f"import sys; from runner import cli; cli.main({arguments}); "
+        "assert not {'torch', 'sky', 'ray', 'sqlalchemy'} & set(sys.modules)"
+    )
+    plan = spawned("-c", script, command=[sys.executable]).record
+
+    spot = {offer["provider"]: offer["gpu_usd"] for offer in plan["offers"] if offer["spot"]}
+    assert spot == {"runpod": 3.40, "vast": 2.90}
+    totals = [offer["total_usd"] for offer in plan["offers"]]
+    assert totals == sorted(totals)
+    assert (plan["price_source"], plan["hours"], plan["pick"]) == ("reference", 10, None)
+    assert plan["expected_usd"] < plan["worst_case_usd"] == 10
+
+
+def test_a_sweep_pays_for_one_start_up():
+    answer = spotswarm(
+        "-m", "task=plan", "seed=1,2,3", "gpu=rtx3090", "plan.hours=1", "output=json"
+    )
+    alone = [record["expected_usd"] for record in answer.records]
+    assert len(alone) == 3 and max(alone) < answer.records[0]["command"]["expected_usd"] < sum(
+        alone
+    )
+
+
+def test_the_estimate_says_where_it_is_from(bars):
+    plan = (*TOY, bars, *ONCE, "task=plan", "gpu=rtx4090", "output=json")
+    assert "probe" in spotswarm(*plan).record["hours_source"]
+    assert spotswarm(*TOY, bars, *ONCE).code == 0
+    short, long = (spotswarm(*plan, f"train.epochs={n}").record for n in (3, 30_000))
+    assert "earlier runs" in short["hours_source"] and short["hours"] < long["hours"]
+
+
+def test_with_no_cloud_it_shows_the_price_and_stays_here(capsys):
+    assert rent([run_of("gpu=rtx4090")], Output()).here
+    said = capsys.readouterr().err
+    assert "$0.34" in said and "October 2025" in said and "runs here instead" in said
+
+
+def test_a_machine_that_has_the_card_rents_nothing(runpod, monkeypatch):
+    monkeypatch.setattr("runner.cloud.cards.cards_here", lambda: [("NVIDIA GeForce RTX 4090", 24)])
+    assert rent([run_of("gpu=rtx4090")], Output()).here
+
+
+def test_a_named_provider_that_is_not_set_up_names_the_fix():
+    answer = spotswarm(*TEN_HOURS, "provider=runpod")
+    assert answer.code == 2 and "runpod config" in answer.err
+    answer = spotswarm("task=doctor", "provider=runpod", "output=json")
+    assert answer.code == 2 and "runpod config" in answer.out
+
+
+def test_renting_shows_the_plan_and_needs_approval(runpod, home):
+    answer = spotswarm(*TEN_HOURS)
+    assert answer.code == 2 and "Worst case" in answer.err and "approve=true" in answer.err
+    assert not Ledger().open_launches() and not (home / ".sky/config.yaml").exists()
+
+
+@pytest.mark.parametrize("limit", ["budget.run_usd=3", "budget.month_usd=3", "budget.hours=9"])
+def test_an_estimate_over_a_limit_is_refused(runpod, limit):
+    answer = spotswarm(*TEN_HOURS, limit, "approve=true")
+    assert answer.code == 3 and limit.partition("=")[0] in answer.err.splitlines()[-1]
+
+
+def test_the_month_counts_other_runs_and_takes_the_real_bill(runpod):
+    launch = spend(48, "done")
+    assert spotswarm(*TEN_HOURS, "approve=true").code == 3
+    assert spotswarm("task=bill", f"run={launch.name}", "budget.billed_usd=40").code == 0
+    assert "approve=true" in spotswarm(*TEN_HOURS).err
+
+
+def test_earlier_attempts_count_until_the_limit_is_raised(runpod, folder):
+    spend(9, "stopped", folder / "runs", run_of(*TEN_HOURS).id)
+    answer = spotswarm(*TEN_HOURS, "approve=true")
+    assert answer.code == 3 and "earlier attempts left $1.00" in answer.err
+    assert "approve=true" in spotswarm(*TEN_HOURS, "budget.run_usd=15").err
+
+
+def test_a_store_that_cannot_be_written_stops_the_command_before_the_plan(runpod, folder):
+    (folder / "gone").symlink_to(folder / "unplugged/disk")
+    answer = spotswarm(*TEN_HOURS, "approve=true", "store=gone")
+    assert answer.code == 1 and "Could not write" in answer.err and "Worst case" not in answer.err
+
+
+def test_status_lists_the_month():
+    launch = spend(1.25, "failed")
+    (record,) = spotswarm("task=status", "output=json").records
+    assert (record["launch"], record["state"], record["cost_usd"]) == (launch.name, "failed", 1.25)
+    assert "$48.75 of $50.00" in spotswarm("task=status").out
+    assert spotswarm("task=cancel", "run=swarm-unknown").code == 2
+
+
+def test_a_written_task_carries_the_code_the_job_and_the_bars(runpod, folder, bars):
+    assert spotswarm("task=plan", *TEN_HOURS, bars, "plan.write=out").code == 0
+    task = yaml.safe_load((folder / "out/task.yaml").read_text())
+    workdir = folder / "out/workdir"
+
+    (sent,) = unstage(workdir, str(workdir / "inbox"))
+    run = run_of(*TEN_HOURS, bars)
+    assert (sent.id, sent.job.model, sent.bars.digest()) == (
+        run.id,
+        run.job.model,
+        run.bars.digest(),
+    )
+    assert task["workdir"] == str(workdir) and 10 < float(task["envs"]["HOURS"]) <= 24
+    assert (workdir / "runner/models/mamba2.py").is_file()
+    assert not any(path.is_symlink() for path in workdir.rglob("*"))
+
+    (file,) = (workdir / "inbox/bars").iterdir()
+    file.write_bytes(file.read_bytes()[:-20])
+    with pytest.raises(DamagedError):
+        unstage(workdir, str(workdir / "inbox"))
+
+
+def test_overrides_are_split_but_never_expanded():
+    typed = ["store=a b 'c' \"d\"", "dataset.symbol=$(e);`f`$HOME"]
+    assert arguments_of(shlex.join(typed))[:2] == typed
+    assert arguments_of("store=$(e);f")[0] == "store=$(e);f"
+
+
+def test_each_whole_line_of_a_log_is_passed_on_once():
+    printer = LogPrinter()
+
+    def news(log, length=None):
+        return list(printer.news([Heartbeat(1, 0.0, 0.0, log=log, log_length=length or len(log))]))
+
+    assert news("one\ntw") == ["one"]
+    assert news("one\ntw") == []
+    assert news("e\ntwo\nthree\n", length=14) == ["two", "three"]

@@ -16,7 +16,7 @@ _MOST_BAD = 0.05
 _MOST_MENDED = 0.3
 _FEW = 3
 _FAR_OUTSIDE = 0.1  # of the price: no late settlement explains a close so far from the range
-_NO_PRICE = 9.2e18
+_ZERO, _NO_PRICE = 1e-15, 9.2e18  # Databento writes the largest int64 for no price
 _COLUMNS = "If the columns were mistaken, name them with dataset.columns"
 
 
@@ -43,7 +43,7 @@ def drop_bad(
 def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     opened, high, low, close = (rows.values[price] for price in PRICES)
     top, bottom = np.maximum(opened, close), np.minimum(opened, close)
-    sound = (low > 0) & (low <= bottom) & (top <= high) & (high < _NO_PRICE)
+    sound = (low > _ZERO) & (low <= bottom) & (top <= high) & (high < _NO_PRICE)
     if sound.all():
         return rows
     prices = np.array([opened, high, low, close])
@@ -60,7 +60,7 @@ def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
         (rows.unreadable, "with a price that is no number", "Check dataset.decimal"),
         (absent.any(axis=0), "with a missing or infinite price", "Export the bars again"),
         (
-            (prices <= 0).any(axis=0),
+            (prices <= _ZERO).any(axis=0),
             "with a price of zero or less",
             "Export prices as traded, since spreads and back-adjusted series have no returns",
         ),

@@ -138,8 +138,9 @@ def _leaps(
         near = slice(max(0, start - _AROUND // 2), start + _AROUND * 3 // 2)
         close = rows.values["close"][near]
         spans = rows.values["high"][near] - rows.values["low"][near]
-        moves = np.maximum(spans[1:], np.abs(np.diff(close)))
-        usual[n] = np.median(moves[moves > 0]) if np.count_nonzero(moves) > 2 else 0
+        moves = np.maximum(spans[1:], np.abs(close[1:] - close[:-1]))
+        moves = np.sort(moves[moves > 0])
+        usual[n] = moves[(len(moves) - 1) // 2] if len(moves) > 2 else 0
     return found[size[found] > least[1] * usual[block]]
 
 

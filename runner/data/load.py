@@ -110,8 +110,8 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     rows = check_spikes(within_period(rows, spec, findings), spec, findings)
     rolls = _on_bars(rolls, rows)
 
-    if spec.hours is None and (product := known_product(root)):
-        spec = replace(spec, hours=product["hours"], exchange_zone=product["exchange_zone"])
+    if spec.hours is None and known_product(root).get("exchange_zone") == spec.exchange_zone:
+        spec = replace(spec, hours=known_product(root)["hours"])
     may_roll = rows.contract is None and not synthetic
     warn_of_leaps(rows, step, rolls, root, may_roll, findings)
     zoneless = any(finding.text == NO_ZONE for finding in findings.entries)

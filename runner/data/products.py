@@ -37,7 +37,8 @@ def choose_product(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[R
             findings.assumed(f"The rows have no symbols, so all were taken for {spec.symbol}.")
         return rows, wanted
     chosen = _matching(names, spec.symbol, wanted)
-    roots = sorted({parse_symbol(name).root for name in chosen or names})
+    outrights = [name for name in chosen or names if not parse_symbol(name).spread]
+    roots = sorted({parse_symbol(name).root for name in outrights or chosen or names})
     if not chosen:
         held = names if spec.symbol and wanted in roots else roots
         raise InputError(
@@ -52,7 +53,7 @@ def choose_product(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[R
     if len(roots) > 1:
         raise InputError(
             f"{source} holds {len(roots)} products: {listed(roots)}.\n"
-            f"Choose one, as in dataset.symbol={roots[0]}."
+            f"Choose one, as in dataset.symbol={min(roots, key=len)}."
         )
     if dataset_root(spec) not in (None, roots[0]):
         findings.noticed(f"{roots[0]} is being traded on the terms of dataset={spec.name}.")

@@ -57,7 +57,7 @@ class DatasetSpec:
     def __post_init__(self) -> None:
         if self.name == "sample" and self.path is not None:
             raise InputError(
-                f"dataset=sample is generated, so it would not read {self.path}.\n"
+                f"dataset=sample is generated, so it would not read dataset.path={self.path}.\n"
                 "Use dataset=file, or name the instrument, as in dataset=es."
             )
         for key in ("name", "path", "dir", "symbol"):

@@ -43,7 +43,8 @@ def parse_symbol(text: str) -> Symbol:
     if match := re.fullmatch(_CONTINUOUS, bare) or re.fullmatch(_CONTINUOUS, written):
         return Symbol(_ALIASES.get(match["root"], match["root"]), future=True)
     legs = re.match(rf"{_CONTRACTS[0]}( ?[-/:] ?\w*[{_CODES}]\d| [CP]\d)", bare)
-    if match := legs or re.match(rf"{_ROOT}:\w\w[ :]", bare):  # ESZ4-ESH5, ES:BF Z4-H5-M5
+    # ESZ4-ESH5, ES:BF Z4-H5-M5, UD:ZN: TL 0219823765, NOB 05-02 U4
+    if match := legs or re.match(rf"{_ROOT}(:\w\w[ :]| \d\d-\d\d [{_CODES}]\d)", bare):
         return Symbol(_ALIASES.get(match["root"], match["root"]), future=True, spread=True)
     if written.startswith(("@", "/", "F.US.")):
         return Symbol(_ALIASES.get(bare, bare), future=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from rich.console import RenderableType
 from rich.table import Table
 
 from runner.data.bars import PRICES, Bars, iso
@@ -68,7 +69,7 @@ def _summary(reading: Reading, fields: dict[str, Any]) -> Table:
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
 
-    def section(heading: str, lines: Sequence[str]) -> None:
+    def section(heading: str, lines: Sequence[RenderableType]) -> None:
         for number, line in enumerate(lines):
             table.add_row("" if number else heading, line)
 
@@ -95,7 +96,7 @@ def _summary(reading: Reading, fields: dict[str, Any]) -> Table:
         texts = [finding.text for finding in reading.findings if _HEADINGS[finding.kind] == heading]
         if texts or heading == "Changed":
             table.add_row()
-            section(heading, texts or ["nothing"])
+            section(heading, [_bullet(text) for text in texts] or ["nothing"])
     return table
 
 
@@ -117,6 +118,14 @@ def _files(reading: Reading) -> list[str]:
         for file in reading.files
     )
     return [names, *list(layouts)[:5]]
+
+
+def _bullet(text: str) -> Table:
+    item = Table.grid(padding=(0, 1))
+    item.add_column()
+    item.add_column(overflow="fold")
+    item.add_row("-", text)
+    return item
 
 
 def _printable(name: str) -> str:

@@ -36,9 +36,10 @@ def read_columnar(
             raise EmptyFileError(
                 f"{name} is empty: it has columns but no rows. Export the bars again."
             )
+        table = table.select([n for n, c in enumerate(table.columns) if not _has_long_cells(c)])
         cells = [_as_text(column[:_SAMPLE]) for column in table.columns]
         layout = find_layout(Sample(name, table.column_names, cells), spec, findings)
-        chosen = {role: _plain(name, role, table[n]) for role, n in layout.places.items()}
+        chosen = {role: _plain(role, table[n]) for role, n in layout.places.items()}
     except _BROKEN as error:
         raise damaged(name, error) from error
     facts = _facts(name, table)
@@ -58,12 +59,10 @@ def _parquet(name: str, data: bytes, allowance: Allowance) -> pa.Table:
     size = sum(group.total_byte_size for group in groups)
     check_ratio(name, len(data), size)
     # A run of one value takes no room in the file, but does in memory.
-    width = sum(
-        max(getattr(field.type, "byte_width", 4) if _is_fixed(field) else 4, 1) for field in flat
-    )
+    width = sum(-(-f.type.bit_width // 8) if _is_fixed(f.type) else 4 for f in flat)
     allowance.take_bytes(name, max(size, about.num_rows * width))
     # As dictionaries, a long text that is repeated a million times is held once.
-    texts = [field.name for field in flat if not _is_fixed(field) and field.type != pa.null()]
+    texts = [field.name for field in flat if not _is_fixed(field.type)]
     file = pq.ParquetFile(
         pa.BufferReader(data),
         metadata=about,
@@ -73,9 +72,9 @@ def _parquet(name: str, data: bytes, allowance: Allowance) -> pa.Table:
     return file.read([field.name for field in flat], use_threads=False)
 
 
-def _is_fixed(field: pa.Field) -> bool:
+def _is_fixed(kind: pa.DataType) -> bool:
     try:
-        return bool(field.type.bit_width)
+        return bool(kind.bit_width)
     except ValueError:
         return False
 
@@ -115,12 +114,16 @@ def _texts(column: pa.ChunkedArray) -> list[str]:
         return [""] * len(column)
 
 
-def _plain(name: str, role: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _has_long_cells(column: pa.ChunkedArray) -> bool:
+    """Such a column holds nothing of ours, and could fill the memory if it were spelt out."""
+    if not pa.types.is_dictionary(column.type) or _is_fixed(column.type.value_type):
+        return False
+    lengths = (pc.max(pc.binary_length(chunk.dictionary)).as_py() for chunk in column.chunks)
+    return any((length or 0) > _LONGEST_CELL for length in lengths)
+
+
+def _plain(role: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(column.type):
-        for chunk in column.chunks:
-            longest = pc.max(pc.binary_length(chunk.dictionary.cast(pa.large_string()))).as_py()
-            if (longest or 0) > _LONGEST_CELL:
-                raise damaged(name, f"its {role} column has a cell of {longest:,} bytes")
         if role == "symbol":
             return column.cast(pa.dictionary(pa.int32(), pa.string()))
         column = column.cast(column.type.value_type)

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 from runner.data.bars import PRICES
 from runner.data.findings import quoted
@@ -53,12 +54,13 @@ def to_utf8(name: str, data: bytes) -> bytes:
             text = data.decode("cp1252", errors="replace")
         data = text.replace("\ufeff", "").encode()
     if b"\0" in data:
-        if b"\0" in data[:400]:
+        if re.search(rb"[\1-\10\16-\32]", data[:1000]) or data.startswith(b"\0"):
             raise InputError(
                 f"{name} is damaged, or is not a Parquet, Feather, DBN or CSV file.\n"
                 "Export the bars in one of those formats."
             )
-        raise damaged(name, f"there are zero bytes from byte {data.index(0):,} of its text")
+        line = data.count(b"\n", 0, data.index(0)) + 1
+        raise damaged(name, f"line {line:,} has zero bytes, which text never has")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data.removesuffix(b"\x1a")
@@ -72,7 +74,9 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def count_numbers(cells: list[str]) -> int:
-    return sum(math.isfinite(rough_number(cell)) for cell in cells[:60])
+    """Up to the four that make a row of prices."""
+    numbers = (cell for cell in cells[:_WIDEST] if math.isfinite(rough_number(cell)))
+    return len(list(islice(numbers, 4)))
 
 
 def has_date(cells: list[str]) -> bool:
@@ -105,7 +109,7 @@ def find_separator(data: bytes) -> tuple[bytes, str]:
             return find_separator(re.sub(rb'(?m)^"(.*)"$', rb"\1", data).replace(b'""', b'"'))
         if score(" ")[0] > len(lines) / 2:
             separator = " "
-    if separator == " ":
+    if separator == " " and score(" ")[0]:
         data = re.sub(
             rb"(?m)^[ \t]+|[ \t]+$| (?=[AaPp][Mm]\b)", b"", re.sub(rb"[ \t]+", b" ", data)
         )
@@ -133,11 +137,7 @@ def find_dialect(name: str, data: bytes, separator: str) -> Dialect:
             ]
     header = max(reversed(headers), key=lambda n: count_prices(rows[n]), default=None)
     below = 0 if header is None else header + 1
-    sample = [
-        cells
-        for cells in rows[below:]
-        if count_numbers(cells[:12]) >= 4 or count_numbers(cells) >= 4
-    ]
+    sample = [cells for cells in rows[below:] if count_numbers(cells) >= 4]
     if len(sample) < 10:
         spread = [cells_of(line, separator) for line in _probes(data)[-30:]]
         sample += [cells for cells in spread if count_numbers(cells) >= 4 and cells not in rows]
@@ -229,6 +229,7 @@ def _with_tickers(names: list[str], others: list[list[str]]) -> tuple[list[str],
                 names[0],
                 *(f"{a} {b}" for a, b in zip(names[1:], filled[1:], strict=True)),
             ], None
-        if heading(cells[0]).role == "symbol" and len(tickers) == 1:
+        titles = {cell for cell in cells if cell.lower() in ("ticker", "symbol", "symbols")}
+        if titles and len(tickers := tickers - titles) == 1:
             return names, tickers.pop() or None
     return names, None

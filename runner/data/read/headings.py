@@ -33,6 +33,9 @@ _ROLES = {
 }
 _FILLER = {"price", "px", "prc", "bar", "candle", "value", "kurs", "cours", "precio", "de", "the"}
 _FILLER |= {"usd", "eur", "points", "pts"}
+# Words that come with no mark between them, as in "bidopen", "HIGHPRICE" and "totalvolume".
+_GLUED = "open|high|low|close|last|price|px|bid|ask|mid|adj|total|tick|trade|real|bar|start|end"
+_GLUED += "|date|timestamp|time|utc|volume"
 _IDS = {"instrumentid", "productid", "contractid", "conid", "securityid", "contractmonth"}
 _IDS |= {"expiry", "expiration", "expirydate", "expirationdate", "maturity", "deliverymonth"}
 _ZONES = {"utc": "UTC", "gmt": "UTC", "cet": "Europe/Berlin", "eet": "Europe/Athens"}
@@ -56,10 +59,8 @@ def heading(name: str) -> Heading:
         return Heading("id")
     if joined in _ROLES:
         return Heading(*_ROLES[joined][:2])
-    # "bidopen", "opentime" and "totalvolume" have no mark between their words.
-    glued = r"(bid|ask|mid|adj|open|close|total|tick|trade)(open|high|low|close|time|date|volume)"
-    if match := re.fullmatch(glued, joined):
-        words = list(match.groups())
+    if re.fullmatch(f"({_GLUED})+", joined):
+        words = re.findall(_GLUED, joined)
     words = [word for word in words if word not in _FILLER]
     known = [(*_ROLES[w], w) for w in words if w in _ROLES and (_ROLES[w][2] or len(words) == 1)]
     if not known:
@@ -78,4 +79,7 @@ def zone_of(name: str) -> str | None:
         return match[0].replace(" ", "")
     if match := re.search(r"(?:America|Europe|Asia|Australia|US)/\w+", name):
         return match[0]
-    return next((_ZONES[w] for w in re.findall(r"[a-z]+", name.lower()) if w in _ZONES), None)
+    words = [word for word in re.findall(r"[a-z]+", name.lower()) if word != "time"]
+    if words[1:2] == ["et"] and words[2:]:  # "Date et heure"
+        return None
+    return next((_ZONES[word] for word in words if word in _ZONES), None)

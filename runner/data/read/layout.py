@@ -12,7 +12,7 @@ from runner.data.findings import Findings, listed, quoted
 from runner.data.read.headings import heading, zone_of
 from runner.data.read.numbers import MISSING, Floats, rough_number
 from runner.data.read.spelling import Shape, shape_of
-from runner.data.read.unnamed import find_prices, find_volume
+from runner.data.read.unnamed import find_prices, find_volume, is_newest_first
 from runner.data.spec import DatasetSpec, zone_named
 from runner.data.symbols import parse_symbol, wanted_root
 from runner.errors import InputError
@@ -130,7 +130,7 @@ def _named_prices(
     sets: dict[str, dict[str, int]] = {}
     for role in PRICES:
         for n in sample.named(role):
-            if sample.headings[n].rank > 3 and (n == 0 and sample.shape(n) in ("stamp", "date")):
+            if n == 0 and sample.shape(n) and np.isnan(sample.numbers(n)).all():
                 continue  # a table with two header rows can have "Price" above its dates
             sets.setdefault(" ".join(sample.headings[n].rest), {}).setdefault(role, n)
     whole = {key: s for key, s in sets.items() if all(p in s or p in chosen for p in PRICES)}
@@ -168,8 +168,16 @@ def _unnamed_prices(sample: Sample, places: dict[str, int]) -> dict[str, int]:
     shapes = [sample.shape(n) for n in range(len(sample.names))]
     found = None
     if len(shapes) >= 5:
-        timed = next((n for n, shape in enumerate(shapes) if shape in ("stamp", "date")), 0)
-        found = find_prices([sample.numbers(n) for n in range(len(shapes))], sample.columns[timed])
+        dated = [n for n, shape in enumerate(shapes) if shape in ("stamp", "date")]
+        timed = min(dated, key=lambda n: len(sample.columns[n][0]) < 8, default=0)
+        beside = [n for n in (timed + 1, timed - 1) if 0 <= n < len(shapes)]
+        clock = next((n for n in beside if shapes[timed] == "date" and _is_clock(sample, n)), None)
+        stamps = sample.columns[timed]
+        clocks = [""] * len(stamps)
+        if clock is not None and len(set(stamps)) < len(stamps):
+            clocks = sample.columns[clock]
+        columns = [sample.numbers(n) for n in range(len(shapes))]
+        found = find_prices(columns, is_newest_first(stamps, clocks))
     # A name that we know outranks a guess that goes against it.
     if found and all(found[role] == n for role, n in places.items() if role in PRICES):
         return found | places
@@ -210,15 +218,21 @@ def _best_times(
     def closing(n: int) -> bool:
         return bool(_CLOSING & set(sample.headings[n].rest))
 
+    def is_day(n: int) -> bool:
+        return "dat" in sample.names[n].lower()
+
     def zoned(n: int) -> bool:
         cell = sample.columns[n][0]
         epoch_or_offset = re.search(r"^1\d{9}(\d{3})*$|Z$|:\d\d[+-]\d\d:?\d\d$", cell)
         return bool(epoch_or_offset) or zone_of(sample.names[n]) == "UTC"
 
-    stamps = [n for n, shape in shapes.items() if shape == "stamp"]
+    def short(n: int) -> bool:  # 120500 may be a date, and 120500000 a stamp, or both a clock
+        return bool(re.fullmatch(r"\d{5,6}|\d{9}", sample.columns[n][0]))
+
     dates = [n for n, shape in shapes.items() if shape == "date"]
+    stamps = [n for n, shape in shapes.items() if shape == "stamp" and not (dates and short(n))]
     if stamps:
-        # A day as seconds since 1970 passes for a stamp, and may still have a clock beside it.
+        # A date and a clock that mark the start win over a stamp that marks the close.
         best = min(stamps, key=lambda n: (closing(n), n not in named, bool(named) and not zoned(n)))
         if not (
             closing(best) and any(not closing(n) for n in dates) and "clock" in shapes.values()
@@ -226,9 +240,8 @@ def _best_times(
             return {"timestamp": best}
     if not dates:
         return {}
-    day = min(dates, key=lambda n: (closing(n), n not in named, "-" not in sample.columns[n][0]))
-    clocks = [n for n in named if n != day and shapes.get(n) in ("clock", "date")]
-    clocks = [n for n in clocks if _is_clock(sample, n)]
+    day = min(dates, key=lambda n: (closing(n), n not in named, short(n), not is_day(n)))
+    clocks = [n for n in named if n != day and _is_clock(sample, n)]
     repeats = len(set(sample.columns[day])) < len(sample.columns[day])
     for n in (day + 1, day - 1):  # an unnamed clock stands beside its date
         free = 0 <= n < len(sample.names) and n not in places.values()
@@ -243,7 +256,9 @@ def _is_clock(sample: Sample, place: int) -> bool:
     if re.fullmatch(r"(?i)\W*(day|period|index|d|date)\W*", sample.names[place]):
         return False
     cells = sample.filled(place)[:20]
-    fits = [bool(re.fullmatch(r"\d{1,6}", cell)) or shape_of(cell) == "clock" for cell in cells]
+    fits = [
+        bool(re.fullmatch(r"\d{1,6}|\d{9}", cell)) or shape_of(cell) == "clock" for cell in cells
+    ]
     return sum(fits) > len(fits) / 2
 
 

@@ -7,8 +7,7 @@ from runner.errors import InputError
 MAX_ROWS = 20_000_000  # ten years of one future's minute bars are 3.5 million
 MAX_BYTES = 2 * 2**30
 MAX_FILES = 50_000
-MAX_RATIO = 200  # real bars pack 3 to 30 times
-_RATIO_FROM = 32 * 2**20
+MAX_RATIOS = {32 * 2**20: 200, 256 * 2**20: 60}  # beyond each size, how tightly it may be packed
 _FIX = "Export a shorter period, fewer products or longer bars."
 
 
@@ -47,8 +46,9 @@ def check_size(name: str, size: int) -> None:
 
 
 def check_ratio(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > max(_RATIO_FROM, MAX_RATIO * packed):
-        raise InputError(
-            f"{name} is too large: it unpacks to over {MAX_RATIO} times its size, which is the "
-            "limit, and which real bars never do.\nIf it does hold bars, save them uncompressed."
-        )
+    for size, ratio in MAX_RATIOS.items():
+        if unpacked > max(size, ratio * packed):
+            raise InputError(
+                f"{name} is too large: it unpacks to over {ratio} times its size, which is the "
+                "limit, and far more than bars do.\nIf it does hold bars, save them uncompressed."
+            )

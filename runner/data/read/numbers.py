@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,7 @@ def matches(column: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(pc.match_substring_regex(column, pattern).fill_null(False))
 
 
+@lru_cache(maxsize=2**14)
 def rough_number(cell: str) -> float:
     """A cell's value, or NaN: good enough to tell columns apart before the locale is known."""
     try:
@@ -78,11 +80,13 @@ def decimal_mark(
         return "comma" if grouped and separator != "," else "point"
     example = marked[0].as_py()
     seen, other = ("point", "comma") if "." in example else ("comma", "point")
-    if (seen, separator) == ("point", ",") or matches(volumes, r"^\d{4,}$").any():
+    if matches(volumes, r"^\d{4,}$").any():
         return seen
     sign = re.escape(example[-4])
     if matches(volumes, rf"^\d+{sign}\d{{3}}$").any() and matches(volumes, r"^\d{1,3}$").any():
         return other  # volumes of 870 and 1,204: the mark parts thousands
+    if (seen, separator) == ("point", ","):
+        return seen
     if seen == "point" and separator != ";":
         findings.assumed(
             f"Took the point in prices such as {example} as a decimal point. If it parts "

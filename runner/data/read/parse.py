@@ -1,5 +1,6 @@
 """From the cells of files to rows of numbers."""
 
+import unicodedata
 from collections import defaultdict
 from dataclasses import replace
 from typing import TypeVar
@@ -104,7 +105,8 @@ def _parse(sheets: list[Sheet], origins: Origins, spec: DatasetSpec, findings: F
     if timeless.any():
         row = int(timeless.argmax())
         written = [cells[role][row] for role in ("timestamp", "time") if role in layout.places]
-        example = f"{quoted(' '.join(str(cell) for cell in written))} at {where(row)}"
+        shown = (cell.value if pa.types.is_temporal(cell.type) else cell for cell in written)
+        example = f"{quoted(' '.join(map(str, shown)))} at {where(row)}"
         fix = "Write times as 2024-01-31 09:30:00, or name their column with dataset.columns"
         drop_bad(
             int(timeless.sum()), len(cells), "without a readable time", example, spec, findings, fix
@@ -196,6 +198,10 @@ def _starts(closes: Stamps, findings: Findings) -> Stamps:
     return closes - step
 
 
+def _tidy(symbol: str) -> str:
+    return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", symbol))).strip(" .")
+
+
 def _labels(sheets: list[Sheet], role: str, origin: NDArray[np.int64]) -> Labels | None:
     labels = [sheet.label if role == "symbol" else None for sheet in sheets]
     if not any(labels) and not any(role in sheet.layout.places for sheet in sheets):
@@ -208,7 +214,7 @@ def _labels(sheets: list[Sheet], role: str, origin: NDArray[np.int64]) -> Labels
             continue
         for chunk in pc.dictionary_encode(sheet.cells[role]).chunks:
             written = [*chunk.dictionary.cast(pa.string()).to_pylist(), None]
-            names = ["".join(filter(str.isprintable, name or "")).strip() for name in written]
+            names = [_tidy(name or "") for name in written]
             own = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)
             codes.append(own[np.asarray(chunk.indices.fill_null(len(names) - 1))])
     return Labels(list(numbers), np.concatenate(codes).astype(np.int32)[origin])

@@ -9,7 +9,7 @@ from typing import Literal
 from runner.data.clock import DAY, SECOND
 from runner.data.spec import zone_named
 
-# The next three are also valid for Arrow's regular expressions.
+# These patterns are also valid for Arrow's regular expressions.
 _WORD = r"[^\d\s.,/:;+-]{3,}"
 _GAP = r"(?:[-/.,_ 年月]+|[년월] ?| de )"
 SPLIT = (
@@ -23,6 +23,7 @@ REORDER = (
     (r"^(?:\w{3} )?(\w{3} +\d\d?) (\d\d:\d\d.*) (\d{4})$", r"\1 \3 \2"),  # Jan 2 09:30:00 2024
     (r"^(\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?),? (.*\d[-/. ].*)$", r"\2 \1"),  # the time first
 )
+GROUPED = "^\\d{1,3}([,.' \u00a0\u202f]\\d{3}){3,6}$"  # a spreadsheet's idea of a count since 1970
 # Spreadsheets put a time that has no date on their day zero.
 _DAY_ZERO = re.compile(r"^(1899-12-3[01]|1900-01-01|1970-01-01|0 days)[ T]")
 _CLOCK = re.compile(
@@ -126,7 +127,7 @@ def zone_in(text: str) -> tzinfo | None:
 
 def shape_of(cell: str) -> Shape | None:
     """What a cell would be in a column of times. Many a volume would be something, too."""
-    cell = cell[:100]
+    cell = re.sub(r"\D", "", cell) if re.match(GROUPED, cell) else cell[:100]
     if re.fullmatch(r"(\d{9,10}|\d{12,19})([.,]\d+)?|\d[.,]\d+[eE]\+?(09|1\d)", cell):
         return "stamp"
     if serial := re.fullmatch(r"[1-7]\d{4}(?:[.,](\d+))?", cell):

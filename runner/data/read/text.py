@@ -33,6 +33,7 @@ from runner.errors import InputError
 
 _MOST_ODD_LINES = 100_000
 _LONGEST_FOOTER = 200
+_MOST_TOTALS = 5  # sum, mean and so on; more are rows that have lost their dates
 Lines = list[tuple[int, str]]
 
 
@@ -44,6 +45,8 @@ def read_text(
         raise EmptyFileError(f"{name} is empty. Export the bars again.")
     allowance.take_rows(name, data.count(b"\n"))
     data, separator = find_separator(data)
+    if b'"' in data:
+        data = _with_notes_on_one_line(data, separator)
     dialect = find_dialect(name, data, separator)
     sample = Sample(
         name, dialect.names, [list(cells) for cells in zip(*dialect.sample, strict=True)]
@@ -69,10 +72,29 @@ def read_text(
     return _without_text_rows(_with_odd_lines(sheet, lines, odd, dialect), dialect)
 
 
+def _with_notes_on_one_line(data: bytes, separator: str) -> bytes:
+    """A quoted note may span lines. Blank ones take their place, so that line numbers hold."""
+    codes = np.frombuffer(data, np.uint8)
+    starts = np.append(0, np.flatnonzero(codes == ord("\n")))
+    if not np.logical_xor.reduceat(codes == ord('"'), starts).any():
+        return data
+
+    def joined(record: re.Match[bytes]) -> bytes:
+        lines = record[0].split(b"\n")
+        if len(lines) == 1 or len(lines) > 50:
+            return record[0]
+        texts = (line.decode().replace('"', "") for line in lines)
+        rows = sum(count_numbers(cells_of(text, separator)) >= 4 for text in texts)
+        return record[0] if rows > 1 else b" ".join(lines) + b"\n" * (len(lines) - 1)
+
+    return re.sub(rb'(?m)^(?:[^"\n]++|"[^"]{0,5000}+")++$', joined, data)
+
+
 def _footer(data: bytes, start: int, dialect: Dialect, layout: Layout) -> tuple[int, Lines]:
     """Where the rows end, and the lines of words or totals below them."""
     end, number = len(data), data.count(b"\n") + (not data.endswith(b"\n"))
     footer: Lines = []
+    totals = 0
     timed = layout.places["timestamp"]
     while len(footer) < _LONGEST_FOOTER and number > dialect.above + 1:
         begin = max(data.rfind(b"\n", start, end - 1) + 1, start)
@@ -85,6 +107,9 @@ def _footer(data: bytes, start: int, dialect: Dialect, layout: Layout) -> tuple[
             break
         if stamp and len(cells) == len(dialect.names) and stamp[0].isdigit():
             break  # a row whose date cannot be read
+        totals += count_numbers(cells) >= 4
+        if totals > _MOST_TOTALS:
+            break
         if any(cells):
             footer.insert(0, (number, line))
         elif end < len(data) - 2**16:

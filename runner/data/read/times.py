@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from runner.data.clock import DAY, MINUTE, NO_TIME, SECOND, Stamps
 from runner.data.findings import Findings, quoted
 from runner.data.read.numbers import is_text, matches, read_numbers
-from runner.data.read.spelling import REORDER, SPLIT, days_by_order, time_of_day
+from runner.data.read.spelling import GROUPED, REORDER, SPLIT, days_by_order, time_of_day
 from runner.errors import InputError
 
 _NUMBER = r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$"
@@ -54,6 +54,8 @@ class TimeReader:
         if pa.types.is_timestamp(column.type):
             counts = np.asarray(column.cast(pa.int64()).fill_null(NO_TIME))
             return Times(_scaled(counts, _UNITS[column.type.unit]), ["Z" if column.type.tz else ""])
+        if is_text(column) and matches(column[:200], GROUPED).mean() > 0.5:
+            column = pc.replace_substring_regex(column, r"\D", "")
         if not is_text(column) or matches(column[:200], _NUMBER).mean() > 0.5:
             return self._numbers(column)
         for zone in (None, "UTC"):

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from runner.data.read.numbers import Floats
-from runner.data.read.spelling import SPLIT, days_by_order
+from runner.data.read.numbers import Floats, rough_number
+from runner.data.read.spelling import REORDER, SPLIT, days_by_order, time_of_day
 
 
-def find_prices(columns: list[Floats], times: list[str]) -> dict[str, int] | None:
+def find_prices(columns: list[Floats], newest_first: bool) -> dict[str, int] | None:
     """The first four columns in a row of which one is always the highest and one the lowest."""
     for first in range(len(columns) - 3):
         block = np.array(columns[first : first + 4])
@@ -26,7 +26,7 @@ def find_prices(columns: list[Floats], times: list[str]) -> dict[str, int] | Non
         if min(highest[high], lowest[low]) < 0.9:
             continue
         opened, closed = (n for n in range(4) if n not in (high, low))
-        if _second_opens(block[opened], block[closed], _newest_first(times)):
+        if _second_opens(block[opened], block[closed], newest_first):
             opened, closed = closed, opened
         found = {"open": opened, "high": high, "low": low, "close": closed}
         return {role: first + n for role, n in found.items()}
@@ -62,14 +62,18 @@ def _second_opens(first: Floats, second: Floats, newest_first: bool) -> bool:
     return bool(votes - against > 3 * np.sqrt(votes + against))
 
 
-def _newest_first(times: list[str]) -> bool:
+def is_newest_first(stamps: list[str], clocks: list[str]) -> bool:
     """By most steps between neighbours, which a date's order of day and month does not sway."""
 
-    def key(cell: str) -> tuple[int, list[int]]:
-        match = re.match(SPLIT, cell)
-        if match and (days := days_by_order(match["date"])) and not cell.isdigit():
-            return next(iter(days.values())), [int(n) for n in re.findall(r"\d+", match["clock"])]
-        return 0, [int(n) for n in re.findall(r"\d+", cell)]
+    def moment(stamp: str, clock: str) -> tuple[float, int]:
+        for pattern, order in REORDER:
+            stamp = re.sub(pattern, order, stamp[:100])
+        day, match = rough_number(stamp), re.match(SPLIT, stamp)
+        if match and len(stamp) > 5 and not day > 10**8 and (days := days_by_order(match["date"])):
+            day, clock = next(iter(days.values())), clock or match["clock"]
+        if re.fullmatch(r"\d+|0[.,]\d+", clock):
+            return day, int(rough_number(clock) * 10**6)
+        return day, (time_of_day(clock) or (0, ""))[0]
 
-    keys = [key(cell[:100]) for cell in times]
-    return sum((a > b) - (a < b) for a, b in pairwise(keys)) > 0
+    moments = [moment(*cells) for cells in zip(stamps, clocks, strict=True)]
+    return sum((a > b) - (a < b) for a, b in pairwise(moments)) > 0

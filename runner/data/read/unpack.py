@@ -88,7 +88,10 @@ def _tar(name: str, data: bytes, allowance: Allowance) -> Iterator[Member]:
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
         for entry in archive:
             if entry.isfile() and holds_data(entry.name) and (stream := archive.extractfile(entry)):
-                yield f"{name}/{entry.name}", _drain(name, stream, data.__len__, allowance)
+                yield (
+                    f"{name}/{entry.name.removeprefix('./')}",
+                    _drain(name, stream, data.__len__, allowance),
+                )
 
 
 def _drain(

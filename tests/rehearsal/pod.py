@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ import psutil
 
 from tests.rehearsal import network
 from tests.rehearsal.image import SYSTEM_PATH, Image
+from tests.rehearsal.programs import run
 
 ENV = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "UV_OFFLINE": "1", **network.OFFLINE_ENV}
 
@@ -28,10 +30,14 @@ exec "$@"
 
 
 class Pod:
-    """Starts at once. What it writes stays in `folder`/disk, also after its end."""
+    """Starts at once. What it writes is in `folder`/live/disk; its logs outlive it in `folder`."""
 
     def __init__(self, image: Image, folder: Path, address: str, start_command: str) -> None:
-        name, disk = folder.name, folder / "disk"
+        self._folder = folder
+        name, live, disk = folder.name, folder / "live", folder / "live/disk"
+        # In memory: a job's venv is some 40,000 links, which took minutes to delete from a disk.
+        live.mkdir(parents=True)
+        run("mount", "-t", "tmpfs", "tmpfs", live)
         (disk / "etc").mkdir(parents=True)
         (disk / "root").mkdir(mode=0o700)
         (disk / "etc/hosts").write_text(f"127.0.0.1 localhost\n{address} {name}\n")
@@ -41,7 +47,7 @@ class Pod:
         network.silence_ray(disk / "root")
 
         join = ["sh", "-euc", JOIN_BRIDGE, "sh", name, address, network.BRIDGE]
-        start = image.command(disk, folder, *shlex.split(start_command))
+        start = image.command(disk, live, *shlex.split(start_command))
         with (folder / "console.log").open("w") as console:
             self._process = subprocess.Popen(
                 ["unshare", "--net", "--uts", *join, *start],
@@ -54,10 +60,15 @@ class Pod:
 
     def kill(self) -> None:
         """End every process in the pod with no warning, as a preemption does."""
-        if self._process.poll() is not None:
-            return
-        first_processes = psutil.Process(self._process.pid).children()
-        os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        # The kernel lets a namespace's first process go only after all the others.
-        psutil.wait_procs(first_processes, timeout=30)
+        if self._process.poll() is None:
+            first_processes = psutil.Process(self._process.pid).children()
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            # The kernel lets a namespace's first process go only after all the others.
+            psutil.wait_procs(first_processes, timeout=30)
+        live = self._folder / "live"
+        if (logs := live / "disk/root/sky_logs").exists():
+            shutil.copytree(logs, self._folder / logs.name, symlinks=True)
+        if (log := live / "disk/root/.sky/skylet.log").exists():
+            shutil.copy(log, self._folder)
+        run("umount", "--lazy", live)

@@ -52,6 +52,8 @@ def running_cloud(scratch: Path) -> Iterator[dict[str, str]]:
         finally:
             rentals = [asdict(rental) for rental in account.rentals()]
             (scratch / "rentals.json").write_text(json.dumps(rentals, indent=2))
+            for pod in account.pods():
+                account.leave_exited(pod.pod_id)  # saves its logs
 
 
 def _cover_etc(scratch: Path, home: str) -> None:

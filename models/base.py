@@ -30,7 +30,7 @@ class Inputs:
 class Forecaster(nn.Module):
     """Corrects the quantiles that recent volatility implies, so an output of 0 is a fair start."""
 
-    # False: `forward` gives a forecast for each of the last n leads, from the window's last bar.
+    # False: from the window's last bar, `forward` forecasts either the horizon or every lead.
     # True: it gives one for the horizon from every bar of the window, using no later bar.
     every_bar: ClassVar[bool] = False
     int8: ClassVar[bool] = False  # whether the bundle holds the weights as INT8

@@ -47,3 +47,4 @@ memory:
   - {bytes: 400, per: [episodes, episode_bars]}
   - {bytes: 24, per: [batch, width, layers]}
   - {bytes: 13000, per: [width, layers]}
+  - {bytes: 24, per: [width, width, layers]}

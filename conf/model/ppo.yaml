@@ -43,3 +43,4 @@ memory:
   - {bytes: 300, per: [episodes, episode_bars]}
   - {bytes: 24, per: [batch, width, layers]}
   - {bytes: 13000, per: [width, layers]}
+  - {bytes: 40, per: [width, width, layers]}

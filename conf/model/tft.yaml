@@ -1,7 +1,7 @@
 name: tft
 
 params:
-  lookback: 16  # bars that the encoder reads
+  lookback: 8  # bars that the encoder reads; the features of each sum up 256
   hidden: 16
   heads: 4
   dropout: 0.0
@@ -34,3 +34,4 @@ memory:
   - {bytes: 200, per: [batch, lookback, hidden]}
   - {bytes: 2000, per: [batch, lookback]}
   - {bytes: 250000, per: [hidden]}
+  - {bytes: 600, per: [hidden, hidden]}

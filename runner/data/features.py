@@ -104,7 +104,7 @@ def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
         slower = np.sqrt(_recent(returns**2, 40) + floor**2)
         yield returns / volatility
         for half_life in (4, 16, 64):
-            yield _recent(returns / volatility, half_life)
+            yield _recent(returns, half_life) / slower
         yield np.log(close**2 / (high * low)) / volatility
         span = np.abs(np.log(high / low))
         yield np.log(span / volatility + 0.25)
@@ -128,7 +128,10 @@ def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
 
 
 def _recent(series: Floats, half_life: float) -> Floats:
-    """A weighted mean of the last values. The oldest bar of a window only starts a return."""
+    """A weighted mean of the last values. The oldest bar of a window only starts a return.
+
+    Never apply it to its own result: that would reach back two windows.
+    """
     weights = 0.5 ** (np.arange(WINDOW - 1) / half_life)
     return np.convolve(series, weights / weights.sum())[: len(series)]
 

@@ -18,6 +18,7 @@ from runner.train.state import join
 
 _CLIP = 1.0
 _AVERAGED_STEPS = 200
+_FEWEST_SCORED = 16  # windows at once
 
 
 class Forecasting:
@@ -83,8 +84,8 @@ class Forecasting:
 
     def validate(self) -> float:
         prepared, rows = self._prepared, self._prepared.splits.validation
-        # Without gradients, this many windows need no more memory than a step.
-        batch = 2 * self._batch // self._parts
+        # Without gradients, twice the windows need no more memory than a step.
+        batch = max(2 * self._batch // self._parts, _FEWEST_SCORED)
         quantiles = forecast(
             self._average.network, self._windows, prepared.multiples[-1], rows, batch
         )

@@ -1,0 +1,59 @@
+"""Small markets and short trainings for the tests of models, training and prediction."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from runner.data.bars import PRICES, SCHEMA
+from runner.data.market import prepare
+from runner.data.sample import generate_bars
+from runner.train.loop import train
+from runner.train.presets import preset
+from runner.train.spec import TrainSpec
+
+CPU = torch.device("cpu")
+EXAMPLE = Path(__file__).parents[1] / "examples" / "own-model" / "model"
+ROLL = 1500
+_SMALL = {
+    "mamba2": {"lookback": 40, "width": 16, "batch": 4},
+    "tft": {"lookback": 6, "hidden": 8, "batch": 64, "dropout": 0.1},
+    "dqn": {"episodes": 16, "batch": 32, "replay": 1024, "target_steps": 3},
+    "ppo": {"episodes": 8, "batch": 100},
+    "gru": {"lookback": 8},
+}
+
+
+def edit(bars, **columns):
+    table = [columns.get(name, bars.table[name]) for name in SCHEMA.names]
+    return replace(bars, table=pa.table(table, schema=SCHEMA))
+
+
+def rolled(bars, row, jump):
+    """The same market, with a new contract from `row` on that is `jump` times as dear."""
+    factor = np.where(np.arange(len(bars)) >= row, jump, 1.0)
+    moved = edit(bars, **{name: bars.column(name) * factor for name in PRICES})
+    return replace(moved, rolls=(*bars.rolls, int(bars.stamps()[row])))
+
+
+@cache
+def small_bars():
+    return rolled(generate_bars(3000, edge=0.5), ROLL, 1.0)
+
+
+@cache
+def small_market():
+    return prepare(small_bars(), 5)
+
+
+def small(name, **changes):
+    model = preset(name, EXAMPLE if name == "gru" else None)
+    return replace(model, params=model.params | _SMALL[name] | changes)
+
+
+def run(model, spec=None, prepared=None, seed=0, **options):
+    prepared, spec = prepared or small_market(), spec or TrainSpec(2, 4)
+    return train(model, model.params, prepared, spec, seed=seed, device=CPU, **options)

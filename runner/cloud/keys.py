@@ -47,6 +47,7 @@ def bucket_secrets(store: str) -> dict[str, str]:
 
 
 def _s3_secrets() -> dict[str, str]:
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     import boto3
 
     found = boto3.Session().get_credentials()

@@ -132,6 +132,7 @@ def _job_environment(desk: Desk) -> dict[str, str]:
         file.touch(0o600)
         file.write_text(key)
         env["GOOGLE_APPLICATION_CREDENTIALS"] = str(file)
+    env["AWS_EC2_METADATA_DISABLED"] = "true"
     return env | {"PYTHONPATH": str(Path.cwd()), "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
 
 

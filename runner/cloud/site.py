@@ -27,6 +27,7 @@ _MANAGED_PHASES: dict[str, Phase] = {
     "CANCELLED": "cancelled",
 }
 _CONTROLLER_SECONDS = 90  # to end a cancelled job's machine, before we do
+_ASK_SECONDS = 20  # between two questions to a plain cluster
 _LOG_LINES = 12
 
 
@@ -38,6 +39,7 @@ class SkySite:
     def __init__(self) -> None:
         self._jobs: dict[str, skypilot.ManagedJob] = {}  # by name, at the last look
         self._ending_since: dict[str, float] = {}
+        self._asked = 0.0
 
     def look(self, launch: Launch) -> Sight:
         skypilot.wake()
@@ -63,7 +65,7 @@ class SkySite:
         elif failure is not None:
             refused = type(failure).__name__ == "ResourcesUnavailableError" or not standing
             phase, error = "refused" if refused else "lost", str(failure)
-        elif standing and not launching and alive is not False and not leg.ending:
+        elif standing and not launching and alive is not False and self._may_ask(leg):
             phase = _plain_phase(launch, leg, heartbeats or ())
         if phase == "failed" and not leg.ending:
             with suppress(OutageError):
@@ -116,6 +118,12 @@ class SkySite:
             return skypilot.cluster_log(name)
         job = skypilot.managed_job(name)
         return skypilot.job_log(job.number) if job else ""
+
+    def _may_ask(self, leg: Leg) -> bool:
+        if leg.ending or time.time() < self._asked + _ASK_SECONDS:
+            return False
+        self._asked = time.time()
+        return True
 
     def _cluster(self, launch: Launch, leg: Leg) -> str:
         name = launch.name_of(leg)

@@ -5,8 +5,10 @@ import io
 import logging
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -65,7 +67,7 @@ class ManagedJob:
 def calling(purpose: str) -> Iterator[None]:
     """SkyPilot prints as it goes, and passes on whatever any cloud's SDK raises."""
     try:
-        with redirect_stdout(io.StringIO()):
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             yield
     except InputError:
         raise
@@ -117,7 +119,7 @@ def submit(config: dict[str, Any], secrets: dict[str, str], cloud: str, managed:
         if managed and not has_local_controller():
             raise RuntimeError("its server was restarted without the local jobs controller.")
         with skypilot_config.override_skypilot_config(withheld):
-            task = sky.Task.from_yaml_config(config).update_secrets(secrets)
+            task = sky.Task.from_yaml_config(deepcopy(config)).update_secrets(secrets)
             if managed:
                 sky.get(sky.jobs.launch(task, name=config["name"]))
             else:

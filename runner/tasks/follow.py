@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from runner.tasks.output import Output
 
 POLL_SECONDS = 8
 AT_REST: tuple[State, ...] = ("kept", "held", "closed")
+_CANCEL_SECONDS = 60
 _OUTAGE_SECONDS = 900  # after which we leave the launch to its own deadline
 
 
@@ -35,7 +36,10 @@ def follow(
             lock.acquire(timeout=0)
         except Timeout:
             out.note(f"Another process is supervising {name}. Waiting for it.")
-            lock.acquire(poll_interval=1)
+            # It obeys a wish to cancel, unless it is suspended. Then we go ahead beside it.
+            patience = _CANCEL_SECONDS if intent in ("cancel", "discard") else -1
+            with suppress(Timeout):
+                lock.acquire(timeout=patience, poll_interval=1)
         try:
             return _supervise(ledger, name, intent, out, until)
         finally:

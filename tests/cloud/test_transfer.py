@@ -9,7 +9,6 @@ from runner.store.files import Store
 from tests.cloud.samples import a_launch
 from tests.drive import need
 
-
 # Stands where ssh does: it counts its calls, fails those that a file lists, and runs the rest here.
 SHELL = """
 echo >> "$0.calls"

@@ -11,7 +11,8 @@ from runner.errors import BudgetError, InputError
 from runner.ledger import tables
 from runner.ledger.database import connect
 from runner.ledger.ledger import AlreadyLaunchedError, Ledger, LedgerError
-from runner.ledger.records import Event, Leg, Rental, Volume
+from runner.ledger.records import Event, Leg, Rental, Share, Volume
+from runner.ledger.timeline import rentals_of
 from tests.cloud.samples import a_launch
 
 NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
@@ -115,3 +116,14 @@ def test_a_damaged_or_newer_ledger_is_explained(tmp_path):
         db.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(InputError, match="Upgrade"):
         Ledger()
+
+
+def test_a_runs_timeline_has_its_part_of_each_machine():
+    launch = a_launch(runs=(Share("ra", "tft", 1, 0.25), Share("rb", "dqn", 1, 0.75)))
+    assert rentals_of("ra") == []
+    Ledger().reserve(launch, 50, 1)
+    spent(launch, 2.0).rentals.insert(0, Rental("lost", 1, 0.0, 0.5, False, None, True, None, 1.0))
+    Ledger().save(launch)
+
+    timeline = [(each["outcome"], each["usd"]) for each in rentals_of("ra")]
+    assert timeline == [("interrupted", 0.25), ("done", 0.5)]

@@ -3,13 +3,12 @@
     ./just bench data [FILE.parquet ...]
 
 Without files it generates 180 days of one-minute bars, as one series and as an export of all
-contracts, and ten times as many of each. Times are CPU seconds, the medians of interleaved rounds.
+contracts, and ten times as many of each. Times are CPU seconds, the least of interleaved rounds.
 """
 
 import json
 import multiprocessing
 import resource
-import statistics
 import sys
 import tempfile
 import time
@@ -77,6 +76,7 @@ def pandas_features(bars):
     squares = returns**2
     floor = 0.05**2 * squares.iloc[train].mean()
     volatility = np.sqrt(recent(squares, 10) + floor)
+    slower = np.sqrt(recent(squares, 40) + floor)
     moves, span = returns / volatility, np.log(bars.high / bars.low)
     slowest = squares.rolling(features.WINDOW - 1, min_periods=1).mean()
     volume = bars.volume.astype(float)
@@ -85,14 +85,14 @@ def pandas_features(bars):
     angle = 2 * np.pi * (local.hour * 60 + local.minute).to_numpy() / 1440
     signed = pd.DataFrame(
         {"return": moves}
-        | {f"trend_{n}": recent(moves, n) for n in (4, 16, 64)}
+        | {f"trend_{n}": recent(returns, n) / slower for n in (4, 16, 64)}
         | {"close_in_range": np.log(bars.close**2 / (bars.high * bars.low)) / volatility}
     )
     unsigned = pd.DataFrame(
         {
             "range": np.log(span / volatility + 0.25),
             "range_3": np.log(recent(span, 3) / volatility + 0.25),
-            "volatility_40": np.log(np.sqrt(recent(squares, 40) + floor) / volatility),
+            "volatility_40": np.log(slower / volatility),
             "volatility_256": np.log(np.sqrt(slowest + floor) / volatility),
             "tick": np.log(0.25 / bars.close / volatility),
             "volume": np.log(volume / usual + 0.1),
@@ -130,14 +130,14 @@ def write_all_contracts(path, count):
     pd.concat([rows, old]).sort_index(kind="stable").to_parquet(path)
 
 
-def median_seconds(runs):
+def least_seconds(runs):
     seconds = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, (work, path) in runs.items():
             start = time.process_time()
             work(path)
             seconds[name].append(time.process_time() - start)
-    return {name: statistics.median(each) for name, each in seconds.items()}
+    return {name: min(each) for name, each in seconds.items()}
 
 
 def peak_gb(path):
@@ -153,7 +153,7 @@ def measure(name, path, larger=None):
     if got.shape != expected.shape or np.abs(got - expected).max() > 0.01:
         sys.exit(f"{name}: the two ways give different features, so their times do not compare.")
     runs = {"ours": (ours, path), "pandas": (plain_pandas, path)}
-    seconds = median_seconds(runs | ({"ten times the rows": (ours, larger)} if larger else {}))
+    seconds = least_seconds(runs | ({"ten times the rows": (ours, larger)} if larger else {}))
     print(f"{name}: " + ", ".join(f"{key} {value:.3f} s" for key, value in seconds.items()))
     ratios = {f"{name}_time_vs_pandas": seconds["ours"] / seconds["pandas"]}
     if larger:

@@ -29,10 +29,9 @@ def check_spikes(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     reach = np.maximum(high - top, bottom - low)
     spikes = _leaps(rows, reach, bottom, _SPIKE)
     # Where each bar opens at the last close, a wrong close spoils the next bar too.
-    moves = np.diff(close, prepend=close[0], append=close[-1])
-    back = np.where(
-        moves[:-1] * moves[1:] < 0, np.minimum(np.abs(moves[:-1]), np.abs(moves[1:])), 0
-    )
+    back = np.zeros(len(rows))
+    above, below = np.maximum(close[:-2], close[2:]), np.minimum(close[:-2], close[2:])
+    np.maximum(close[1:-1] - above, below - close[1:-1], out=back[1:-1])
     spikes = np.union1d(spikes, _leaps(rows, back, bottom, _SPIKE))
     if len(spikes) == 0:
         return rows

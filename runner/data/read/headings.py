@@ -18,8 +18,8 @@ _WORDS = {
     "close": """close closing c last | latest schluss schlusskurs zuletzt letzter cloture fermeture
         dernier cierre ultimo chiusura fechamento slot zamkniecie ostatnio kapanis закрытие цена
         收盘 收盘价 終値 종가 settle settlement price""",
-    "volume": """volume vol v | volumes volumen volumi wolumen umsatz hacim объем 成交量 出来高
-        거래량 qty quantity size contracts shares tickvol tickvolume""",
+    "volume": """volume vol v quantity qty | traded stuck stuecke volumes volumen volumi wolumen
+        umsatz hacim объем 成交量 出来高 거래량 size contracts shares tickvol tickvolume""",
     "time": """timestamp datetime ts time date start begin end unix epoch | t dt d day stamp period
         gmt utc hour minute index datum zeit uhrzeit zeitstempel fecha hora heure data ora orario
         czas godzina tijd tarih дата время 日期 时间 日付 時刻 日時 날짜""",

@@ -130,7 +130,10 @@ def _numbers(
         mark = decimal_mark(prices, volume, sheet.separator or ",", sheet.name, findings)
     values = {price: read_numbers(cells[price], mark, prices=True) for price in PRICES}
     if not volumes:
-        findings.assumed("There is no column of volume, so every bar's is taken as 0.")
+        findings.assumed(
+            "Found no column of volume, so every bar's is taken as 0. If there is one, set "
+            "dataset.columns=volume=NAME."
+        )
         return values | {"volume": np.zeros(len(cells))}
     parts = [read_numbers(column, mark) for column in volumes]
     return values | {"volume": parts[0] + parts[1] if len(parts) == 2 else parts[0]}

@@ -17,7 +17,7 @@ SPLIT = (
     rf"(?P<date>\d{{8}}|\d{{6}}|\d{{1,4}}{_GAP}\d{{1,2}}{_GAP}\d{{1,4}}"
     rf"|\d{{1,4}}(?:st|nd|rd|th)?{_GAP}?{_WORD}{_GAP}?\d{{1,4}}"
     rf"|{_WORD}{_GAP}\d{{1,2}}(?:st|nd|rd|th)?{_GAP}\d{{2,4}})"
-    r"(?:[T_,;:@. 日일-]|at )*(?P<clock>.*)$"
+    r"(?:[T_,;@. 日일-]|at )*(?P<clock>.*)$"
 )
 REORDER = (
     (r"^(?:\w{3} )?(\w{3} +\d\d?) (\d\d:\d\d.*) (\d{4})$", r"\1 \3 \2"),  # Jan 2 09:30:00 2024
@@ -27,9 +27,10 @@ GROUPED = "^\\d{1,3}([,.' \u00a0\u202f]\\d{3}){3,6}$"  # a spreadsheet's idea of
 # Spreadsheets put a time that has no date on their day zero.
 _DAY_ZERO = re.compile(r"^(1899-12-3[01]|1900-01-01|1970-01-01|0 days)[ T]")
 _CLOCK = re.compile(
-    r"(?:(?P<h>\d\d?)(?:[:.h-](?P<m>\d\d)(?:[:.-](?P<s>\d\d)(?:[.,:](?P<part>\d{1,9}))?)?"
+    r"(?:(?P<h>\d\d?)"
+    r"(?:(?P<mark>[:.h-])(?P<m>\d\d)(?:(?P=mark)(?P<s>\d\d)(?:[.,:](?P<part>\d{1,9}))?)?"
     r"|(?=[ -]?[ap]\.? ?m)|$)|(?P<digits>\d{3,6}|\d{9})(?:\.(?P<rest>\d{1,9}))?(?!\d))?"
-    r"(?:[ -]?(?P<half>[ap])\.? ?m\b\.?)? *(?P<zone>\D.*)?",
+    r"(?:[ -]?(?P<half>[ap])\.? ?m\b\.?)? *(?P<zone>[a-z+(\[-].*)?",
     re.IGNORECASE,
 )
 _MONTHS = (

@@ -19,6 +19,7 @@ _NUMBER = r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$"
 _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _EARLIEST, _LATEST = -25_202 * DAY, 84_006 * DAY  # 1901 and 2200
 _SPREADSHEET_1970 = 25_569
+_DOTNET_1970 = 621_355_968 * 10**9
 _MOST_SPELLINGS = 200_000  # more than the days of three centuries, or the seconds of two days
 _MEANING = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
@@ -52,7 +53,7 @@ class TimeReader:
         if pa.types.is_date(column.type):
             column = column.cast(pa.timestamp("ms"))
         if pa.types.is_timestamp(column.type):
-            counts = np.asarray(column.cast(pa.int64()).fill_null(NO_TIME))
+            counts = _integers(column)
             return Times(_scaled(counts, _UNITS[column.type.unit]), ["Z" if column.type.tz else ""])
         if is_text(column) and matches(column[:200], GROUPED).mean() > 0.5:
             column = pc.replace_substring_regex(column, r"\D", "")
@@ -81,6 +82,9 @@ class TimeReader:
             # Seconds since 1970 will look like 2024010209 in the 2030s, but not all of them.
             if not dated or (times.wall[known] != NO_TIME).mean() > 0.9:
                 return times
+        if 62 * 10**16 < usual < 66 * 10**16 and np.mean(whole[known] % SECOND != 0) > 0.5:
+            # Tenths of a microsecond since the year 1, from .NET; not nanoseconds in 1990.
+            return Times(_scaled(np.where(known, whole - _DOTNET_1970, NO_TIME), 100), [""])
         # The unit goes by each value, since vendors have changed it in mid-history.
         unit = np.full(len(whole), SECOND // 1000 ** min(3, max(0, (len(digits) - 9) // 3)))
         for size in _UNITS.values():
@@ -169,6 +173,11 @@ class TimeReader:
         )
 
 
+def _integers(column: pa.ChunkedArray) -> Stamps:
+    column = column.cast(pa.int64())
+    return np.asarray(column.fill_null(NO_TIME) if column.null_count else column)
+
+
 def _scaled(counts: Stamps, unit: int | Stamps) -> Stamps:
     if isinstance(unit, int) and unit == 1:
         return counts
@@ -182,7 +191,7 @@ def _whole_and_fraction(column: pa.ChunkedArray) -> tuple[Stamps, NDArray[np.flo
         column = pc.if_else(pc.match_substring_regex(column, _NUMBER), column, None)
         column = pc.replace_substring(column, ",", ".")
     try:
-        return np.asarray(column.cast(pa.int64()).fill_null(NO_TIME)), np.zeros(len(column))
+        return _integers(column), np.zeros(len(column))
     except pa.ArrowInvalid:
         values = read_numbers(column, "point")
     known = np.abs(values) < 9e18

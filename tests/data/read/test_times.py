@@ -68,6 +68,19 @@ def test_two_digit_years_go_where_the_days_stay_together(tmp_path):
         assert values(read(save(tmp_path, written(bars, spelling)))) == values(bars)
 
 
+def test_an_offset_is_not_taken_for_seconds(tmp_path):
+    bars = make_bars()
+    text = written(bars, "%m/%d/%Y %H:%M-04:00", NEW_YORK)
+    assert values(read(save(tmp_path, text))) == values(bars)
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d %H:%M", "%d-%b %H:%M:%S", "%M:%S.0"])
+def test_an_hour_is_not_taken_for_a_missing_year(tmp_path, spelling):
+    text = written(from_day(2024, 3, 14, minutes=60), spelling)
+    with pytest.raises(InputError, match=r"readable time|no column of dates"):
+        read(save(tmp_path, text), timezone="UTC")
+
+
 def test_stamps_without_a_zone(tmp_path):
     bars = make_bars()
     path = save(tmp_path, written(bars, "%F %T", NEW_YORK))

@@ -200,6 +200,10 @@ LAYOUTS = {
         "time;open;high;low;close;volume",
         lambda n, b: f"{b.s:,};{b.prices(between=';')};{b.v:,}",
     ),
+    "dotnet ticks": (
+        "Time,Prev Close,Open,High,Low,Close,Total Traded Quantity",
+        lambda n, b: f"{(b.s + 62_135_596_800) * 10**7},1,{b.prices()},{b.v}",
+    ),
     "digits only": ("", lambda n, b: f"{b.at:%Y%m%d%H%M},{b.prices()},{b.v}"),
     "columns reversed, without a header": ("", lambda n, b: f"{b.v},{b.prices('clho')},{b.at}"),
     "a row number first, without a header": ("", lambda n, b: f"{n},{b.at},{b.prices()},{b.v}"),

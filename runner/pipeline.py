@@ -12,7 +12,7 @@ import torch
 import runner
 from runner.data.market import Prepared, prepare
 from runner.errors import Stopped
-from runner.judge.scores import block_profits, equity_curves, predict_rows, score
+from runner.judge.scores import block_profits, equity_curves, predict_rows, score, variable_weights
 from runner.judge.verdict import decide, on_forecasts
 from runner.predictor import Predictor
 from runner.run import RESULTS_VERSION, Run
@@ -68,7 +68,7 @@ def _judge(run: Run, predictor: Predictor, prepared: Prepared) -> Result:
         "verdict_text": verdict.sentence,
         "forecast_text": on_forecasts(test, looks) if "pinball" in test else None,
         "looks": looks,
-        "variable_weights": None,
+        "variable_weights": variable_weights(predictor, prepared, rows),
         "block_profits": profits,
         "equity": equity_curves(predictions, prepared, rows),
     }

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import settings
 
 from runner.search.cluster import LOOPBACK, QUIET, local_ray
+from runner.store.files import Store
+from tests.drive import bars_file
 from tests.rehearsal import s3
 
 os.environ.update(QUIET | LOOPBACK | {"AWS_EC2_METADATA_DISABLED": "true"})
@@ -48,3 +50,23 @@ def s3_server(tmp_path_factory):
 def bucket(s3_server):
     """The URI of an empty place on a real S3 server, for which the environment has the keys."""
     return f"{s3_server.uri}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def bars(folder):
+    """The override that names a small file of generated bars."""
+    return bars_file(folder / "bars.parquet")
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def store(request, tmp_path):
+    """Each kind of store in turn."""
+    on_disk = request.param == "folder"
+    return Store.at(tmp_path / "store" if on_disk else request.getfixturevalue("bucket"))

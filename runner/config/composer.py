@@ -112,15 +112,21 @@ class Composer:
         try:
             with warnings.catch_warnings(action="ignore"):
                 yield
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError) as error:
-            if unknown := re.match(r"Could not override '([^']+)'", str(error)):
-                raise InputError(self._no_such_key(unknown[1], overrides)) from None
-            cause = "\n".join(str(error).strip().splitlines()[:4])
-            raise InputError(f"The config could not be composed: {cause}") from None
         except UnicodeDecodeError:
             raise InputError(
                 f"A YAML file in {self.config_dir} is not UTF-8 text. Save it as UTF-8."
             ) from None
+        except (
+            HydraException,
+            OmegaConfBaseException,
+            yaml.YAMLError,
+            OSError,
+            ValueError,
+        ) as error:
+            if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+                raise InputError(self._no_such_key(unknown[1], overrides)) from None
+            cause = "\n".join(str(error).strip().splitlines()[:4])
+            raise InputError(f"The config could not be composed: {cause}") from None
 
     def _no_such_key(self, key: str, overrides: list[str]) -> str:
         node: Any = self._compose([o for o in overrides if key_of(o) in self.groups])
@@ -135,7 +141,8 @@ class Composer:
             return f"There is no config key {key}. Did you mean model.params.{key[6:]}?"
         names = [".".join([*known, str(name)]) for name in node]
         names += [] if known else ["experiment"]
-        return f"There is no config key {key}. {choose_from(key, names)}"
+        wrong = ".".join(key.split(".")[: len(known) + 1])
+        return f"There is no config key {key}. {choose_from(wrong, names)}"
 
 
 def _pin(model: dict[str, Any], keys: list[str]) -> None:

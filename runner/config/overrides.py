@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from hydra.errors import HydraException
 
 from runner.config.schema import text_keys
@@ -47,15 +47,15 @@ def _alternatives(argument: str, groups: Groups, multirun: bool) -> list[str]:
         values = [value]
     elif not multirun:
         raise InputError(f"{argument} gives several values. Add --multirun to run each of them.")
-    elif parsed.is_glob_choice_sweep() and key in groups:
-        values = parsed._value.filter(groups[key])  # type: ignore[union-attr]
-    elif parsed.is_discrete_sweep() and not parsed.is_glob_choice_sweep():
+    elif isinstance(pattern := parsed.value(), Glob) and key in groups:
+        values = pattern.filter(groups[key])
+    elif parsed.is_discrete_sweep() and not isinstance(pattern, Glob):
         values = list(parsed.sweep_string_iterator())
     else:
         raise InputError(f"{argument} is no list of values. Use a,b,c or range(start,stop).")
     if not values:
         raise InputError(f"{argument} gives no value at all. Name at least one.")
-    if key in groups and equals and value != "null":
+    if key in groups and equals:
         return [f"{key}={_option(key, name, groups[key])}" for name in values]
     return [f"{left}{equals}{value}" for value in values]
 

@@ -22,15 +22,17 @@ def defaults(spec: Any = Job) -> dict[str, Any]:
 
 
 @cache
-def text_keys(spec: Any = Job) -> frozenset[str]:
+def text_keys() -> frozenset[str]:
     """The keys whose values are text, whatever they look like: paths, symbols, ids."""
-    keys: set[str] = set()
+    return frozenset(_text_keys(Job))
+
+
+def _text_keys(spec: Any) -> Iterator[str]:
     for field, kind in _typed_fields(spec):
         if is_dataclass(kind):
-            keys.update(f"{field.name}.{key}" for key in text_keys(kind))
+            yield from (f"{field.name}.{key}" for key in _text_keys(kind))
         elif kind in (str, str | None):
-            keys.add(field.name)
-    return frozenset(keys)
+            yield field.name
 
 
 def _typed_fields(spec: Any) -> Iterator[tuple[Any, Any]]:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from numpy.typing import ArrayLike
 
 from runner.data.bars import Bars, iso
-from runner.data.features import Floats
+from runner.data.features import NAMES, Floats
 from runner.data.market import Prepared
 from runner.judge.backtest import gross_profit, net_profit, sides_traded
 from runner.judge.baselines import FORECASTS, POSITIONS, pinball
@@ -18,6 +19,7 @@ from runner.predictor import Predictor
 _YEAR_NS = 365.25 * 86_400e9
 _DAY_NS = 86_400 * 10**9
 _CURVE_POINTS = 400
+_WEIGHED_ROWS = 8192
 
 
 def predict_rows(predictor: Predictor, bars: Bars, rows: range) -> pa.Table:
@@ -110,3 +112,17 @@ def equity_curves(predictions: pa.Table, prepared: Prepared, rows: range) -> dic
             for name, held in positions.items()
         },
     }
+
+
+def variable_weights(
+    predictor: Predictor, prepared: Prepared, rows: range
+) -> dict[str, float] | None:
+    """The mean weight of each feature, for a network that selects variables as TFT does."""
+    weigh_variables = getattr(predictor._network, "variable_weights", None)
+    if weigh_variables is None:
+        return None
+    every = -(-len(rows) // _WEIGHED_ROWS)
+    values = prepared.features.values[rows.start : rows.stop : every]
+    with torch.no_grad():
+        weights = weigh_variables(torch.tensor(values, dtype=torch.float64))
+    return dict(zip(NAMES, weights.tolist(), strict=True))

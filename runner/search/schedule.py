@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -125,7 +126,7 @@ class Schedule:
         return trial
 
 
-def _loss(trial: Trial, done: list[Curve]) -> float | None:
+def _loss(trial: Trial, done: Sequence[Curve]) -> float | None:
     if trial.status == "pruned":
         return projected(trial.curve, done)
     return trial.objective if trial.status in ("asked", "done") else math.nan

@@ -20,7 +20,7 @@ from runner.data.market import Prepared
 from runner.errors import SpotswarmError
 from runner.search.cluster import restore_home
 from runner.search.journal import Trial
-from runner.search.schedule import Assignment, Schedule
+from runner.search.schedule import Assignment, Schedule, Setback
 from runner.search.worker import Brief, Unfinished, free_device, work
 from runner.store.claim import last_attempt
 from runner.store.files import StoreError
@@ -129,7 +129,7 @@ class _Feed(Searcher):
             with self._guard():
                 # The signal that stops us may have reached the workers too.
                 last_line = reason.strip().splitlines()[-1]
-                setback = "interrupted" if self._stopping else "crashed"
+                setback: Setback = "interrupted" if self._stopping else "crashed"
                 self._schedule.set_back(number, setback, last_line)
 
     def stop(self) -> None:

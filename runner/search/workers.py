@@ -95,7 +95,7 @@ def _lay_out_on_ray(model: ModelSpec, search: SearchSpec, prepared: Prepared) ->
     # One probe for each card. Its process then ends, so that the memory is free again.
     probe = ray.remote(num_gpus=1, num_cpus=0, max_calls=1)(machine.probe)
     cards = int(sum(node.get("GPU", 0) for node in nodes))
-    bars = ray.put(prepared) if cards else None
+    bars = ray.put(prepared) if cards else prepared
     probes = [p for p in ray.get([probe.remote(model, bars) for _ in range(cards)]) if p]
     tightest = min(probes, key=lambda p: p.free_gb, default=None)
     trial_gb = max((p.trial_gb for p in probes), default=machine.estimated_gb(model, prepared))

@@ -78,7 +78,7 @@ class Promotions:
         """Make `files` the model, provided that `over` still is."""
         copy = "bundles/" + sha256(to_json({k: sha256(v) for k, v in files.items()}))[:16]
         write_bundle(self._folder / copy, files)
-        return self._append(over, "promote", copy, run_id, over and over.number, details)
+        return self._append(over, "promote", copy, run_id, over.number if over else None, details)
 
     def roll_back(self) -> Change:
         """Return to the model before the current one. Again, to the one before that."""

@@ -58,7 +58,7 @@ def _usual_name(model: Opened) -> str:
 def _standing(model: Opened) -> str:
     verdict = model.read("provenance.json")["verdict"]
     said = "It is a refit, and has not been judged." if verdict is None else f"Verdict: {verdict}."
-    return said + " Its bars were synthetic." * model.facts["synthetic"]
+    return f"{said} Its bars were synthetic." if model.facts["synthetic"] else said
 
 
 def _show(contest: Contest, out: Output) -> None:

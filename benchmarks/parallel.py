@@ -1,0 +1,94 @@
+"""What running two trials at a time gains, and what stopping hopeless trials saves.
+
+speedup: thirty trials one at a time ÷ the same two at a time, at one thread each.
+ceiling: the same ratio for bare processes that train such trials with no Ray and no store.
+pruning: steps with early stopping ÷ steps without, for the same trials.
+gain_kept: how much of the way from the full search's median trial to its best is still made.
+Run it on an idle machine.
+"""
+
+import json
+import multiprocessing
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from statistics import fmean, median
+
+import torch
+
+from benchmarks.searches import arguments, job_of, prepared_from, run_search
+from runner.data.market import Prepared
+from runner.job import Job
+from runner.search.workers import Workers
+from runner.space import Point
+from runner.train.loop import train
+
+_BARE_TRIALS = 4
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--only", choices=["speedup", "pruning"])
+    args = parser.parse_args()
+    prepared, figures = prepared_from(args.bars), {}
+    with Workers() as workers:
+        if args.only != "pruning":
+            figures |= speedup(prepared, workers)
+        if args.only != "speedup":
+            figures |= pruning(prepared, workers, args.seeds)
+    print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
+
+
+def speedup(prepared: Prepared, workers: Workers) -> dict[str, float]:
+    same = ("search=random", "search.prune=false")
+    job = job_of(*same)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+
+        def bare(processes: int, points: Sequence[Point]) -> float:
+            futures = [pool.submit(_bare, job, prepared, points) for _ in range(processes)]
+            return fmean(future.result() for future in futures)
+
+        bare(2, [job.model.params])  # both processes import and warm up
+        two = run_search(job_of(*same, "search.parallel=2"), prepared, workers)
+        points = [trial.params for trial in two.trials[:_BARE_TRIALS]]
+        pairs = [(bare(2, points), bare(1, points))]
+        one = run_search(job_of(*same, "search.parallel=1"), prepared, workers)
+        pairs.append((bare(1, points), bare(2, points))[::-1])
+    if [t.objective for t in one.trials] != [t.objective for t in two.trials]:
+        raise SystemExit("The two searches did not train the same trials.")
+    for name, each in (("one at a time", one), ("two at a time", two)):
+        training = sum(trial.seconds for trial in each.trials)
+        print(
+            f"{name}: {each.seconds:.1f} s, or {each.with_workers_start:.1f} s with the workers' "
+            f"start; the trials took {training:.1f} s in all"
+        )
+    for together, alone in pairs:
+        print(f"bare: {alone:.1f} s alone, {together:.1f} s beside another")
+    ceiling = 2 * sum(alone for _, alone in pairs) / sum(together for together, _ in pairs)
+    return {"speedup": one.seconds / two.seconds, "ceiling": ceiling}
+
+
+def _bare(job: Job, prepared: Prepared, points: Sequence[Point]) -> float:
+    torch.set_num_threads(1)
+    began = time.monotonic()
+    for params in points:
+        train(job.model, params, prepared, job.train, seed=job.seed, device=torch.device("cpu"))
+    return time.monotonic() - began
+
+
+def pruning(prepared: Prepared, workers: Workers, seeds: int) -> dict[str, float]:
+    steps, kept = [], []
+    for seed in range(seeds):
+        full, pruned = (
+            run_search(job_of("search=random", f"seed={seed}", prune), prepared, workers)
+            for prune in ("search.prune=false", "search.prune=true")
+        )
+        middle = median(trial.objective for trial in full.trials if trial.objective is not None)
+        steps.append(pruned.steps / full.steps)
+        kept.append((middle - pruned.best) / (middle - full.best))
+        print(f"seed {seed}: {steps[-1]:.2f} of the steps, {kept[-1]:.2f} of the gain", flush=True)
+    return {"pruning": fmean(steps), "gain_kept": fmean(kept)}
+
+
+if __name__ == "__main__":
+    main()

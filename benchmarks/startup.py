@@ -1,0 +1,68 @@
+"""Wall time and memory of the commands that users wait for. Run it on an idle machine.
+
+Each figure is the measurement ÷ its target, so that 1 or less meets it.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from statistics import median
+
+import psutil
+
+from benchmarks.searches import NQ
+
+# Each with its exit code, its target in seconds, and how often it is timed.
+COMMANDS = {
+    "help": (["--help"], 0, 1.5, 5),
+    "config_error": (["provider=lambda", "gpu=rtx4090"], 2, 1.5, 5),
+    "plan": (["task=plan", "gpu=rtx4090", "plan.hours=10", "plan.prices=reference"], 0, 2, 5),
+    "first_run": (["model=mamba2", "gpu=rtx4090"], 0, 120, 1),
+}
+REAL = ["dataset=nq", "search.trials=6", "train.epochs=3", "train.steps_per_epoch=200"]
+REAL_GB = 4
+
+
+def main() -> None:
+    figures = {}
+    for name, (arguments, code, target, repeats) in COMMANDS.items():
+        seconds = median(measure(arguments, code, weigh=False)[0] for _ in range(repeats))
+        print(f"{name}: {seconds:.2f} s (target {target} s)", flush=True)
+        figures[name] = seconds / target
+    if NQ.exists():
+        seconds, gb = measure([*REAL, f"dataset.path={NQ}"], 0, weigh=True)
+        print(f"six trials on NQ: {seconds:.0f} s, {gb:.2f} GB (target {REAL_GB} GB)")
+        figures["memory"] = gb / REAL_GB
+    print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
+
+
+def measure(arguments: list[str], code: int, weigh: bool) -> tuple[float, float]:
+    """Seconds, and the peak GB of all its processes. Its HOME is empty, so it rents nothing."""
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
+        began, peak = time.monotonic(), 0
+        process = subprocess.Popen(
+            [sys.executable, "-m", "runner", *arguments],
+            cwd=home,
+            env={"HOME": home, "PATH": os.defpath},
+            stdout=log,
+            stderr=log,
+        )
+        while weigh and process.poll() is None:
+            with suppress(psutil.Error):
+                root = psutil.Process(process.pid)
+                # Proportional sizes count a page that processes share once.
+                sizes = [p.memory_full_info().pss for p in (root, *root.children(recursive=True))]
+                peak = max(peak, sum(sizes))
+            time.sleep(0.5)
+        if process.wait() != code:
+            log.seek(0)
+            sys.exit(f"{' '.join(arguments)} went wrong:\n{log.read().decode()}")
+        return time.monotonic() - began, peak / 1e9
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+# Run these through ./just, which installs what they need and puts .venv on the path.
+
+set positional-arguments
+set quiet
+
+[private]
+default:
+    just --justfile {{ quote(justfile()) }} --list --unsorted
+
+# Install the pinned dependencies.
+setup:
+    spotswarm --version
+
+# Run spotswarm: ./just run model=mamba2 gpu=rtx4090
+[no-cd]
+[no-exit-message]
+run *args:
+    exec python -m runner "$@"
+
+# The tests that need no root, no account and no market data.
+test *args:
+    python -m pytest --numprocesses 2 --dist loadfile "$@"
+
+# Whole rentals, through SkyPilot and the rehearsal cloud. Needs root.
+test-cloud *args:
+    python -m tests.rehearsal "$@"
+
+# Style, types and the direction of imports.
+lint:
+    ruff check .
+    ruff format --check .
+    mypy
+    lint-imports --no-logo
+
+# Run benchmarks/NAME. Its last line is one JSON object of what it measured.
+bench name *args:
+    name=$1; shift; exec python -m "benchmarks.$name" "$@"
+
+# Check each model on this machine's GPU against the CPU, and measure its speed and memory.
+gpu-check *args:
+    python -m benchmarks.gpu_check "$@"
+
+# Write the versions in .venv to constraints.txt.
+pin:
+    { head -n 1 constraints.txt; pip freeze --exclude-editable | sed 's/+.*//'; } >constraints.new
+    mv constraints.new constraints.txt

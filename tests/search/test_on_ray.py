@@ -1,0 +1,81 @@
+"""Searches on a real Ray, with one GPU that exists only in Ray's books."""
+
+import threading
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from runner.config.composer import Composer
+from runner.data.market import prepare
+from runner.data.sample import generate_bars
+from runner.errors import Stopped
+from runner.search.cluster import local_ray
+from runner.search.journal import Journal
+from runner.search.search import search
+from runner.search.sizing import Machine, pack
+from runner.search.workers import Layout, Workers
+from runner.store.claim import claimed
+from runner.store.files import Store
+from tests.drive import TOY
+
+
+class OnACard(Workers):
+    """Trials of 6 GB, as if a probe had found 24 GB free."""
+
+    def lay_out(self, model, search, prepared):
+        packing = pack(6, Machine(8, 64, (24,)), search.count)
+        return Layout(packing, "a logical card", on_ray=True, cpus=1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray():
+    with local_ray(cpus=8, gpus=1):
+        yield
+
+
+def searched(folder, *overrides, points=(), watch=lambda progress: None, stop=None):
+    log = folder / "steps.log"
+    (job,) = Composer(TOY[1]).jobs([TOY[2], "search.prune=false", *overrides])
+    model = replace(job.model, params=job.model.params | {"log": str(log)})
+    job = replace(job, model=model, search=replace(job.search, points=points))
+    run, stop = Store.at(folder / "run"), stop or threading.Event()
+    with claimed(run) as claim:
+        prepared = prepare(generate_bars(3000), 5)
+        found = search(job, prepared, Journal(run, claim.attempt), OnACard(), watch, stop.is_set)
+    return found, [line.split(maxsplit=2) for line in log.read_text().splitlines()]
+
+
+def test_three_trials_share_the_card_and_each_trouble_ends_its_own_trial_alone(tmp_path):
+    troubles = ["none", "diverges", "bug", "large", "too_large", "dies_once"]
+    points = tuple({"trouble": trouble} for trouble in troubles)
+    found, _ = searched(tmp_path, "search.trials=8", "train.steps_per_epoch=4", points=points)
+    statuses = [trial.status for trial in found.trials]
+    assert statuses == ["done", "diverged", "failed", "done", "too_large", "done", "done", "done"]
+    assert "a bug in <the> model" in found.trials[2].error
+    assert found.best.objective == min(t.objective for t in found.trials if t.status == "done")
+
+
+def test_a_stop_checkpoints_packed_trials_and_no_step_is_taken_twice(tmp_path):
+    stop = threading.Event()
+
+    def stop_with_three_under_way(progress):
+        if sum(epoch > 0 for epoch, _ in progress.running.values()) == 3:
+            stop.set()
+
+    # So many epochs that none can end before all three have begun; the resumed search has fewer.
+    slow = ("search.trials=9", "train.steps_per_epoch=2", "model.params.pause=0.02")
+    with pytest.raises(Stopped):
+        endless = ("train.epochs=100000", "train.patience=100000")
+        searched(tmp_path, *slow, *endless, watch=stop_with_three_under_way, stop=stop)
+    found, steps = searched(tmp_path, *slow, "train.epochs=2")
+
+    assert [trial.resumed_step > 0 for trial in found.trials] == [True] * 3 + [False] * 6
+    taken, workers = defaultdict(int), set()
+    for rate, pid, home in steps:
+        taken[float(rate)] += 1
+        workers.add(pid)
+        assert Path(home) == Path.home()  # the bucket's credentials are there
+    assert taken == {trial.params["learning_rate"]: trial.steps for trial in found.trials}
+    assert len(workers) < 3 + 9  # workers are reused

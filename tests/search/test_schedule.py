@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import pytest
+
+from runner.errors import InputError
+from runner.search.journal import Journal, best_points
+from runner.search.pruning import hopeless, projected, rungs
+from runner.search.schedule import Schedule
+from runner.search.sizing import Packing
+from runner.search.spec import SearchSpec
+from runner.space import Dimension
+from runner.store.files import Store
+from runner.train.spec import ModelSpec
+from tests.drive import flip_a_bit
+
+MODEL = ModelSpec("m", {"x": 0.5, "fixed": 1}, {"x": Dimension(0.0, 1.0)})
+
+
+def schedule_in(folder, trials=12, parallel=1, model=MODEL, **search):
+    journal = Journal(Store.at(folder), 1)
+    packing = Packing(parallel, parallel, 1, "")
+    return Schedule(model, SearchSpec(trials=trials, **search), 0, journal, packing), journal
+
+
+def finish(schedule, journal, assignment, status="done"):
+    score = (assignment.trial.params["x"] - 0.3) ** 2
+    trial = replace(
+        assignment.trial, status=status, objective=score, epochs=({"objective": score},)
+    )
+    journal.write(trial)
+    schedule.ended(trial)
+
+
+def run_out(schedule, journal, status="done"):
+    while assignment := schedule.next():
+        finish(schedule, journal, assignment, status)
+    assert schedule.finished
+    return [trial.params["x"] for trial in journal.read().values()]
+
+
+def test_a_search_restarted_before_every_trial_asks_what_an_unbroken_one_does(tmp_path):
+    for _ in range(12):
+        schedule_in(tmp_path / "broken")[0].next()  # asked for, and killed
+        schedule, journal = schedule_in(tmp_path / "broken")
+        finish(schedule, journal, schedule.next())
+    whole = run_out(*schedule_in(tmp_path / "whole"))
+    assert run_out(*schedule_in(tmp_path / "broken")) == whole
+    assert len(set(whole)) == 12
+
+
+def test_more_trials_extend_a_search(tmp_path):
+    first = run_out(*schedule_in(tmp_path, trials=3))
+    longer = run_out(*schedule_in(tmp_path, trials=5))
+    assert longer[:3] == first and len(longer) == 5
+
+
+def test_a_damaged_entry_costs_only_its_own_trial(tmp_path):
+    run_out(*schedule_in(tmp_path, trials=4))
+    for file in (tmp_path / "journal").glob("00002-*"):
+        flip_a_bit(file)
+    schedule, journal = schedule_in(tmp_path, trials=4)
+    assignment = schedule.next()
+    finish(schedule, journal, assignment)
+    assert assignment.trial.number == 2 and schedule.finished
+
+
+def test_a_warm_start_tries_the_earlier_best_and_then_the_defaults(tmp_path):
+    earlier = run_out(*schedule_in(tmp_path / "a"))
+    points = best_points(Store.at(tmp_path / "a"), MODEL)
+    later = run_out(*schedule_in(tmp_path / "b", trials=4, points=points))
+    assert later == [*sorted(earlier, key=lambda x: abs(x - 0.3))[:3], 0.5]
+    with pytest.raises(InputError, match="another model"):
+        best_points(Store.at(tmp_path / "a"), ModelSpec("other", {"y": 1}))
+
+
+def test_a_small_space_ends_the_search_early(tmp_path):
+    model = ModelSpec("m", {"x": 1}, {"x": Dimension(choices=(1, 2, 3))})
+    schedule, journal = schedule_in(tmp_path, model=model)
+    assert sorted(run_out(schedule, journal)) == [1, 2, 3]
+    assert schedule.exhausted
+
+
+def test_out_of_memory_doubles_the_share_until_the_card_is_too_small(tmp_path):
+    schedule, journal = schedule_in(tmp_path, trials=2, parallel=3)
+    hungry, other = schedule.next(), schedule.next()
+    schedule.set_back(0, "out_of_memory")
+    assert (hungry.slots, schedule.next().slots) == (1, 2)
+    schedule.set_back(0, "out_of_memory")
+    assert schedule.next() is None and not schedule.finished  # it waits for the whole card
+    finish(schedule, journal, other)
+    assert schedule.next().slots == 3
+    schedule.set_back(0, "out_of_memory", "CUDA out of memory")
+    assert [trial.status for trial in journal.read().values()] == ["too_large", "done"]
+    assert schedule.finished
+
+
+def test_a_trial_that_keeps_killing_its_process_fails(tmp_path):
+    schedule, journal = schedule_in(tmp_path, trials=1)
+    tries = 0
+    while schedule.next():
+        tries += 1
+        schedule.set_back(0, "crashed", "signal 9")
+    assert (tries, journal.read()[0].status) == (3, "failed")
+
+
+def test_a_bug_in_every_trial_ends_the_search_early(tmp_path):
+    assert len(run_out(*schedule_in(tmp_path, trials=30), status="failed")) == 5
+
+
+def test_only_trials_behind_at_a_rung_are_hopeless():
+    rivals = [[score] * 50 for score in (1, 2, 3, 4, 5)]
+    rung = rungs(50)[0]
+    assert hopeless([4.5] * rung, rivals, 50)
+    assert not hopeless([0.5] + [9] * (rung - 1), rivals, 50)  # its best epoch counts
+    assert not hopeless([4.5] * (rung + 1), rivals, 50)
+    assert not hopeless([4.5] * rung, rivals[:1], 50)
+    assert not hopeless([0.0] * rung, [[0.0] * 50] * 9, 50)  # agents that do not trade yet tie
+    assert rungs(1) == []
+
+
+def test_a_pruned_trial_gets_the_usual_later_gain_but_never_looks_like_a_winner():
+    finished = [[10, 7, 5], [11, 8, 6], [12, 9, 7]]
+    assert projected([14], finished) == 9
+    assert projected([10.5], finished) == 6
+    assert projected([14], []) == 14

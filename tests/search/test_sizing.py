@@ -1,0 +1,55 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runner.search import machine
+from runner.search.sizing import CUDA_CONTEXT_GB, Machine, pack
+
+
+@pytest.mark.parametrize(
+    ("trial_gb", "here", "asked", "expected"),
+    [
+        (6, Machine(16, 64, (16,)), None, (2, 2, "GPU memory")),
+        (6, Machine(16, 64, (24,)), None, (3, 3, "GPU memory")),
+        (6, Machine(16, 64, (24, 24)), None, (6, 3, "GPU memory")),
+        (6, Machine(16, 64, (24 - 10,)), None, (1, 1, "GPU memory")),
+        (6, Machine(16, 64, (16,)), 5, (2, 2, "GPU memory")),
+        (30, Machine(16, 64, (16,)), None, (1, 1, "GPU memory")),
+        (0.1, Machine(5, 29, (24,)), None, (5, 5, "CPU cores")),
+        (0.1, Machine(32, 8, (24,)), None, (4, 4, "host memory")),
+        (0.1, Machine(64, 256, (80,)), None, (30, 30, "the number of trials")),
+        (0.1, Machine(2, 16), None, (2, 0, "CPU cores")),
+        (0.1, Machine(2, 16), 3, (3, 0, "search.parallel")),
+        (6, Machine(8, 16), None, (2, 0, "host memory")),
+    ],
+)
+def test_packing(trial_gb, here, asked, expected):
+    packing = pack(trial_gb, here, trials=30, parallel=asked)
+    assert (packing.parallel, packing.per_card, packing.limit) == expected
+
+
+@given(st.floats(0, 40), st.integers(1, 64), st.lists(st.floats(1, 80), max_size=4))
+def test_neither_threads_nor_cards_are_oversubscribed(trial_gb, cores, cards):
+    packing = pack(trial_gb, Machine(cores, 64, tuple(cards)), trials=30)
+    assert 1 <= packing.parallel * packing.threads <= cores
+    if packing.per_card > 1:
+        assert packing.per_card * (trial_gb + CUDA_CONTEXT_GB) < min(cards)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu.max": "150000 100000", "memory.max": str(2**32)},
+        {
+            "cpu/cpu.cfs_quota_us": "100000",
+            "cpu/cpu.cfs_period_us": "100000",
+            "memory/memory.limit_in_bytes": str(2**32),
+        },
+    ],
+)
+def test_a_container_gets_its_quota_not_the_hosts_size(tmp_path, files):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert machine.cores(tmp_path) == 1
+    assert machine.free_ram_gb(tmp_path) < 4

@@ -1,0 +1,76 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import runner
+from runner.data.sample import generate_bars
+from runner.errors import InputError
+from tests.drive import TOY, bars_file, spotswarm
+
+NAME = "toy-sample"
+
+
+@pytest.fixture
+def runs(folder):
+    """The ids of a model that has learnt a planted edge, and of one that has learnt nothing."""
+    bars = bars_file(folder / "bars.parquet", 12_000, edge=0.6)
+    job = (*TOY, bars, "search=none", "search.threads=1", "train.epochs=2", "output=json")
+    good = spotswarm(*job, "train.steps_per_epoch=150", "model.params.batch=64").record
+    poor = spotswarm(*job, "train.steps_per_epoch=1", "model.params.learning_rate=1e-7").record
+    assert good["test"]["net_pnl_usd"] > poor["test"]["net_pnl_usd"]
+    return good, poor
+
+
+def promote(run, *more):
+    return spotswarm(*TOY, "task=promote", f"run={run['run_id']}", "output=json", *more)
+
+
+def history():
+    listed = spotswarm("task=models", "output=json").record["promoted"][NAME]
+    return [(change["action"], change["run_id"]) for change in listed]
+
+
+def test_a_worse_model_is_refused_unless_forced_and_a_rollback_undoes_it(runs):
+    good, poor = runs
+    assert promote(good).record["promoted"]
+    refused = promote(poor)
+    assert refused.code == 1 and "force=true" in refused.err
+    contest = refused.records[0]["contest"]
+    assert contest["start"] == good["test"]["start"]
+    assert contest["current"]["net_pnl_usd"] == good["test"]["net_pnl_usd"]
+    assert promote(poor, "force=true").record["promoted"]
+    assert spotswarm("task=rollback").code == 0
+    ids = [good["run_id"], poor["run_id"], good["run_id"]]
+    assert history() == list(zip(["promote", "promote", "rollback"], ids, strict=True))
+
+    table = generate_bars(1000).to_table()
+    expected = runner.load(good["bundle"]).predict(table)
+    shutil.rmtree(Path(good["bundle"]).parent)
+    assert runner.load(NAME).predict(table).equals(expected)
+    with pytest.raises(InputError, match="no model promoted"):
+        runner.load("other")
+
+
+def test_a_better_model_takes_over_once(runs):
+    good, poor = runs
+    assert [promote(run).record["promoted"] for run in (poor, good, good)] == [True, True, False]
+    listing = spotswarm("task=models").out
+    assert all(run["run_id"] in listing for run in runs) and NAME in listing
+    assert max(map(len, listing.splitlines())) <= 80
+
+
+def test_a_refit_is_not_judged_and_competes_only_on_newer_bars(runs, folder):
+    good, poor = runs
+    refit = spotswarm(*TOY, "task=refit", f"run={good['run_id']}", "output=json").record
+    assert refit["judged"] is False
+    assert refit["last_trained_bar"] > good["test"]["end"] > good["last_trained_bar"]
+    assert json.loads(Path(refit["bundle"], "provenance.json").read_text())["verdict"] is None
+
+    promote(poor)
+    job = (*TOY, "task=promote", f"bundle={refit['bundle']}", "output=json")
+    refused = spotswarm(*job)
+    assert refused.code == 2 and "newer bars" in refused.err
+    newer = spotswarm(*job, bars_file(folder / "newer.parquet", 14_000, edge=0.6)).record
+    assert newer["promoted"] and newer["contest"]["start"] > refit["last_trained_bar"]

@@ -47,7 +47,9 @@ def install_commands(capability: float | None) -> list[list[str]]:
     python, commands = venv_python(), []
     if not python.exists():
         version = os.environ.get("SPOTSWARM_PYTHON", "3.11")
-        commands.append([uv, "venv", "--no-project", "--python", version, str(python.parents[1])])
+        commands.append(
+            [uv, "venv", "-q", "--no-project", "--python", version, str(python.parents[1])]
+        )
     install = [uv, "pip", "install", "--quiet", "--python", str(python)]
     if capability is not None:
         # "auto" takes the newest build that the driver runs, even if it has dropped the card.

@@ -148,4 +148,6 @@ def _seed(inbox: Path, store: Path) -> None:
 
 
 if __name__ == "__main__":
+    with suppress(PermissionError):  # SkyPilot's Ray starts us behind everything else
+        os.setpriority(os.PRIO_PROCESS, 0, 0)
     sys.exit({"setup": set_up, "run": run}[sys.argv[1]](Desk()))

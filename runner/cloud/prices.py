@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
@@ -43,7 +44,8 @@ def reference_offers(wanted: Wanted) -> list[Offer]:
 
 
 def catalog_file(provider: str) -> Path:
-    return Path.home() / ".sky/catalogs/v8" / PROVIDERS[provider].cloud / "vms.csv"
+    runtime = Path(os.environ.get("SKY_RUNTIME_DIR", "~")).expanduser()
+    return runtime / ".sky/catalogs/v8" / PROVIDERS[provider].cloud / "vms.csv"
 
 
 def catalog_offers(wanted: Wanted) -> list[Offer]:

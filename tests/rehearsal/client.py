@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from tests.rehearsal import catalog, network
@@ -15,7 +17,8 @@ from tests.rehearsal.image import SYSTEM_PATH
 from tests.rehearsal.programs import RehearsalError, run
 from tests.rehearsal.runpod_api import API_KEY
 
-SKY_SERVER = ("127.0.0.1", 46580)
+PORT_VARIABLE = "SKYPILOT_API_SERVER_LOCAL_PORT"
+SKY_PORT = 46580
 SKY_CONFIG = {"allowed_clouds": ["runpod"], "jobs": {"controller": {"consolidation_mode": True}}}
 SKY_PLUGINS = {"plugins": [{"class": "sky_plugin.ProbeTheStandIn"}]}
 
@@ -29,6 +32,9 @@ def make_home(scratch: Path, wheels: Path) -> dict[str, str]:
     for folder in (home / ".sky", home / ".runpod", home / "plugins", scratch / "tmp"):
         folder.mkdir(parents=True)
     (home / ".runpod/config.toml").write_text(f'[default]\napi_key = "{API_KEY}"\n')
+    # No pod may be sent this.
+    (home / ".config/vastai").mkdir(parents=True)
+    (home / ".config/vastai/vast_api_key").write_text("another-clouds-key")
     (home / ".sky/config.yaml").write_text(json.dumps(SKY_CONFIG))
     (home / ".sky/plugins.yaml").write_text(json.dumps(SKY_PLUGINS))
     (home / ".sky/user_hash").write_text(_user_hash(scratch))
@@ -53,30 +59,40 @@ def make_home(scratch: Path, wheels: Path) -> dict[str, str]:
     }
 
 
-def start_skypilot(env: dict[str, str]) -> None:
-    """Start the API server, which ends with the sandbox, and have it check the key."""
+def start_skypilot(env: dict[str, str], wrapper: Sequence[str] = ()) -> int:
+    """Start the API server, which ends with the sandbox, and have it check the key.
+
+    Returns its pid.
+    """
     sky = Path(sys.executable).with_name("sky")
     log = Path(env["HOME"], ".sky/api_server/server.log")
     log.parent.mkdir()
     # Left to start it by itself, the client gives up after 60 s: too soon on a busy machine.
     with log.open("w") as output:
         server = subprocess.Popen(
-            [sky, "api", "start", "--foreground"],
+            [*wrapper, sky, "api", "start", "--foreground"],
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,
         )
-    wait_for("SkyPilot's server", lambda: server.poll() is not None or _server_listens())
+    port = int(env.get(PORT_VARIABLE, SKY_PORT))
+    wait_for("SkyPilot's server", lambda: server.poll() is not None or _listens(port))
     if server.returncode is not None:
         raise RehearsalError(f"SkyPilot's server did not start. Its log is {log}")
-    run(sky, "check", "runpod", env=env)
+    run(*wrapper, sky, "check", "runpod", env=env)
+    return server.pid
 
 
-def _server_listens() -> bool:
+def passwd_with(home: str) -> str:
+    """ssh ignores HOME, and expands "~" from /etc/passwd."""
+    return re.sub(r"(?m)^(root(?::[^:]*){4}):[^:]*", rf"\1:{home}", Path("/etc/passwd").read_text())
+
+
+def _listens(port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(SKY_SERVER) == 0
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def ssh_sockets(scratch: Path) -> Path:

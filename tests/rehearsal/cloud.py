@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 from xmlrpc.client import ServerProxy
 from xmlrpc.server import SimpleXMLRPCServer
 
-from tests.rehearsal.account import Account, Rental
+from tests.rehearsal.account import Account, Rental, Volume
 from tests.rehearsal.s3 import Bucket
 
 # Set only inside the sandbox, to the address of the controls.
@@ -52,13 +53,21 @@ class Cloud:
         """Kill a pod, but go on listing it as EXITED until someone terminates it."""
         _control("leave_exited", pod.pod_id)
 
+    def volumes(self, prefix: str = "") -> list[Volume]:
+        return [Volume(**row) for row in _control("volumes") if row["name"].startswith(prefix)]
+
+    def file_on(self, pod: Rental, path: str) -> Path:
+        """What a pod wrote there. Only its logs outlive it."""
+        folder = Path(self.env["HOME"]).parent / "pods" / pod.pod_id
+        return folder / ("disk" if (folder / "disk").exists() else "live/disk") / path
+
     @contextmanager
-    def spot_refused(self, prefix: str = "") -> Iterator[None]:
-        _control("refuse_spot", prefix)
+    def spot_refused(self, card: str) -> Iterator[None]:
+        _control("refuse_spot", card)
         try:
             yield
         finally:
-            _control("allow_spot", prefix)
+            _control("allow_spot", card)
 
 
 def wait_for(what: str, look: Callable[[], T | None], seconds: float = 600, every: float = 1) -> T:

@@ -1,8 +1,13 @@
+import fcntl
 import os
+import time
+from pathlib import Path
 
 import pytest
 
 from tests.rehearsal.cloud import CONTROLS_VARIABLE, Cloud
+from tests.rehearsal.laptop import Laptop
+from tests.rehearsal.user import User
 
 IN_SANDBOX = CONTROLS_VARIABLE in os.environ
 
@@ -15,3 +20,28 @@ def cloud() -> Cloud:
     if not IN_SANDBOX:  # a file named on the command line is collected regardless
         pytest.skip("needs the rehearsal cloud: python -m tests.rehearsal")
     return Cloud.of_this_sandbox()
+
+
+@pytest.fixture
+def cores(cloud):
+    """A lock for a scenario that must start before its deadline, so that the others wait for it."""
+    with Path(cloud.env["TMPDIR"], "cores.lock").open("w") as lock:
+        yield lock
+
+
+@pytest.fixture
+def user(cloud, cores, tmp_path):
+    time.sleep(2)  # of scenarios that begin together, the one with a deadline goes first
+    fcntl.flock(cores, fcntl.LOCK_SH)
+    fcntl.flock(cores, fcntl.LOCK_UN)
+    someone = User(cloud, tmp_path)
+    yield someone
+    someone.go_home()
+
+
+@pytest.fixture
+def laptop(cloud, cores, tmp_path):
+    fcntl.flock(cores, fcntl.LOCK_EX)
+    someone = Laptop(cloud, tmp_path, started=lambda: fcntl.flock(cores, fcntl.LOCK_UN))
+    yield someone
+    someone.go_home()

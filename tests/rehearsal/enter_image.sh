@@ -30,6 +30,11 @@ ln -s fd/0 dev/stdin
 ln -s fd/1 dev/stdout
 ln -s fd/2 dev/stderr
 
+if [ -n "${VOLUME:-}" ]; then
+    mkdir -p "$VOLUME" ".$MOUNT"
+    mount --bind "$VOLUME" ".$MOUNT"
+fi
+
 pivot_root . mnt
 cd /
 umount --lazy /mnt

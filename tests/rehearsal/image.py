@@ -6,29 +6,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.cloud.install import PACKAGES
 from tests.rehearsal.cache import cached
 from tests.rehearsal.programs import debian_mirror, install_from_conda_forge, run
 
 # What a job's set-up can install in a pod, at the versions in constraints.txt.
-JOB_PACKAGES = (
-    "boto3",
-    "databento-dbn",
-    "jinja2",
-    "numpy",
-    "optuna",
-    "platformdirs",
-    "psutil",
-    "pyarrow",
-    "pydantic",
-    "pyyaml",
-    "ray[default,tune]",
-    "rich",
-    "safetensors",
-    "scipy",
-    "tensorboardX",
-    "torch",
-    "tzdata",
-)
+JOB_PACKAGES = (*PACKAGES, "hydra-core", "optuna")
+SOURCE_ONLY = ("antlr4-python3-runtime",)  # Hydra's parser has no wheel
 # SkyPilot needs these to seed a venv on the pod, and to build its own wheel on the client.
 PACKAGING = ("pip", "setuptools", "wheel")
 
@@ -137,7 +121,9 @@ def _build_runtime(layer: Path, below: Image) -> None:
 
 def _build_job_wheels(layer: Path, below: Image) -> None:
     # pip, not uv: only pip follows this machine's settings to a local CPU build of torch.
-    download = (sys.executable, "-m", "pip", "download", "--dest", layer / "opt/wheels")
+    pip, wheels = (sys.executable, "-m", "pip"), layer / "opt/wheels"
+    run(*pip, "wheel", "--wheel-dir", wheels, "--constraint", CONSTRAINTS, *SOURCE_ONLY)
+    download = (*pip, "download", "--dest", wheels, "--find-links", wheels)
     for_the_pod = ("--python-version=3.11", "--only-binary=:all:", "--constraint", CONSTRAINTS)
     run(*download, *for_the_pod, *JOB_PACKAGES, *PACKAGING)
     _run_script(layer, below, WARM_UV_CACHE, *JOB_PACKAGES, *PACKAGING)

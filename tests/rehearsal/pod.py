@@ -14,6 +14,7 @@ from tests.rehearsal.image import SYSTEM_PATH, Image
 from tests.rehearsal.programs import run
 
 ENV = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "UV_OFFLINE": "1", **network.OFFLINE_ENV}
+KEPT = ("sky_logs", ".sky/skylet.log", ".sky/sky_ray.yml", ".spotswarm")
 
 # Runs in the pod's new network namespace; its parent is still in the bridge's.
 JOIN_BRIDGE = """
@@ -30,9 +31,16 @@ exec "$@"
 
 
 class Pod:
-    """Starts at once. What it writes is in `folder`/live/disk; its logs outlive it in `folder`."""
+    """Starts at once. What it writes is in `folder`/live/disk; its logs go to `folder`/disk."""
 
-    def __init__(self, image: Image, folder: Path, address: str, start_command: str) -> None:
+    def __init__(
+        self,
+        image: Image,
+        folder: Path,
+        address: str,
+        start_command: str,
+        volume: tuple[Path, str] | None = None,
+    ) -> None:
         self._folder = folder
         name, live, disk = folder.name, folder / "live", folder / "live/disk"
         # In memory: a job's venv is some 40,000 links, which took minutes to delete from a disk.
@@ -48,10 +56,11 @@ class Pod:
 
         join = ["sh", "-euc", JOIN_BRIDGE, "sh", name, address, network.BRIDGE]
         start = image.command(disk, live, *shlex.split(start_command))
+        mounted = {"VOLUME": str(volume[0]), "MOUNT": volume[1]} if volume else {}
         with (folder / "console.log").open("w") as console:
             self._process = subprocess.Popen(
                 ["unshare", "--net", "--uts", *join, *start],
-                env=ENV | {"HOME": "/root"},
+                env=ENV | mounted | {"HOME": "/root"},
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -67,8 +76,11 @@ class Pod:
             # The kernel lets a namespace's first process go only after all the others.
             psutil.wait_procs(first_processes, timeout=30)
         live = self._folder / "live"
-        if (logs := live / "disk/root/sky_logs").exists():
-            shutil.copytree(logs, self._folder / logs.name, symlinks=True)
-        if (log := live / "disk/root/.sky/skylet.log").exists():
-            shutil.copy(log, self._folder)
+        for name in KEPT:
+            source, target = live / "disk/root" / name, self._folder / "disk/root" / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, target, symlinks=True)
+            elif source.exists():
+                shutil.copy(source, target)
         run("umount", "--lazy", live)

@@ -1,15 +1,17 @@
-"""The part of RunPod's GraphQL API that SkyPilot uses, answered from an `Account`."""
+"""The part of RunPod's APIs that SkyPilot uses, answered from an `Account`."""
 
 import json
 import os
 import re
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
-from tests.rehearsal.account import Account, RefusedError, Rental
+from tests.rehearsal.account import Account, RefusedError, Rental, Volume
 from tests.rehearsal.catalog import CARDS, Card
 
 API_KEY = "rehearsal-key"
+VOLUMES = "/v1/networkvolumes"
 
 STRING = r'"(?:[^"\\]|\\.)*"'
 CARD_OF = {card.runpod_id: card for card in CARDS}
@@ -25,7 +27,9 @@ def answer(account: Account, query: str, caller: str) -> dict[str, object]:
         if operation in words:
             name, count = arguments["name"], arguments["gpuCount"]
             card = _card(arguments["gpuTypeId"])
-            return {operation: _pod(account.rent(name, card, count, spot, arguments["dockerArgs"]))}
+            volume = (arguments.get("networkVolumeId"), arguments.get("volumeMountPath"))
+            rental = account.rent(name, card, count, spot, arguments["dockerArgs"], *volume)
+            return {operation: _pod(rental)}
     if "podTerminate" in words:
         account.terminate(arguments["podId"], caller)
         return {"podTerminate": None}
@@ -40,6 +44,17 @@ def answer(account: Account, query: str, caller: str) -> dict[str, object]:
     raise RefusedError(f"The stand-in does not know this operation: {' '.join(query.split())}")
 
 
+def answer_rest(account: Account, method: str, path: str, body: dict[str, Any]) -> object:
+    """Network volumes, which RunPod serves by REST."""
+    if (method, path) == ("GET", VOLUMES):
+        return [_volume(volume) for volume in account.volumes()]
+    if (method, path) == ("POST", VOLUMES):
+        return _volume(account.create_volume(body["name"], body["dataCenterId"], body["size"]))
+    if method == "DELETE":
+        return account.delete_volume(path.removeprefix(f"{VOLUMES}/"))
+    raise RefusedError(f"The stand-in does not know {method} {path}.")
+
+
 def server(account: Account, host: str, port: int) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self) -> None:
@@ -48,19 +63,29 @@ def server(account: Account, host: str, port: int) -> ThreadingHTTPServer:
             self.end_headers()
 
         def do_POST(self) -> None:
-            query = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["query"]
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
             if self.headers["Authorization"] != f"Bearer {API_KEY}":
                 self.send_error(HTTPStatus.UNAUTHORIZED)
                 return
-            reply: dict[str, object]
+            is_rest, status = self.path.startswith(VOLUMES), HTTPStatus.OK
             try:
-                reply = {"data": answer(account, query, self.client_address[0])}
+                if is_rest:
+                    reply = answer_rest(account, self.command, self.path, body)
+                else:
+                    reply = {"data": answer(account, body["query"], self.client_address[0])}
             except RefusedError as refusal:
                 reply = {"errors": [{"message": str(refusal)}]}
-            self.send_response(HTTPStatus.OK)
+                status = HTTPStatus.BAD_REQUEST if is_rest else status
+            self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
             self.wfile.write(json.dumps(reply).encode())
+
+        def do_GET(self) -> None:
+            self.do_POST()
+
+        def do_DELETE(self) -> None:
+            self.do_POST()
 
         def log_message(self, format: str, *args: object) -> None:
             """SkyPilot polls every few seconds, which would bury the tests' output."""
@@ -80,8 +105,12 @@ def _user(account: Account) -> dict[str, object]:
         "pubKey": account.public_keys,
         "pods": [_pod(rental) for rental in account.pods()],
         "podTemplates": [],
-        "networkVolumes": [],
+        "networkVolumes": [_volume(volume) for volume in account.volumes()],
     }
+
+
+def _volume(volume: Volume) -> dict[str, object]:
+    return {"id": volume.id, "name": volume.name, "dataCenterId": volume.zone, "size": volume.size}
 
 
 def _pod(rental: Rental) -> dict[str, object]:
@@ -96,6 +125,7 @@ def _pod(rental: Rental) -> dict[str, object]:
         "name": rental.name,
         "desiredStatus": "RUNNING" if running else "EXITED",
         "costPerHr": rental.usd_per_hour,
+        "networkVolumeId": rental.volume,
         "gpuCount": rental.gpu_count,
         "vcpuCount": min(os.cpu_count() or 1, 4),  # SkyPilot's Ray starts a worker for each
         "runtime": {"ports": ports} if running else None,

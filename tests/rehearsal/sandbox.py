@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import signal
 import socket
@@ -23,6 +22,7 @@ from tests.rehearsal.pod import Pod
 from tests.rehearsal.programs import RehearsalError, run
 
 INTERRUPTED = 130
+SIDE_BY_SIDE = ("--numprocesses=3", "--maxschedchunk=1")
 
 
 @contextmanager
@@ -35,7 +35,8 @@ def running_cloud(scratch: Path) -> Iterator[dict[str, str]]:
     _cover_etc(scratch, env["HOME"])
 
     def boot(rental: Rental, start_command: str) -> Pod:
-        return Pod(image, scratch / "pods" / rental.pod_id, rental.address, start_command)
+        volume = (scratch / "volumes" / rental.volume, rental.mount) if rental.volume else None
+        return Pod(image, scratch / "pods" / rental.pod_id, rental.address, start_command, volume)
 
     account = Account(boot)
     with s3.serve(scratch / "s3", network.CLIENT_ADDRESS) as bucket:
@@ -58,10 +59,8 @@ def running_cloud(scratch: Path) -> Iterator[dict[str, str]]:
 
 def _cover_etc(scratch: Path, home: str) -> None:
     """Replace three of the machine's files, in this mount namespace only."""
-    users = Path("/etc/passwd").read_text()
     files = {
-        # ssh ignores HOME and expands "~" from here.
-        "passwd": re.sub(r"(?m)^(root(?::[^:]*){4}):[^:]*", rf"\1:{home}", users),
+        "passwd": client.passwd_with(home),
         "hosts": f"127.0.0.1 localhost {socket.gethostname()}\n",
         "resolv.conf": "",
     }
@@ -97,8 +96,8 @@ def main(scratch: Path, unshare_pid: str, arguments: list[str]) -> int:
                 return INTERRUPTED
             # Unlike a path on the command line, testpaths yields to a path that the user names.
             scenarios = f"testpaths={os.path.relpath(Path(__file__).parent)}"
-            pytest = [sys.executable, "-m", "pytest", "--override-ini", scenarios, *arguments]
-            return subprocess.call(pytest, env=env)
+            pytest = [sys.executable, "-m", "pytest", "--override-ini", scenarios]
+            return subprocess.call([*pytest, *SIDE_BY_SIDE, *arguments], env=env)
     except RehearsalError as error:
         print(error, file=sys.stderr)
         return 2

@@ -70,13 +70,13 @@ def test_an_exited_pod_stays_listed_but_is_billed_no_further(account, machines):
     assert machines.running == 0
 
 
-def test_refusing_spot_spares_on_demand_and_other_names(account):
-    account.refuse_spot("a")
+def test_refusing_spot_spares_on_demand_and_other_cards(account):
+    account.refuse_spot("RTX4090")
     with pytest.raises(runpod.error.QueryError, match="No spot"):
         rent("a", spot=True)
     rent("a", spot=False)
-    rent("b", spot=True)
-    account.allow_spot("a")
+    rent("b", spot=True, instance_type="1x_RTX3090_SECURE")
+    account.allow_spot("RTX4090")
     rent("a", spot=True)
 
     rented = [(rental.name, rental.spot) for rental in account.rentals()]

@@ -1,0 +1,59 @@
+"""The laptop's lid is closed: the command, SkyPilot's server and its controller all freeze."""
+
+import pytest
+
+from runner.cloud.guard import LINGER_SECONDS
+from runner.store.claim import attempts
+from runner.store.files import Store
+from tests.rehearsal.cloud import wait_for
+from tests.rehearsal.user import PATIENCE_SECONDS, RENT, TINY
+
+CAP_USD = 0.161  # at the stand-in's spot price: the reserve, and six and a half minutes
+
+
+@pytest.mark.ci
+def test_a_hung_job_keeps_the_cap_with_everything_at_home_frozen(laptop):
+    command = laptop.start(*RENT, *TINY, f"budget.run_usd={CAP_USD}", "plan.hours=0.001")
+    command.wait_for("the job's start", laptop.hang_job, every=0.3)
+    deadline = laptop.launches()[0].legs[0].deadline
+    with laptop.asleep():
+        wait_for("the pod's end", lambda: not laptop.pods(), PATIENCE_SECONDS)
+    command.finish(3)
+
+    hung = laptop.rentals()[0]
+    assert hung.ending == "terminated itself"
+    assert deadline < hung.end < deadline + LINGER_SECONDS + 120
+    assert sum(rental.cost_usd for rental in laptop.rentals()) < CAP_USD
+    assert "Raise budget.run_usd" in command.said
+    laptop.assert_all_is_settled()
+
+    again = laptop.start(*RENT, *TINY, f"budget.run_usd={CAP_USD}", "plan.hours=0.001")
+    again.finish(3)
+    assert "earlier attempts" in again.said and len(laptop.launches()) == 1
+
+
+def test_a_job_that_finishes_meanwhile_is_fetched_without_training_again(laptop):
+    (detached,) = laptop.start(*RENT, *TINY, "detach=true").records()
+    with laptop.asleep():
+        wait_for("the pod's end", lambda: not laptop.pods(), PATIENCE_SECONDS)
+    (result,) = laptop.start("task=fetch", f"run={detached['run_id']}").records()
+
+    assert laptop.rentals()[0].ending == "terminated itself"
+    assert len(attempts(Store.at(laptop.store) / result["run_id"])) == 1
+    assert (laptop.folder / "runs" / result["run_id"] / "bundle/manifest.json").exists()
+    laptop.assert_all_is_settled()
+
+
+def test_without_a_bucket_a_volume_keeps_the_results(laptop):
+    laptop.store = str(laptop.folder / "runs")
+    command = laptop.start(*RENT, *TINY)
+    job = command.wait_for("the job's start", laptop.job_process, every=0.3)
+    with laptop.asleep():
+        wait_for("the pod's end", lambda: not laptop.pods(), PATIENCE_SECONDS)
+    assert not job.is_running() and len(laptop.cloud.volumes(laptop.launches()[0].name)) == 1
+    (result,) = command.records()
+
+    assert laptop.rentals()[0].ending == "terminated itself"
+    assert len(attempts(Store.at(laptop.store) / result["run_id"])) == 1
+    assert not laptop.cloud.volumes(laptop.launches()[0].name)
+    laptop.assert_all_is_settled()

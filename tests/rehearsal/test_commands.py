@@ -1,0 +1,81 @@
+"""Detaching, cancelling, sweeps, and stores that are no bucket."""
+
+import json
+import signal
+from pathlib import Path
+
+from runner.store.files import Store
+from tests.drive import MODELS, TOY
+from tests.rehearsal.user import RENT, TINY, resume
+
+AWKWARD = "a b 'c' \"d\" $(touch pwned); e"
+SLOW = (*TOY, "model.params.pause=0.05", *TINY)
+ENDLESS = (*SLOW, "train.epochs=1", "train.steps_per_epoch=1000000")
+
+
+def test_detach_and_reattach_rent_once(user):
+    command = user.start(*RENT, *TINY, "detach=true")
+    job = command.wait_for("the job's start", user.hang_job, every=0.3)  # until we are back
+    (detached,) = command.records()
+    (status,) = user.start("task=status", f"run={detached['run_id']}").records()
+    assert (status["launch"], status["state"]) == (detached["launch"], "running")
+
+    interrupted = user.start(*RENT, *TINY)
+    interrupted.wait_for("its attaching", lambda: "keeps its own deadline" in interrupted.said)
+    interrupted.process.send_signal(signal.SIGINT)
+    interrupted.finish(130)
+    assert f"task=cancel run={detached['launch']}" in interrupted.said
+
+    attached = user.start(*RENT, *TINY)
+    attached.wait_for("its attaching", lambda: "Attaching" in attached.said)
+    resume(job)
+    (result,) = attached.records()
+    assert result["run_id"] == detached["run_id"] and len(user.rentals()) == 1
+    user.assert_all_is_settled()
+
+
+def test_cancel_ends_the_launch_of_a_killed_command(user):
+    command = user.start(*ENDLESS, *RENT)
+    command.wait_for("a heartbeat", user.heartbeats)
+    command.process.kill()
+    (cancelled,) = user.start("task=cancel").records()
+
+    assert cancelled["state"] == "cancelled" and len(user.rentals()) == 1
+    user.assert_all_is_settled()
+
+
+def test_a_sweep_of_four_models_shares_one_pod(user):
+    user.store += f"/{AWKWARD}"
+    results = user.start("--multirun", f"model={','.join(MODELS)}", *RENT, *TINY).records()
+
+    assert sorted(result["model"] for result in results) == sorted(MODELS)
+    assert all(Path(result["bundle"], "manifest.json").exists() for result in results)
+    assert len(user.rentals()) == 1
+    assert len((Store.at(user.store) / "bars").list()) == 1
+    user.assert_all_is_settled()
+
+
+def test_without_a_bucket_or_a_volume_checkpoints_come_home_as_it_goes(user):
+    user.store = str(user.folder / "my runs")
+    arguments = (*SLOW, *RENT, "provider.volume_gb=0", "train.checkpoint_seconds=1")
+    arguments += ("train.epochs=1", "train.steps_per_epoch=200")
+    refused = user.start(*arguments, "detach=true")
+    refused.finish(2)
+    assert "detach needs a bucket" in refused.said
+
+    command = user.start(*arguments, "keep_alive=true")
+    (pod,) = command.wait_for("a pod", user.pods)
+    store = user.cloud.file_on(pod, "root/spotswarm-store")
+    command.wait_for("a checkpoint", lambda: any(store.glob("**/checkpoints/**/man*.json")), 0.3)
+    user.hang_job()  # the search cannot finish, however slowly we copy
+    command.wait_for("the checkpoint at home", user.has_checkpoint)
+    user.cloud.preempt(pod)
+    (result,) = command.records()
+
+    assert "must stay awake" in command.said
+    assert result["resumed"] and result["trials"][0]["resumed_step"] > 0
+    assert json.loads(Path(result["bundle"], "manifest.json").read_text())
+    assert len(user.pods()) == 1 and "The machine is kept" in command.said
+    user.start("task=cancel").records()
+    assert len(user.rentals()) == 2
+    user.assert_all_is_settled()

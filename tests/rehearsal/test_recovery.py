@@ -1,0 +1,91 @@
+"""Preemptions, refusals and failures."""
+
+from pathlib import Path
+
+import pytest
+
+import runner
+from tests.drive import TOY
+from tests.rehearsal.user import RENT, TINY
+
+REAL_BARS = Path(__file__).parents[3] / "shared/data/bars/NQ_1m_180d.parquet"
+LONG_ENOUGH_TO_PREEMPT = (*TINY, "train.epochs=3", "train.steps_per_epoch=150")
+
+
+def preempt_once(user, *dataset):
+    command = user.start(*RENT, *dataset, *LONG_ENOUGH_TO_PREEMPT, "train.checkpoint_seconds=1")
+    command.wait_for("a checkpoint", user.has_checkpoint, every=0.5)
+    (pod,) = user.pods()
+    user.cloud.preempt(pod)
+    (result,) = command.records()
+
+    assert result["resumed"] and result["trials"][0]["resumed_step"] > 0
+    assert runner.load(result["bundle"]) and Path(result["bundle"]).is_relative_to(user.folder)
+    assert [(r.spot, r.ending == "preempted") for r in user.rentals()] == [
+        (True, True),
+        (True, False),
+    ]
+    (launch,) = user.launches()
+    assert [launch.offer_of(leg).managed for leg in launch.legs] == [True]
+    assert result["cost_usd"] == pytest.approx(launch.cost_usd)
+    assert "  | mamba2 on" in command.said  # the machine's log
+    user.assert_all_is_settled()
+
+
+@pytest.mark.ci
+def test_a_preempted_run_resumes_from_its_checkpoint(user):
+    preempt_once(user)
+
+    for rental in user.rentals():
+        copied = user.cloud.file_on(rental, "root/.sky/sky_ray.yml").read_text()
+        assert ".runpod/config.toml" in copied and "vast_api_key" not in copied
+
+
+@pytest.mark.skipif(not REAL_BARS.exists(), reason="the real bars in ../shared are not here")
+def test_the_same_on_real_bars(user):
+    preempt_once(user, "dataset=nq", f"dataset.path={REAL_BARS}")
+
+
+def test_three_interruptions_and_then_on_demand(user):
+    command = user.start(*RENT, *TINY)
+    for count, interrupt in enumerate(
+        (user.cloud.preempt, user.cloud.preempt, user.cloud.leave_exited), start=1
+    ):
+        command.wait_for("a heartbeat", lambda n=count: len(user.heartbeats()) == n, every=0.5)
+        (pod,) = user.pods()
+        interrupt(pod)
+    command.records()
+
+    assert [rental.spot for rental in user.rentals()] == [True, True, True, False]
+    assert "fallback" in [event.kind for event in user.ledger.events(user.launches()[0].name)]
+    user.assert_all_is_settled()
+
+
+def test_refused_spot_goes_on_demand(user):
+    with user.cloud.spot_refused("RTX3090"):
+        user.start(*RENT, *TINY, "gpu=rtx3090").records()
+
+    assert [(rental.gpu, rental.spot) for rental in user.rentals()] == [("RTX3090", False)]
+    assert [leg.ending for leg in user.launches()[0].legs] == ["refused", "done"]
+    user.assert_all_is_settled()
+
+
+def test_a_failing_job_is_not_retried(user):
+    command = user.start(*TOY, "model.params.trouble=bug", *RENT, *TINY)
+    command.finish(1)
+
+    assert "a bug in <the> model" in command.said
+    assert len(user.rentals()) == 1
+    user.assert_all_is_settled()
+    (log,) = user.start("task=logs").records()
+    assert "a bug in <the> model" in log["log"]
+
+
+def test_set_up_fails_on_a_machine_without_a_gpu(user):
+    del user.env["SPOTSWARM_ALLOW_CPU"]
+    command = user.start(*RENT, *TINY)
+    command.finish(1)
+
+    assert "no usable GPU" in command.said
+    assert len(user.rentals()) == 1 and not user.heartbeats()
+    user.assert_all_is_settled()

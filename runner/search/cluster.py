@@ -10,10 +10,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from runner.errors import InputError
+from runner.errors import InputError, SpotswarmError
 
 # Ray reads several of these when it is imported, so import this module before Ray.
 QUIET = {
@@ -29,6 +29,7 @@ QUIET = {
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
 REAL_HOME = "SPOTSWARM_REAL_HOME"
 _OBJECT_STORE_BYTES = 2 * 2**30  # holds the bars once; only pages in use take memory
+_START_TRIES = 3  # Ray gives itself 30 s, which a busy machine can miss
 _TOKEN = secrets.token_hex(32)  # keeps this machine's other users out; Ray reads it only once
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -36,6 +37,22 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 @contextmanager
 def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
     """Start a private Ray. No process of it outlives this one, even after SIGKILL."""
+    with ExitStack() as running:
+        for tries_left in reversed(range(_START_TRIES)):
+            try:
+                running.enter_context(_private_ray(cpus, gpus))
+                break
+            except Exception as error:  # Ray raises the bare class
+                if not tries_left:
+                    raise SpotswarmError(
+                        f"Ray did not start: {error}\nFree some CPU, memory and room in the "
+                        "temporary folder, then repeat the command. search=none needs no Ray."
+                    ) from error
+        yield
+
+
+@contextmanager
+def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     os.environ.update(QUIET | LOOPBACK)
     import ray
     from ray._private import ray_constants

@@ -13,6 +13,7 @@ from runner.run import Run
 from runner.store.results import finished
 from runner.study import Study, with_looks
 from runner.tasks.output import Output
+from runner.tasks.rent import rent, settled_costs
 from runner.tasks.summary import Summary
 
 
@@ -25,9 +26,11 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     runs = [run for study in studies for run in study.runs]
     longest = {run.folder: run for run in sorted(runs, key=lambda run: run.job.search.count)}
     distinct = [longest[folder] for folder in dict.fromkeys(run.folder for run in runs)]
-    todo = [run for run in distinct if not _is_finished(run)]
-    summary = Summary(studies, out, earlier={run.id for run in runs} - {run.id for run in todo})
+    done = {run.folder: run for run in distinct if finished(run.folder, run.job.search.count)}
+    todo = [run for run in distinct if run.folder not in done]
+    summary = Summary(studies, out, earlier={run.id for run in done.values()})
     try:
+        summary.add_costs(settled_costs(list(done.values()), out))
         if todo:
             _place(todo, summary, out)
     except SpotswarmError as error:
@@ -54,20 +57,13 @@ def checked(jobs: Sequence[Job], out: Output) -> list[Study]:
 
 
 def _place(runs: list[Run], summary: Summary, out: Output) -> None:
-    if any(run.job.gpu.name != "local" or run.job.provider.name != "auto" for run in runs):
-        from runner.tasks.rent import rent
+    placement = rent(runs, out)
+    summary.add_costs(placement.cost_usd)
+    summary.detached = placement.detached
+    if placement.here:
+        from runner.tasks.here import run_here  # torch takes seconds to import
 
-        placement = rent(runs, out)
-        if not placement.here:
-            summary.rented(placement.cost_usd, detached=placement.detached)
-            return
-    from runner.tasks.here import run_here  # torch takes seconds to import
-
-    run_here(runs, out, on_finished=lambda run: summary.show_finished())
-
-
-def _is_finished(run: Run) -> bool:
-    return finished(run.folder, run.job.search.count) is not None
+        run_here(runs, out, on_finished=lambda run: summary.show_finished())
 
 
 def _require_sampler(job: Job) -> None:

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from runner.judge.looks import Look, note_look
 from runner.judge.verdict import dollars, pool
+from runner.ledger.timeline import rentals_of
 from runner.report.pages import run_page, sweep_page
 from runner.store.files import Store, sha256
 from runner.store.results import BUNDLE, Result, bring_home, finished
@@ -41,11 +42,11 @@ class Summary:
         self._studies, self._out = studies, out
         self._earlier = earlier  # the runs that were finished before this command
         self._shown: dict[int, Result] = {}
-        self._costs: Mapping[str, float] = {}
-        self._detached = False
+        self._costs: dict[str, float] = {}
+        self.detached = False  # the rest goes on elsewhere, so a table would be premature
 
-    def rented(self, cost_usd: Mapping[str, float], detached: bool) -> None:
-        self._costs, self._detached = cost_usd, detached
+    def add_costs(self, cost_usd: Mapping[str, float]) -> None:
+        self._costs.update(cost_usd)
 
     def show_finished(self) -> None:
         for index, study in enumerate(self._studies):
@@ -60,7 +61,7 @@ class Summary:
 
     def close(self) -> None:
         self.show_finished()
-        if len(self._studies) == 1 or self._detached or not self._shown:
+        if len(self._studies) == 1 or self.detached or not self._shown:
             return
         results = [self._shown[index] for index in sorted(self._shown)]
         missing = [s for index, s in enumerate(self._studies) if index not in self._shown]
@@ -97,7 +98,7 @@ def _collect(folder: Store, cost_usd: float) -> Result:
     test = result["test"]
     look = Look(folder.name, result["asked"], test["start"], test["end"], result["synthetic"])
     note_look(folder.parent, look)
-    home.write(REPORT, run_page(result).encode())
+    home.write(REPORT, run_page(result, rentals_of(folder.name)).encode())
     paths = {"bundle": (home / BUNDLE).root, "report": (home / REPORT).root}
     return result | paths | {"cost_usd": cost_usd}
 

@@ -66,8 +66,8 @@ def test_a_stop_checkpoints_packed_trials_and_no_step_is_taken_twice(tmp_path):
 
     # So many epochs that none can end before all three have begun; the resumed search has fewer.
     slow = ("search.trials=9", "train.steps_per_epoch=2", "model.params.pause=0.02")
+    endless = ("train.epochs=100000", "train.patience=100000")
     with pytest.raises(Stopped):
-        endless = ("train.epochs=100000", "train.patience=100000")
         searched(tmp_path, *slow, *endless, watch=stop_with_three_under_way, stop=stop)
     found, steps = searched(tmp_path, *slow, "train.epochs=2")
 

@@ -64,7 +64,7 @@ def cluster(s3_server, tmp_path):
         start += ["--node-ip-address=127.0.0.1", "--dashboard-agent-listen-port=0"]
         start += ["--min-worker-port=0", "--max-worker-port=0", "--disable-usage-stats"]
         head = ["sh", "-c", silent, "sh", *start, "--head", f"--port={port}"]
-        head += ["--include-dashboard=false", "--ray-client-server-port=0"]
+        head += ["--include-dashboard=false"]
         nodes.enter_context(node(head, environment, tmp_path / "head.log"))
         # The second node gets a disk of its own, mounted over all that the first one writes to.
         own_disk = f'mount -t tmpfs none "$HOME" && mount -t tmpfs none "{tmp_path}" && {silent}'

@@ -20,7 +20,8 @@ from runner.store.files import Store
 
 NQ = Path(__file__).parents[2] / "shared/data/bars/NQ_1m_180d.parquet"
 # Short trials, so that hundreds of them fit in minutes on two cores.
-EFFORT = ("search.trials=30", "search.threads=1", "train.epochs=20", "train.steps_per_epoch=20")
+EFFORT = ("search.trials=30", "search.threads=1", "train.epochs=20", "train.steps_per_epoch=8")
+DAYS = 45
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def job_of(*overrides: str) -> Job:
 def prepared_from(file: Path) -> Prepared:
     if not file.exists():
         sys.exit(f"{file} is not here. Name a file of one-minute NQ bars with --bars.")
-    dataset = job_of(f"dataset.path={file}").dataset
+    dataset = job_of(f"dataset.path={file}", f"dataset.last_days={DAYS}").dataset
     return prepare(load_bars(dataset), dataset.horizon)
 
 

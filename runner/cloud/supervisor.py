@@ -71,7 +71,9 @@ class Supervisor:
         book(self.launch, sight, now)
         leg, count = self.launch.leg, policy.interruptions(self.launch)
         if count > lost and leg and not leg.ending and sight.phase == "active":
-            self._note(now, "recovery", f"The spot machine was interrupted ({count} so far).")
+            unheard = self._awake == now and self.launch.offer_of(leg).keeping != "bucket"
+            news = "ended while we were away" if unheard else f"was interrupted ({count} so far)"
+            self._note(now, "recovery", f"The spot machine {news}.")
         self._save()
         return now
 
@@ -96,8 +98,8 @@ class Supervisor:
         leg.ended = now
         book(launch, sight, now)
         if leg.ending == "refused":
-            reason = f" {leg.error}" if leg.error else ""
-            self._note(now, "refusal", f"No {launch.offer_of(leg).label} can be had.{reason}")
+            reason = leg.error or "None is free."
+            self._note(now, "refusal", f"Could not get {launch.offer_of(leg).label}. {reason}")
         else:
             self._note(now, "shutdown", f"Nothing of {launch.name_of(leg)} is running any more.")
         self._save()

@@ -27,7 +27,7 @@ def pull(shell: Sequence[str], source: str, launch: Launch, leg: Leg, scratch: P
     heard = read_heartbeats(Store.at(scratch / beats))
     # A machine beats only once it has all that we sent, so what it lacks then is obsolete.
     seeded = any(heartbeat.leg == leg.number for heartbeat in heard)
-    if not seeded and not leg.fetching:
+    if not heard and not leg.fetching:
         return False
     runs = [share.run_id for share in launch.runs]
     if not _rsync(shell, source, Path(launch.store), runs, delete=seeded):

@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,7 +28,9 @@ class Laptop(User):
         passwd.write_text(client.passwd_with(env["HOME"]))
         self.wrapper = ["unshare", "--mount", "sh", "-c", WITH_PASSWD, str(passwd)]
         self.env |= env
+        began = time.monotonic()
         self._namespace = _mount_namespace(client.start_skypilot(env, self.wrapper))
+        self.start_seconds = time.monotonic() - began  # a measure of how busy the machine is
 
     @contextmanager
     def asleep(self) -> Iterator[None]:

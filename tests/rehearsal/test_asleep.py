@@ -2,18 +2,21 @@
 
 import pytest
 
+from runner.cloud.allowance import worst_usd
 from runner.cloud.guard import LINGER_SECONDS
 from runner.store.claim import attempts
 from runner.store.files import Store
+from tests.cloud.samples import SPOT
 from tests.rehearsal.cloud import wait_for
 from tests.rehearsal.user import PATIENCE_SECONDS, RENT, TINY
-
-CAP_USD = 0.161  # at the stand-in's spot price: the reserve, and six and a half minutes
 
 
 @pytest.mark.ci
 def test_a_hung_job_keeps_the_cap_with_everything_at_home_frozen(laptop):
-    command = laptop.start(*RENT, *TINY, f"budget.run_usd={CAP_USD}", "plan.hours=0.001")
+    # Enough for the job to start before its deadline, however slow this machine is today.
+    cap = round(worst_usd(SPOT, max(360, 5 * laptop.start_seconds)), 4)
+    arguments = (*RENT, *TINY, f"budget.run_usd={cap}", "plan.hours=0.001")
+    command = laptop.start(*arguments)
     command.wait_for("the job's start", laptop.hang_job, every=0.3)
     deadline = laptop.launches()[0].legs[0].deadline
     with laptop.asleep():
@@ -23,11 +26,11 @@ def test_a_hung_job_keeps_the_cap_with_everything_at_home_frozen(laptop):
     hung = laptop.rentals()[0]
     assert hung.ending == "terminated itself"
     assert deadline < hung.end < deadline + LINGER_SECONDS + 120
-    assert sum(rental.cost_usd for rental in laptop.rentals()) < CAP_USD
+    assert sum(rental.cost_usd for rental in laptop.rentals()) < cap
     assert "Raise budget.run_usd" in command.said
     laptop.assert_all_is_settled()
 
-    again = laptop.start(*RENT, *TINY, f"budget.run_usd={CAP_USD}", "plan.hours=0.001")
+    again = laptop.start(*arguments)
     again.finish(3)
     assert "earlier attempts" in again.said and len(laptop.launches()) == 1
 

@@ -56,7 +56,7 @@ class Command:
 class User:
     def __init__(self, cloud: Cloud, folder: Path) -> None:
         self.cloud, self.folder, self.commands = cloud, folder, []
-        self.wrapper: list[str] = []
+        self.wrapper = ["env", "--default-signal=INT"]  # a background shell would ignore Ctrl-C
         self.store = f"{cloud.store}/{uuid.uuid4().hex[:8]}"
         self.env = cloud.env | {"SPOTSWARM_HOME": str(folder / "home"), ALLOW_CPU: "1"}
         self.ledger = Ledger(folder / "home/ledger.sqlite")

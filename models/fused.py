@@ -11,19 +11,19 @@ from torch import Tensor
 
 def causal_convolution(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
     """SiLU of each channel's own convolution: x (batch, length, channels), taps (n, channels)."""
-    out: Tensor = _Convolution.apply(x, taps, bias)
+    out: Tensor = _Convolution.apply(x, taps, bias)  # type: ignore[no-untyped-call]
     return out
 
 
 def gated_norm_linear(x: Tensor, gate: Tensor, weight: Tensor, eps: float) -> Tensor:
     """rms_norm(x * silu(gate)) @ weight.T, for x and gate (rows, inputs)."""
-    out: Tensor = _GatedNorm.apply(x, gate, weight, eps)
+    out: Tensor = _GatedNorm.apply(x, gate, weight, eps)  # type: ignore[no-untyped-call]
     return out
 
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:
     """Without a gain: multiplying the next layer's weights by it is cheaper."""
-    out: Tensor = _Norm.apply(x, eps)
+    out: Tensor = _Norm.apply(x, eps)  # type: ignore[no-untyped-call]
     return out
 
 

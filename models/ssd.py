@@ -33,13 +33,14 @@ def ssd(
     # Within a chunk, step s counts at step t with a weight of exp(faded[t] + entered[s]).
     faded = (dt * rate[:, None]).cumsum(-1)
     entered = dt.clamp(min=2**-_MOST_BITS).log() - faded
-    y: Tensor = _Scan.apply(x, faded, entered, b.contiguous(), c.contiguous(), skip)
+    b, c = b.contiguous(), c.contiguous()
+    y: Tensor = _Scan.apply(x, faded, entered, b, c, skip)  # type: ignore[no-untyped-call]
     return y[:, :length] if spare else y
 
 
 def _to_chunks(sequence: Tensor, chunks: int) -> Tensor:
     """(batch, length, heads, head) to (chunks, batch, heads, chunk, head)."""
-    return sequence.unflatten(1, (chunks, -1)).permute(1, 0, 3, 2, 4).contiguous()
+    return torch.unflatten(sequence, 1, (chunks, -1)).permute(1, 0, 3, 2, 4).contiguous()
 
 
 def _from_chunks(chunked: Tensor) -> Tensor:

@@ -42,5 +42,5 @@ memory:
   - {bytes: 100, per: [bars]}
   - {bytes: 300, per: [episodes, episode_bars]}
   - {bytes: 24, per: [batch, width, layers]}
-  - {bytes: 13000, per: [width, layers]}
+  - {bytes: 8000, per: [width, layers]}
   - {bytes: 40, per: [width, width, layers]}

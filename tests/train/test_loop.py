@@ -46,8 +46,8 @@ def test_a_training_resumes_exactly_in_mid_epoch_and_between_epochs(name, tmp_pa
     assert (paused.status, paused.steps, paused.objective) == ("interrupted", 2, None)
     for steps in (2, 3):
         torch.manual_seed(steps)
+        eager = replace(spec, checkpoint_seconds=1e-9)
         with pytest.raises(KilledError):
-            eager = replace(spec, checkpoint_seconds=1e-9)
             run(model, eager, checkpoints=checkpoints, interrupted=after(steps, kill=True))
     resumed = run(model, spec, checkpoints=checkpoints)
     assert (resumed.status, resumed.resumed_step, resumed.steps) == ("done", 7, 12)

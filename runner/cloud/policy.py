@@ -59,6 +59,15 @@ def ending_of(launch: Launch, leg: Leg, sight: Sight, now: float, awake: float) 
     return _silence(launch, leg, sight, now, max(awake, leg.started))
 
 
+def ending_for_onlooker(
+    launch: Launch, leg: Leg, sight: Sight, now: float, awake: float
+) -> Ending | None:
+    """Someone who will rent no replacement leaves a controller to its own attempts."""
+    ending = ending_of(launch, leg, sight, now, awake)
+    still_trying = launch.offer_of(leg).managed and sight.phase == "active"
+    return None if still_trying and ending in ("interrupted", "refused") else ending
+
+
 def result_of(launch: Launch) -> Ending | None:
     """An ending that no further machine would change. A bug is not retried."""
     heard = [rental.outcome for rental in launch.rentals] + [leg.ending for leg in launch.legs]
@@ -81,11 +90,16 @@ def choose(launch: Launch, since: float) -> Choice | None:
 
 
 def choose_to_fetch(launch: Launch, since: float) -> Choice | None:
-    left = launch.reserved_usd - launch.cost_usd
+    left = unspent_usd(launch)
     for index in _willing(launch, since):
         if fetch_usd(launch.offers[index]) <= left:
             return Choice(index, FETCH_SECONDS, fetching=True)
     return None
+
+
+def unspent_usd(launch: Launch) -> float:
+    """The margin on what is spent stays held, since its bill has yet to come."""
+    return launch.reserved_usd - launch.cost_usd * PRICE_MARGIN
 
 
 def fetch_usd(offer: Offer) -> float:
@@ -166,7 +180,7 @@ def _willing(launch: Launch, since: float) -> list[int]:
 
 def _affordable(launch: Launch, indices: range | list[int]) -> list[Choice]:
     """A dearer offer than those used so far must be able to finish the job."""
-    usd, time_left = launch.reserved_usd - launch.cost_usd, launch.hours - launch.rented_hours
+    usd, time_left = unspent_usd(launch), launch.hours - launch.rented_hours
     progress, accepted = 0.0, launch.offers[0].usd_per_hour
     for rental in launch.rentals:
         if rental.confirmed:

@@ -52,8 +52,8 @@ class Supervisor:
 
     def _pull(self, leg: Leg) -> None:
         launch, now = self.launch, self._clock()
-        due = leg.ending is None and now >= (leg.pulled or 0.0) + _PULL_SECONDS
-        due = due or (leg.ending is None and self.intent == "cancel")
+        last_chance = self.intent in ("cancel", "discard")
+        due = leg.ending is None and (last_chance or now >= (leg.pulled or 0.0) + _PULL_SECONDS)
         if due and launch.offer_of(leg).keeping != "bucket" and self._site.pull(launch, leg):
             leg.pulled = now
 
@@ -108,7 +108,8 @@ class Supervisor:
     def _ending(self, leg: Leg, now: float) -> Ending | None:
         if self.intent in ("cancel", "discard"):
             return policy.result_of(self.launch) or "cancelled"
-        return policy.ending_of(self.launch, leg, self.sight, now, self._awake)
+        decide = policy.ending_for_onlooker if self.intent == "watch" else policy.ending_of
+        return decide(self.launch, leg, self.sight, now, self._awake)
 
     def _between_legs(self, now: float) -> State:
         launch = self.launch

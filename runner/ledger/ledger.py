@@ -55,12 +55,12 @@ class Ledger:
         )
 
     def top_up(self, launch: Launch, usd: float, month_usd: float) -> None:
-        """Raise an open launch's reservation, so that at least `usd` of it is unspent."""
-        wanted = max(launch.reserved_usd, launch.cost_usd + usd)
+        """Raise an open launch's reservation by `usd`, if its month allows that."""
+        wanted = launch.reserved_usd + usd
         with self._writing() as db:
             (saved,) = rows.load(db, launches.c.name == launch.name)
             more = wanted - saved.held_usd
-            if wanted > saved.reserved_usd and _held_usd(db, launch.created) + more > month_usd:
+            if _held_usd(db, launch.created) + more > month_usd:
                 raise BudgetError(
                     f"This needs ${usd:.2f}, which its month no longer has. Raise budget.month_usd."
                 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runner.cloud.policy import fetch_usd, unfetched
+from runner.cloud.policy import fetch_usd, unfetched, unspent_usd
 from runner.errors import SpotswarmError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
@@ -48,5 +48,7 @@ def _read_volume(ledger: Ledger, launch: Launch, job: Job, out: Output) -> Launc
     usd = max(fetch_usd(offer) for offer in launch.offers if offer.zone == zone)
     out.note(f"The results are on a network volume. Reading it takes a machine: up to ${usd:.2f}.")
     require_approval(job, "Rent one?", out)
-    ledger.top_up(launch, usd + 0.01, job.budget.month_usd)  # the volume's rent runs on meanwhile
+    lacking = usd + 0.01 - unspent_usd(launch)  # the volume's rent runs on meanwhile
+    if lacking > 0:
+        ledger.top_up(launch, lacking, job.budget.month_usd)
     return follow(ledger, launch.name, "fetch", out)[0]

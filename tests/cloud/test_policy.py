@@ -37,6 +37,12 @@ def test_the_third_interruption_goes_on_demand():
     assert launch.offers[policy.choose(launch, 0).offer] == ON_DEMAND
 
 
+def test_looking_at_a_detached_run_does_not_end_it():
+    launch, sight = seen(1160, *preempted(3))
+    assert policy.ending_for_onlooker(launch, launch.leg, sight, 1160, 0) is None
+    assert policy.ending_for_onlooker(launch, launch.leg, sight, 60_000, 0) == "stopped"
+
+
 def test_spot_stays_when_on_demand_could_not_finish():
     assert ending(1160, *preempted(3), launch=a_launch(reserved_usd=0.7)) is None
 

@@ -21,9 +21,8 @@ def main() -> int:
     try:
         require_usable_gpu()
         if not Path(ORDER).exists():
-            from runner import cli  # only sky/train.yaml installs Hydra
-
-            return cli.main(arguments_of(os.environ.get("OVERRIDES", "")))
+            arguments = arguments_of(os.environ.get("OVERRIDES", ""))
+            os.execv(sys.executable, [sys.executable, "-m", "runner", *arguments])
         store = os.environ["SPOTSWARM_STORE"]
         _refuse_to_repeat_a_failure(store)
         price = float(os.environ["SPOTSWARM_USD_PER_HOUR"])

@@ -52,7 +52,8 @@ def run_remotely(runs: Sequence[Run], out: Output) -> Placement:
 
 
 def settle_runs(runs: Sequence[Run], out: Output) -> dict[str, float]:
-    ledger, costs = Ledger(), {}
+    ledger = Ledger()
+    costs: dict[str, float] = {}
     for run in runs:
         store = Store.at(run.job.store).root
         for launch in ledger.of_runs([run.id], store):

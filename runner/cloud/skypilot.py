@@ -29,7 +29,7 @@ import sky.server.common
 import sky.volumes
 from sky import global_user_state, skypilot_config
 from sky.jobs import state as jobs_state
-from sky.utils import command_runner, controller_utils
+from sky.utils import command_runner, controller_utils, registry
 
 CATALOG_HOURS = 7  # as often as SkyPilot refreshes those that it refreshes at all
 _HISTORY_DAYS = 62
@@ -93,6 +93,14 @@ def wake() -> None:
         )
     with calling("start its server"):
         sky.server.common.check_server_healthy_or_start_fn()
+
+
+def credentials_fault(cloud: str) -> str | None:
+    """Asked in this process: a server started now would keep today's settings for days."""
+    with calling("check the credentials"):
+        driver = registry.CLOUD_REGISTRY.from_str(cloud)
+        works, reason = driver.check_credentials(sky.clouds.CloudCapability.COMPUTE)
+    return None if works else plain(str(reason))
 
 
 def require_accepted(providers: Sequence[str]) -> None:

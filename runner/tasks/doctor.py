@@ -31,7 +31,7 @@ class Check:
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     job = jobs[0]
-    checks = [_gpu(), *_programs(), _store(job), _ledger(), _controller(), *_providers(job, out)]
+    checks = [_gpu(), *_programs(), _store(job), _ledger(), _controller(), *_providers(job)]
     table = Table.grid(padding=(0, 2))
     for check in checks:
         table.add_row(check.name, check.state, check.text, style=_STYLES[check.state])
@@ -94,15 +94,12 @@ def _controller() -> Check:
     return Check("controller", "absent", f"For detached runs to survive a preemption, {fix}")
 
 
-def _providers(job: Job, out: Output) -> Iterator[Check]:
+def _providers(job: Job) -> Iterator[Check]:
     for name in allowed_providers(job.provider):
         if step := PROVIDERS[name].lacks():
             named = name == job.provider.name
             yield Check(name, "broken" if named else "absent", f"To set it up, {step}")
         else:
-            out.note(
-                f"Asking SkyPilot about {PROVIDERS[name].title}. It may take a minute to start."
-            )
             yield _credentials(name)
 
 
@@ -112,7 +109,9 @@ def _credentials(name: str) -> Check:
     provider = PROVIDERS[name]
     try:
         skypilot.refresh_catalog(provider.cloud)
-        skypilot.require_accepted([name])
+        fault = skypilot.credentials_fault(provider.cloud)
     except SpotswarmError as error:
         return Check(name, "broken", str(error))
+    if fault:
+        return Check(name, "broken", f"{fault}\nFor a new key, {provider.sign_in}")
     return Check(name, "ok", "Its credentials work.")

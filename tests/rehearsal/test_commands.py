@@ -1,6 +1,7 @@
 """Detaching, cancelling, sweeps, and stores that are no bucket."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -79,3 +80,19 @@ def test_without_a_bucket_or_a_volume_checkpoints_come_home_as_it_goes(user):
     user.start("task=cancel").records()
     assert len(user.rentals()) == 2
     user.assert_all_is_settled()
+
+
+def test_the_doctor_tells_a_working_key_from_a_broken_one(user):
+    (report,) = user.start("task=doctor", "provider=runpod").records()
+    states = {check["name"]: check["state"] for check in report["checks"]}
+    assert states["runpod"] == states["store"] == states["controller"] == "ok"
+
+    home = user.folder / "other"
+    shutil.copytree(Path(user.env["HOME"], ".sky/catalogs"), home / ".sky/catalogs")
+    (home / ".runpod").mkdir()
+    (home / ".runpod/config.toml").write_text('[default]\napi_key = "wrong"\n')
+    user.env |= {"HOME": str(home), "AWS_SECRET_ACCESS_KEY": "wrong"}
+    (report,) = user.start("task=doctor", "provider=runpod").records(2)
+    broken = {c["name"]: c["text"] for c in report["checks"] if c["state"] == "broken"}
+    assert broken.keys() == {"runpod", "store"} and "runpod config" in broken["runpod"]
+    assert not (home / ".sky/config.yaml").exists()

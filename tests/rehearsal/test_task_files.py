@@ -30,8 +30,9 @@ def assert_adopted(user, name):
     """task=status books what was launched without us."""
     assert not user.cloud.pods(name)
     listed = [each["launch"] for each in user.start("task=status").records()]
-    (launch,) = (user.ledger.launch(each) for each in listed if each.startswith(name))
-    assert_booked(launch, user.cloud.rentals(name))
+    # A cloud that is held open has earlier runs of the scenario, too.
+    *_, launch = (user.ledger.launch(each) for each in listed if each.startswith(name))
+    assert_booked(launch, user.cloud.rentals(name)[-1:])
 
 
 @pytest.mark.ci

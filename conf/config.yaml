@@ -9,7 +9,7 @@ defaults:
   - model: mamba2
   - search: pso
   - dataset: sample
-  - experiment: null
+  - experiment@_global_: null
 
 # An experiment lists its jobs here, each as a list of overrides.
 jobs: []

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -57,7 +58,8 @@ def _execute(jobs: list[Job], out: Output) -> None:
     task = import_module(module) if name.isidentifier() and find_spec(module) else None
     if task is None or not hasattr(task, "execute"):
         raise InputError(f"There is no task named {name}. See --help for the tasks.")
-    with out.capturing_logs():
+    # Only `out` writes results. What a library prints, as Ray does, must not land among them.
+    with out.capturing_logs(), redirect_stdout(sys.stderr):
         task.execute(jobs, out)
 
 

@@ -54,6 +54,12 @@ class Job:
         known = bool(self.store) and (not is_uri or scheme in ("s3", "gs", "gcs", "file"))
         require(known, "store", self.store, "a folder, or an s3:// or gs:// bucket")
         require_offered(self.provider, self.gpu)
+        for name, value in (item for point in self.search.points for item in point.items()):
+            if name not in self.model.params:
+                known_settings = choose_from(name, list(self.model.params))
+                raise InputError(f"search.points names no setting {name}. {known_settings}")
+            limit = self.model.limits.get(name)
+            require(not limit or value in limit, f"search.points: {name}", value, str(limit))
 
     @property
     def label(self) -> str:

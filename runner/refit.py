@@ -3,14 +3,15 @@
 import json
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from runner.data.bars import Bars, iso
 from runner.data.market import prepare
 from runner.data.splits import Splits
-from runner.errors import SpotswarmError, Stopped
+from runner.errors import InputError, SpotswarmError, Stopped
 from runner.predictor import Predictor
-from runner.store.bundle import write_bundle
+from runner.store.bundle import read_bundle, write_bundle
 from runner.store.checkpoints import Checkpoints
 from runner.store.claim import claimed
 from runner.store.files import Store, to_json
@@ -23,7 +24,10 @@ from runner.train.spec import ModelSpec, TrainSpec
 def refit(
     judged: Mapping[str, bytes], bars: Bars, folder: Store, stopping: Callable[[], bool]
 ) -> None:
-    """Train for as many epochs as the judged model had, and write the bundle under `folder`."""
+    """Train for as many epochs as the judged model had, unless `folder` has the bundle."""
+    with suppress(InputError):
+        read_bundle(folder / BUNDLE)
+        return
     facts, config, provenance = (
         json.loads(judged[f"{name}.json"]) for name in ("model", "config", "provenance")
     )
@@ -38,7 +42,7 @@ def refit(
             model,
             model.params,
             prepared,
-            TrainSpec(**config["train"]),
+            TrainSpec(**config["train"] | {"patience": provenance["best_epoch"]}),
             seed=config["seed"],
             device=best_device(),
             checkpoints=Checkpoints(folder / "checkpoints", claim.attempt),

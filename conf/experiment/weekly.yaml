@@ -1,4 +1,3 @@
-# @package _global_
 jobs:
   - [model=mamba2, dataset=es]
   - [model=dqn, dataset=nq]

@@ -65,11 +65,14 @@ class Composer:
         return jobs
 
     def _experiment(self, overrides: list[str]) -> Iterator[dict[str, Any]]:
-        values = self._values(overrides)
-        listed = values.pop("jobs")
+        listed = []
+        if "experiment" in map(key_of, overrides):
+            # Which settings a model has is known only once each job has named its model.
+            listed = self._values([o for o in overrides if not key_of(o).startswith("model.")])[
+                "jobs"
+            ]
         if not listed:
-            yield values
-            return
+            yield {k: v for k, v in self._values(overrides).items() if k != "jobs"}
         for own in listed:
             if not isinstance(own, list) or not all(isinstance(text, str) for text in own):
                 raise InputError(
@@ -87,14 +90,22 @@ class Composer:
         with self._explained(overrides):
             config = self._compose(overrides)
             values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+        if "dataset" not in keys and values.get("task", {}).get("name") in (
+            "run",
+            "plan",
+            "inspect",
+        ):
+            _refuse_files_for_the_sample(values, keys)
         model = values["model"]
         if isinstance(model, dict) and isinstance(model.get("params"), dict):
-            _pin(model, keys)
+            _pin(model, overrides)
             model["code"] = self._own_code(config.model.get("name"))
         return values
 
     def _compose(self, overrides: list[str]) -> DictConfig:
-        config = self.hydra.compose_config(PRIMARY, overrides, RunMode.RUN, from_shell=False)
+        # An experiment sets top-level keys without Hydra's header comment, which is easily lost.
+        placed = [re.sub(r"^experiment=", "experiment@_global_=", each) for each in overrides]
+        config = self.hydra.compose_config(PRIMARY, placed, RunMode.RUN, from_shell=False)
         return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
 
     def _own_code(self, name: object) -> str | None:
@@ -145,8 +156,20 @@ class Composer:
         return f"There is no config key {key}. {choose_from(wrong, names)}"
 
 
-def _pin(model: dict[str, Any], keys: list[str]) -> None:
+def _refuse_files_for_the_sample(values: dict[str, Any], keys: list[str]) -> None:
+    for key in sorted({"dataset.dir", "dataset.symbol"} & {*keys}):
+        if values["dataset"]["name"] == "sample" and not values["jobs"]:
+            raise InputError(
+                f"{key} is about files, and the default dataset is generated. "
+                "Add dataset=es (or nq, 6e, zn), or dataset.path=<file>."
+            )
+
+
+def _pin(model: dict[str, Any], overrides: list[str]) -> None:
     """A setting that the user typed is not searched, and 32.0 for a whole number means 32."""
+    keys = [key_of(override) for override in overrides]
+    for braces in (override for override in overrides if key_of(override) == "model.params"):
+        keys += [f"model.params.{name}" for name in re.findall(r"(\w+)\s*:", braces)]
     for name, value in model["params"].items():
         searched = any(f"{key}.".startswith(f"model.space.{name}.") for key in keys)
         if f"model.params.{name}" in keys and not searched:

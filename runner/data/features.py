@@ -1,26 +1,27 @@
 """What a model sees of each bar: causal, free of scale, and made from `WINDOW` recent bars."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runner.data.bars import PRICES, Bars, iso
+from runner.data.clock import to_wall
 from runner.errors import InputError
 
 Floats = NDArray[np.float64]
 
 VERSION = 1  # raise it when a feature changes: a bundle's weights fit only its own version
-WINDOW = 256
+WINDOW = 256  # a power of two, for `_recent`
 DAY_S = 86_400
 CLOCK_CYCLES = (1, 48)  # in a day: its own rhythm, and the half hours at which news comes
 SIGNED = ("return", "trend_4", "trend_16", "trend_64", "close_in_range")
 _UNSIGNED = ("range", "range_3", "volatility_40", "volatility_256", "tick", "volume", "volume_8")
 CLOCK = tuple(f"{wave}_{cycles}" for wave in ("sin", "cos") for cycles in CLOCK_CYCLES)
 NAMES = SIGNED + _UNSIGNED + CLOCK
+_BLOCK = 2**15
 _LIMIT = 5.0  # standard deviations
 _FLOOR = 0.05  # of the usual volatility: keeps ratios finite where prices stand still
 
@@ -87,44 +88,49 @@ def make_features(bars: Bars, scaler: Scaler) -> Features:
 
 
 def _scale(features: Features, scaler: Scaler) -> Features:
-    values = features.values
-    values -= np.array(scaler.centre, np.float32)
-    values /= np.array(scaler.spread, np.float32)
-    np.clip(values, -_LIMIT, _LIMIT, out=values)
-    return features
+    centre, spread = np.array(scaler.centre, np.float32), np.array(scaler.spread, np.float32)
+    values = np.empty(features.values.shape, np.float32)
+    for start in range(0, len(values), _BLOCK // 8):
+        rows = slice(start, start + _BLOCK // 8)
+        values[rows] = np.clip((features.values[rows] - centre) / spread, -_LIMIT, _LIMIT)
+    return replace(features, values=values)
 
 
 def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
     stamps = bars.stamps()
     clock = _time_of_day(stamps, bars.terms.exchange_zone)
+    series = [returns, clock, *map(bars.column, ("high", "low", "close", "volume"))]
+    # The volatility, then the features: each in one piece, since they are fitted one at a time.
+    found = np.empty((1 + len(NAMES), len(bars)), np.float32)
+    for start in range(0, len(bars), _BLOCK):  # in blocks that fit the processor's cache
+        first, end = max(0, start - WINDOW), start + _BLOCK
+        block = [each[first:end] for each in series]
+        for row, column in zip(found, _columns(block, bars.terms.tick_size, floor), strict=True):
+            row[start:end] = column[start - first :]
+    return Features(found[1:].T, found[0].copy(), clock.astype(np.float32), stamps, bars.interval_s)
+
+
+def _columns(block: list[Floats], tick: float, floor: float) -> Iterator[Floats]:
+    returns, clock, high, low, close, volume = block
     volatility = np.sqrt(_recent(returns**2, 10) + floor**2)
-
-    def columns() -> Iterator[Floats]:  # one at a time, because years of bars are large
-        high, low, close, volume = map(bars.column, ("high", "low", "close", "volume"))
-        slower = np.sqrt(_recent(returns**2, 40) + floor**2)
-        yield returns / volatility
-        for half_life in (4, 16, 64):
-            yield _recent(returns, half_life) / slower
-        yield np.log(close**2 / (high * low)) / volatility
-        span = np.abs(np.log(high / low))
-        yield np.log(span / volatility + 0.25)
-        yield np.log(_recent(span, 3) / volatility + 0.25)
-        yield np.log(slower / volatility)
-        yield np.log(np.sqrt(_recent(returns**2, np.inf) + floor**2) / volatility)
-        yield np.log(bars.terms.tick_size / close / volatility)
-        usual = _recent(volume, 40)
-        for traded in (volume, _recent(volume, 8)):
-            yield np.log(np.divide(traded, usual, out=np.ones(len(bars)), where=usual > 0) + 0.1)
-        for wave in (np.sin, np.cos):
-            for cycles in CLOCK_CYCLES:
-                yield wave(2 * np.pi * cycles * clock)
-
-    values = np.empty((len(bars), len(NAMES)), np.float32)
-    for index, column in enumerate(columns()):
-        values[:, index] = column
-    return Features(
-        values, volatility.astype(np.float32), clock.astype(np.float32), stamps, bars.interval_s
-    )
+    yield volatility
+    slower = np.sqrt(_recent(returns**2, 40) + floor**2)
+    yield returns / volatility
+    for half_life in (4, 16, 64):
+        yield _recent(returns, half_life) / slower
+    yield np.log(close**2 / (high * low)) / volatility
+    span = np.abs(np.log(high / low))
+    yield np.log(span / volatility + 0.25)
+    yield np.log(_recent(span, 3) / volatility + 0.25)
+    yield np.log(slower / volatility)
+    yield np.log(np.sqrt(_recent(returns**2, np.inf) + floor**2) / volatility)
+    yield np.log(tick / close / volatility)
+    usual = _recent(volume, 40)
+    for traded in (volume, _recent(volume, 8)):
+        yield np.log(np.divide(traded, usual, out=np.ones(len(usual)), where=usual > 0) + 0.1)
+    for wave in (np.sin, np.cos):
+        for cycles in CLOCK_CYCLES:
+            yield wave(2 * np.pi * cycles * clock)
 
 
 def _recent(series: Floats, half_life: float) -> Floats:
@@ -132,14 +138,16 @@ def _recent(series: Floats, half_life: float) -> Floats:
 
     Never apply it to its own result: that would reach back two windows.
     """
-    weights = 0.5 ** (np.arange(WINDOW - 1) / half_life)
-    return np.convolve(series, weights / weights.sum())[: len(series)]
+    keep, length = 0.5 ** (1 / half_life), 1
+    total, spare = series.copy(), np.empty_like(series)
+    # Two sums of n values, and the newest value, make a sum of 2n + 1: 1, 3, 7 and on to 255.
+    while length < WINDOW - 1:
+        total[length:] += np.multiply(total[:-length], keep**length, out=spare[:-length])
+        np.add(series[1:], np.multiply(total[:-1], keep, out=spare[1:]), out=total[1:])
+        length = 2 * length + 1
+    total /= np.sum(keep ** np.arange(length))
+    return total
 
 
 def _time_of_day(stamps: NDArray[np.int64], zone: str) -> Floats:
-    seconds, local = stamps // 10**9, ZoneInfo(zone)
-    hours, which = np.unique(seconds // 3600, return_inverse=True)
-    moments = (datetime.fromtimestamp(3600 * hour, UTC) for hour in hours.tolist())
-    offsets = [at.astimezone(local).replace(tzinfo=UTC) - at for at in moments]
-    ahead = np.array([offset.total_seconds() for offset in offsets])
-    return np.asarray((seconds + ahead[which]) % DAY_S / DAY_S)
+    return np.asarray(to_wall(stamps, ZoneInfo(zone)) // 10**9 % DAY_S / DAY_S)

@@ -62,4 +62,4 @@ def _trading_minutes(count: int) -> NDArray[np.int64]:
     evenings = (_FIRST_SUNDAY + timedelta(weeks=n // 5, days=n % 5) for n in sessions)
     opens = np.array([int(datetime.combine(d, time(17), zone).timestamp()) for d in evenings])
     seconds = opens[:, None] + 60 * np.arange(_SESSION_MINUTES)
-    return (seconds.ravel()[:count] * 10**9).astype(np.int64)
+    return np.asarray(seconds.ravel()[:count] * 10**9, np.int64)

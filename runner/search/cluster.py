@@ -28,7 +28,6 @@ QUIET = {
 }
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
 REAL_HOME = "SPOTSWARM_REAL_HOME"
-_OBJECT_STORE_BYTES = 2 * 2**30  # holds the bars once; only pages in use take memory
 _START_TRIES = 3  # Ray gives itself 30 s, which a busy machine can miss
 _TOKEN = secrets.token_hex(32)  # keeps this machine's other users out; Ray reads it only once
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -75,7 +74,6 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
                     address="local",  # never SkyPilot's Ray, on a rented node
                     num_cpus=cpus,
                     num_gpus=gpus,
-                    object_store_memory=_OBJECT_STORE_BYTES,
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,

@@ -6,7 +6,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,10 @@ from runner.store.claim import last_attempt
 from runner.store.files import StoreError
 
 _POLL_SECONDS = 0.25
+
+
+class _Abandoned(Exception):
+    """We are stopping, and all that is left are trials that wait for a worker."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +67,13 @@ def run_on_tune(
         def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
             if not on_tick():
                 feed.stop()
+            if feed.stopping and {t.status for t in trials} & {"PENDING", "RUNNING"} == {"PENDING"}:
+                raise _Abandoned
 
         def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
             feed.crashed(trial.trial_id, str(trial.get_error() or "no reason given"))
 
-    with tempfile.TemporaryDirectory() as scratch, _silenced():
+    with tempfile.TemporaryDirectory() as scratch, _silenced(), suppress(_Abandoned):
         # Not a Tuner: that pickles its searcher, to restore what the journal restores for us.
         tune.run(
             tune.with_resources(trial, resources),
@@ -94,13 +100,13 @@ class _Feed(Searcher):
         super().__init__()
         self._schedule, self._on_epoch, self._stop_key = schedule, on_epoch, stop_key
         self._numbers: dict[str, int] = {}  # Tune's id of each trial under way, and ours
-        self._stopping = False
+        self.stopping = False
         self.fault: SpotswarmError | None = None
 
     def suggest(self, trial_id: str) -> Any:
         assignment = None
         with self._guard():
-            assignment = None if self._stopping else self._schedule.next()
+            assignment = None if self.stopping else self._schedule.next()
         if assignment is None:
             return None if self._numbers else Searcher.FINISHED
         self._numbers[trial_id] = assignment.trial.number
@@ -129,13 +135,13 @@ class _Feed(Searcher):
             with self._guard():
                 # The signal that stops us may have reached the workers too.
                 last_line = reason.strip().splitlines()[-1]
-                setback: Setback = "interrupted" if self._stopping else "crashed"
+                setback: Setback = "interrupted" if self.stopping else "crashed"
                 self._schedule.set_back(number, setback, last_line)
 
     def stop(self) -> None:
         """Start no more trials, and have those under way checkpoint and return."""
-        if not self._stopping:
-            self._stopping = True
+        if not self.stopping:
+            self.stopping = True
             internal_kv._internal_kv_put(self._stop_key, b"1")
 
     def save(self, checkpoint_path: str) -> None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from runner.data.market import Prepared
-from runner.errors import InputError
+from runner.errors import InputError, SpotswarmError
 from runner.search import machine
 from runner.search.cluster import joined_ray, local_ray
 from runner.search.journal import Trial
@@ -14,6 +14,8 @@ from runner.search.sizing import CUDA_CONTEXT_GB, GB, Machine, Packing, pack
 from runner.search.spec import SearchSpec
 from runner.search.worker import Brief, free_device, work
 from runner.train.spec import ModelSpec
+
+_PROBE_SECONDS = 300  # on a shared cluster, no card may ever come free
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,14 @@ def _lay_out_on_ray(model: ModelSpec, search: SearchSpec, prepared: Prepared) ->
     probe = ray.remote(num_gpus=1, num_cpus=0, max_calls=1)(machine.probe)
     cards = int(sum(node.get("GPU", 0) for node in nodes))
     bars = ray.put(prepared) if cards else prepared
-    probes = [p for p in ray.get([probe.remote(model, bars) for _ in range(cards)]) if p]
+    try:
+        asked = [probe.remote(model, bars) for _ in range(cards)]
+        probes = [found for found in ray.get(asked, timeout=_PROBE_SECONDS) if found]
+    except ray.exceptions.RayError as error:
+        raise SpotswarmError(
+            f"Could not measure a trial on the GPU: {str(error).strip().splitlines()[-1]}\n"
+            "Wait for other programs to free the card. CUDA_VISIBLE_DEVICES= trains on the CPU."
+        ) from error
     tightest = min(probes, key=lambda p: p.free_gb, default=None)
     trial_gb = max((p.trial_gb for p in probes), default=machine.estimated_gb(model, prepared))
 

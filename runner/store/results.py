@@ -10,14 +10,21 @@ from runner.store.sealed import MANIFEST
 FORMAT = 1
 RESULT = "result.json"
 BUNDLE = "bundle"
+_REVISION = "verdict.json"
 
 Result: TypeAlias = dict[str, Any]
 
 
 def record_result(run: Store, result: Result, files: dict[str, bytes]) -> None:
     run.delete(RESULT)  # of a shorter search; it must not vouch for a bundle that is half replaced
+    run.delete(_REVISION)
     write_bundle(run / BUNDLE, files)
     run.write_record(RESULT, FORMAT, result)
+
+
+def revise_verdict(run: Store, fields: Result) -> None:
+    """Replace a finished run's verdict, for every later reader, by one that weighs more."""
+    run.write_record(_REVISION, FORMAT, fields)
 
 
 def finished(folder: Store, trials: int = 1) -> Result | None:
@@ -48,6 +55,7 @@ def _whole(run: Store) -> tuple[Result, dict[str, bytes]] | None:
         if result is None or (run / BUNDLE).read(MANIFEST) is None:
             return None
         files = read_bundle(run / BUNDLE)
+        result |= run.read_record(_REVISION, FORMAT) or {}
     except DamagedError:
         return None
     return (result, files) if sha256(files[WEIGHTS]) == result["weights_sha256"] else None

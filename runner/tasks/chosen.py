@@ -1,11 +1,12 @@
 """The model that a command names, with `bundle=`, `run=` or `name=`."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from runner.data.bars import Bars
 from runner.data.load import load_bars
+from runner.data.spec import DatasetSpec
 from runner.errors import InputError
 from runner.job import Job
 from runner.search.spec import RUN_ID
@@ -17,6 +18,11 @@ from runner.tasks.output import Output
 
 if TYPE_CHECKING:
     from runner.predictor import Predictor
+
+_OF_THE_INSTRUMENT = (
+    *("name", "tick_size", "point_value", "fee_usd", "slippage_ticks"),
+    *("exchange_zone", "hours", "resample"),
+)
 
 
 @dataclass(frozen=True)
@@ -66,13 +72,18 @@ def open_model(job: Job, bundle: Store) -> Opened:
 
 
 def bars_for(job: Job, model: Opened, out: Output) -> Bars:
-    """The bars that the command names. If it names none, those of the model's own dataset."""
-    dataset = job.dataset
-    if dataset.name == "sample" and dataset.path is None:
-        own = model.read("config.json")["dataset"]
-        dataset = Job.from_dict(job.to_dict() | {"dataset": own}).dataset
-        if dataset.name != "sample":
-            out.note(f"Reading the model's own dataset: {dataset.path or dataset.name}")
+    """The model's own dataset, with what the command says about it laid on top."""
+    plain, own = asdict(DatasetSpec()), model.read("config.json")["dataset"]
+    typed = {key: value for key, value in asdict(job.dataset).items() if value != plain[key]}
+    if typed.get("name") == "sample":  # the default, when the command names none
+        del typed["name"]
+    if typed.keys() & {"name", "path", "dir"}:
+        # Other files, to which the old ones' layout and period do not apply.
+        same = typed.get("name", own["name"]) == own["name"] != "sample"
+        own = {key: own[key] for key in _OF_THE_INSTRUMENT if same}
+    dataset = Job.from_dict(job.to_dict() | {"dataset": own | typed}).dataset
+    if dataset.name != "sample" and "path" not in typed:
+        out.note(f"Reading {dataset.path or f'the {dataset.name} files in {dataset.dir}'}")
     bars = load_bars(dataset)
     for warning in bars.warnings:
         out.warn(warning)

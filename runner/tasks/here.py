@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from runner import pipeline
-from runner.errors import Stopped
+from runner.errors import SpotswarmError, Stopped
 from runner.run import Run
 from runner.search.workers import Workers
 from runner.store.results import finished
@@ -21,11 +21,12 @@ def run_here(
     stop: threading.Event | None = None,
     usd_per_hour: float = 0.0,
     on_finished: Callable[[Run], None] | None = None,
+    on_failure: Callable[[Run, SpotswarmError], None] | None = None,
 ) -> None:
     """A failure is reported and the sweep goes on. `stop` or a signal saves all and ends it."""
     stop, began = stop or threading.Event(), time.monotonic()
     with Workers() as workers:
-        for run, guard in out.each(runs):
+        for run, guard in out.each(runs, on_failure):
             with guard, stopping_on_signals(stop):
                 if stop.is_set():
                     raise Stopped

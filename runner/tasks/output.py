@@ -4,7 +4,7 @@ import json as jsonlib
 import logging
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -25,7 +25,9 @@ class Output:
     def __init__(self, json: bool = False) -> None:
         self.json = json
         self.exit_code = 0
-        self.results = Console(markup=False, highlight=False, emoji=False)
+        self.first_error: SpotswarmError | None = None
+        self._stdout = sys.stdout
+        self.results = Console(file=self._stdout, markup=False, highlight=False, emoji=False)
         self.progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
     def record(self, fields: Mapping[str, Any]) -> None:
@@ -40,8 +42,8 @@ class Output:
 
     def write(self, text: str) -> None:
         """Text that must not be wrapped, such as a path to copy."""
-        sys.stdout.write(text + "\n")
-        sys.stdout.flush()
+        self._stdout.write(text + "\n")
+        self._stdout.flush()
 
     def note(self, text: RenderableType, style: str | None = None) -> None:
         # Breaking a line of text would break the paths and commands in it.
@@ -53,22 +55,30 @@ class Output:
     def fail(self, error: SpotswarmError, label: str | None = None) -> None:
         """Report a failure now. The first one decides the exit code."""
         self.note(f"Error{f' in {label}' if label else ''}: {error}", "red")
+        self.first_error = self.first_error or error
         self.exit_code = self.exit_code or error.exit_code
 
-    def each(self, jobs: Iterable[L]) -> Iterator[tuple[L, AbstractContextManager[None]]]:
+    def record_failure(self, job: Labelled, error: SpotswarmError) -> None:
+        self.record({"job": job.label, "error": str(error), "exit_code": error.exit_code})
+
+    def each(
+        self, jobs: Iterable[L], on_failure: Callable[[L, SpotswarmError], None] | None = None
+    ) -> Iterator[tuple[L, AbstractContextManager[None]]]:
         """Each job with a guard, inside which a failure is reported and ends that job alone."""
         listed = list(jobs)
-        for job in listed:
-            yield job, self._guard(job.label if len(listed) > 1 else None)
 
-    @contextmanager
-    def _guard(self, label: str | None) -> Iterator[None]:
-        try:
-            yield
-        except SpotswarmError as error:
-            self.fail(error, label)
-            if label:
-                self.record({"job": label, "error": str(error), "exit_code": error.exit_code})
+        @contextmanager
+        def guard(job: L) -> Iterator[None]:
+            try:
+                yield
+            except SpotswarmError as error:
+                self.fail(error, job.label if len(listed) > 1 else None)
+                if on_failure:
+                    on_failure(job, error)
+                elif len(listed) > 1:
+                    self.record_failure(job, error)
+
+        return ((job, guard(job)) for job in listed)
 
     @contextmanager
     def capturing_logs(self) -> Iterator[None]:

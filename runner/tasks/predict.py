@@ -1,7 +1,6 @@
 """task=predict: apply a model to bars, and write Parquet or CSV."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
@@ -58,7 +57,18 @@ def _target(job: Job) -> tuple[Store, str]:
     file = Store.at(job.predictions or _DEFAULT)
     if not file.name.lower().endswith((".parquet", ".csv")):
         raise InputError(f"predictions={job.predictions} must end in .parquet or .csv.")
-    source = Store.at(job.dataset.path) if job.dataset.path else None
-    if source and Path(source.root).resolve() == Path(file.root).resolve():
-        raise InputError(f"predictions={file.root} would overwrite the bars. Name another file.")
+    if (there := file.parent.read(file.name)) and not _holds_predictions(there):
+        raise InputError(
+            f"predictions={file.root} would overwrite a file that holds no predictions. "
+            "Name another file."
+        )
     return file.parent, file.name
+
+
+def _holds_predictions(data: bytes) -> bool:
+    try:
+        names = pyarrow.parquet.read_schema(pa.BufferReader(data)).names
+    except (pa.ArrowException, OSError):
+        header = data[:200].decode(errors="replace").splitlines()[0]
+        names = header.replace('"', "").split(",")
+    return bool(names[:2] == ["timestamp", "position"])

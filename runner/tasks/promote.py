@@ -8,8 +8,10 @@ from runner.errors import SpotswarmError
 from runner.job import Job
 from runner.judge.contest import Contest, hold
 from runner.judge.verdict import dollars
-from runner.store.files import Store
+from runner.store.bundle import WEIGHTS
+from runner.store.files import Store, sha256
 from runner.store.promotions import Promotions
+from runner.store.results import finished
 from runner.tasks.chosen import Opened, bars_for, chosen_bundle, open_model
 from runner.tasks.output import Output
 
@@ -47,7 +49,7 @@ def _promote(job: Job, out: Output) -> None:
     if contest and not promoted:
         out.fail(SpotswarmError(f"Not promoted: {contest.worse}. force=true promotes it anyway."))
         return
-    out.show(f"{name} is now run {challenger.run_id}. {_standing(challenger)}")
+    out.show(f"{name} is now run {challenger.run_id}. {_standing(challenger, promotions.store)}")
 
 
 def _usual_name(model: Opened) -> str:
@@ -55,8 +57,10 @@ def _usual_name(model: Opened) -> str:
     return re.sub(r"[^a-z0-9._-]", "_", f"{model.facts['model']}-{instrument}".lower())
 
 
-def _standing(model: Opened) -> str:
-    verdict = model.read("provenance.json")["verdict"]
+def _standing(model: Opened, store: Store) -> str:
+    result = finished(store / model.run_id)  # its verdict may have been revised since the bundle
+    same = result and result["weights_sha256"] == sha256(model.files[WEIGHTS])
+    verdict = (result if result and same else model.read("provenance.json"))["verdict"]
     said = "It is a refit, and has not been judged." if verdict is None else f"Verdict: {verdict}."
     return f"{said} Its bars were synthetic." if model.facts["synthetic"] else said
 

@@ -63,7 +63,9 @@ def _place(runs: list[Run], summary: Summary, out: Output) -> None:
     if placement.here:
         from runner.tasks.here import run_here  # torch takes seconds to import
 
-        run_here(runs, out, on_finished=lambda run: summary.show_finished())
+        run_here(
+            runs, out, on_finished=lambda run: summary.show_finished(), on_failure=summary.failed
+        )
 
 
 def _require_sampler(job: Job) -> None:

@@ -7,18 +7,21 @@ from typing import Any
 
 from rich.table import Table
 
+from runner.errors import SpotswarmError
 from runner.judge.looks import Look, note_look
-from runner.judge.verdict import dollars, pool
+from runner.judge.verdict import dollars, on_forecasts, pool
 from runner.ledger.timeline import rentals_of
 from runner.report.pages import run_page, sweep_page
+from runner.run import Run
 from runner.store.files import Store, sha256
-from runner.store.results import BUNDLE, Result, bring_home, finished
+from runner.store.results import BUNDLE, Result, bring_home, finished, revise_verdict
 from runner.study import Study
 from runner.tasks.comparison import comparison
 from runner.tasks.output import Output
 
 HOME = "runs"  # where the results from a bucket are put
 REPORT = "report.html"
+_UNFINISHED = SpotswarmError("It did not finish. Repeat the command to carry on.")
 _FIELDS = (
     *("run_id", "model", "dataset", "synthetic", "seed", "weights_sha256", "device", "parallel"),
     *("parallel_limit", "resumed", "best_trial", "test", "verdict", "verdict_text"),
@@ -43,10 +46,14 @@ class Summary:
         self._earlier = earlier  # the runs that were finished before this command
         self._shown: dict[int, Result] = {}
         self._costs: dict[str, float] = {}
+        self._errors: dict[str, SpotswarmError] = {}
         self.detached = False  # the rest goes on elsewhere, so a table would be premature
 
     def add_costs(self, cost_usd: Mapping[str, float]) -> None:
         self._costs.update(cost_usd)
+
+    def failed(self, run: Run, error: SpotswarmError) -> None:
+        self._errors[run.id] = error
 
     def show_finished(self) -> None:
         for index, study in enumerate(self._studies):
@@ -61,10 +68,15 @@ class Summary:
 
     def close(self) -> None:
         self.show_finished()
-        if len(self._studies) == 1 or self.detached or not self._shown:
+        if len(self._studies) == 1 or self.detached:
             return
         results = [self._shown[index] for index in sorted(self._shown)]
         missing = [s for index, s in enumerate(self._studies) if index not in self._shown]
+        for study in missing:
+            errors = (self._errors[run.id] for run in study.runs if run.id in self._errors)
+            self._out.record_failure(study, next(errors, self._out.first_error or _UNFINISHED))
+        if not results:
+            return
         page = _write_sweep(results, unfinished=[study.label for study in missing])
         self._out.show(_table(results, missing))
         if not self._out.json:
@@ -73,27 +85,37 @@ class Summary:
 
     def _conclude(self, study: Study) -> Result:
         results = [_collect(run.folder, self._costs.get(run.id, 0.0)) for run in study.runs]
+        first, judge = study.runs[0], study.job.judge
         result = results[0]
+        if len(results) > 1 or (judge.looks and judge.looks != result["looks"]):
+            revise_verdict(first.folder, _rejudged(study, results))
+            result = _collect(first.folder, sum(each["cost_usd"] for each in results))
+        if len(results) > 1:
+            results[0]["verdict"] = pool(results[:1], first.job.judge.looks or 1).verdict
+            result["report"] = str(_write_sweep(results, headline=result["verdict_text"]))
+            keys = ("run_id", "seed", "test", "verdict")
+            result["evidence"] = [{key: each[key] for key in keys} for each in results]
         if {run.id for run in study.runs} <= self._earlier:
-            self._out.note(f"{study.label} had already finished, as run {result['run_id']}.")
-            result = result | {"resumed": True}
-        if len(results) == 1:
-            return result
-        verdict = pool(results, study.looks)
-        folds, seeds = study.job.judge.folds, study.job.judge.seeds
-        sentence = f"{verdict.sentence} (Folds: {folds}; seeds on each: {seeds}.)"
-        return result | {
-            "verdict": verdict.verdict,
-            "verdict_text": sentence,
-            "looks": study.looks,
-            "report": str(_write_sweep(results, headline=sentence)),
-            "cost_usd": sum(each["cost_usd"] for each in results),
-            "evidence": [{k: r[k] for k in ("run_id", "seed", "test", "verdict")} for r in results],
-        }
+            self._out.note(f"{study.label} had already finished, as run {first.id}.")
+            result["resumed"] = True
+        return result
+
+
+def _rejudged(study: Study, results: Sequence[Result]) -> Result:
+    verdict, judge, test = pool(results, study.looks), study.job.judge, results[0]["test"]
+    over = f" (Folds: {judge.folds}; seeds on each: {judge.seeds}.)" if len(results) > 1 else ""
+    return {
+        "verdict": verdict.verdict,
+        "verdict_text": verdict.sentence + over,
+        "forecast_text": on_forecasts(test, study.looks) if "pinball" in test else None,
+        "looks": study.looks,
+    }
 
 
 def _collect(folder: Store, cost_usd: float) -> Result:
     home = Store.at(HOME) / folder.name if folder.remote else folder
+    if folder.remote and (home / "journal").list():
+        home = Store.at(HOME) / "fetched" / folder.name  # beside a local search of the same id
     result = bring_home(folder, home)
     test = result["test"]
     look = Look(folder.name, result["asked"], test["start"], test["end"], result["synthetic"])

@@ -56,6 +56,9 @@ def test_a_path_without_a_dataset_never_means_generated_bars():
         ("model.params.width=17", ["model.params.width=17", "multiple of"]),
         ("model.space.learning_rate.low=0", ["model.space.learning_rate", "above 0"]),
         ("provider=lambda gpu=rtx4090", ["does not offer", "h100"]),
+        ("search.points=[{widht:16}]", ["Did you mean width?"]),
+        ("search.points=[{width:17}]", ["multiple of"]),
+        ("dataset.dir=bars", ["generated", "dataset=es"]),
         ("+extra=1", ["no config key extra"]),
         ("model=tft,dqn", ["--multirun"]),
         ("-m seed=interval(0,1)", ["no list of values"]),
@@ -131,11 +134,27 @@ def test_the_weekly_experiment_pairs_models_with_datasets():
     assert {(j.dataset.dir, j.train.epochs, j.search.trials) for j in jobs} == {("bars", 7, 30)}
 
 
+@pytest.mark.parametrize("head", ["", "# @package _global_\n", "---\n# été\n# @package _global_\n"])
+def test_an_experiment_sets_top_level_keys_whatever_its_header(tmp_path, head):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/x.yaml").write_text(f"{head}seed: 4\nstore: a\n", encoding="utf-8")
+    job = job_of("experiment=x", "store=b", config_dir=str(tmp_path))
+    assert (job.seed, job.store) == (4, "b")
+
+
 def test_a_typed_setting_is_not_searched():
     assert "width" in job_of().model.space
     model = job_of("model.params.width=64.0").model
     assert "width" not in model.space
     assert repr(model.params["width"]) == "64"
+    assert "width" not in job_of("model.params={width:16}").model.space
+
+
+def test_an_experiments_own_model_decides_which_settings_exist(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/x.yaml").write_text("jobs:\n  - [model=tft]\n")
+    job = job_of("experiment=x", "model.params.heads=2", config_dir=str(tmp_path))
+    assert job.model.params["heads"] == 2
 
 
 def test_the_users_file_beats_the_packaged_one(tmp_path):

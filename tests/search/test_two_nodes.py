@@ -21,10 +21,24 @@ RAY = Path(sys.executable).with_name("ray")
 JOB = (*TOY, "search.trials=6", "search.prune=false", "train.epochs=3", "output=json")
 JOB += ("train.steps_per_epoch=20", "model.params.pause=0.05", "train.checkpoint_seconds=0.3")
 
+# What `ray start --address` does. That command refuses to while Ray is held to loopback.
+JOIN = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+params = RayParams(
+    gcs_address=f"127.0.0.1:{sys.argv[1]}", node_ip_address="127.0.0.1", num_cpus=1,
+    object_store_memory=10**8, min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=0,
+)
+node = Node(params, head=False)
+print("Ray runtime started", flush=True)
+signal.pause()
+"""
+
 
 @contextmanager
 def node(command, environment, log):
-    """Yield a function that kills the node's processes, and which returns them."""
+    """Start a node, and yield a function that kills all its processes."""
     with log.open("w") as output:
         process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
 
@@ -40,7 +54,7 @@ def node(command, environment, log):
         process.wait()
 
     try:
-        wait_for(lambda: "--block" in log.read_text() or process.poll() is not None)
+        wait_for(lambda: "Ray runtime started" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         yield kill
     finally:
@@ -60,15 +74,13 @@ def cluster(s3_server, tmp_path):
         environment["RAY_health_check_failure_threshold"] = "3"
         # Without that file in HOME, Ray would ask the clouds' metadata addresses who they are.
         silent = 'echo {} >"$HOME/ray_bootstrap_config.yaml" && cd && exec "$@"'
-        start = [RAY, "start", "--block", "--num-cpus=1", "--object-store-memory=100000000"]
-        start += ["--node-ip-address=127.0.0.1", "--dashboard-agent-listen-port=0"]
-        start += ["--min-worker-port=0", "--max-worker-port=0", "--disable-usage-stats"]
-        head = ["sh", "-c", silent, "sh", *start, "--head", f"--port={port}"]
-        head += ["--include-dashboard=false"]
+        head = ["sh", "-c", silent, "sh", RAY, "start", "--block", "--head", f"--port={port}"]
+        head += ["--num-cpus=1", "--object-store-memory=100000000", "--include-dashboard=false"]
+        head += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
         nodes.enter_context(node(head, environment, tmp_path / "head.log"))
         # The second node gets a disk of its own, mounted over all that the first one writes to.
         own_disk = f'mount -t tmpfs none "$HOME" && mount -t tmpfs none "{tmp_path}" && {silent}'
-        other = [unshare, "-rm", "sh", "-c", own_disk, "sh", *start, f"--address=127.0.0.1:{port}"]
+        other = [unshare, "-rm", "sh", "-c", own_disk, "sh", sys.executable, "-c", JOIN, str(port)]
         kill = nodes.enter_context(node(other, environment, tmp_path / "other.log"))
         yield f"search.address=127.0.0.1:{port}", environment, kill
 

@@ -34,6 +34,12 @@ def test_a_run_gives_every_promised_field_and_a_bundle_that_predicts(bars, store
     assert predictions.column_names == ["timestamp", "position", "q10", "q50", "q90"]
 
 
+def test_a_run_from_a_bucket_leaves_a_local_run_of_the_same_id_alone(bars, bucket):
+    job = (*TOY, bars, *ONCE, "output=json")
+    local, fetched = spotswarm(*job).record, spotswarm(*job, f"store={bucket}").record
+    assert local["run_id"] == fetched["run_id"] and local["bundle"] != fetched["bundle"]
+
+
 def test_the_summary_is_short_and_says_that_the_sample_is_synthetic(folder):
     answer = spotswarm(*TOY, *ONCE)
     lines = answer.out.splitlines()
@@ -129,6 +135,8 @@ def test_a_sweep_reports_a_failure_at_once_carries_on_and_ends_with_one_table(ba
 def test_each_run_judged_on_a_period_raises_the_bar_for_the_next(bars, folder):
     job = (*TOY, *ONCE, "output=json")
     assert [spotswarm(*job, bars, f"seed={seed}").record["looks"] for seed in (0, 1)] == [1, 2]
+    assert spotswarm(*job, bars, "judge.looks=40").record["looks"] == 40
+    assert spotswarm(*job, bars).record["looks"] == 40
     assert spotswarm(*job, bars_file("later.parquet", 6000)).record["looks"] == 1
 
 
@@ -138,6 +146,11 @@ def test_folds_walk_forward_and_seeds_share_them(bars):
     assert [run["seed"] for run in runs] == [0, 1, 0, 1]
     assert runs[0]["test"]["start"] == runs[1]["test"]["start"] > runs[2]["test"]["end"]
     assert answer.record["run_id"] == runs[0]["run_id"]
+    alone = spotswarm(*TOY, bars, *ONCE, "output=json").record
+    assert (
+        alone["verdict_text"] == answer.record["verdict_text"]
+        and "Folds: 2" in alone["verdict_text"]
+    )
     refused = spotswarm(*TOY, bars, *ONCE, "judge.folds=9")
     assert refused.code == 2 and "at most 3" in refused.err
 
@@ -152,8 +165,11 @@ def test_predict_writes_what_the_library_gives(bars):
         assert table.drop_columns("synthetic").cast(expected.schema).equals(expected)
         # No column is text, so nothing in a CSV file can be a formula.
         assert not any(pa.types.is_string(kind) for kind in table.schema.types)
-    refused = spotswarm(*job[:3], "predictions=bars.parquet")
+    assert spotswarm(*job).code == 0  # it may replace its own output
+    refused = spotswarm(*job[:2], "predictions=bars.parquet")
     assert refused.code == 2 and "overwrite" in refused.err
+    earlier = spotswarm(*job[:2], "dataset.end=2025-01-06", "output=json").record
+    assert earlier["last"]["timestamp"].startswith("2025-01-06")
 
 
 def test_a_moved_bundle_predicts_without_ray_skypilot_or_hydra(bars, folder):

@@ -69,7 +69,7 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     private["SPT_NOENV"] = "1"  # or a worker's title overwrites the mark that the reaper seeks
     with _reaper(scratch) as mark:
         try:
-            with _environment(private | mark), _signals_kept():
+            with environment(private | mark), _signals_kept():
                 ray.init(
                     address="local",  # never SkyPilot's Ray, on a rented node
                     num_cpus=cpus,
@@ -131,7 +131,7 @@ def _signals_kept() -> Iterator[None]:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -18,7 +18,7 @@ from ray.tune.search import Searcher
 
 from runner.data.market import Prepared
 from runner.errors import SpotswarmError
-from runner.search.cluster import restore_home
+from runner.search.cluster import environment, restore_home
 from runner.search.journal import Trial
 from runner.search.schedule import Assignment, Schedule, Setback
 from runner.search.worker import Brief, Unfinished, free_device, work
@@ -26,6 +26,9 @@ from runner.store.claim import last_attempt
 from runner.store.files import StoreError
 
 _POLL_SECONDS = 0.25
+# Tune would start one worker at a time, and drop it whenever a trial ends first: so short trials
+# would never run side by side. The schedule already limits how many are asked for.
+_ALL_WORKERS_AT_ONCE = {"TUNE_MAX_PENDING_TRIALS_PG": "10000"}
 
 
 class _Abandoned(Exception):
@@ -73,7 +76,12 @@ def run_on_tune(
         def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
             feed.crashed(trial.trial_id, str(trial.get_error() or "no reason given"))
 
-    with tempfile.TemporaryDirectory() as scratch, _silenced(), suppress(_Abandoned):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        environment(_ALL_WORKERS_AT_ONCE),
+        _silenced(),
+        suppress(_Abandoned),
+    ):
         # Not a Tuner: that pickles its searcher, to restore what the journal restores for us.
         tune.run(
             tune.with_resources(trial, resources),

@@ -50,7 +50,15 @@ def searched(folder, *overrides, points=(), watch=lambda progress: None, stop=No
 def test_three_trials_share_the_card_and_each_trouble_ends_its_own_trial_alone(tmp_path):
     troubles = ["none", "diverges", "bug", "large", "too_large", "dies_once"]
     points = tuple({"trouble": trouble} for trouble in troubles)
-    found, _ = searched(tmp_path, "search.trials=8", "train.steps_per_epoch=4", points=points)
+    at_start = []
+
+    def watch(progress):
+        if not any(epoch for epoch, _ in progress.running.values()) and not progress.ended:
+            at_start.append(len(progress.running))
+
+    effort = ("search.trials=8", "train.steps_per_epoch=4")
+    found, _ = searched(tmp_path, *effort, points=points, watch=watch)
+    assert next(filter(None, at_start)) == 3  # their workers start together, not one by one
     statuses = [trial.status for trial in found.trials]
     assert statuses == ["done", "diverged", "failed", "done", "too_large", "done", "done", "done"]
     assert "a bug in <the> model" in found.trials[2].error

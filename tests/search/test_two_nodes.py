@@ -18,8 +18,8 @@ from runner.store.files import Store
 from tests.drive import SPOTSWARM, TOY, need, spawned, wait_for
 
 RAY = Path(sys.executable).with_name("ray")
-JOB = (*TOY, "search.trials=6", "search.prune=false", "train.epochs=3", "output=json")
-JOB += ("train.steps_per_epoch=20", "model.params.pause=0.05", "train.checkpoint_seconds=0.3")
+JOB = (*TOY, "search.trials=3", "search.prune=false", "train.epochs=3", "output=json")
+JOB += ("train.steps_per_epoch=20", "model.params.pause=0.25", "train.checkpoint_seconds=0.3")
 
 # What `ray start --address` does. That command refuses to while Ray is held to loopback.
 JOIN = """
@@ -87,7 +87,7 @@ def cluster(s3_server, tmp_path):
 
 def test_the_search_outlives_a_node(cluster, bucket, bars):
     address, environment, kill = cluster
-    refused = spawned(*JOB, bars, address, env=environment)
+    refused = spawned(*JOB, bars, address, "train.steps_per_epoch=100000", env=environment)
     assert refused.code == 1 and "cannot see" in refused.err, refused.err
 
     def both_have_checkpoints():
@@ -102,6 +102,6 @@ def test_the_search_outlives_a_node(cluster, bucket, bars):
         record = json.loads(driver.communicate(timeout=600)[0])
 
     trials = Journal(Store.at(bucket) / record["run_id"]).read().values()
-    assert [(trial.status, trial.steps) for trial in trials] == [("done", 60)] * 6
+    assert [(trial.status, trial.steps) for trial in trials] == [("done", 60)] * 3
     assert sum(trial.resumed_step > 0 for trial in trials) == 1
     assert record["parallel"] == 2

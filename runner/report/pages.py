@@ -1,6 +1,6 @@
 """The page of a run and the page of a sweep. They have no script, and load nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from itertools import accumulate, pairwise
@@ -103,6 +103,11 @@ def _brief(usd: float) -> str:
     return f"{'-' if usd < 0 else ''}${size}"
 
 
+def _score_label(result: Result) -> Callable[[float], str]:
+    """A pinball loss in basis points, which fit beside an axis; an agent's loss in dollars."""
+    return (lambda loss: f"{1e4 * loss:.5g}") if "pinball" in result["test"] else _brief
+
+
 def _calibration(test: Mapping[str, Any]) -> Chart | None:
     series = [Series("Perfect", [(q, 0.0) for q in _QUANTILES], "faint")]
     for name in ("linear", "ewma", "model") if "coverage" in test else ():
@@ -119,7 +124,7 @@ def _learning(result: Result) -> Chart | None:
         name, tone = ("Best trial", "main") if best else ("Other trials", "faint")
         points = [(epoch["number"], epoch["objective"]) for epoch in trial["epochs"]]
         series += [Series(name, points[-1:], tone, "dots"), Series(name, points, tone)]
-    return plot(series, "epoch")
+    return plot(series, "epoch", y_label=_score_label(result))
 
 
 def _progress(result: Result) -> Chart | None:
@@ -135,7 +140,7 @@ def _progress(result: Result) -> Chart | None:
         Series("Trained to its end", done, "second", "dots"),
         Series("Best so far", steps, "main"),
     ]
-    return plot(series, "trial")
+    return plot(series, "trial", y_label=_score_label(result))
 
 
 def _attempts(result: Result) -> list[dict[str, Any]]:

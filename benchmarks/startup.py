@@ -58,10 +58,13 @@ def measure(arguments: list[str], code: int, weigh: bool) -> tuple[float, float]
                 sizes = [p.memory_full_info().pss for p in (root, *root.children(recursive=True))]
                 peak = max(peak, sum(sizes))
             time.sleep(0.5)
-        if process.wait() != code:
-            log.seek(0)
+        failed, seconds = process.wait() != code, time.monotonic() - began
+        log.seek(0)
+        if failed:
             sys.exit(f"{' '.join(arguments)} went wrong:\n{log.read().decode()}")
-        return time.monotonic() - began, peak / 1e9
+        if weigh:
+            print(log.read().decode())
+        return seconds, peak / 1e9
 
 
 if __name__ == "__main__":

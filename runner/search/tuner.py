@@ -26,6 +26,7 @@ from runner.store.claim import last_attempt
 from runner.store.files import StoreError
 
 _POLL_SECONDS = 0.25
+_REPORT_SECONDS = 2.0  # a report holds its trial up, and takes the driver's time from the others
 # Tune would start one worker at a time, and drop it whenever a trial ends first: so short trials
 # would never run side by side. The schedule already limits how many are asked for.
 _ALL_WORKERS_AT_ONCE = {"TUNE_MAX_PENDING_TRIALS_PG": "10000"}
@@ -169,7 +170,7 @@ def _in_worker(
     brief: Brief, prepared: Prepared, assignment: Assignment, slot: Slot, stop_key: str
 ) -> dict[str, Any]:
     restore_home()
-    asked, stopping = 0.0, False
+    asked, reported, stopping = 0.0, time.monotonic(), False
 
     def interrupted() -> bool:
         nonlocal asked, stopping
@@ -178,7 +179,10 @@ def _in_worker(
         return stopping
 
     def on_epoch(epoch: int, objective: float) -> None:
-        tune.report({"epoch": epoch, "objective": objective})
+        nonlocal reported
+        if time.monotonic() - reported > _REPORT_SECONDS:
+            reported = time.monotonic()
+            tune.report({"epoch": epoch, "objective": objective})
 
     if slot.per_card and torch.cuda.is_available():
         # Ray only counts shares. Without this, a greedy trial would make a neighbour fail.

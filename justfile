@@ -25,6 +25,14 @@ test *args:
 test-cloud *args:
     python -m tests.rehearsal "$@"
 
+# PostgreSQL, Prometheus, Vault and a mail server, each real and on loopback. Installs them as root.
+test-services *args:
+    python -m tests.services "$@"
+
+# Inject faults into real runs of each model, and count those that lose work.
+chaos *args:
+    python -m tests.chaos "$@"
+
 # Style, types and the direction of imports.
 lint:
     ruff check .

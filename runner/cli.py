@@ -12,10 +12,12 @@ import yaml
 from hydra.errors import HydraException
 
 import runner
+from runner import credentials
 from runner.config.composer import PRIMARY, Composer
 from runner.config.usage import usage
 from runner.errors import InputError, SpotswarmError
 from runner.job import Job
+from runner.store import cipher
 from runner.tasks.output import Output
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
@@ -34,9 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif args.shell_completion:
             _complete(composer, args.overrides)
         elif args.cfg:
-            out.write(_as_yaml(composer.jobs(args.overrides, args.multirun)))
+            out.write(_as_yaml(_jobs(composer, args)))
         else:
-            jobs = composer.jobs(args.overrides, args.multirun)
+            jobs = _jobs(composer, args)
             out = Output(json=jobs[0].output == "json")
             _execute(jobs, out)
     except SpotswarmError as error:
@@ -48,6 +50,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has all that it wants, as with `| head`. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return out.exit_code
+
+
+def _jobs(composer: Composer, args: argparse.Namespace) -> list[Job]:
+    credentials.load()
+    jobs = composer.jobs(args.overrides, args.multirun)
+    for job in jobs:
+        credentials.refuse_secrets(job.to_dict())
+        if not cipher.is_on() and job.encrypt:
+            raise InputError(
+                f"encrypt=true needs a key in {credentials.KEYS}. To make one: {cipher.NEW_KEY}"
+            )
+    return jobs
 
 
 def _execute(jobs: list[Job], out: Output) -> None:

@@ -14,6 +14,7 @@ from runner.data.spec import DatasetSpec
 from runner.errors import InputError, require
 from runner.judge.spec import JudgeSpec
 from runner.search.spec import SearchSpec
+from runner.serve.spec import ServeSpec
 from runner.train.spec import ModelSpec, TrainSpec
 
 
@@ -35,6 +36,7 @@ class Job:
     provider: ProviderSpec = field(default_factory=ProviderSpec)
     budget: BudgetSpec = field(default_factory=BudgetSpec)
     plan: PlanSpec = field(default_factory=PlanSpec)
+    serve: ServeSpec = field(default_factory=ServeSpec)
     seed: int = 0
     store: str = "runs"
     run: str | None = None
@@ -42,6 +44,7 @@ class Job:
     predictions: str | None = None  # the file that task=predict writes
     name: str | None = None  # of a promoted model
     force: bool = False  # promote even a worse model
+    encrypt: bool = False  # refuse to start without a key; with one, we encrypt regardless
     approve: bool = False
     detach: bool = False
     keep_alive: bool = False

@@ -2,7 +2,7 @@
 
 import os
 
-from runner import predictor
+from runner import credentials, predictor
 from runner.store.files import Store
 from runner.store.promotions import find_bundle
 
@@ -14,4 +14,5 @@ def load(
 
     `path` is its folder or bucket URI, or a name that is promoted in `store`.
     """
+    credentials.load()
     return predictor.load(find_bundle(os.fspath(path), Store.at(store)).root)

@@ -36,7 +36,11 @@ class Run:
 
     @property
     def folder(self) -> Store:
-        return Store.at(self.job.store) / self.id
+        return folder_of_run(self.job.store, self.id)
+
+
+def folder_of_run(store: str, run_id: str) -> Store:
+    return (Store.at(store) / run_id).private(run_id)
 
 
 def _deciding(job: Job, bars: Bars) -> dict[str, Any]:

@@ -6,12 +6,16 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from runner import credentials
 from runner.search.cluster import LOOPBACK, QUIET, local_ray
 from runner.store.files import Store
 from tests.drive import bars_file
 from tests.rehearsal import s3
 
 os.environ.update(QUIET | LOOPBACK | {"AWS_EC2_METADATA_DISABLED": "true"})
+# The tests must never reach the ledger, the Vault or the inbox of whoever runs them.
+for name in (credentials.VAULT, credentials.KEYS, credentials.LEDGER_URL, credentials.NOTIFY):
+    os.environ.pop(name, None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

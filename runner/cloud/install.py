@@ -8,9 +8,9 @@ from pathlib import Path
 ALLOW_CPU = "SPOTSWARM_ALLOW_CPU"
 REQUIREMENTS = "requirements.txt"
 PACKAGES = (
-    *("boto3", "databento-dbn", "google-auth", "jinja2", "numpy", "platformdirs", "psutil"),
-    *("pyarrow", "pydantic", "pyyaml", "ray[default,tune]", "rich", "safetensors", "scipy"),
-    *("tensorboardX", "torch", "tzdata"),
+    *("boto3", "cronsim", "cryptography", "databento-dbn", "google-auth", "jinja2", "numpy"),
+    *("nvidia-ml-py", "platformdirs", "psutil", "pyarrow", "pydantic", "pyyaml"),
+    *("ray[default,tune]", "rich", "safetensors", "scipy", "tensorboardX", "torch", "tzdata"),
 )
 _PREBUILT = Path("/opt/spotswarm")  # by deploy/Dockerfile
 _OLDEST_FOR_CUDA_13 = 7.5  # compute capability

@@ -3,7 +3,9 @@
 import os
 from pathlib import Path
 
+from runner.credentials import RUN_KEYS
 from runner.errors import InputError
+from runner.store.cipher import grant
 
 GOOGLE_KEY = "SPOTSWARM_GOOGLE_KEY"
 # SkyPilot copies every key that it finds to every machine. For these clouds a setting stops that.
@@ -44,6 +46,11 @@ def bucket_secrets(store: str) -> dict[str, str]:
             )
         return {GOOGLE_KEY: file.read_text()}
     return {}
+
+
+def run_keys(scopes: list[str]) -> dict[str, str]:
+    """Keys for this work alone. A master key never leaves this machine."""
+    return {RUN_KEYS: granted} if (granted := grant(scopes)) else {}
 
 
 def _s3_secrets() -> dict[str, str]:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.cloud import skypilot, transfer
-from runner.cloud.keys import bucket_secrets
+from runner.cloud.keys import bucket_secrets, run_keys
 from runner.cloud.providers import PROVIDERS
 from runner.cloud.pulse import BEAT_SECONDS, folder_of, read_heartbeats
 from runner.cloud.sight import Attempt, Heartbeat, OutageError, Phase, Sight
-from runner.cloud.stage import stage_progress
+from runner.cloud.stage import scopes_of, stage_progress
 from runner.cloud.task import MACHINE_STORE, VOLUME_STORE, leg_task, volume_name
 from runner.ledger.home import home
 from runner.ledger.records import Launch, Leg, Volume
@@ -83,7 +83,8 @@ class SkySite:
             infra = f"{cloud}/{offer.places[0].region}/{offer.zone}"
             skypilot.create_volume(volume_name(launch, launch.volume), infra, launch.volume_gb)
         task = leg_task(launch, leg, workdir)
-        skypilot.submit(task, bucket_secrets(launch.store), cloud, offer.managed)
+        secrets = bucket_secrets(launch.store) | run_keys(scopes_of(workdir))
+        skypilot.submit(task, secrets, cloud, offer.managed)
 
     def pull(self, launch: Launch, leg: Leg) -> bool:
         pods = self._pods(launch, leg)

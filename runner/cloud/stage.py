@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from runner.data.bars import Bars
 from runner.errors import InputError
 from runner.job import Job
 from runner.run import Run
+from runner.store import cipher
 from runner.store.files import DamagedError, Store, to_json
 
 FORMAT = 1
@@ -34,7 +36,7 @@ def stage(folder: Path, runs: Sequence[Run]) -> None:
         shutil.copytree(source, folder / "runner" / name, ignore=_SKIPPED)
     (folder / REQUIREMENTS).write_text("".join(f"{pin}\n" for pin in _pins(runs)))
 
-    order = [{"id": r.id, "job": r.job.to_dict(), "bars": r.bars.digest()} for r in runs]
+    order = [{"id": r.id, "job": r.job.to_dict(), "bars": _name_of(r.bars)} for r in runs]
     (folder / ORDER).write_bytes(to_json({"format": FORMAT, "runs": order}))
     store = Store.at(runs[0].job.store)
     _put_bars(store if store.remote else Store.at(folder / INBOX), runs)
@@ -45,13 +47,20 @@ def stage_progress(folder: Path, store: str, run_ids: Sequence[str]) -> None:
     for run_id in run_ids:
         shutil.rmtree(folder / INBOX / run_id, ignore_errors=True)
         if (source := Path(store, run_id)).is_dir():
-            shutil.copytree(source, folder / INBOX / run_id, ignore=_SKIPPED)
+            copy = partial(_copy_encrypted, run_id) if cipher.is_on() else shutil.copy2
+            shutil.copytree(source, folder / INBOX / run_id, ignore=_SKIPPED, copy_function=copy)
+
+
+def scopes_of(folder: Path) -> list[str]:
+    """All that a machine needs keys for: its runs and their bars."""
+    runs = json.loads((folder / ORDER).read_bytes())["runs"]
+    return sorted({name for run in runs for name in (run["id"], run["bars"])})
 
 
 def unstage(folder: Path, store: str) -> list[Run]:
     """On the machine: the runs as the client had them, but in `store`."""
     order = json.loads((folder / ORDER).read_bytes())
-    bars = {digest: _get_bars(store, digest) for digest in {run["bars"] for run in order["runs"]}}
+    bars = {name: _get_bars(store, name) for name in {run["bars"] for run in order["runs"]}}
     return [
         Run(replace(Job.from_dict(run["job"]), store=store), bars[run["bars"]], run["id"])
         for run in order["runs"]
@@ -61,17 +70,27 @@ def unstage(folder: Path, store: str) -> list[Run]:
 def _put_bars(store: Store, runs: Sequence[Run]) -> None:
     folder = store / "bars"
     there = set(folder.list())
-    for name, bars in {f"{run.bars.digest()}.parquet": run.bars for run in runs}.items():
+    for name, bars in {_name_of(run.bars): run.bars for run in runs}.items():
         if name not in there:
-            folder.write(name, bars.to_parquet())
+            data = bars.to_parquet()
+            folder.write(name, cipher.encrypt(data, name) if cipher.is_on() else data)
 
 
-def _get_bars(store: str, digest: str) -> Bars:
-    folder, name = Store.at(store) / "bars", f"{digest}.parquet"
-    data = folder.read(name)
+def _name_of(bars: Bars) -> str:
+    """It has the key's id, so that a new key never depends on a copy that an old one wrote."""
+    return ".".join(filter(None, (bars.digest(), cipher.newest_key_id(), "parquet")))
+
+
+def _copy_encrypted(scope: str, source: str, target: str) -> None:
+    data = Path(source).read_bytes()
+    Path(target).write_bytes(data if cipher.is_encrypted(data) else cipher.encrypt(data, scope))
+
+
+def _get_bars(store: str, name: str) -> Bars:
+    folder, digest = Store.at(store) / "bars", name.partition(".")[0]
     try:
-        bars = Bars.from_parquet(data or b"")
-    except (ValueError, OSError, TypeError):
+        bars = Bars.from_parquet(folder.read(name) or b"")
+    except (DamagedError, ValueError, OSError, TypeError):
         bars = None
     if bars is None or bars.digest() != digest:
         raise DamagedError(

@@ -16,12 +16,14 @@ from ray import tune
 from ray.experimental import internal_kv
 from ray.tune.search import Searcher
 
+from runner.credentials import RUN_KEYS
 from runner.data.market import Prepared
 from runner.errors import SpotswarmError
 from runner.search.cluster import environment, restore_home
 from runner.search.journal import Trial
 from runner.search.schedule import Assignment, Schedule, Setback
 from runner.search.worker import Brief, Unfinished, free_device, work
+from runner.store.cipher import WrongKeyError, grant
 from runner.store.claim import last_attempt
 from runner.store.files import StoreError
 
@@ -57,9 +59,14 @@ def run_on_tune(
     stop_key = f"spotswarm-stop-{uuid.uuid4().hex}"
     feed = _Feed(schedule, on_epoch, stop_key)
     bars = ray.put(prepared)  # one copy on each node, which its workers map
+    # A cluster's nodes need the run's key. Tune would write anything in a config to disk.
+    run = brief.journal.run
+    keys = ray.put({RUN_KEYS: grant([run.scope]) if run.scope and run.encrypts else ""})
 
     def trial(config: dict[str, Any]) -> None:
-        tune.report(_in_worker(brief, ray.get(bars), config["assignment"], slot, stop_key))
+        with environment(ray.get(keys)):
+            end = _in_worker(brief, ray.get(bars), config["assignment"], slot, stop_key)
+        tune.report(end)
 
     def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
         slots = config["assignment"].slots
@@ -196,7 +203,7 @@ def _in_worker(
                 f"A node of the Ray cluster cannot see {run.root}. Use a bucket as the store."
             )
         return {"end": work(brief, prepared, assignment, on_epoch, interrupted)}
-    except StoreError as error:
+    except (StoreError, WrongKeyError) as error:
         return {"end": str(error)}
     finally:
         free_device()

@@ -12,6 +12,7 @@ from runner.search.journal import Journal, Trial
 from runner.search.pruning import hopeless
 from runner.search.schedule import Assignment, Setback
 from runner.store.checkpoints import Checkpoints, pack, unpack
+from runner.store.cipher import WrongKeyError
 from runner.store.files import DamagedError, Store, StoreError, sha256, to_json
 from runner.store.sealed import seal, unseal
 from runner.train.device import best_device
@@ -71,7 +72,7 @@ def work(
             on_epoch=carry_on,
             interrupted=interrupted,
         )
-    except StoreError:
+    except (StoreError, WrongKeyError):
         raise
     except Exception as error:
         if _out_of_memory(error):

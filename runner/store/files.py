@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from runner.errors import InputError
+from runner.store import cipher
 from runner.store.backends import StoreError, connect, create, replace, s3_endpoint
 
 __all__ = [
@@ -57,6 +58,7 @@ class Store:
     """A place, by name only: it can be sent to another process, which connects for itself."""
 
     root: str  # an absolute path or a bucket URI
+    scope: str | None = field(default=None, compare=False)  # whose key encrypts it, if keys are set
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "Store":
@@ -66,7 +68,15 @@ class Store:
         return cls(str(Path(text.removeprefix("file://")).expanduser().absolute()))
 
     def __truediv__(self, name: str) -> "Store":
-        return Store(f"{self.root}/{name}")
+        return Store(f"{self.root}/{name}", self.scope)
+
+    def private(self, scope: str) -> "Store":
+        """The same place, for files that are encrypted unless they stay on the user's machine."""
+        return Store(self.root, scope)
+
+    @property
+    def encrypts(self) -> bool:
+        return self.scope is not None and (cipher.is_on() if self.remote else cipher.only_granted())
 
     @property
     def parent(self) -> "Store":
@@ -82,6 +92,14 @@ class Store:
 
     def read(self, name: str) -> bytes | None:
         """The file's bytes, or None if there is no such file."""
+        data = self.read_as_stored(name)
+        if data is None or not cipher.is_encrypted(data):
+            return data
+        if (plain := cipher.decrypt(data, f"{self.root}/{name}")) is None:
+            raise DamagedError(f"{self.root}/{name} is damaged: it fails its authentication.")
+        return plain
+
+    def read_as_stored(self, name: str) -> bytes | None:
         files, path = self._locate(name)
 
         def attempt() -> bytes | None:
@@ -94,7 +112,7 @@ class Store:
         return self._retry("read", name, attempt)
 
     def write(self, name: str, data: bytes) -> None:
-        files, path = self._locate(name)
+        (files, path), data = self._locate(name), self._to_store(data)
 
         def upload() -> None:
             with files.open_output_stream(path, compression=None) as stream:
@@ -135,9 +153,9 @@ class Store:
         `body` must be unique to the caller: if the answer to a first try is lost, that is how
         the second knows the record for its own.
         """
-        data = to_record(version, body)
+        data = self._to_store(to_record(version, body))
         created = self._retry("write", name, lambda: create(f"{self.root}/{name}", data))
-        return created or self.read(name) == data
+        return created or self.read_as_stored(name) == data
 
     def read_record(self, name: str, newest: int) -> Any:
         """The body of a record of format `newest` or older, or None if there is none."""
@@ -157,6 +175,9 @@ class Store:
                 f"{newest}. Upgrade spotswarm."
             )
         return record["body"]
+
+    def _to_store(self, data: bytes) -> bytes:
+        return cipher.encrypt(data, self.scope) if self.scope and self.encrypts else data
 
     def _locate(self, name: str) -> tuple[pafs.FileSystem, str]:
         if not self.remote:

@@ -4,13 +4,13 @@ Each change is one new file, `promoted/<name>/history/<n>.json`, made by a condi
 highest n is the pointer, so it moves atomically, and of two changes at once only one happens.
 """
 
-import getpass
 import re
 import time
 import uuid
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from runner.credentials import user_name
 from runner.errors import InputError, SpotswarmError
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.files import Store, sha256, to_json
@@ -77,7 +77,7 @@ class Promotions:
     ) -> Change:
         """Make `files` the model, provided that `over` still is."""
         copy = "bundles/" + sha256(to_json({k: sha256(v) for k, v in files.items()}))[:16]
-        write_bundle(self._folder / copy, files)
+        write_bundle((self._folder / copy).private(_FOLDER), files)
         return self._append(over, "promote", copy, run_id, over.number if over else None, details)
 
     def roll_back(self) -> Change:
@@ -114,7 +114,7 @@ class Promotions:
     ) -> Change:
         number, token = over.number + 1 if over else 1, uuid.uuid4().hex
         change = Change(
-            number, action, bundle, run_id, before, time.time(), _user(), details, token
+            number, action, bundle, run_id, before, time.time(), user_name(), details, token
         )
         if not self._folder.create_record(f"history/{number:06d}.json", FORMAT, asdict(change)):
             raise SpotswarmError(
@@ -127,7 +127,7 @@ class Promotions:
 def find_bundle(path_or_name: str, store: Store) -> Store:
     """A bundle's folder, from its path or from the name under which it is promoted."""
     folder = Store.at(path_or_name)
-    if not is_name(path_or_name) or folder.read(MANIFEST) is not None:
+    if not is_name(path_or_name) or folder.read_as_stored(MANIFEST) is not None:
         return folder
     promotions = Promotions(store, path_or_name)
     if (current := promotions.current()) is None:
@@ -136,10 +136,3 @@ def find_bundle(path_or_name: str, store: Store) -> Store:
             f"{store.root}. Give a folder such as runs/<id>/bundle, or a name from task=models."
         )
     return promotions.bundle(current)
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"

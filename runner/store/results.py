@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 from runner.errors import InputError
 from runner.store.bundle import WEIGHTS, read_bundle, write_bundle
+from runner.store.cipher import is_encrypted
 from runner.store.files import DamagedError, Store, sha256
 from runner.store.sealed import MANIFEST
 
@@ -44,9 +45,18 @@ def bring_home(folder: Store, home: Store) -> Result:
             f"{folder.root} holds no finished run, or a damaged one. "
             "Repeat the run's command to finish or rebuild it."
         )
-    if home != folder and _whole(home) != whole:
+    if home == folder:
+        _decrypt(home / BUNDLE)
+    elif _whole(home) != whole:
         record_result(home, *whole)
     return whole[0]
+
+
+def _decrypt(bundle: Store) -> None:
+    """A rented machine sends its files home encrypted. The user gets a bundle that needs no key."""
+    for name in bundle.list():
+        if is_encrypted(bundle.read_as_stored(name) or b"") and (plain := bundle.read(name)):
+            bundle.write(name, plain)
 
 
 def _whole(run: Store) -> tuple[Result, dict[str, bytes]] | None:

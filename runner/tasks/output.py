@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from rich.console import Console, RenderableType
 
+from runner.credentials import hide
 from runner.errors import SpotswarmError
 
 
@@ -33,19 +34,19 @@ class Output:
     def record(self, fields: Mapping[str, Any]) -> None:
         """One job's result, with output=json."""
         if self.json:
-            self.write(jsonlib.dumps(_finite(fields), allow_nan=False))
+            self._line(jsonlib.dumps(_printable(fields), allow_nan=False))
 
     def show(self, result: RenderableType) -> None:
         """A result, with output=text."""
         if not self.json:
-            self.results.print(result)
+            self.results.print(hide(result) if isinstance(result, str) else result)
 
     def write(self, text: str) -> None:
         """Text that must not be wrapped, such as a path to copy."""
-        self._stdout.write(text + "\n")
-        self._stdout.flush()
+        self._line(hide(text))
 
     def note(self, text: RenderableType, style: str | None = None) -> None:
+        text = hide(text) if isinstance(text, str) else text
         # Breaking a line of text would break the paths and commands in it.
         self.progress.print(text, style=style, soft_wrap=isinstance(text, str))
 
@@ -96,11 +97,17 @@ class Output:
         finally:
             logging.getLogger("runner").removeHandler(handler)
 
+    def _line(self, text: str) -> None:
+        self._stdout.write(text + "\n")
+        self._stdout.flush()
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity; they become null."""
+
+def _printable(value: Any) -> Any:
+    """JSON has no NaN or infinity; they become null. Secrets are hidden."""
     if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _printable(item) for key, item in value.items()}
+    if isinstance(value, str):
+        return hide(value)
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_printable(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from runner.data.bars import iso
 from runner.job import Job
 from runner.refit import refit
-from runner.store.files import Store, sha256
+from runner.run import folder_of_run
+from runner.store.files import sha256
 from runner.store.results import BUNDLE
 from runner.tasks.chosen import bars_for, chosen_bundle, open_model
 from runner.tasks.here import stopping_on_signals
@@ -22,7 +23,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             # Bars of another instrument or interval are refused here, before any training.
             model.predictor.predict(bars.to_table().slice(0, model.predictor.bars_needed))
             key = sha256(model.files["model.json"] + bars.digest().encode())[:8]
-            folder = Store.at(job.store) / model.run_id / f"refit-{key}"
+            folder = folder_of_run(job.store, model.run_id) / f"refit-{key}"
             out.note(f"Training run {model.run_id}'s settings on all {len(bars):,} bars.")
             with stopping_on_signals(stop):
                 refit(model.files, bars, folder, stop.is_set)

@@ -1,0 +1,131 @@
+"""Secrets come from the environment or from HashiCorp Vault, and stay out of all that we write."""
+
+import getpass
+import os
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from runner.errors import InputError
+
+VAULT = "SPOTSWARM_VAULT"  # <mount>/<path> of a secret in a key-value engine of version 2
+KEYS = "SPOTSWARM_KEYS"
+RUN_KEYS = "SPOTSWARM_RUN_KEYS"  # what a rented machine gets in their place
+LEDGER_URL = "SPOTSWARM_LEDGER_URL"
+NOTIFY = "SPOTSWARM_NOTIFY"
+_AWS_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_FROM_VAULT = (KEYS, LEDGER_URL, NOTIFY, "AWS_ACCESS_KEY_ID", *_AWS_SECRETS)
+_SECRET = (KEYS, RUN_KEYS, NOTIFY, *_AWS_SECRETS, "VAULT_TOKEN", "RUNPOD_API_KEY", "PGPASSWORD")
+_SHORTEST = 8  # a shorter text would be found in ordinary words
+_PASSWORD = re.compile(r"(://[^/\s:@]*:)(?!\d+/)\S+(?=@)|([?&]password=)[^&\s]+")
+_VAULT_SECONDS = 10
+
+_borrowed: set[str] = set()  # the variables that we set from Vault
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Our secrets in Vault."""
+
+    values: dict[str, str]
+    since: dict[str, datetime]  # when each got its value, as far back as Vault keeps versions
+
+
+def load() -> None:
+    """Put what Vault has into the environment, where libraries look. What the user set wins."""
+    if not os.environ.get(VAULT):
+        return
+    values = read_vault().values
+    for name in _borrowed:
+        os.environ.pop(name, None)
+    _borrowed.clear()
+    _borrowed.update(name for name in values if not os.environ.get(name))
+    os.environ.update({name: values[name] for name in _borrowed})
+
+
+def own_environment() -> dict[str, str]:
+    """The environment as the user gave it, for a child that asks Vault for itself."""
+    return {name: value for name, value in os.environ.items() if name not in _borrowed}
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
+def is_from_vault(name: str) -> bool:
+    return name in _borrowed
+
+
+def listed(name: str) -> list[str]:
+    """A variable that holds several values, with white space between them."""
+    return os.environ.get(name, "").split()
+
+
+def hide(text: str) -> str:
+    """`text` without any secret that we know of, and without the password of any URL."""
+    for value in sorted(_values(), key=len, reverse=True):
+        text = text.replace(value, "***")
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+
+
+def refuse_secrets(config: object, key: str = "") -> None:
+    """A config is saved with its run, shown by --cfg and sent to rented machines."""
+    if isinstance(config, dict | list | tuple):
+        for name, value in config.items() if isinstance(config, dict) else enumerate(config):
+            refuse_secrets(value, f"{key}.{name}" if key else str(name))
+    elif isinstance(config, str) and hide(config) != config:
+        raise InputError(
+            f"{key} holds a secret, and a config is saved with its run. Take it out: secrets come "
+            "from the environment, such as AWS_SECRET_ACCESS_KEY, or from Vault."
+        )
+
+
+def read_vault(*, history: bool = False) -> Kept:
+    import hvac
+    from hvac.exceptions import VaultError
+
+    place, address = os.environ[VAULT], os.environ.get("VAULT_ADDR")
+    mount, _, path = place.strip("/").partition("/")
+    if not address or not path:
+        raise InputError(
+            f"To use Vault, set VAULT_ADDR, and {VAULT} to a secret such as secret/spotswarm."
+        )
+    engine = hvac.Client(address, timeout=_VAULT_SECONDS).secrets.kv.v2
+
+    def version(number: int | None) -> Any:
+        return engine.read_secret_version(path, number, mount, raise_on_deleted_version=True)
+
+    try:
+        newest = version(None)["data"]
+    except (VaultError, OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Could not read {place} from Vault at {address} ({type(error).__name__}). Check that "
+            "Vault is up and unsealed, that the secret exists, and that VAULT_TOKEN may read it."
+        ) from None
+    if unknown := sorted(newest["data"].keys() - {*_FROM_VAULT}):
+        # A misspelt SPOTSWARM_KEYS would otherwise switch encryption off without a word.
+        raise InputError(
+            f"{place} in Vault has the field {unknown[0]}, which we do not know. "
+            f"Its fields can be: {', '.join(_FROM_VAULT)}."
+        )
+    since: dict[str, datetime] = {}
+    same, each = set(newest["data"]), newest
+    while same:
+        written = datetime.fromisoformat(each["metadata"]["created_time"])
+        since |= dict.fromkeys(same, written)
+        if not history or each["metadata"]["version"] == 1:
+            break
+        try:
+            each = version(each["metadata"]["version"] - 1)["data"]
+        except (VaultError, OSError):
+            break
+        same = {name for name in same if each["data"].get(name) == newest["data"][name]}
+    return Kept({name: str(value) for name, value in newest["data"].items()}, since)
+
+
+def _values() -> set[str]:
+    return {value for name in _SECRET for value in listed(name) if len(value) >= _SHORTEST}

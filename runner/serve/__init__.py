@@ -1,0 +1,1 @@
+"""The schedule, metrics and notifications."""

@@ -27,11 +27,12 @@ class Offer:
     accelerator: str  # SkyPilot's name for the card
     count: int
     spot: bool
-    usd_per_hour: float  # of the whole machine, at the dearest of its places
+    usd_per_hour: float  # of all its machines together, at the dearest of its places
     billing_seconds: int
     places: tuple[Place, ...] = ()  # empty for a reference price, which cannot be launched
     cores: int | None = None
     ram_gb: float | None = None
+    nodes: int = 1  # machines rented together; `count`, `cores` and `ram_gb` are of each
     # A plan fills in the rest.
     hours: float = 0.0  # of training, for all that the command has to do
     keeping: Keeping = "laptop"
@@ -40,7 +41,8 @@ class Offer:
     @property
     def label(self) -> str:
         cards = f"{self.count} × {self.gpu}" if self.count > 1 else self.gpu
-        return f"{cards} {'spot' if self.spot else 'on demand'} at {self.provider}"
+        nodes = f"{self.nodes} nodes of " if self.nodes > 1 else ""
+        return f"{nodes}{cards} {'spot' if self.spot else 'on demand'} at {self.provider}"
 
     @property
     def zone(self) -> str | None:

@@ -1,44 +1,44 @@
 """The ledger: what each launch reserved, rented and cost, and what that leaves of the month."""
 
-import getpass
-import socket
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from sqlalchemy import Connection, select
-from sqlalchemy.exc import SQLAlchemyError
 
-from runner.errors import BudgetError, InputError, SpotswarmError
+from runner.errors import BudgetError, InputError
 from runner.ledger import rows
-from runner.ledger.database import connect
-from runner.ledger.home import ledger_file
-from runner.ledger.records import Event, Launch
-from runner.ledger.tables import events, gate, launches, shares
+from runner.ledger.database import Database
+from runner.ledger.errors import AlreadyLaunchedError, LedgerError
+from runner.ledger.home import identity, ledger_file, ledger_url
+from runner.ledger.move import move_in
+from runner.ledger.records import Entry, Event, Launch
+from runner.ledger.tables import events, launches, shares
 
-
-class LedgerError(SpotswarmError):
-    """The ledger could not be read or written."""
-
-
-class AlreadyLaunchedError(SpotswarmError):
-    """Another command has just launched one of the same runs."""
+__all__ = ["AlreadyLaunchedError", "Ledger", "LedgerError"]
 
 
 class Ledger:
-    def __init__(self, file: Path | None = None) -> None:
-        self.file = file or ledger_file()
-        with self._explained():
-            self._engine = connect(self.file)
+    """Several computers can share one. The cap counts them all, but each supervises its own."""
+
+    def __init__(self, place: Path | str | None = None, home: Path | None = None) -> None:
+        """`place` is a SQLite file or a PostgreSQL URL; by default, this user's ledger."""
+        self._db = Database(place or ledger_url() or ledger_file())
+        self.where = self._db.where
+        self.file = self._db.file or ledger_file()
+        self._db.migrate()
+        with self._db.explained():
+            self._home = identity(home or self.file.parent)
+            if place is None and not self._db.file:
+                move_in(self._db, self.file, self._home)
+        self._ours = (launches.c.home == self._home) | launches.c.home.is_(None)
 
     def reserve(self, launch: Launch, month_usd: float, needs_usd: float) -> None:
         """Record a launch, with its reservation cut to what is left of the month.
 
         Looking and writing are one transaction, so launches that race cannot pass the cap together.
         """
-        with self._writing() as db:
+        with self._db.writing() as db:
             ids = [share.run_id for share in launch.runs]
             if any(not other.outcome for other in _of_runs(db, ids, launch.store)):
                 raise AlreadyLaunchedError(
@@ -47,7 +47,7 @@ class Ledger:
             left = month_usd - _held_usd(db, launch.created)
             if left >= needs_usd:
                 launch.reserved_usd = min(launch.reserved_usd, left)
-                rows.insert(db, launch)
+                rows.insert(db, launch, self._home)
                 return
         raise BudgetError(
             f"This needs ${needs_usd:.2f}, and other launches have left ${max(left, 0):.2f} of "
@@ -57,7 +57,7 @@ class Ledger:
     def top_up(self, launch: Launch, usd: float, month_usd: float) -> None:
         """Raise an open launch's reservation by `usd`, if its month allows that."""
         wanted = launch.reserved_usd + usd
-        with self._writing() as db:
+        with self._db.writing() as db:
             (saved,) = rows.load(db, launches.c.name == launch.name)
             more = wanted - saved.held_usd
             if _held_usd(db, launch.created) + more > month_usd:
@@ -70,88 +70,117 @@ class Ledger:
 
     def adopt(self, launch: Launch) -> None:
         """Record, or bring up to date, a launch that was made without us."""
-        with self._writing() as db:
-            known = rows.load(db, launches.c.name == launch.name)
-            (rows.update if known else rows.insert)(db, launch)
+        with self._db.writing() as db:
+            if rows.load(db, launches.c.name == launch.name):
+                rows.update(db, launch)
+            else:
+                rows.insert(db, launch, self._home)
 
     def save(self, launch: Launch, happened: Sequence[Event] = ()) -> None:
-        with self._writing() as db:
+        with self._db.writing() as db:
+            if self._is_foreign(db, launch.name):
+                raise InputError(
+                    f"{launch.name} was launched from another computer, and only that one can see "
+                    "its machines. Run this command there."
+                )
             rows.update(db, launch)
             for event in happened:
-                _note(db, event, launch.name)
+                rows.note(db, event, launch.name)
 
     def note(self, event: Event) -> None:
-        with self._writing() as db:
-            _note(db, event, None)
+        with self._db.writing() as db:
+            rows.note(db, event, None)
 
-    def correct(self, name: str, billed_usd: float) -> None:
-        """Put the real bill in place of our estimate."""
-        with self._writing() as db:
+    def once(self, key: str) -> bool:
+        """True for the first caller with this key, on any computer, and never again."""
+        with self._db.writing() as db:
+            return rows.mark(db, key)
+
+    def correct(self, name: str, billed_usd: float, *, abandoned: bool = False) -> None:
+        """Put the real bill in place of our estimate.
+
+        `abandoned` also closes the launch of another computer that will never do so itself.
+        """
+        with self._db.writing() as db:
             (launch,) = rows.load(db, launches.c.name == name)
-            if not launch.outcome:
-                raise InputError(f"{name} has not ended, so its bill can still grow. Try later.")
-            ours = launches.c.name == name
-            db.execute(launches.update().where(ours).values(billed_usd=billed_usd))
             text = f"Billed ${billed_usd:.4f}, in place of ${launch.cost_usd:.4f}."
-            _note(db, Event(time.time(), "correction", text), name)
+            if not launch.outcome:
+                if not self._is_foreign(db, name):
+                    raise InputError(
+                        f"{name} has not ended, so its bill can still grow. Try later."
+                    )
+                if not abandoned:
+                    raise InputError(
+                        f"{name} is open on another computer: run task=status there. If that "
+                        "computer is lost, end its machines at the provider, and add approve=true."
+                    )
+                launch.outcome = "interrupted"
+                for rental in launch.rentals:
+                    rental.running = False
+                rows.update(db, launch)
+                text += " Closed without the computer that launched it."
+            named = launches.c.name == name
+            db.execute(launches.update().where(named).values(billed_usd=billed_usd))
+            rows.note(db, Event(time.time(), "correction", text), name)
 
     def ask_to_cancel(self, name: str) -> None:
         """Whichever process supervises the launch then rents nothing more for it."""
-        with self._writing() as db:
+        with self._db.writing() as db:
             db.execute(launches.update().where(launches.c.name == name).values(cancelled=True))
 
     def is_cancelled(self, name: str) -> bool:
-        with self._reading() as db:
+        with self._db.reading() as db:
             return bool(db.scalar(select(launches.c.cancelled).where(launches.c.name == name)))
 
     def held_usd(self, moment: float) -> float:
         """Spent or reserved in the UTC month of `moment`."""
-        with self._reading() as db:
+        with self._db.reading() as db:
             return _held_usd(db, moment)
 
     def launch(self, name: str) -> Launch | None:
-        with self._reading() as db:
+        with self._db.reading() as db:
             return next(iter(rows.load(db, launches.c.name == name)), None)
 
-    def open_launches(self) -> list[Launch]:
-        with self._reading() as db:
-            return rows.load(db, launches.c.outcome.is_(None))
+    def is_ours(self, name: str) -> bool:
+        """False if another computer launched it. Only that one's SkyPilot can see its machines."""
+        with self._db.reading() as db:
+            return not self._is_foreign(db, name)
+
+    def open_launches(self, *, everywhere: bool = False) -> list[Launch]:
+        """This computer's own, unless `everywhere`."""
+        whose = () if everywhere else (self._ours,)
+        with self._db.reading() as db:
+            return rows.load(db, launches.c.outcome.is_(None), *whose)
+
+    def all_launches(self) -> list[Launch]:
+        with self._db.reading() as db:
+            return rows.load(db)
 
     def current(self, moment: float) -> list[Launch]:
         """The launches of this month, and older ones that have not ended."""
-        with self._reading() as db:
+        with self._db.reading() as db:
             this_month = launches.c.month == rows.month_of(moment)
             return rows.load(db, this_month | launches.c.outcome.is_(None))
 
     def of_runs(self, run_ids: Collection[str], store: str | None = None) -> list[Launch]:
-        with self._reading() as db:
+        with self._db.reading() as db:
             return _of_runs(db, run_ids, store)
 
     def events(self, name: str) -> list[Event]:
         query = select(events.c.at, events.c.kind, events.c.text).order_by(events.c.id)
-        with self._reading() as db:
+        with self._db.reading() as db:
             return [Event(*row) for row in db.execute(query.where(events.c.launch == name))]
 
-    @contextmanager
-    def _reading(self) -> Iterator[Connection]:
-        with self._explained(), self._engine.begin() as db:
-            yield db
+    def trail(self) -> list[Entry]:
+        """Every event, oldest first."""
+        query = select(events.c["at", "who", "launch", "kind", "text"]).order_by("at", events.c.id)
+        with self._db.reading() as db:
+            return [Entry(*row) for row in db.execute(query)]
 
-    @contextmanager
-    def _writing(self) -> Iterator[Connection]:
-        with self._reading() as db:
-            db.execute(gate.update().values(turn=gate.c.turn + 1))
-            yield db
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (SQLAlchemyError, OSError) as error:
-            raise LedgerError(
-                f"The ledger {self.file} cannot be used: {getattr(error, 'orig', error)}\n"
-                "Nothing new is rented without it. Check the disk, or restore the file."
-            ) from error
+    def _is_foreign(self, db: Connection, name: str) -> bool:
+        return (
+            db.scalar(select(launches.c.name).where(launches.c.name == name, ~self._ours)) == name
+        )
 
 
 def _held_usd(db: Connection, moment: float) -> float:
@@ -161,12 +190,3 @@ def _held_usd(db: Connection, moment: float) -> float:
 def _of_runs(db: Connection, run_ids: Collection[str], store: str | None) -> list[Launch]:
     sharing = launches.c.name.in_(select(shares.c.launch).where(shares.c.run_id.in_(run_ids)))
     return [launch for launch in rows.load(db, sharing) if store in (None, launch.store)]
-
-
-def _note(db: Connection, event: Event, launch: str | None) -> None:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user need not have a name
-        user = "unknown"
-    who = f"{user}@{socket.gethostname()}"
-    db.execute(events.insert(), asdict(event) | {"who": who, "launch": launch})

@@ -11,6 +11,9 @@ Keeping = Literal["bucket", "volume", "laptop"]  # where results are safe when a
 # "outside" is a launch of one of our task files with plain SkyPilot.
 Outcome = Literal["done", "failed", "stopped", "cancelled", "unavailable", "interrupted", "outside"]
 Ending = Literal["done", "failed", "stopped", "cancelled", "refused", "interrupted", "fetched"]
+EventKind = Literal[
+    "launch", "recovery", "fallback", "shutdown", "refusal", "correction", "promotion", "rollback"
+]
 
 
 @dataclass(frozen=True)
@@ -148,5 +151,16 @@ class Launch:
 @dataclass(frozen=True)
 class Event:
     at: float
-    kind: Literal["launch", "recovery", "fallback", "shutdown", "refusal", "correction"]
+    kind: EventKind
+    text: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An event, as the audit trail keeps it."""
+
+    at: float
+    who: str  # user@computer
+    launch: str | None
+    kind: EventKind
     text: str

@@ -1,5 +1,7 @@
-"""A launch to its rows, and back."""
+"""Records to their rows, and back."""
 
+import socket
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
@@ -7,8 +9,9 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Table, select
 
+from runner.credentials import hide, user_name
 from runner.ledger import tables
-from runner.ledger.records import Launch, Leg, Offer, Place, Rental, Share, Volume
+from runner.ledger.records import Entry, Event, Launch, Leg, Offer, Place, Rental, Share, Volume
 
 T = TypeVar("T", Launch, Leg, Rental, Share, Volume)
 
@@ -17,11 +20,10 @@ def month_of(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m}"
 
 
-def insert(db: Connection, launch: Launch) -> None:
+def insert(db: Connection, launch: Launch, home: str) -> None:
     values = {key: value for key, value in asdict(launch).items() if key in tables.launches.c}
-    db.execute(
-        tables.launches.insert(), values | {"month": month_of(launch.created), "cancelled": False}
-    )
+    values |= {"month": month_of(launch.created), "cancelled": False, "home": home}
+    db.execute(tables.launches.insert(), values)
     _replace(db, tables.shares, launch, [asdict(share) for share in launch.runs])
     update(db, launch)
 
@@ -30,7 +32,8 @@ def update(db: Connection, launch: Launch) -> None:
     """Write what supervision changes. A bill and a wish to cancel come from other processes."""
     ours = tables.launches.c.name == launch.name
     db.execute(tables.launches.update().where(ours).values(outcome=launch.outcome))
-    _replace(db, tables.legs, launch, [asdict(leg) for leg in launch.legs])
+    legs = [asdict(leg) | {"error": leg.error and storable(leg.error)} for leg in launch.legs]
+    _replace(db, tables.legs, launch, legs)
     _replace(db, tables.volumes, launch, [asdict(volume) for volume in launch.volumes])
     rentals = []
     for rental in launch.rentals:
@@ -40,29 +43,57 @@ def update(db: Connection, launch: Launch) -> None:
     _replace(db, tables.rentals, launch, rentals)
 
 
+def note(db: Connection, event: Event, launch: str | None) -> None:
+    who = storable(f"{user_name()}@{socket.gethostname()}")
+    entry = Entry(event.at, who, launch, event.kind, storable(event.text))
+    db.execute(tables.events.insert(), asdict(entry))
+
+
+def mark(db: Connection, key: str) -> bool:
+    """False if it was marked before."""
+    if is_marked(db, key):
+        return False
+    db.execute(tables.marks.insert(), {"key": key})
+    return True
+
+
+def is_marked(db: Connection, key: str) -> bool:
+    return db.scalar(select(tables.marks.c.key).where(tables.marks.c.key == key)) is not None
+
+
+def storable(text: str) -> str:
+    """Without secrets, and without the bytes of a log or a path that a database would refuse."""
+    return hide(text).replace("\0", "").encode(errors="replace").decode()
+
+
 def load(db: Connection, *conditions: ColumnElement[bool]) -> list[Launch]:
     """Oldest first."""
-    query = select(tables.launches).where(*conditions).order_by(tables.launches.c.created)
-    return [_launch(db, dict(row)) for row in db.execute(query).mappings().all()]
+    query = select(tables.launches).where(*conditions).order_by("created", "name")
+    found = [dict(row) for row in db.execute(query).mappings()]
+    if not found:
+        return []
+    names = select(tables.launches.c.name).where(*conditions)
+
+    def parts(kind: type[T], table: Table, *order: str) -> dict[str, list[T]]:
+        of_launch = defaultdict(list)
+        query = select(table).where(table.c.launch.in_(names)).order_by(*order)
+        for part in db.execute(query).mappings():
+            of_launch[part["launch"]].append(_record(kind, dict(part)))
+        return of_launch
+
+    shares = parts(Share, tables.shares, "run_id")
+    legs = parts(Leg, tables.legs, "number")
+    rentals = parts(Rental, tables.rentals, "start", "leg", "machine")
+    volumes = parts(Volume, tables.volumes, "leg")
+    for row in found:
+        name = row["name"]
+        row["offers"], row["runs"] = tuple(map(_offer, row["offers"])), tuple(shares[name])
+        row |= {"legs": legs[name], "rentals": rentals[name], "volumes": volumes[name]}
+    return [_record(Launch, row) for row in found]
 
 
-def _launch(db: Connection, row: dict[str, Any]) -> Launch:
-    def parts(kind: type[T], table: Table, order: str) -> list[T]:
-        query = select(table).where(table.c.launch == row["name"]).order_by(table.c[order])
-        return [_record(kind, dict(part)) for part in db.execute(query).mappings()]
-
-    offers = (
-        Offer(**offer | {"places": tuple(Place(**place) for place in offer["places"])})
-        for offer in row["offers"]
-    )
-    whole = row | {
-        "offers": tuple(offers),
-        "runs": tuple(parts(Share, tables.shares, "run_id")),
-        "legs": parts(Leg, tables.legs, "number"),
-        "rentals": parts(Rental, tables.rentals, "start"),
-        "volumes": parts(Volume, tables.volumes, "leg"),
-    }
-    return _record(Launch, whole)
+def _offer(values: dict[str, Any]) -> Offer:
+    return Offer(**values | {"places": tuple(Place(**place) for place in values["places"])})
 
 
 def _record(kind: type[T], row: Mapping[str, Any]) -> T:

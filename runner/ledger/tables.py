@@ -2,7 +2,8 @@
 
 from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Integer, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
+VIEW = "ml_training_costs"
 metadata = MetaData()
 
 # One row, which every transaction that writes updates first. That makes writers take turns.
@@ -24,6 +25,7 @@ launches = Table(
     Column("outcome", Text),
     Column("billed_usd", Double),
     Column("cancelled", Boolean, nullable=False),
+    Column("home", Text),  # the identity of the home that made it; NULL for the file's own
 )
 
 shares = Table(
@@ -82,6 +84,10 @@ volumes = Table(
     Column("cost_usd", Double, nullable=False),
 )
 
+# Things that are to happen once only, and have.
+marks = Table("marks", metadata, Column("key", Text, primary_key=True))
+
+# The audit trail. Triggers refuse to change or remove a row.
 events = Table(
     "events",
     metadata,

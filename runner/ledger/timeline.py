@@ -1,18 +1,27 @@
 """The machines that a run has had, for its report."""
 
+import logging
 from typing import Any
 
-from runner.ledger.home import ledger_file
+from runner.errors import SpotswarmError
+from runner.ledger.home import has_ledger
+
+log = logging.getLogger(__name__)
 
 
 def rentals_of(run_id: str) -> list[dict[str, Any]]:
     """Oldest first. `usd` is the run's own part of a machine that a sweep shared."""
-    if not ledger_file().exists():
+    if not has_ledger():
         return []
     from runner.ledger.ledger import Ledger  # SQLAlchemy is slow to import
 
+    try:
+        launches = Ledger().of_runs([run_id])
+    except SpotswarmError as error:
+        log.warning("The report leaves out the run's rentals. %s", error)
+        return []
     timeline = []
-    for launch in Ledger().of_runs([run_id]):
+    for launch in launches:
         part = sum(share.part for share in launch.runs if share.run_id == run_id)
         for rental in filter(lambda rental: rental.confirmed, launch.rentals):
             leg = launch.legs[rental.leg - 1]

@@ -1,35 +1,55 @@
-import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from datetime import UTC, datetime
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from sqlalchemy.exc import DBAPIError
 
+from runner.credentials import KEYS, LEDGER_URL
 from runner.errors import BudgetError, InputError
 from runner.ledger import tables
-from runner.ledger.database import connect
+from runner.ledger.database import upgrade
+from runner.ledger.home import has_ledger, ledger_file
 from runner.ledger.ledger import AlreadyLaunchedError, Ledger, LedgerError
-from runner.ledger.records import Event, Leg, Rental, Share, Volume
+from runner.ledger.records import Event, Rental, Share, Volume
 from runner.ledger.timeline import rentals_of
 from tests.cloud.samples import a_launch
-
-NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
-
-
-def spent(launch, usd, outcome="done"):
-    launch.legs = [Leg(1, 0, 0.0, 100.0, ending="done", ended=90.0)]
-    launch.rentals = [Rental("m", 1, 1.0, 80.0, False, 75.0, True, "done", usd)]
-    launch.outcome = outcome
-    return launch
+from tests.drive import ROOT, spawned
+from tests.ledger.samples import NEW_YEAR, spent
 
 
-def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
-    with connect(tmp_path / "ledger.sqlite").begin() as db:
+def test_the_migrations_build_the_tables_that_the_code_uses(engine):
+    Ledger()
+    with engine.begin() as db:
         context = MigrationContext.configure(db)
         assert compare_metadata(context, tables.metadata) == []
         assert context.get_current_revision() == tables.REVISION
+
+
+def test_a_ledger_of_the_first_revision_is_upgraded_with_its_data(engine, sql):
+    with engine.begin() as db:
+        upgrade(db, "0001")
+    offer = (
+        '{"provider": "aws", "gpu": "t4", "accelerator": "T4", "count": 1, "spot": true, '
+        '"usd_per_hour": 0.2, "billing_seconds": 60, "places": []}'
+    )
+    still_open = "false, null, null, null, false"
+    for table, values in {
+        "launches": f"'old', '1970-01', 0, '/s', '[{offer}]', 5, 2, 0, {still_open}",
+        "shares": "'old', 'ra', 'tft', 1, 1",
+        "legs": "'old', 1, 0, 0, 100, false, null, null, null, null",
+        "rentals": "'old', 'm', 1, 0, 90, true, 90, true, null, 0.5, 'aws', 't4', true, 0.2",
+        "events (at, who, launch, kind, text)": "1, 'me@here', 'old', 'launch', 'Renting.'",
+    }.items():
+        sql(f"INSERT INTO {table} VALUES ({values})")
+
+    ledger = Ledger()
+    (launch,) = ledger.open_launches()
+    assert (launch.cost_usd, launch.offers[0].gpu, ledger.held_usd(0)) == (0.5, "t4", 5)
+    assert ledger.is_ours("old") and ledger.events("old") == [Event(1.0, "launch", "Renting.")]
+    assert sql("SELECT model_name, cost_usd FROM ml_training_costs") == [("tft", 0.5)]
 
 
 def test_a_launch_comes_back_as_it_was_saved_to_fractions_of_a_cent():
@@ -57,17 +77,93 @@ def test_a_reservation_is_cut_to_the_month_and_freed_at_the_end():
     assert ledger.held_usd(0) == 6
 
 
-def test_twenty_racing_launches_never_pass_the_cap():
-    def race(number):
-        launch = a_launch(f"swarm-{number:08x}", reserved_usd=7.0)
-        try:
-            Ledger().reserve(launch, 50, 7)
-        except BudgetError:
-            return 0
-        return launch.reserved_usd
+def test_twenty_racing_processes_never_pass_the_cap():
+    answer = spawned(command=(sys.executable, "-m", "tests.ledger.race"), cwd=ROOT)
+    reserved, firsts = zip(*answer.record, strict=True)
 
-    with ThreadPoolExecutor(20) as pool:
-        assert sum(pool.map(race, range(20))) == 49 == Ledger().held_usd(0)
+    assert sum(reserved) == 49 == Ledger().held_usd(0)
+    assert sum(firsts) == 1 and Ledger().once("another")
+
+
+def test_commands_that_start_together_agree_on_their_home():
+    def start(number):
+        Ledger().reserve(a_launch(f"swarm-{number:08x}"), 100, 1)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(start, range(8)))
+    assert len(Ledger().open_launches()) == 8
+
+
+def test_another_computers_launch_counts_but_is_not_ours_to_settle(place, tmp_path):
+    here, there, launch = Ledger(), Ledger(place, home=tmp_path), a_launch()
+    there.reserve(launch, 50, 1)
+
+    assert here.open_launches() == [] and not here.is_ours(launch.name)
+    assert here.open_launches(everywhere=True) == there.open_launches() == [launch]
+    assert there.is_ours(launch.name) and here.held_usd(0) == 10
+    with pytest.raises(InputError, match="another computer"):
+        here.save(replace(launch, outcome="interrupted"))
+    with pytest.raises(InputError, match="approve=true"):
+        here.correct(launch.name, 2)
+    with pytest.raises(InputError, match="has not ended"):
+        there.correct(launch.name, 2, abandoned=True)
+    here.correct(launch.name, 2, abandoned=True)
+    assert here.held_usd(0) == 2 and there.open_launches() == []
+
+
+def test_the_database_itself_refuses_to_change_the_audit_trail(sql, engine):
+    ledger = Ledger()
+    ledger.note(Event(1.0, "promotion", "Promoted."))
+    trail = ledger.trail()
+    own_way = {
+        "sqlite": "REPLACE INTO events SELECT id, at, who, launch, kind, '' FROM events",
+        "postgresql": "TRUNCATE events",
+    }
+    for statement in ("UPDATE events SET who = ''", "DELETE FROM events", own_way[engine.name]):
+        with pytest.raises(DBAPIError, match="append-only"):
+            sql(statement)
+    assert ledger.trail() == trail and len(trail) == 1
+
+
+def test_no_secret_and_no_stray_byte_of_a_log_reaches_the_ledger(monkeypatch):
+    monkeypatch.setenv(KEYS, "marker-secret")
+    ledger, launch, said = Ledger(), a_launch(), "é marker-secret\0 x://me:word@host \udcff"
+    ledger.reserve(launch, 50, 1)
+    spent(launch, 1).legs[0].error = said
+    ledger.save(launch, [Event(1.0, "refusal", said)])
+
+    kept = {ledger.launch(launch.name).legs[0].error, ledger.trail()[0].text}
+    assert kept == {"é *** x://me:***@host ?"}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mysql://me:marker@127.0.0.1/costs",
+        "postgresql://me:a@marker@127.0.0.1/costs",
+        "postgresql://127.0.0.1:1/costs?password=a@marker",
+        "postgresql://me:marker",
+        "host=127.0.0.1 password=marker",
+    ],
+)
+def test_a_bad_url_is_explained_without_being_shown(url, monkeypatch):
+    monkeypatch.setenv(LEDGER_URL, url)
+    with pytest.raises(InputError, match="must look like postgresql://") as raised:
+        Ledger()
+    assert "marker" not in str(raised.value) and raised.value.__context__ is None
+
+
+@pytest.mark.parametrize("table", ["ml_training_costs", "events", "alembic_version"])
+def test_a_database_with_someone_elses_table_is_left_alone(table, sql):
+    sql(f"CREATE TABLE {table} (id INTEGER)")
+    with pytest.raises(InputError, match=f"table {table} that is not ours"):
+        Ledger()
+
+
+def test_whether_there_is_a_ledger_is_known_without_making_one(place):
+    assert has_ledger() == (place != ledger_file()) and not ledger_file().exists()
+    Ledger()
+    assert has_ledger()
 
 
 def test_a_run_is_never_launched_twice_at_once():
@@ -108,12 +204,12 @@ def test_topping_up_stays_within_the_month():
     assert ledger.held_usd(0) == 1.5
 
 
-def test_a_damaged_or_newer_ledger_is_explained(tmp_path):
+def test_a_damaged_or_newer_ledger_is_explained(tmp_path, sql):
     (tmp_path / "damaged").write_bytes(b"not a database" * 100)
     with pytest.raises(LedgerError, match="Nothing new is rented"):
         Ledger(tmp_path / "damaged")
-    with closing(sqlite3.connect(Ledger().file)) as db, db:
-        db.execute("UPDATE alembic_version SET version_num = '9999'")
+    Ledger()
+    sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(InputError, match="Upgrade"):
         Ledger()
 

@@ -1,0 +1,56 @@
+"""Takes a home's ledger from SQLite to PostgreSQL, so that a change of database forgets nothing."""
+
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy import Connection, select
+
+from runner.credentials import LEDGER_URL
+from runner.ledger import rows, tables
+from runner.ledger.database import Database
+from runner.ledger.errors import LedgerError
+from runner.ledger.home import signpost
+
+
+def move_in(server: Database, file: Path, home: str) -> None:
+    """Copy `file` the first time. From then on, this home refuses any other ledger."""
+    sign, key = signpost(file.parent), f"home {home}"
+    with FileLock(sign.with_suffix(".lock")):
+        if not sign.exists():
+            old = Database(file)
+            old.migrate()
+            # The sign goes up while the file is locked, so that no later write can miss it.
+            with old.writing() as source:
+                with server.writing() as target:
+                    _copy(source, target, home)
+                    rows.mark(target, key)
+                draft = sign.with_suffix(".new")
+                draft.write_text(server.where)
+                draft.replace(sign)
+    with server.reading() as db:
+        if not rows.is_marked(db, key):
+            raise LedgerError(
+                f"{server.where} does not hold what this computer has recorded at "
+                f"{sign.read_text()}, so nothing new is rented. Restore it there with pg_dump, or "
+                f"correct {LEDGER_URL}.\nTo carry on without those costs, delete {sign}."
+            )
+
+
+def _copy(source: Connection, target: Connection, home: str) -> None:
+    """Only what is missing, so that a move that was cut short can be repeated."""
+    there = set(target.scalars(select(tables.launches.c.name)))
+    for row in source.execute(select(tables.launches)).mappings():
+        if row["name"] not in there:
+            target.execute(tables.launches.insert(), dict(row) | {"home": row["home"] or home})
+    for table in (tables.shares, tables.legs, tables.rentals, tables.volumes):
+        for row in source.execute(select(table)).mappings():
+            if row["launch"] not in there:
+                target.execute(table.insert(), dict(row))
+    for key in source.scalars(select(tables.marks.c.key)):
+        rows.mark(target, key)
+
+    trail = select(tables.events.c["at", "who", "launch", "kind", "text"])
+    noted = set(map(tuple, target.execute(trail)))
+    for event in source.execute(trail.order_by(tables.events.c.id)):
+        if tuple(event) not in noted:
+            target.execute(tables.events.insert(), event._asdict())

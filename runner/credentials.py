@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from runner.errors import InputError
+from runner.errors import InputError, SpotswarmError
 
 VAULT = "SPOTSWARM_VAULT"  # <mount>/<path> of a secret in a key-value engine of version 2
 KEYS = "SPOTSWARM_KEYS"
@@ -22,6 +22,10 @@ _PASSWORD = re.compile(r"(://[^/\s:@]*:)(?!\d+/)\S+(?=@)|([?&]password=)[^&\s]+"
 _VAULT_SECONDS = 10
 
 _borrowed: set[str] = set()  # the variables that we set from Vault
+
+
+class VaultDownError(SpotswarmError):
+    """Vault did not answer, or is sealed."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ def refuse_secrets(config: object, key: str = "") -> None:
 
 def read_vault(*, history: bool = False) -> Kept:
     import hvac
-    from hvac.exceptions import VaultError
+    from hvac.exceptions import Forbidden, InvalidPath, VaultError
 
     place, address = os.environ[VAULT], os.environ.get("VAULT_ADDR")
     mount, _, path = place.strip("/").partition("/")
@@ -102,7 +106,7 @@ def read_vault(*, history: bool = False) -> Kept:
     try:
         newest = version(None)["data"]
     except (VaultError, OSError, ValueError, TypeError) as error:
-        raise InputError(
+        raise (InputError if isinstance(error, Forbidden | InvalidPath) else VaultDownError)(
             f"Could not read {place} from Vault at {address} ({type(error).__name__}). Check that "
             "Vault is up and unsealed, that the secret exists, and that VAULT_TOKEN may read it."
         ) from None

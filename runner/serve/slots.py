@@ -11,6 +11,7 @@ from runner.serve.spec import ServeSpec
 
 # "unchanged": no job had new bars, so nothing ran.
 SlotOutcome = Literal["done", "unchanged", "failed"]
+_LONGEST_SLEEP_SECONDS = 370 * 86400  # a clock that was at 1970 is no reason to count from there
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def next_due(spec: ServeSpec, after: float) -> float:
 
 def latest_due(spec: ServeSpec, after: float, now: float) -> float | None:
     """The last time that has come since `after`. However many were missed, they count as one."""
-    latest = None
+    latest, after = None, max(after, now - _LONGEST_SLEEP_SECONDS)
     while (after := next_due(spec, after)) <= now:
         latest = after
     return latest

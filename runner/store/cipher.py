@@ -29,6 +29,12 @@ def is_on() -> bool:
     return bool(_masters() or _granted())
 
 
+def require_key(wanted: bool) -> None:
+    """Refuse keys that cannot be read, and the lack of one where encryption is `wanted`."""
+    if not is_on() and wanted:
+        raise InputError(f"encrypt=true needs a key in {KEYS}. To make one: {NEW_KEY}")
+
+
 def only_granted() -> bool:
     """Whether this is a machine that works for someone else, with keys for that work alone."""
     return bool(_granted()) and not _masters()

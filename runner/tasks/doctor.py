@@ -2,8 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Literal
+from dataclasses import asdict
 
 from rich.table import Table
 
@@ -12,33 +11,29 @@ from runner.cloud.controller import SETTING, config_file, controller_state
 from runner.cloud.keys import bucket_secrets
 from runner.cloud.market import allowed_providers
 from runner.cloud.providers import PROVIDERS
+from runner.credentials import hide
 from runner.errors import InputError, SpotswarmError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.store.files import Store
 from runner.tasks.launch import require_writable
 from runner.tasks.output import Output
+from runner.tasks.secret_checks import Check, secret_checks
 
-_STYLES = {"ok": "green", "absent": "dim", "broken": "red"}
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    state: Literal["ok", "absent", "broken"]  # what is absent is optional
-    text: str
+_STYLES = {"ok": "green", "absent": "dim", "old": "yellow", "broken": "red"}
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     job = jobs[0]
-    checks = [_gpu(), *_programs(), _store(job), _ledger(), _controller(), *_providers(job)]
+    checks = [_gpu(), *_programs(), _store(job), _ledger(), *secret_checks()]
+    checks += [_controller(), *_providers(job)]
     table = Table.grid(padding=(0, 2))
     for check in checks:
-        table.add_row(check.name, check.state, check.text, style=_STYLES[check.state])
+        table.add_row(check.name, check.state, hide(check.text), style=_STYLES[check.state])
     out.show(table)
     out.record({"checks": [asdict(check) for check in checks]})
     if broken := [check.name for check in checks if check.state == "broken"]:
-        raise InputError(f"Renting needs a fix for: {', '.join(broken)}.")
+        raise InputError(f"These need a fix: {', '.join(broken)}.")
 
 
 def _gpu() -> Check:
@@ -79,7 +74,7 @@ def _store(job: Job) -> Check:
 
 def _ledger() -> Check:
     try:
-        return Check("ledger", "ok", str(Ledger().file))
+        return Check("ledger", "ok", Ledger().where)
     except SpotswarmError as error:
         return Check("ledger", "broken", str(error))
 

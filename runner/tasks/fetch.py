@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from runner.cloud.policy import fetch_usd, unfetched, unspent_usd
 from runner.errors import SpotswarmError
 from runner.job import Job
-from runner.ledger.ledger import Ledger
+from runner.ledger.ledger import Ledger, LedgerError
 from runner.ledger.records import Launch
-from runner.store.files import Store
+from runner.run import folder_of_run
+from runner.search.spec import RUN_ID
 from runner.store.results import finished
 from runner.tasks.follow import follow, latest_launch, settle
 from runner.tasks.launch import require_approval
@@ -17,12 +18,20 @@ from runner.tasks.summary import deliver
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    ledger = Ledger()
     for job in jobs:
-        if job.run and not ledger.launch(job.run) and not ledger.of_runs([job.run]):
-            deliver(Store.at(job.store) / job.run, out)  # another computer may have launched it
+        if job.run and RUN_ID.fullmatch(job.run) and not _is_in_ledger(job.run, out):
+            deliver(folder_of_run(job.store, job.run), out, cost_usd=None)
         else:
-            _fetch(ledger, job, out)
+            _fetch(Ledger(), job, out)
+
+
+def _is_in_ledger(run_id: str, out: Output) -> bool:
+    """Another computer may have launched it, and the store alone has all that we need."""
+    try:
+        return bool(Ledger().of_runs([run_id]))
+    except LedgerError as error:
+        out.warn(str(error))
+        return False
 
 
 def _fetch(ledger: Ledger, job: Job, out: Output) -> None:
@@ -33,7 +42,7 @@ def _fetch(ledger: Ledger, job: Job, out: Output) -> None:
     shares = [share for share in launch.runs if job.run in (None, launch.name, share.run_id)]
     costs = costs_of(ledger, [share.run_id for share in shares], launch.store)
     for share in shares:
-        folder = Store.at(launch.store) / share.run_id
+        folder = folder_of_run(launch.store, share.run_id)
         if finished(folder, share.trials):
             deliver(folder, out, costs[share.run_id])
         elif launch.leg is None:

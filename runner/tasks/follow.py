@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from runner.cloud.supervisor import Intent, State, Supervisor
 from runner.errors import InputError
 from runner.job import Job
 from runner.ledger.home import home
-from runner.ledger.ledger import Ledger
+from runner.ledger.ledger import Ledger, LedgerError
 from runner.ledger.records import Event, Launch
+from runner.tasks.announce import announce_fallback
 from runner.tasks.output import Output
 
 POLL_SECONDS = 8
@@ -30,6 +32,11 @@ def follow(
     ledger: Ledger, name: str, intent: Intent, out: Output, until: Collection[State] = AT_REST
 ) -> tuple[Launch, State]:
     """One process at a time supervises a launch. A second one waits, so nothing is rented twice."""
+    if not ledger.is_ours(name):
+        raise InputError(
+            f"Another computer launched {name}, and only its SkyPilot can see the machines. "
+            "Use that one. The launch keeps its deadline regardless."
+        )
     lock = lock_of(name)
     with telling_what_is_left(name, out):
         try:
@@ -48,6 +55,8 @@ def follow(
 
 def settle(ledger: Ledger, name: str, out: Output) -> None:
     """Bring a launch up to date, and end what it no longer needs. It rents nothing."""
+    if not ledger.is_ours(name):
+        return
     try:
         with lock_of(name).acquire(timeout=0):
             _supervise(ledger, name, "watch", out, (*AT_REST, "starting", "working"), brief=True)
@@ -55,6 +64,14 @@ def settle(ledger: Ledger, name: str, out: Output) -> None:
         pass  # its own supervisor keeps it up to date
     except OutageError as error:
         out.warn(f"{name} may be out of date. {error}")
+
+
+def is_supervised(name: str) -> bool:
+    try:
+        with lock_of(name).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
 
 
 def lock_of(name: str) -> FileLock:
@@ -104,7 +121,7 @@ def telling_what_is_left(name: str, out: Output) -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler) if ours else None
     try:
         yield
-    except (KeyboardInterrupt, OutageError):
+    except (KeyboardInterrupt, LedgerError, OutageError):
         out.note(
             f"{name} may still be running. It stays within its limit, and ends by itself.\n"
             f"To stop it now: spotswarm task=cancel run={name}",
@@ -130,21 +147,34 @@ def _supervise(
         return launch, "closed"
     from runner.cloud.site import SkySite, workspace_of  # SkyPilot takes seconds to import
 
+    saved, site = deepcopy(launch), SkySite()
+
     def save(launch: Launch, happened: Sequence[Event]) -> None:
+        nonlocal saved
         ledger.save(launch, happened)
+        saved = deepcopy(launch)
         for event in happened:
             out.note(event.text)
+            announce_fallback(launch, event)
 
-    supervisor, log = Supervisor(launch, SkySite(), save, time.time, intent), LogPrinter()
+    supervisor, log = Supervisor(launch, site, save, time.time, intent), LogPrinter()
     failures, told = 0, False
     while True:
-        if intent != "discard" and ledger.is_cancelled(name):
-            supervisor.intent = "fetch" if intent == "fetch" and _is_ending(launch) else "cancel"
+        with suppress(LedgerError):  # the step still brings the machine's files home
+            if intent != "discard" and ledger.is_cancelled(name):
+                fetching = intent == "fetch" and _is_ending(launch)
+                supervisor.intent = "fetch" if fetching else "cancel"
         try:
             state = supervisor.step()
-        except OutageError as error:
+        except (LedgerError, OutageError) as error:
             failures += 1
-            if brief or failures * POLL_SECONDS > _OUTAGE_SECONDS:
+            give_up = failures * POLL_SECONDS > _OUTAGE_SECONDS
+            if isinstance(error, LedgerError):
+                # A supervisor saves before it acts, so what it could not save has not happened.
+                give_up = _is_over(launch) or (give_up and not _needs_us(launch))
+                launch = deepcopy(saved)
+                supervisor = Supervisor(launch, site, save, time.time, supervisor.intent)
+            if brief or give_up:
                 raise
             if failures == 1:
                 out.warn(f"{error} Trying again.")
@@ -167,6 +197,17 @@ def _supervise(
 @cache
 def _lock_at(file: Path) -> FileLock:
     return FileLock(file)
+
+
+def _is_over(launch: Launch) -> bool:
+    """Whether its results are in the store, so that nobody need wait for the ledger."""
+    return any(rental.outcome in ("done", "failed") for rental in launch.rentals)
+
+
+def _needs_us(launch: Launch) -> bool:
+    """Whether a machine is at work whose files reach the store only through us."""
+    leg = launch.leg
+    return bool(leg and launch.offer_of(leg).keeping != "bucket" and time.time() < leg.deadline)
 
 
 def _is_ending(launch: Launch) -> bool:

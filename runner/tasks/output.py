@@ -25,14 +25,23 @@ L = TypeVar("L", bound=Labelled)
 class Output:
     def __init__(self, json: bool = False) -> None:
         self.json = json
-        self.exit_code = 0
-        self.first_error: SpotswarmError | None = None
+        self.records: list[Mapping[str, Any]] = []
+        self.errors: list[tuple[str, SpotswarmError]] = []  # each as it was worded, and itself
         self._stdout = sys.stdout
         self.results = Console(file=self._stdout, markup=False, highlight=False, emoji=False)
         self.progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
+    @property
+    def first_error(self) -> SpotswarmError | None:
+        return self.errors[0][1] if self.errors else None
+
+    @property
+    def exit_code(self) -> int:
+        return self.first_error.exit_code if self.first_error else 0
+
     def record(self, fields: Mapping[str, Any]) -> None:
         """One job's result, with output=json."""
+        self.records.append(fields)
         if self.json:
             self._line(jsonlib.dumps(_printable(fields), allow_nan=False))
 
@@ -55,9 +64,9 @@ class Output:
 
     def fail(self, error: SpotswarmError, label: str | None = None) -> None:
         """Report a failure now. The first one decides the exit code."""
-        self.note(f"Error{f' in {label}' if label else ''}: {error}", "red")
-        self.first_error = self.first_error or error
-        self.exit_code = self.exit_code or error.exit_code
+        text = f"Error{f' in {label}' if label else ''}: {error}"
+        self.errors.append((text, error))
+        self.note(text, "red")
 
     def record_failure(self, job: Labelled, error: SpotswarmError) -> None:
         self.record({"job": job.label, "error": str(error), "exit_code": error.exit_code})

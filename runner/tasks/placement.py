@@ -10,7 +10,7 @@ from runner.job import Job
 class Placement:
     here: bool = False  # the caller is to run them on this machine
     detached: bool = False  # they carry on without us, and all is said
-    cost_usd: Mapping[str, float] = field(default_factory=dict)  # by run id
+    cost_usd: Mapping[str, float | None] = field(default_factory=dict)  # by run id, where known
 
 
 def terms_of(job: Job) -> tuple[object, ...]:

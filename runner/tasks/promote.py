@@ -1,13 +1,17 @@
 """task=promote: make a model the one that a name stands for, unless it is worse."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Literal
 
+from runner.data.bars import Bars
 from runner.errors import SpotswarmError
 from runner.job import Job
 from runner.judge.contest import Contest, hold
 from runner.judge.verdict import dollars
+from runner.ledger.records import Event
 from runner.store.bundle import WEIGHTS
 from runner.store.files import Store, sha256
 from runner.store.promotions import Promotions
@@ -19,10 +23,12 @@ from runner.tasks.output import Output
 def execute(jobs: Sequence[Job], out: Output) -> None:
     for job, guard in out.each(jobs):
         with guard:
-            _promote(job, out)
+            if worse := promote(job, out):
+                out.fail(SpotswarmError(f"Not promoted: {worse}. force=true promotes it anyway."))
 
 
-def _promote(job: Job, out: Output) -> None:
+def promote(job: Job, out: Output, bars: Bars | None = None) -> str | None:
+    """In what way the model is worse, if it is not promoted for that."""
     challenger = open_model(job, chosen_bundle(job, by_name=False))
     promotions = Promotions(Store.at(job.store), job.name or _usual_name(challenger))
     name, over = promotions.name, promotions.current()
@@ -33,8 +39,8 @@ def _promote(job: Job, out: Output) -> None:
             if current.files == challenger.files:
                 out.record({"name": name, "run_id": over.run_id, "promoted": False})
                 out.show(f"{name} already is run {over.run_id}.")
-                return
-            bars = bars_for(job, challenger, out)
+                return None
+            bars = bars or bars_for(job, challenger, out)
             contest = hold(challenger.entrant, current.entrant, bars)
             _show(contest, out)
         except SpotswarmError as error:
@@ -45,11 +51,24 @@ def _promote(job: Job, out: Output) -> None:
     promoted = job.force or not (contest and contest.worse)
     if promoted:
         promotions.promote(over, challenger.files, challenger.run_id, details)
+        audit(
+            "promotion", f"{name} in {promotions.store.root} is now run {challenger.run_id}.", out
+        )
     out.record({"name": name, "run_id": challenger.run_id, "promoted": promoted} | details)
     if contest and not promoted:
-        out.fail(SpotswarmError(f"Not promoted: {contest.worse}. force=true promotes it anyway."))
-        return
+        return contest.worse
     out.show(f"{name} is now run {challenger.run_id}. {_standing(challenger, promotions.store)}")
+    return None
+
+
+def audit(kind: Literal["promotion", "rollback"], text: str, out: Output) -> None:
+    """The change has happened, and the store's own history has it, whatever the ledger does."""
+    from runner.ledger.ledger import Ledger, LedgerError  # SQLAlchemy is slow to import
+
+    try:
+        Ledger().note(Event(time.time(), kind, text))
+    except LedgerError as error:
+        out.warn(f"This {kind} is missing from the audit trail. {error}")
 
 
 def _usual_name(model: Opened) -> str:

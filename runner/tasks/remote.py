@@ -1,10 +1,11 @@
 """Sees a command's runs through on rented machines, taking up a launch that is under way."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 from runner.cloud.supervisor import State
 from runner.errors import BudgetError, SpotswarmError
-from runner.ledger.ledger import Ledger
+from runner.ledger.ledger import Ledger, LedgerError
 from runner.ledger.records import Launch
 from runner.run import Run
 from runner.store.files import Store
@@ -48,18 +49,31 @@ def run_remotely(runs: Sequence[Run], out: Output) -> Placement:
                 raise why_unfinished(launch, state)
     except SpotswarmError as error:
         out.fail(error)
-    return Placement(cost_usd=costs_of(ledger, ids, store))
+    with _doing_without_the_ledger(out):
+        return Placement(cost_usd=costs_of(ledger, ids, store))
+    return Placement(cost_usd=dict.fromkeys(ids))
 
 
-def settle_runs(runs: Sequence[Run], out: Output) -> dict[str, float]:
-    ledger = Ledger()
-    costs: dict[str, float] = {}
-    for run in runs:
-        store = Store.at(run.job.store).root
-        for launch in ledger.of_runs([run.id], store):
-            settle(ledger, launch.name, out)
-        costs |= costs_of(ledger, [run.id], store)
+def settle_runs(runs: Sequence[Run], out: Output) -> dict[str, float | None]:
+    costs: dict[str, float | None] = dict.fromkeys(run.id for run in runs)
+    with _doing_without_the_ledger(out):
+        ledger = Ledger()
+        for run in runs:
+            store = Store.at(run.job.store).root
+            for launch in ledger.of_runs([run.id], store):
+                settle(ledger, launch.name, out)
+            costs |= costs_of(ledger, [run.id], store)
     return costs
+
+
+@contextmanager
+def _doing_without_the_ledger(out: Output) -> Iterator[None]:
+    """Results are delivered all the same, with their cost unknown."""
+    try:
+        yield
+    except LedgerError as error:
+        if not any(isinstance(earlier, LedgerError) for _, earlier in out.errors):
+            out.warn(f"What this has cost is unknown. {error}")
 
 
 def costs_of(ledger: Ledger, run_ids: Collection[str], store: str) -> dict[str, float]:

@@ -7,7 +7,7 @@ from runner.cloud.market import allowed_providers, survey
 from runner.cloud.providers import PROVIDERS
 from runner.errors import InputError
 from runner.job import Job
-from runner.ledger.home import ledger_file
+from runner.ledger.home import has_ledger
 from runner.run import Run
 from runner.tasks.output import Output
 from runner.tasks.placement import Placement, terms_of
@@ -33,9 +33,13 @@ def rent(runs: Sequence[Run], out: Output) -> Placement:
     return run_remotely(runs, out)
 
 
-def settled_costs(runs: Sequence[Run], out: Output) -> dict[str, float]:
+def would_rent(job: Job) -> bool:
+    return _reason_to_stay(job) is None
+
+
+def settled_costs(runs: Sequence[Run], out: Output) -> dict[str, float | None]:
     """What finished runs have cost. A launch that finished them unattended is closed first."""
-    if not runs or not ledger_file().exists():
+    if not runs or not has_ledger():
         return {}
     from runner.tasks.remote import settle_runs  # the ledger is slow to import
 

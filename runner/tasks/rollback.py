@@ -7,6 +7,7 @@ from runner.job import Job
 from runner.store.files import Store
 from runner.store.promotions import Promotions, names
 from runner.tasks.output import Output
+from runner.tasks.promote import audit
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -15,6 +16,9 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             store = Store.at(job.store)
             promotions = Promotions(store, job.name or _only_name(store))
             change = promotions.roll_back()
+            audit(
+                "rollback", f"{promotions.name} in {store.root} is run {change.run_id} again.", out
+            )
             out.record({"name": promotions.name, "run_id": change.run_id})
             out.show(f"{promotions.name} is run {change.run_id} again.")
 

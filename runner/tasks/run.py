@@ -12,6 +12,7 @@ from runner.job import Job
 from runner.run import Run
 from runner.store.results import finished
 from runner.study import Study, with_looks
+from runner.tasks.announce import announce_budget, announce_results
 from runner.tasks.output import Output
 from runner.tasks.rent import rent, settled_costs
 from runner.tasks.summary import Summary
@@ -21,6 +22,12 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     studies = checked(jobs, out)
     if out.exit_code:
         return
+    if carry_out(studies, out):
+        announce_results(out)
+
+
+def carry_out(studies: Sequence[Study], out: Output) -> bool:
+    """Whether anything was left to do."""
     studies = with_looks(studies)
     # Jobs that differ only in their number of trials are one run: its longest search serves all.
     runs = [run for study in studies for run in study.runs]
@@ -36,6 +43,8 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     except SpotswarmError as error:
         out.fail(error)
     summary.close()
+    announce_budget(studies[0].job.budget.month_usd)
+    return bool(todo)
 
 
 def checked(jobs: Sequence[Job], out: Output) -> list[Study]:
@@ -51,9 +60,14 @@ def checked(jobs: Sequence[Job], out: Output) -> list[Study]:
     studies = []
     for job, guard in out.each(jobs):
         with guard:
-            _require_sampler(job)
-            studies.append(Study.of(job, bars_of(job.dataset)))
+            studies.append(study_of(job, bars_of(job.dataset)))
     return studies
+
+
+def study_of(job: Job, bars: Bars) -> Study:
+    if job.search.name == "tpe" and find_spec("optuna") is None:
+        raise InputError("search=tpe needs Optuna. Install it with: pip install optuna")
+    return Study.of(job, bars)
 
 
 def _place(runs: list[Run], summary: Summary, out: Output) -> None:
@@ -66,8 +80,3 @@ def _place(runs: list[Run], summary: Summary, out: Output) -> None:
         run_here(
             runs, out, on_finished=lambda run: summary.show_finished(), on_failure=summary.failed
         )
-
-
-def _require_sampler(job: Job) -> None:
-    if job.search.name == "tpe" and find_spec("optuna") is None:
-        raise InputError("search=tpe needs Optuna. Install it with: pip install optuna")

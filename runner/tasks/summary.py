@@ -16,6 +16,7 @@ from runner.run import Run
 from runner.store.files import Store, sha256
 from runner.store.results import BUNDLE, Result, bring_home, finished, revise_verdict
 from runner.study import Study
+from runner.tasks.announce import cost_text, total_cost
 from runner.tasks.comparison import comparison
 from runner.tasks.output import Output
 
@@ -30,7 +31,7 @@ _FIELDS = (
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
 
 
-def deliver(folder: Store, out: Output, cost_usd: float = 0.0) -> Result:
+def deliver(folder: Store, out: Output, cost_usd: float | None) -> Result:
     """Verify one finished run, bring it home and print it."""
     result = _collect(folder, cost_usd)
     out.record(_record(result))
@@ -45,11 +46,11 @@ class Summary:
         self._studies, self._out = studies, out
         self._earlier = earlier  # the runs that were finished before this command
         self._shown: dict[int, Result] = {}
-        self._costs: dict[str, float] = {}
+        self._costs: dict[str, float | None] = {}
         self._errors: dict[str, SpotswarmError] = {}
         self.detached = False  # the rest goes on elsewhere, so a table would be premature
 
-    def add_costs(self, cost_usd: Mapping[str, float]) -> None:
+    def add_costs(self, cost_usd: Mapping[str, float | None]) -> None:
         self._costs.update(cost_usd)
 
     def failed(self, run: Run, error: SpotswarmError) -> None:
@@ -89,7 +90,7 @@ class Summary:
         result = results[0]
         if len(results) > 1 or (judge.looks and judge.looks != result["looks"]):
             revise_verdict(first.folder, _rejudged(study, results))
-            result = _collect(first.folder, sum(each["cost_usd"] for each in results))
+            result = _collect(first.folder, total_cost(results))
         if len(results) > 1:
             results[0]["verdict"] = pool(results[:1], first.job.judge.looks or 1).verdict
             result["report"] = str(_write_sweep(results, headline=result["verdict_text"]))
@@ -112,7 +113,7 @@ def _rejudged(study: Study, results: Sequence[Result]) -> Result:
     }
 
 
-def _collect(folder: Store, cost_usd: float) -> Result:
+def _collect(folder: Store, cost_usd: float | None) -> Result:
     home = Store.at(HOME) / folder.name if folder.remote else folder
     if folder.remote and (home / "journal").list():
         home = Store.at(HOME) / "fetched" / folder.name  # beside a local search of the same id
@@ -165,14 +166,14 @@ def _show(result: Result, out: Output) -> None:
         rows.add_row("Pinball", ", ".join(ratios))
     rows.add_row("Trained", f"on bars up to {result['last_trained_bar']}")
     trials = f"trial {result['best_trial']} was best of {len(result['trials'])}"
-    rows.add_row("Search", f"{trials}, on {result['device']}, for ${result['cost_usd']:.2f}")
+    rows.add_row("Search", f"{trials}, on {result['device']}, for {cost_text(result['cost_usd'])}")
     out.show("")
     out.show(rows)
     out.write(f"Report   {_short(result['report'])}\nBundle   {_short(result['bundle'])}")
 
 
 def _table(results: Sequence[Result], missing: Sequence[Study]) -> Table:
-    table = comparison(results, "cost", [f"${result['cost_usd']:.2f}" for result in results])
+    table = comparison(results, "cost", [cost_text(result["cost_usd"], "?") for result in results])
     for study in missing:
         job = study.job
         table.add_row(study.runs[0].id, job.model.name, job.dataset.name, "unfinished", style="red")

@@ -1,0 +1,93 @@
+"""What a schedule has run, kept on disk so that no restart or change of the clock repeats it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from runner.errors import InputError
+from runner.job import Job
+from runner.ledger.home import home
+from runner.serve.slots import Slot, SlotOutcome, latest_due
+from runner.serve.spec import ServeSpec
+from runner.store.files import DamagedError, Store, sha256, to_json
+
+FORMAT = 1
+_FILE = "timetable.json"
+_SLOTS_KEPT = 60
+
+
+@dataclass
+class _State:
+    times: list[str | None]  # the cron line and the zone
+    since: float  # only a slot that comes later is run
+    slots: list[Slot] = field(default_factory=list)  # oldest first
+    run_ids: list[str] = field(default_factory=list)  # of the last slot
+
+
+class Timetable:
+    """A schedule is known by its store and its jobs' names, so their settings may change."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.spec: ServeSpec = jobs[0].serve
+        names = sorted({(Store.at(job.store).root, job.label) for job in jobs})
+        self.folder: Path = home() / "schedules" / sha256(to_json(names))[:12]
+
+    def begin_due(self, now: float) -> Slot | None:
+        """Begin the slot that is due, if one is. It takes the place of one that is unfinished."""
+        with self._changing(now) as state:
+            state.since = min(state.since, now)  # the clock was set back
+            due = latest_due(self.spec, state.since, now) if self.spec.cron else None
+            if due is None or any(slot.due == due for slot in state.slots):
+                return None
+            ended = [s if s.outcome else _ended(s, "failed", now) for s in state.slots]
+            state.since, state.run_ids = now, []
+            state.slots = [*ended[-_SLOTS_KEPT:], Slot(due, now)]
+            return state.slots[-1]
+
+    def last(self) -> Slot | None:
+        state = self._read()
+        return state.slots[-1] if state and state.slots else None
+
+    def unfinished(self) -> Slot | None:
+        slot = self.last()
+        return slot if slot and slot.outcome is None else None
+
+    def runs_under_way(self) -> list[str]:
+        state = self._read()
+        return state.run_ids if state else []
+
+    def note_runs(self, run_ids: Sequence[str], now: float) -> None:
+        with self._changing(now) as state:
+            state.run_ids = list(run_ids)
+
+    def end(self, slot: Slot, outcome: SlotOutcome, now: float) -> None:
+        with self._changing(now) as state:
+            if state.slots and state.slots[-1] == slot:
+                state.slots[-1], state.run_ids = _ended(slot, outcome, now), []
+
+    def _read(self) -> _State | None:
+        try:
+            body = Store.at(self.folder).read_record(_FILE, FORMAT)
+        except DamagedError as error:
+            raise InputError(f"{error} Delete it; the schedule then begins anew.") from None
+        return body and _State(**body | {"slots": [Slot(**slot) for slot in body["slots"]]})
+
+    @contextmanager
+    def _changing(self, now: float) -> Iterator[_State]:
+        times = [self.spec.cron, self.spec.zone]
+        with FileLock(self.folder / "timetable.lock"):
+            state = self._read()
+            before = state and asdict(state)
+            state = state or _State(times, now)
+            if state.times != times:  # other times say nothing about what was missed
+                state.times, state.since = times, now
+            yield state
+            if asdict(state) != before:
+                Store.at(self.folder).write_record(_FILE, FORMAT, asdict(state))
+
+
+def _ended(slot: Slot, outcome: SlotOutcome, now: float) -> Slot:
+    return replace(slot, ended=now, outcome=outcome)

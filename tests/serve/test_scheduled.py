@@ -1,0 +1,107 @@
+"""One slot at a time, in this process."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+from runner.config.composer import Composer
+from runner.errors import Stopped
+from runner.ledger.ledger import LedgerError
+from runner.serve.timetable import Timetable
+from runner.store.files import Store
+from runner.store.promotions import Promotions
+from runner.tasks import scheduled
+from runner.tasks.output import Output
+from tests.drive import BRIEF, ONCE, TOY, bars_file
+
+WEEK = 7 * 86400
+
+
+class Schedule:
+    def __init__(self):
+        self._weeks = itertools.count(1)
+
+    def slot(self, *overrides, new=True, last_try=False):
+        jobs = Composer(TOY[1]).jobs([TOY[2], *overrides], multirun=True)
+        self.timetable, out = Timetable(jobs), Output()
+        if new:
+            self.timetable.begin_due(0.0) if self.timetable.last() is None else None
+            assert self.timetable.begin_due(float(next(self._weeks) * WEEK))
+        scheduled.run_slot(jobs, last_try, out)
+        return [record for record in out.records if "verdict" in record]
+
+    @property
+    def outcome(self):
+        return self.timetable.last().outcome
+
+
+@pytest.fixture
+def schedule(folder):
+    return Schedule()
+
+
+def test_unchanged_bars_train_nothing_and_new_ones_or_new_settings_do(schedule, bars, inbox):
+    (first,) = schedule.slot(bars, *ONCE)
+    assert schedule.outcome == "done" and len(inbox.texts) == len(inbox.mails) == 1
+    assert first["run_id"] in inbox.texts[0] and first["verdict_text"] in inbox.texts[0]
+
+    assert schedule.slot(bars, *ONCE) == []
+    assert schedule.outcome == "unchanged" and len(inbox.texts) == 1
+
+    (second,) = schedule.slot(bars_file("bars.parquet", 3500), *ONCE)
+    (third,) = schedule.slot(bars, *ONCE, "train.epochs=1")
+    assert len({first["run_id"], second["run_id"], third["run_id"]}) == 3
+
+
+def test_a_week_starts_from_the_best_settings_of_the_week_before(schedule, bars):
+    search = (*BRIEF, "search.trials=1")
+    (first,) = schedule.slot(bars, *search, "search.points=[{learning_rate:0.0371}]")
+    assert first["trials"][0]["params"]["learning_rate"] == 0.0371
+
+    (second,) = schedule.slot(bars_file("bars.parquet", 3500), *search)
+    assert second["trials"][0]["params"]["learning_rate"] == 0.0371
+
+
+def test_a_restarted_slot_keeps_its_bars_and_so_its_run(schedule, bars, monkeypatch):
+    def stopped(studies, out):
+        raise Stopped
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
+        patch.setattr(scheduled, "carry_out", stopped)
+        schedule.slot(bars, *ONCE)
+    (begun,) = schedule.timetable.runs_under_way()
+
+    (result,) = schedule.slot(bars_file("bars.parquet", 3500), *ONCE, new=False)
+    assert result["run_id"] == begun
+    assert schedule.slot(bars, *ONCE, new=False) == []  # the slot is over
+    assert not (schedule.timetable.folder / "bars").exists()
+
+
+def test_a_fault_that_may_pass_is_told_only_after_the_last_try(schedule, bars, inbox, monkeypatch):
+    monkeypatch.setattr(scheduled, "carry_out", lambda _, out: out.fail(LedgerError("It is away.")))
+    schedule.slot(bars, *ONCE)
+    assert schedule.outcome is None and not inbox.texts
+
+    schedule.slot(bars, *ONCE, new=False, last_try=True)
+    assert schedule.outcome == "failed" and "It is away." in inbox.texts[0]
+
+
+def test_a_job_without_bars_fails_alone_and_is_tried_again_next_time(schedule, bars, inbox):
+    sweep = (*ONCE, "dataset.path=bars.parquet,late.parquet")
+    assert len(schedule.slot(*sweep)) == 1 and schedule.outcome == "failed"
+    assert "failed, with 1 finished" in inbox.texts[0] and "late.parquet" in inbox.texts[0]
+
+    bars_file("late.parquet", seed=1)
+    assert len(schedule.slot(*sweep)) == 1 and schedule.outcome == "done"
+
+
+def test_it_promotes_only_if_asked_to(schedule, bars, inbox):
+    promotions = Promotions(Store.at("runs"), "live")
+    schedule.slot(bars, *ONCE, "name=live")
+    assert promotions.current() is None
+
+    newer = bars_file("bars.parquet", 3500)
+    (result,) = schedule.slot(newer, *ONCE, "name=live", "serve.promote=true")
+    assert promotions.current().run_id == result["run_id"] and Path(result["bundle"]).is_dir()
+    assert f"live is now run {result['run_id']}" in inbox.texts[-1]

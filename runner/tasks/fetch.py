@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from runner.cloud.policy import fetch_usd, unfetched, unspent_usd
 from runner.errors import SpotswarmError
 from runner.job import Job
-from runner.ledger.ledger import Ledger, LedgerError
+from runner.ledger.errors import LedgerError
+from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 from runner.run import folder_of_run
 from runner.search.spec import RUN_ID

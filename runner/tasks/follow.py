@@ -16,8 +16,9 @@ from runner.cloud.sight import Heartbeat, OutageError
 from runner.cloud.supervisor import Intent, State, Supervisor
 from runner.errors import InputError
 from runner.job import Job
+from runner.ledger.errors import LedgerError
 from runner.ledger.home import home
-from runner.ledger.ledger import Ledger, LedgerError
+from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event, Launch
 from runner.tasks.announce import announce_fallback
 from runner.tasks.output import Output

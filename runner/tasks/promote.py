@@ -11,6 +11,7 @@ from runner.errors import SpotswarmError
 from runner.job import Job
 from runner.judge.contest import Contest, hold
 from runner.judge.verdict import dollars
+from runner.ledger.errors import LedgerError
 from runner.ledger.records import Event
 from runner.store.bundle import WEIGHTS
 from runner.store.files import Store, sha256
@@ -63,7 +64,7 @@ def promote(job: Job, out: Output, bars: Bars | None = None) -> str | None:
 
 def audit(kind: Literal["promotion", "rollback"], text: str, out: Output) -> None:
     """The change has happened, and the store's own history has it, whatever the ledger does."""
-    from runner.ledger.ledger import Ledger, LedgerError  # SQLAlchemy is slow to import
+    from runner.ledger.ledger import Ledger  # SQLAlchemy is slow to import
 
     try:
         Ledger().note(Event(time.time(), kind, text))

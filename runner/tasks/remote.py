@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from runner.cloud.supervisor import State
 from runner.errors import BudgetError, SpotswarmError
-from runner.ledger.ledger import Ledger, LedgerError
+from runner.ledger.errors import LedgerError
+from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 from runner.run import Run
 from runner.store.files import Store

@@ -13,7 +13,7 @@ from runner.data.bars import Bars
 from runner.data.load import load_bars
 from runner.errors import SpotswarmError
 from runner.job import Job
-from runner.ledger.ledger import LedgerError
+from runner.ledger.errors import LedgerError
 from runner.run import Run
 from runner.search.journal import best_points
 from runner.serve.memory import Memory

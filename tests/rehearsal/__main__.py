@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.rehearsal import client, s3
 from tests.rehearsal.image import pod_image
 from tests.rehearsal.programs import RehearsalError, install_missing
+from tests.services import postgres
 
 # Each link dies with the one before, and the kernel ends everything else along with tini. So
 # no process or mount outlives this one, even after kill -9.
@@ -42,6 +43,7 @@ def main(arguments: list[str]) -> int:
     try:
         install_missing()
         s3.install()
+        postgres.install()
         pod_image()
     except RehearsalError as error:
         print(error, file=sys.stderr)

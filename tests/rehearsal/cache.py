@@ -14,12 +14,16 @@ import platformdirs
 FORGET_AFTER_SECONDS = 7 * 24 * 3600
 
 
+def root() -> Path:
+    return platformdirs.user_cache_path("spotswarm-rehearsal")
+
+
 def cached(name: str, inputs: object, build: Callable[[Path], None]) -> Path:
     """Return the folder that `build` fills for these inputs, building it the first time.
 
     A build is renamed into place only once it is whole, so an interrupted one is never used.
     """
-    shelf = platformdirs.user_cache_path("spotswarm-rehearsal") / name
+    shelf = root() / name
     shelf.mkdir(parents=True, exist_ok=True)
     folder = shelf / hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]
     with shelf.with_suffix(".lock").open("w") as lock:

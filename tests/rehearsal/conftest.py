@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from runner.credentials import NOTIFY
 from tests.rehearsal.cloud import CONTROLS_VARIABLE, Cloud
-from tests.rehearsal.laptop import Laptop
+from tests.rehearsal.laptop import Laptop, NewLaptop
 from tests.rehearsal.user import User
+from tests.serve.inbox import receiving
 
 IN_SANDBOX = CONTROLS_VARIABLE in os.environ
 
@@ -35,6 +37,21 @@ def user(cloud, cores, tmp_path):
     fcntl.flock(cores, fcntl.LOCK_SH)
     fcntl.flock(cores, fcntl.LOCK_UN)
     someone = User(cloud, tmp_path)
+    yield someone
+    someone.go_home()
+
+
+@pytest.fixture
+def inbox(user):
+    with receiving() as inbox:
+        user.env[NOTIFY] = inbox.addresses
+        yield inbox
+
+
+@pytest.fixture
+def new_laptop(cloud, cores, tmp_path):
+    fcntl.flock(cores, fcntl.LOCK_EX)
+    someone = NewLaptop(cloud, tmp_path, started=lambda: fcntl.flock(cores, fcntl.LOCK_UN))
     yield someone
     someone.go_home()
 

@@ -1,7 +1,6 @@
 """A user with a SkyPilot of their own, which can be frozen while the other scenarios go on."""
 
 import shutil
-import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ import psutil
 from tests.rehearsal import client
 from tests.rehearsal.cloud import Cloud
 from tests.rehearsal.user import User, resume, suspend
+from tests.services.programs import free_port
 
 WITH_PASSWD = 'mount --bind "$0" /etc/passwd && exec "$@"'
 
@@ -19,15 +19,17 @@ WITH_PASSWD = 'mount --bind "$0" /etc/passwd && exec "$@"'
 class Laptop(User):
     def __init__(self, cloud: Cloud, folder: Path, started: Callable[[], None]) -> None:
         super().__init__(cloud, folder)
-        self._started = started  # called once its job is under way
+        self.started = started  # called once its job is under way
         self._scratch = folder / "laptop"
         env = client.make_home(self._scratch, Path(cloud.env["PIP_FIND_LINKS"]))
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            env[client.PORT_VARIABLE] = str(free.getsockname()[1])
+        env[client.PORT_VARIABLE] = str(free_port())
         passwd = self._scratch / "passwd"
         passwd.write_text(client.passwd_with(env["HOME"]))
         self.wrapper = ["unshare", "--mount", "sh", "-c", WITH_PASSWD, str(passwd)]
         self.env |= env
+        self._prepare(env)
+
+    def _prepare(self, env: dict[str, str]) -> None:
         began = time.monotonic()
         self._namespace = _mount_namespace(client.start_skypilot(env, self.wrapper))
         self.start_seconds = time.monotonic() - began  # a measure of how busy the machine is
@@ -36,8 +38,8 @@ class Laptop(User):
     def asleep(self) -> Iterator[None]:
         """Freeze its commands, SkyPilot's server and the controller, as a closed lid does."""
         running = [c.process.pid for c in self.commands if c.process.poll() is None]
-        frozen = suspend([*map(psutil.Process, running), *self._skypilot()])
-        self._started()
+        frozen = suspend([*map(psutil.Process, running), *self.skypilot()])
+        self.started()
         try:
             yield
         finally:
@@ -45,14 +47,25 @@ class Laptop(User):
 
     def go_home(self) -> None:
         super().go_home()
-        for process in suspend(self._skypilot()):
+        for process in suspend(self.skypilot()):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         shutil.rmtree(client.ssh_sockets(self._scratch), ignore_errors=True)
 
-    def _skypilot(self) -> list[psutil.Process]:
+    def skypilot(self) -> list[psutil.Process]:
         """All that the server started shares its namespace, even what has detached from it."""
         return [p for p in psutil.process_iter() if _mount_namespace(p.pid) == self._namespace]
+
+
+class NewLaptop(Laptop):
+    """SkyPilot has never run on it: there is neither a server nor a settings file."""
+
+    def _prepare(self, env: dict[str, str]) -> None:
+        Path(env["HOME"], ".sky/config.yaml").unlink()
+
+    def skypilot(self) -> list[psutil.Process]:
+        processes = psutil.process_iter(["environ"])
+        return [p for p in processes if (p.info["environ"] or {}).get("HOME") == self.env["HOME"]]
 
 
 def _mount_namespace(pid: int) -> Path | None:

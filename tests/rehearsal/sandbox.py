@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from tests.rehearsal import client, network, runpod_api, s3
+from tests.rehearsal import cache, client, network, runpod_api, s3
 from tests.rehearsal.account import Account, Rental
 from tests.rehearsal.cloud import CONTROLS_VARIABLE, controls_server
 from tests.rehearsal.image import pod_image
@@ -32,6 +32,9 @@ def running_cloud(scratch: Path) -> Iterator[dict[str, str]]:
     image = pod_image()
     network.build_bridge()
     env = client.make_home(scratch, image.wheels)
+    # Scenarios start servers of their own, from what was fetched outside.
+    Path(env["HOME"], ".cache").mkdir()
+    Path(env["HOME"], ".cache", cache.root().name).symlink_to(cache.root())
     _cover_etc(scratch, env["HOME"])
 
     def boot(rental: Rental, start_command: str) -> Pod:

@@ -1,13 +1,16 @@
 """Detaching, cancelling, sweeps, and stores that are no bucket."""
 
 import json
+import os
 import shutil
 import signal
 from pathlib import Path
 
+from runner.credentials import KEYS
 from runner.store.files import Store
 from tests.drive import MODELS, TOY
-from tests.rehearsal.user import RENT, TINY, resume
+from tests.rehearsal.cloud import wait_for
+from tests.rehearsal.user import PATIENCE_SECONDS, RENT, TINY, resume
 
 AWKWARD = "a b 'c' \"d\" $(touch pwned); e"
 SLOW = (*TOY, "model.params.pause=0.05", *TINY)
@@ -35,6 +38,37 @@ def test_detach_and_reattach_rent_once(user):
     user.assert_all_is_settled()
 
 
+def test_a_first_rental_starts_skypilot_and_tells_it_no_secret(new_laptop):
+    new_laptop.env[KEYS] = key = os.urandom(32).hex()
+    command = new_laptop.start(*TOY, *RENT, *TINY)
+    command.wait_for("a pod", new_laptop.pods)
+    new_laptop.started()
+    command.records()
+
+    (launch,) = new_laptop.launches()
+    assert [launch.offer_of(leg).managed for leg in launch.legs] == [True]
+    environments = [process.info["environ"] for process in new_laptop.skypilot()]
+    assert environments and key not in str(environments)
+    new_laptop.assert_all_is_settled()
+
+
+def test_fetch_rents_a_machine_to_read_a_volume_and_then_removes_it(user):
+    user.store = str(user.folder / "runs")
+    command = user.start(*TOY, *RENT, *TINY)
+    job = command.wait_for("the job's start", user.hang_job, every=0.3)
+    command.process.kill()
+    resume(job)
+    wait_for("the pod's end", lambda: not user.pods(), PATIENCE_SECONDS)
+    unapproved = user.start("task=fetch")
+    unapproved.finish(2)
+    assert "Reading it takes a machine" in unapproved.said and len(user.rentals()) == 1
+
+    (result,) = user.start("task=fetch", "approve=true").records()
+    assert Path(result["bundle"], "manifest.json").exists() and len(user.rentals()) == 2
+    assert not user.cloud.volumes(user.launches()[0].name)
+    user.assert_all_is_settled()
+
+
 def test_cancel_ends_the_launch_of_a_killed_command(user):
     command = user.start(*ENDLESS, *RENT)
     command.wait_for("a heartbeat", user.heartbeats)
@@ -58,6 +92,7 @@ def test_a_sweep_of_four_models_shares_one_pod(user):
 
 def test_without_a_bucket_or_a_volume_checkpoints_come_home_as_it_goes(user):
     user.store = str(user.folder / "my runs")
+    user.env[KEYS] = os.urandom(32).hex()
     arguments = (*SLOW, *RENT, "provider.volume_gb=0", "train.checkpoint_seconds=1")
     arguments += ("train.epochs=1", "train.steps_per_epoch=200")
     refused = user.start(*arguments, "detach=true")

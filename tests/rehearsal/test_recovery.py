@@ -61,12 +61,13 @@ def test_three_interruptions_and_then_on_demand(user):
     user.assert_all_is_settled()
 
 
-def test_refused_spot_goes_on_demand(user):
+def test_refused_spot_goes_on_demand(user, inbox):
     with user.cloud.spot_refused("RTX3090"):
         user.start(*RENT, *TINY, "gpu=rtx3090").records()
 
     assert [(rental.gpu, rental.spot) for rental in user.rentals()] == [("RTX3090", False)]
     assert [leg.ending for leg in user.launches()[0].legs] == ["refused", "done"]
+    assert "fell back to on-demand" in inbox.texts[0] and "1 finished" in inbox.texts[1]
     user.assert_all_is_settled()
 
 

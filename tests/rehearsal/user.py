@@ -92,12 +92,15 @@ class User:
         return any("checkpoints" in name and name.endswith("manifest.json") for name in files)
 
     def job_process(self) -> psutil.Process | None:
-        """The training process in its pod, which the sandbox can see into."""
+        return self.process_of("runner.tasks.node")
+
+    def process_of(self, module: str) -> psutil.Process | None:
+        """A process in its pod, which the sandbox can see into."""
         names = {launch.name for launch in self.launches()}
         for process in psutil.process_iter(["cmdline"]):
             with suppress(psutil.Error):
-                is_job = "runner.tasks.node" in (process.info["cmdline"] or ())
-                if is_job and process.environ().get("SPOTSWARM_LAUNCH") in names:
+                is_it = module in (process.info["cmdline"] or ())
+                if is_it and process.environ().get("SPOTSWARM_LAUNCH") in names:
                     return process
         return None
 

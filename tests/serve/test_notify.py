@@ -10,7 +10,8 @@ from runner.serve.notify import notify
 from runner.tasks.announce import announce_budget, announce_fallback
 from tests.cloud.samples import a_launch
 from tests.drive import ONCE, TOY, spotswarm
-from tests.serve.inbox import TOKEN, free_port
+from tests.serve.inbox import TOKEN
+from tests.services.programs import free_port
 from tests.tasks.test_renting import spend
 
 

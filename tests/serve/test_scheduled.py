@@ -7,7 +7,7 @@ import pytest
 
 from runner.config.composer import Composer
 from runner.errors import Stopped
-from runner.ledger.ledger import LedgerError
+from runner.ledger.errors import LedgerError
 from runner.serve.timetable import Timetable
 from runner.store.files import Store
 from runner.store.promotions import Promotions

@@ -20,7 +20,7 @@ from runner.tasks.output import Output
 from runner.tasks.serve import Server
 from tests.cloud.samples import a_launch, give_key
 from tests.drive import ONCE, ROOT, SPOTSWARM, TOY, spotswarm, wait_for
-from tests.serve.inbox import free_port
+from tests.services.programs import free_port
 
 WEEK = 7 * 86400
 

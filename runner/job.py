@@ -1,6 +1,7 @@
 """One job, frozen and typed. Nothing below the command line sees any other form of the config."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
 from functools import cache
@@ -13,6 +14,7 @@ from runner.cloud.spec import BudgetSpec, GpuSpec, PlanSpec, ProviderSpec, requi
 from runner.data.spec import DatasetSpec
 from runner.errors import InputError, require
 from runner.judge.spec import JudgeSpec
+from runner.ledger.spec import CostsSpec
 from runner.search.spec import SearchSpec
 from runner.serve.spec import ServeSpec
 from runner.train.spec import ModelSpec, TrainSpec
@@ -36,6 +38,7 @@ class Job:
     provider: ProviderSpec = field(default_factory=ProviderSpec)
     budget: BudgetSpec = field(default_factory=BudgetSpec)
     plan: PlanSpec = field(default_factory=PlanSpec)
+    costs: CostsSpec = field(default_factory=CostsSpec)
     serve: ServeSpec = field(default_factory=ServeSpec)
     seed: int = 0
     store: str = "runs"
@@ -80,7 +83,7 @@ class Job:
             raise InputError(_explain(error.errors()[0])) from None
 
 
-def choose_from(wrong: str, choices: list[str]) -> str:
+def choose_from(wrong: str, choices: Sequence[str]) -> str:
     """The end of a message about a name that does not exist."""
     close = get_close_matches(wrong.lower(), choices, n=1)
     guess = f"Did you mean {close[0]}? " if close else ""
@@ -105,4 +108,5 @@ def _explain(error: ErrorDetails) -> str:
         return f"{key} is not possible: {error['ctx']['error']}."
     rule = error["msg"].replace("Input should be", "it must be").replace("a valid ", "a ")
     rule = rule.replace("a integer", "a whole number").replace("a boolean", "true or false")
+    rule = rule.replace("a array", "a list").replace("an object", "keys with their values")
     return f"{key}={error['input']} is not possible: {rule}."

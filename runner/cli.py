@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import pairwise
 
 import yaml
-from hydra.errors import HydraException
 
 import runner
 from runner import credentials
-from runner.config.composer import PRIMARY, Composer
+from runner.config import completion, spelling
+from runner.config.composer import Composer
 from runner.config.usage import usage
 from runner.errors import InputError, SpotswarmError
 from runner.job import Job
@@ -21,20 +22,26 @@ from runner.store import cipher
 from runner.tasks.output import Output
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
+_FLAGS = ("--cfg", "--config-dir", "--help", "--multirun", "--shell-completion", "--version")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
     parser = _parser()
-    args = parser.parse_intermixed_args(argv)
+    args, unknown = parser.parse_known_intermixed_args(argv)
     out = Output()
     try:
         composer = Composer(args.config_dir)
-        if args.help:
-            out.write(usage(composer, parser.format_help()))
+        if args.help or args.overrides == ["help"]:
+            out.write(usage(composer.files, parser.format_help()))
+        elif unknown:
+            following = dict(pairwise(argv)).get(unknown[0])
+            raise spelling.stray_flag(unknown[0], following, composer.files.keys())
         elif args.version:
             out.write(f"spotswarm {runner.__version__}")
         elif args.shell_completion:
-            _complete(composer, args.overrides)
+            if text := completion.answer(args.overrides, _FLAGS):
+                out.write(text)
         elif args.cfg:
             out.write(_as_yaml(_jobs(composer, args)))
         else:
@@ -77,13 +84,6 @@ def _execute(jobs: list[Job], out: Output) -> None:
         task.execute(jobs, out)
 
 
-def _complete(composer: Composer, overrides: list[str]) -> None:
-    try:
-        composer.hydra.shell_completion(PRIMARY, overrides)
-    except (HydraException, ValueError):
-        raise InputError('To set up completion: eval "$(spotswarm -sc install=bash)"') from None
-
-
 def _as_yaml(jobs: list[Job]) -> str:
     def tidy(job: Job) -> dict[str, object]:
         values = job.to_dict()
@@ -104,14 +104,15 @@ def _parser() -> argparse.ArgumentParser:
         usage="spotswarm [options] [key=value ...]",
         description="Train and tune trading models on the cheapest spot GPU that fits.",
         add_help=False,
+        allow_abbrev=False,
     )
     add = parser.add_argument
     add("overrides", nargs="*", help=argparse.SUPPRESS)
     add("-h", "--help", action="store_true", help="show this text")
     add("-m", "--multirun", action="store_true", help="run every combination of key=a,b,c")
-    add("-c", "--cfg", choices=["job"], help="show the composed config; run nothing")
+    add("-c", "--cfg", choices=["job"], metavar="job", help="show the composed config; run nothing")
     add("--resolve", action="store_true", help=argparse.SUPPRESS)  # --cfg always resolves
     add("-cd", "--config-dir", metavar="DIR", help="a folder of your own configs and models")
-    add("-sc", "--shell-completion", action="store_true", help="with install=bash, zsh or fish")
+    add("-sc", "--shell-completion", action="store_true", help="install=bash, zsh or fish")
     add("--version", action="store_true", help="show the version")
     return parser

@@ -1,19 +1,19 @@
 """From `key=value` as people type it to lists of overrides that Hydra reads as they were meant."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
-from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from hydra.errors import HydraException
 
-from runner.config.schema import text_keys
+from runner.config import schema, spelling
+from runner.config.spelling import Groups
 from runner.errors import InputError
-from runner.job import choose_from
 
-Groups = Mapping[str, list[str]]  # each config group's options
+_HOLD_COMMAS = ("dataset.columns", "serve.cron")
 
 
 def key_of(override: str) -> str:
@@ -22,7 +22,13 @@ def key_of(override: str) -> str:
 
 def expand(arguments: Sequence[str], groups: Groups, multirun: bool) -> list[list[str]]:
     """One list of overrides for each job of the sweep. Of two for one key, the later counts."""
-    latest = {key_of(argument): argument for argument in arguments}
+    if any(argument.startswith("=") for argument in arguments):
+        raise InputError("An equals sign has no key before it. Write key=value, with no spaces.")
+    # gpu.name=t4 alone would give that name to another option's values.
+    whole = [re.sub(r"^(task|model|gpu|provider|search)\.name=", r"\1=", a) for a in arguments]
+    if whole and whole[0].lower() in groups["task"]:
+        whole[0] = f"task={whole[0]}"
+    latest = {key_of(argument): argument for argument in whole}
     axes = [_alternatives(argument, groups, multirun) for argument in latest.values()]
     return [list(overrides) for overrides in product(*axes)]
 
@@ -30,34 +36,55 @@ def expand(arguments: Sequence[str], groups: Groups, multirun: bool) -> list[lis
 def _alternatives(argument: str, groups: Groups, multirun: bool) -> list[str]:
     left, equals, value = argument.partition("=")
     key = key_of(argument)
-    if not equals and not argument.startswith("~"):
+    if re.match(r"hydra([./@]|$)", key):
         raise InputError(
-            f"{argument} is not of the form key=value. If it is part of a value with a space "
-            "in it, put the whole key=value in quotes."
+            f"{key} would have no effect: Hydra only composes the config, and launches nothing. "
+            "For where runs are kept, set store."
         )
-    if key in text_keys() and equals and not _is_quoted(value):
-        whole = not multirun or Path(value).expanduser().exists()
-        return [f"{left}={_as_text(text)}" for text in ([value] if whole else value.split(","))]
-    try:
-        parsed = OverridesParser.create().parse_override(argument)
-    except HydraException as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"Could not read {argument}: {cause}.\nPut text in quotes.") from None
-    if not parsed.is_sweep_override():
-        values = [value]
-    elif not multirun:
-        raise InputError(f"{argument} gives several values. Add --multirun to run each of them.")
-    elif isinstance(pattern := parsed.value(), Glob) and key in groups:
-        values = pattern.filter(groups[key])
-    elif parsed.is_discrete_sweep() and not isinstance(pattern, Glob):
-        values = list(parsed.sweep_string_iterator())
-    else:
-        raise InputError(f"{argument} is no list of values. Use a,b,c or range(start,stop).")
+    if argument.startswith("~"):
+        return [argument]
+    if not equals:
+        raise spelling.stray_word(argument, groups)
+    values = _values(key, value, groups, multirun)
     if not values:
         raise InputError(f"{argument} gives no value at all. Name at least one.")
-    if key in groups and equals:
-        return [f"{key}={_option(key, name, groups[key])}" for name in values]
-    return [f"{left}{equals}{value}" for value in values]
+    if len(values) > 1 and not multirun:
+        raise InputError(f"{argument} gives several values. Add --multirun to run each of them.")
+    if key in groups:
+        names = (spelling.option(key, name.strip("'\" "), groups[key]) for name in values)
+        return [f"{key}={_as_text(name)}" for name in names]
+    if f"{key}.".startswith("model.space."):
+        left = f"++{key}"  # any setting may be searched, and a range may gain a step
+    return [f"{left}={value}" for value in values]
+
+
+def _values(key: str, typed: str, groups: Groups, multirun: bool) -> list[str]:
+    if key in groups and "(" not in typed:
+        return typed.split(",")  # ES=F and ES1! are beyond Hydra's grammar
+    if choices := schema.choices(key):
+        typed = ",".join(spelling.match(key, text, choices) or text for text in typed.split(","))
+    if schema.is_text(key) and not _is_quoted(typed):
+        whole = not multirun or key in _HOLD_COMMAS or _exists(typed)
+        return [_as_text(text) for text in ([typed] if whole else typed.split(","))]
+    if schema.is_list(key) and not typed.startswith(("[", "${")):
+        typed = f"[{typed}]"
+    try:
+        parsed = OverridesParser.create().parse_override(f"{key}={typed}")
+    except HydraException as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"Could not read {key}={typed}: {cause}.\nPut text in quotes.") from None
+    if not parsed.is_sweep_override():
+        return [typed]
+    if isinstance(pattern := parsed.value(), Glob) and key in groups:
+        return pattern.filter(list(groups[key]))
+    if parsed.is_discrete_sweep() and not isinstance(pattern, Glob):
+        return list(parsed.sweep_string_iterator())
+    raise InputError(f"{key}={typed} is no list of values. Use a,b,c or range(start,stop).")
+
+
+def _exists(path: str) -> bool:
+    # Path raises on an unknown ~name, and on a name that is too long.
+    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111
 
 
 def _is_quoted(value: str) -> bool:
@@ -69,16 +96,3 @@ def _as_text(value: str) -> str:
         return value
     uninterpolated = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     return QuotedString(uninterpolated, Quote.single).with_quotes()
-
-
-def _option(group: str, typed: str, options: list[str]) -> str:
-    """The option that `typed` spells: RTX-4090 is rtx4090, and ES.FUT is es."""
-
-    def bare(name: str) -> str:
-        return re.sub(r"\.(fut|yaml)$|[-_ '\"]", "", name.lower())
-
-    for option in sorted(options, key=lambda option: option != typed):
-        if bare(option) == bare(typed):
-            return _as_text(option)
-    hint = " For a file, use dataset.path=." if group == "dataset" and "." in typed else ""
-    raise InputError(f"There is no {group}={typed}. {choose_from(typed, options)}{hint}")

@@ -1,10 +1,11 @@
-"""What Hydra needs to know about the dataclasses of a job."""
+"""What the command line needs to know about the dataclasses of a job."""
 
 from collections.abc import Iterator
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+from runner.data.spec import CHOICES
 from runner.job import Job
 
 
@@ -22,19 +23,39 @@ def defaults(spec: Any = Job) -> dict[str, Any]:
 
 
 @cache
-def text_keys() -> frozenset[str]:
-    """The keys whose values are text, whatever they look like: paths, symbols, ids."""
-    return frozenset(_text_keys(Job))
+def keys() -> dict[str, Any]:
+    """Each dotted key with its type."""
+    return dict(_keys(Job))
 
 
-def _text_keys(spec: Any) -> Iterator[str]:
+def is_text(key: str) -> bool:
+    """Whether its value is text, whatever that looks like: a path, a symbol, an id."""
+    return keys().get(key) in (str, str | None)
+
+
+def is_list(key: str) -> bool:
+    return get_origin(keys().get(key)) is tuple
+
+
+def choices(key: str) -> tuple[str, ...]:
+    """The few values that the key takes; none where they are not few."""
+    kind = keys().get(key)
+    if kind is bool:
+        return ("true", "false")
+    if get_origin(kind) is Literal:
+        return get_args(kind)
+    section, _, name = key.partition(".")
+    return CHOICES.get(name, ()) if section == "dataset" else ()
+
+
+def _keys(spec: Any) -> Iterator[tuple[str, Any]]:
     for field, kind in _typed_fields(spec):
         if is_dataclass(kind):
-            yield from (f"{field.name}.{key}" for key in _text_keys(kind))
-        elif kind in (str, str | None):
-            yield field.name
+            yield from ((f"{field.name}.{key}", inner) for key, inner in _keys(kind))
+        else:
+            yield field.name, kind
 
 
-def _typed_fields(spec: Any) -> Iterator[tuple[Any, Any]]:
+def _typed_fields(spec: Any) -> Iterator[tuple[Field[Any], Any]]:
     hints = get_type_hints(spec)
     return ((field, hints[field.name]) for field in fields(spec))

@@ -2,8 +2,9 @@
 
 from textwrap import fill
 
-from runner.config.composer import Composer
+from runner.config.files import ConfigFiles
 
+_WIDTH = 79
 _EXAMPLES = """\
 Examples:
   spotswarm model=mamba2 gpu=rtx4090
@@ -15,20 +16,31 @@ Common keys (--cfg job shows all, with their values):
   dataset.path   a file, folder, glob or bucket URI of bars
   search.trials  how many settings to try; a higher number extends a search
   train.epochs   the most that one trial trains
-  budget.run_usd, budget.month_usd, budget.hours   limits on what is rented
+  budget.run_usd the most that one command spends; also .month_usd and .hours
   store          where runs are kept: a folder (runs) or a bucket URI
   output=json    one JSON object per job on stdout
 
 Exit codes: 0 done, 1 the job failed, 2 bad config or input, 3 budget."""
 
 
-def usage(composer: Composer, flags: str) -> str:
-    tasks = [
-        f"  task={name:<9}{composer.option('task', name).about}" for name in composer.groups["task"]
-    ]
-    groups = [
-        fill(", ".join(options), 79, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
-        for name, options in composer.groups.items()
-        if name != "task"
-    ]
-    return "\n".join([flags, "Tasks:", *tasks, "", "Config groups:", *groups, "", _EXAMPLES])
+def usage(files: ConfigFiles, flags: str) -> str:
+    tasks = {name: files.option("task", name).get("about", "") for name in files.groups["task"]}
+    groups = {name: ", ".join(options) for name, options in files.groups.items() if name != "task"}
+    return "\n\n".join(
+        [
+            flags.rstrip(),
+            _section("Tasks (task=NAME, or NAME as the first word; run is the default):", tasks),
+            _section("Config groups:", groups),
+            _EXAMPLES,
+        ]
+    )
+
+
+def _section(title: str, entries: dict[str, str]) -> str:
+    indent = " " * (max(map(len, entries)) + 4)
+    lines = (
+        fill(text, _WIDTH, initial_indent=f"  {name}".ljust(len(indent)), subsequent_indent=indent)
+        or f"  {name}"
+        for name, text in entries.items()
+    )
+    return "\n".join([title, *lines])

@@ -4,12 +4,12 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from runner.errors import InputError, require
 
 COLUMNS = ("timestamp", "date", "time", "open", "high", "low", "close", "volume", "symbol")
-_CHOICES = {
+CHOICES = {
     "stamps": ("start", "close"),
     "date_order": ("dmy", "mdy", "ymd"),
     "decimal": ("point", "comma"),
@@ -70,12 +70,8 @@ class DatasetSpec:
         for key in ("fee_usd", "slippage_ticks"):
             value = getattr(self, key)
             require(value is None or 0 <= value < math.inf, f"dataset.{key}", value, "0 or more")
-        rule = "a zone such as UTC or America/Chicago"
-        known = self.timezone is None or zone_named(self.timezone) is not None
-        require(known, "dataset.timezone", self.timezone, f"{rule}, or an offset such as UTC+2")
-        known = isinstance(zone_named(self.exchange_zone), ZoneInfo)
-        require(known, "dataset.exchange_zone", self.exchange_zone, rule)
-        for key, choices in _CHOICES.items():
+        self._check_zones()
+        for key, choices in CHOICES.items():
             value = getattr(self, key)
             rule = f"{', '.join(choices[:-1])} or {choices[-1]}"
             require(value is None or value in choices, f"dataset.{key}", value, rule)
@@ -116,6 +112,14 @@ class DatasetSpec:
             choices[role] = name.strip() if named else position
         return choices
 
+    def _check_zones(self) -> None:
+        if self.timezone is not None and zone_named(self.timezone) is None:
+            rule = f"a zone such as {_zone_like(self.timezone)}, or an offset such as UTC+2"
+            require(False, "dataset.timezone", self.timezone, rule)
+        if not isinstance(zone_named(self.exchange_zone), ZoneInfo):
+            rule = f"a zone such as {_zone_like(self.exchange_zone)}"
+            require(False, "dataset.exchange_zone", self.exchange_zone, rule)
+
     def _check_period(self) -> None:
         moments = [("start", self.start), ("end", self.end), *(("rolls", r) for r in self.rolls)]
         for key, text in moments:
@@ -134,6 +138,14 @@ def _is_moment(text: str) -> bool:
         return 1900 <= datetime.fromisoformat(text).year <= 2200
     except ValueError:
         return False
+
+
+def _zone_like(typed: str) -> str:
+    """The zone that a wrong name most likely means."""
+    city = typed.rpartition("/")[2].strip().replace(" ", "_").lower()
+    named = (zone for zone in available_timezones() if zone.rpartition("/")[2].lower() == city)
+    fallback = "America/New_York" if city in ("et", "edt", "ny") else "UTC or America/Chicago"
+    return min(named, key=len, default=fallback)
 
 
 def zone_named(name: str) -> tzinfo | None:

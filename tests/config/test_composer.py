@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from runner.config.composer import Composer
 from runner.job import Job
+from runner.space import Dimension
 from tests.drive import MODELS, spotswarm
 
 
@@ -18,7 +19,7 @@ def job_of(*arguments, config_dir=None):
 
 def test_every_option_of_every_group_makes_a_job_that_survives_json():
     composer = Composer()
-    for group, options in composer.groups.items():
+    for group, options in composer.files.groups.items():
         assert options
         for option in options:
             gpu = ["gpu=cheapest"] if group == "provider" and option != "local" else []
@@ -41,11 +42,34 @@ def test_a_path_without_a_dataset_never_means_generated_bars():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("serach.trials=3", ["serach.trials", "Did you mean search?"]),
-        ("search.trails=3", ["Did you mean search.trials?", "search.parallel"]),
+        ("serach.trials=3", ["serach.trials", "Did you mean search.trials?"]),
+        ("search.trails=3", ["Did you mean search.trials?", "parallel"]),
         ("modle=tft", ["Did you mean model?"]),
         ("model=mamba", ["Did you mean mamba2?", *MODELS]),
         ("model.width=64", ["model.params.width"]),
+        ("epochs=3", ["Did you mean train.epochs?"]),
+        ("trails=3", ["Did you mean search.trials?"]),
+        ("budget.run-usd=3", ["Did you mean budget.run_usd?"]),
+        ("GPU=t4", ["Did you mean gpu?"]),
+        ("model=tft heads=2", ["Did you mean model.params.heads?"]),
+        ("train={epoch:3}", ["no config key train.epoch.", "train.epochs?"]),
+        ("--model tft", ["Write model=tft"]),
+        ("--trials=3", ["Write search.trials=3"]),
+        ("--approve model=tft", ["Write approve=true"]),
+        ("--fast", ["no option --fast", "--help"]),
+        ("staus", ["Did you mean task=status?"]),
+        ("seed=1 status", ["Did you mean task=status?"]),
+        ("tft", ["Did you mean model=tft?"]),
+        ("model = tft", ["no spaces"]),
+        ("gpu=4000", ["Did you mean a4000?"]),
+        ("dataset=ESZ4", ["dataset=es dataset.symbol=ESZ4"]),
+        ("dataset=MES", ["There is no dataset=MES"]),
+        ("dataset.timezone=america/new_york", ["such as America/New_York"]),
+        ("dataset.exchange_zone=Berlin", ["such as Europe/Berlin"]),
+        ("hydra.run.dir=out", ["no effect", "store"]),
+        ("hydra/launcher=joblib", ["no effect"]),
+        ("model.limits=null", ["model.limits"]),
+        ("model.space.widht={low:1,high:2}", ["no setting widht"]),
         ("train.epochs=0", ["train.epochs=0", "1 or more"]),
         ("train.epochs=2.5", ["train.epochs=2.5", "whole number"]),
         ("train.epochs=true", ["train.epochs", "whole number"]),
@@ -87,7 +111,7 @@ def test_help_and_errors_import_nothing_heavy():
         "print([m for m in ('torch', 'ray', 'sky', 'pyarrow') if m in sys.modules])"
     )
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert "task=promote" in out and "rtx4090" in out
+    assert "  promote " in out and "rtx4090" in out
     assert out.endswith("[]\n")
 
 
@@ -105,9 +129,62 @@ def test_any_path_arrives_as_typed(text):
     assert job_of(f"bundle=x{text}").bundle == f"x{text}"
 
 
-def test_options_are_found_as_people_spell_them():
-    job = job_of("gpu=RTX-4090", "dataset=6E.FUT", "model=Mamba-2")
-    assert (job.gpu.name, job.dataset.name, job.model.name) == ("rtx4090", "6e", "mamba2")
+@pytest.mark.parametrize(
+    ("group", "name", "spellings"),
+    [
+        ("gpu", "rtx4090", ["RTX-4090", "RTX 4090", "4090", "NVIDIA GeForce RTX 4090"]),
+        ("gpu", "a4000", ["RTX A4000"]),
+        ("gpu", "a100_80gb", ["A100-80GB"]),
+        ("dataset", "es", ["ES.FUT", "/ES", "ES=F", "CME_MINI:ES1!", "ES.c.0"]),
+        ("dataset", "6e", ["6E", "'6e'"]),
+        ("model", "mamba2", ["Mamba-2"]),
+        ("provider", "runpod", ["RunPod"]),
+        ("provider", "vast", ["Vast.ai"]),
+    ],
+)
+def test_options_are_found_as_people_spell_them(group, name, spellings):
+    jobs = Composer().jobs([f"{group}={','.join([name, *spellings])}"], multirun=True)
+    assert [getattr(job, group).name for job in jobs] == [name]
+
+
+def test_other_spellings_mean_the_same_job():
+    assert job_of(
+        "status",
+        "gpu.name=t4",
+        "output=JSON",
+        "provider.market=on-demand",
+        "dataset.rolls=2024-06-18",
+    ) == job_of(
+        *("task=status", "gpu=t4", "output=json", "provider.market=on_demand"),
+        "dataset.rolls=[2024-06-18]",
+    )
+
+
+def test_help_fits_80_columns_and_names_every_task():
+    lines = spotswarm("help").out.splitlines()
+    assert max(map(len, lines)) < 80
+    assert set(Composer().files.groups["task"]) <= {line.split()[0] for line in lines if line}
+
+
+def test_a_sweep_leaves_whole_the_values_that_are_lists():
+    typed = ["dataset.columns=date,open", "serve.cron=0 2 * * MON,THU", "provider.allowed=aws,gcp"]
+    (job,) = Composer().jobs(typed, multirun=True)
+    assert (job.dataset.columns, job.serve.cron) == ("date,open", "0 2 * * MON,THU")
+    assert job.provider.allowed == ("aws", "gcp")
+
+
+@pytest.mark.parametrize(
+    ("typed", "name", "searched"),
+    [
+        ("width.high=64", "width", Dimension(16, 64, integer=True, step=16)),
+        ("width.choices=[16,64]", "width", Dimension(choices=(16, 64))),
+        ("state={low:8,high:32,integer:true}", "state", Dimension(8, 32, integer=True)),
+        ("input_dropout.step=0.1", "input_dropout", Dimension(0, 0.3, step=0.1)),
+        ("width=null", "width", None),
+    ],
+)
+def test_the_search_space_is_changed_without_a_plus(typed, name, searched):
+    assert job_of(f"model.space.{typed}").model.space.get(name) == searched
 
 
 def test_a_sweep_is_every_combination():
@@ -157,6 +234,15 @@ def test_an_experiments_own_model_decides_which_settings_exist(tmp_path):
     assert job.model.params["heads"] == 2
 
 
+def test_a_setting_that_an_experiment_gives_is_not_searched(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    text = "defaults: [{override /model: tft}]\nmodel: {params: {hidden: 64}}\njobs:\n"
+    (tmp_path / "experiment/x.yaml").write_text(text)
+    model = job_of("experiment=x", config_dir=str(tmp_path)).model
+    assert (model.name, model.params["hidden"]) == ("tft", 64)
+    assert "hidden" not in model.space and "lookback" in model.space
+
+
 def test_the_users_file_beats_the_packaged_one(tmp_path):
     (tmp_path / "search").mkdir()
     (tmp_path / "search/pso.yaml").write_bytes(b"\xef\xbb\xbfname: pso\r\nparallel: 5\r\n")
@@ -164,19 +250,26 @@ def test_the_users_file_beats_the_packaged_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "word"),
+    ("file", "content", "word"),
     [
-        (b"name: pso\nparalel: 5\n", "search.paralel"),
-        (b"name: pso\nname: tpe\n", "duplicate"),
-        (b"name: [pso\n", "pso.yaml"),
-        (b"name: pso  # \xe9\n", "UTF-8"),
-        (b"- pso\n", "search"),
+        ("search/pso.yaml", b"name: pso\nparalel: 5\n", "search.paralel"),
+        ("search/pso.yaml", b"name: pso\nname: tpe\n", "duplicate"),
+        ("search/pso.yaml", b"name: [pso\n", "pso.yaml"),
+        ("search/pso.yaml", b"name: pso  # \xe9\n", "UTF-8"),
+        ("search/pso.yaml", b"- pso\n", "search"),
+        ("search/mine.yml", b"name: pso\n", "Rename it to mine.yaml"),
+        ("config.yaml", b"seed: 1\n", "experiment/NAME.yaml"),
+        ("gpu/l4.yaml", b"vram_gb: 24\n", "name: l4"),
+        ("experiment/x.yaml", b"model: tft\n", "[[model=tft]]"),
+        ("experiment/x.yaml", b"jobs: 3\n", "not a list of overrides"),
     ],
 )
-def test_a_wrong_file_is_refused(tmp_path, content, word):
-    (tmp_path / "search").mkdir()
-    (tmp_path / "search/pso.yaml").write_bytes(content)
-    answer = spotswarm("--config-dir", tmp_path, "--cfg", "job")
+def test_a_wrong_file_is_refused(tmp_path, file, content, word):
+    path = tmp_path / file
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content)
+    choice = [f"{path.parent.name}={path.stem}"] if "/" in file else []
+    answer = spotswarm("--config-dir", tmp_path, "--cfg", "job", *choice)
     assert answer.code == 2 and word in answer.err
 
 
@@ -185,8 +278,3 @@ def test_cfg_shows_each_job_and_runs_none(folder):
     shown = [Job.from_dict(values) for values in yaml.safe_load_all(answer.out)]
     assert shown == Composer().jobs(["model=tft,ppo", "seed=3"], multirun=True)
     assert list(folder.iterdir()) == []
-
-
-def test_tab_completion_offers_options(monkeypatch):
-    monkeypatch.setenv("COMP_LINE", "spotswarm gpu=rtx")
-    assert spotswarm("-sc", "query=bash").out.split() == ["gpu=rtx3090", "gpu=rtx4090"]

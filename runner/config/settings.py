@@ -1,0 +1,54 @@
+"""What a command or an experiment means when it changes a model's settings or their search."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from runner.config.overrides import key_of
+
+_RANGE = {"low", "high"}
+
+
+def settle(
+    model: dict[str, Any], own: dict[str, Any], experiment: Any, overrides: Sequence[str]
+) -> None:
+    """`model` is the merged config, `own` the model's file, and `experiment` what that sets."""
+    params, space, limits = (_mapping(model, part) for part in ("params", "space", "limits"))
+    typed_fixed, typed_searched = (_typed(part, overrides) for part in ("params", "space"))
+    fixed = _mapping(experiment, "params").keys() - _mapping(experiment, "space").keys()
+    # A setting that is given is not searched, unless its search is given too.
+    for name in (typed_fixed | fixed) - typed_searched:
+        space.pop(name, None)
+    for name, dimension in list(space.items()):
+        if dimension is None:
+            del space[name]
+        elif isinstance(dimension, dict) and dimension.get("choices") and _RANGE & dimension.keys():
+            # Merging has left both a range and choices. The model's own gives way.
+            before = _mapping(_mapping(own, "space"), name)
+            if "choices" in before:
+                del dimension["choices"]
+            elif before:
+                space[name] = {"choices": dimension["choices"]}
+    for name, value in params.items():
+        limit = _mapping(limits, name)
+        whole = limit.get("integer") or any(type(c) is int for c in limit.get("choices") or ())
+        if whole and isinstance(value, float) and value.is_integer():
+            params[name] = int(value)
+
+
+def _typed(part: str, overrides: Sequence[str]) -> set[str]:
+    """The settings that the overrides name under model.params or model.space."""
+    names = set()
+    for override in overrides:
+        key = key_of(override)
+        if key == f"model.{part}":
+            names |= set(re.findall(r"(\w+)\s*:", override))
+        elif key.startswith(f"model.{part}."):
+            names.add(key.split(".")[2])
+    return names
+
+
+def _mapping(parent: Any, key: str) -> dict[str, Any]:
+    """Anything of another shape is left for the job's own checks to refuse."""
+    child = parent.get(key) if isinstance(parent, dict) else None
+    return child if isinstance(child, dict) else {}

@@ -4,7 +4,7 @@ import math
 
 from runner.ledger.records import Offer
 
-DISK_GB = 64
+DISK_GB = 64  # of each node
 START_UP_SECONDS = 300  # from renting to training, as expected
 # After its deadline a machine saves its work and ends itself. Should that fail, SkyPilot's own
 # autodown ends it after ten idle minutes, which it checks once a minute.
@@ -18,13 +18,16 @@ _DISK_USD_PER_GB_MONTH = 0.10
 _VOLUME_USD_PER_GB_MONTH = 0.07
 _MONTH_HOURS = 730
 _SHORTEST_RECOVERY_SECONDS = 120  # between two machines that SkyPilot's controller rents
-DISK_USD_PER_HOUR = DISK_GB * _DISK_USD_PER_GB_MONTH / _MONTH_HOURS
+
+
+def disk_usd_per_hour(offer: Offer) -> float:
+    return offer.nodes * DISK_GB * _DISK_USD_PER_GB_MONTH / _MONTH_HOURS
 
 
 def rental_usd(offer: Offer, seconds: float, *, rounded: bool = True) -> float:
     if rounded:
         seconds = math.ceil(seconds / offer.billing_seconds) * offer.billing_seconds
-    return (offer.usd_per_hour + DISK_USD_PER_HOUR) * seconds / 3600
+    return (offer.usd_per_hour + disk_usd_per_hour(offer)) * seconds / 3600
 
 
 def volume_usd(gigabytes: int, seconds: float) -> float:

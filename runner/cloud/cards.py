@@ -48,6 +48,8 @@ def cards_here() -> list[tuple[str, float]]:
 
 
 def has_card(gpu: GpuSpec) -> bool:
+    if gpu.nodes > 1:
+        return False
     found = (card_called(*card) for card in cards_here())
     return sum(card is not None and card.name == gpu.name for card in found) >= gpu.count
 

@@ -37,13 +37,15 @@ class Effort:
             offer.ram_gb or _RAM_GB_PER_CARD * offer.count,
             (card.vram_gb or self.trial_vram_gb,) * offer.count,
         )
-        return pack(self.trial_gb, machine, self.trials, self.parallel).parallel
+        on_each = pack(self.trial_gb, machine, self.trials, self.parallel).parallel
+        return min(on_each * offer.nodes, self.parallel or self.trials, self.trials)
 
     def hours_on(self, offer: Offer, card: GpuSpec) -> float:
         if self.hours is not None:
             return self.hours
         parallel = self.parallel_on(offer, card)
-        each = self.trial_seconds / card.speed * crowding(math.ceil(parallel / offer.count))
+        per_card = math.ceil(parallel / (offer.count * offer.nodes))
+        each = self.trial_seconds / card.speed * crowding(per_card)
         return (math.ceil(self.trials / parallel) * each + _JUDGING_SECONDS) / 3600
 
 

@@ -1,15 +1,19 @@
 """On a rented machine: ends it when its work, its time or its heartbeat has ended.
 
 It needs nobody at home. It starts before anything is installed, in SkyPilot's own Python (3.10),
-so it uses only the standard library, and SkyPilot for the last step.
+so it uses only the standard library, and SkyPilot for the last step. Of several nodes each has a
+guard, and the key or role with which to end them all.
 """
 
 import json
 import os
+import socket
 import sys
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +23,7 @@ SILENCE_SECONDS = 300  # a machine that cannot write to its store can save no wo
 SET_UP_SECONDS = 1200
 _LAST_WORD_SECONDS = 15
 _CLUSTER = "~/.sky/sky_ray.yml"
+_HEAD_PORT = 6380  # of SkyPilot's Ray, which each node must be able to reach
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Terms:
     began: float
     deadline: float
     linger: float
+    head: str | None = None  # its address, on any other node
 
 
 class Desk:
@@ -74,18 +80,22 @@ def leaving_time(terms: Terms, ended: float | None, beat: float | None, used: fl
 
 
 def watch(desk: Desk) -> None:
-    used = 0.0
+    used, head_heard = 0.0, desk.terms().began
     while True:
         if any(terminal.name.isdigit() for terminal in Path("/dev/pts").glob("*")):
             used = time.time()
-        ended = (desk.read("ended") or {}).get("at")
-        if time.time() >= leaving_time(desk.terms(), ended, desk.read("beat"), used):
+        terms, ended = desk.terms(), (desk.read("ended") or {}).get("at")
+        if terms.head:  # only the head beats, so the others go by whether it is there
+            with suppress(OSError), socket.create_connection((terms.head, _HEAD_PORT), timeout=5):
+                head_heard = time.time()
+        beat = head_heard if terms.head else desk.read("beat")
+        if time.time() >= leaving_time(terms, ended, beat, used):
             return
         time.sleep(1)
 
 
 def end_machine(desk: Desk) -> None:
-    """The call that SkyPilot's autodown makes, with the provider's key that it left here."""
+    """The calls that SkyPilot's autodown makes, with the provider's key that it left here."""
     import yaml
     from sky import provision
     from sky.utils import cluster_utils
@@ -96,11 +106,18 @@ def end_machine(desk: Desk) -> None:
         desk.wait_for_beat(time.time())
     except OSError:
         traceback.print_exc()  # a full disk must not keep the machine alive
-    provision.terminate_instances(
+    terminate = partial(
+        provision.terminate_instances,
         provider_name=cluster_utils.get_provider_name(cluster),
         cluster_name_on_cloud=cluster["cluster_name"],
         provider_config=cluster["provider"],
     )
+    try:
+        # Several providers are asked node by node, and the head must live to ask for the last.
+        if cluster["max_workers"] and not desk.terms().head:
+            terminate(worker_only=True)
+    finally:
+        terminate()
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ PACKAGES = (
 )
 _PREBUILT = Path("/opt/spotswarm")  # by deploy/Dockerfile
 _OLDEST_FOR_CUDA_13 = 7.5  # compute capability
+_OLDEST_DRIVER = 525  # for CUDA 12; below it, uv would settle for torch's CPU build
 
 
 class NodeError(Exception):
@@ -26,9 +27,13 @@ def cpu_allowed() -> bool:
 
 def check_card() -> float | None:
     """The card's compute capability, before minutes are spent on installing."""
-    query = ("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader")
+    query = ("nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader")
     try:
-        return float(subprocess.check_output(query, text=True, timeout=60).split()[0])
+        first = subprocess.check_output(query, text=True, timeout=60).splitlines()[0]
+        capability, driver = first.split(", ")
+        if int(driver.partition(".")[0]) < _OLDEST_DRIVER:
+            raise ValueError(f"its driver, {driver}, is older than {_OLDEST_DRIVER}")
+        return float(capability)
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
         if cpu_allowed():
             return None

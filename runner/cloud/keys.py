@@ -1,15 +1,18 @@
 """Which credentials a rented machine gets: the bucket's, and its own provider's to end itself."""
 
+import filecmp
+import hmac
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
-from runner.credentials import RUN_KEYS
+from runner.credentials import KEYS, LEDGER_URL, NOTIFY, RUN_KEYS
 from runner.errors import InputError
 from runner.store.cipher import grant
 
 GOOGLE_KEY = "SPOTSWARM_GOOGLE_KEY"
 # SkyPilot copies every key that it finds to every machine. For these clouds a setting stops that.
-WITHHELD = ("aws", "azure", "gcp", "nebius", "oci", "vast")
+WITHHELD = ("aws", "azure", "gcp", "kubernetes", "nebius", "oci", "ssh", "vast")
 # For these there is no such setting, so set-up removes them before it does anything else.
 _UNSTOPPABLE = {
     "runpod": ".runpod/config.toml",
@@ -17,8 +20,26 @@ _UNSTOPPABLE = {
     "paperspace": ".paperspace/config.json",
     "digitalocean": ".config/doctl/config.yaml",
     "cloudflare": ".cloudflare/r2.credentials",
+    "coreweave": ".coreweave/cw.credentials",
+    "cudo": ".config/cudo/cudo.yml",
+    "fluidstack": ".fluidstack/api_key",
     "huggingface": ".cache/huggingface/token",
+    "hyperbolic": ".hyperbolic/api_key",
+    "ibm": ".ibm/credentials.yaml",
+    "mithril": ".config/mithril/config.yaml",
+    "primeintellect": ".prime/config.json",
+    "scp": ".scp/scp_credential",
+    "seeweb": ".seeweb_cloud/seeweb_keys",
+    "shadeform": ".shadeform/api_key",
+    "vastdata": ".vastdata/vastdata.credentials",
+    "verda": ".verda/config.json",
+    "vsphere": ".vsphere/credential.yaml",
+    "yotta": ".yotta/credentials",
 }
+# The first opens all of the user's SkyPilot machines. At AWS a machine ends itself by its role.
+_NEVER_NEEDED = (".ssh/sky-cluster-key", ".aws/credentials")
+_ARRIVALS = ".sky/.runtime_files"  # SkyPilot keeps a second copy of each here, by a random name
+_NOT_FOR_SKYPILOT = (KEYS, RUN_KEYS, LEDGER_URL, NOTIFY, "PGPASSWORD", "VAULT_TOKEN")
 
 
 def foreign_keys(home: Path, provider: str) -> list[Path]:
@@ -27,9 +48,31 @@ def foreign_keys(home: Path, provider: str) -> list[Path]:
 
 
 def remove_foreign_keys(home: Path, provider: str | None) -> None:
-    for file in foreign_keys(home, provider) if provider else ():
-        file.resolve().unlink()  # SkyPilot links to its copies
-        file.unlink(missing_ok=True)
+    """On a rented machine. With no provider named, the task is the user's own, as are its keys."""
+    if not provider:
+        return
+    unwanted = [*foreign_keys(home, provider), *(home / file for file in _NEVER_NEEDED)]
+    for file in filter(Path.is_file, unwanted):
+        for copy in (home / _ARRIVALS).glob("*"):
+            if filecmp.cmp(file, copy, shallow=False):
+                copy.unlink()
+        file.unlink()
+
+
+def server_environment() -> dict[str, str]:
+    """SkyPilot's server outlives us, and hands its environment to all that it starts."""
+    return {name: value for name, value in os.environ.items() if name not in _NOT_FOR_SKYPILOT}
+
+
+def cluster_token(environment: Mapping[str, str]) -> str:
+    """For a job's Ray. Each node derives it from the bucket's key, so none has to be sent."""
+    key = environment.get("AWS_SECRET_ACCESS_KEY")
+    file = environment.get("GOOGLE_APPLICATION_CREDENTIALS")
+    if not key and not file:
+        raise InputError("Several nodes need a bucket, and its key among the task's secrets.")
+    secret = key.encode() if key else Path(str(file)).read_bytes()
+    job = environment.get("SKYPILOT_TASK_ID", "")
+    return hmac.digest(secret, f"spotswarm ray {job}".encode(), "sha256").hex()
 
 
 def bucket_secrets(store: str) -> dict[str, str]:

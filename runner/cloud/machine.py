@@ -28,18 +28,19 @@ def set_up(desk: Desk) -> int:
     now = time.time()
     hours = float(os.environ.get("HOURS") or 0)
     deadline = float(os.environ.get("SPOTSWARM_DEADLINE") or now + hours * 3600)
-    desk.open(Terms(now, deadline, float(os.environ.get("SPOTSWARM_LINGER") or IDLE_SECONDS)))
-    # The bucket's keys must not take the place of the role with which a machine may end itself.
-    own = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", GOOGLE_KEY))}
-    _detach([sys.executable, "-m", "runner.cloud.guard"], own, desk.folder / "guard.log")
+    linger = float(os.environ.get("SPOTSWARM_LINGER") or IDLE_SECONDS)
+    is_head = os.environ.get("SKYPILOT_SETUP_NODE_RANK", "0") == "0"
+    head = None if is_head else os.environ["SKYPILOT_SETUP_NODE_IPS"].split()[0]
+    desk.open(Terms(now, deadline, linger, head))
+    guard = [sys.executable, "-m", "runner.cloud.guard"]
+    _detach(guard, _guard_environment(), desk.folder / "guard.log")
     remove_foreign_keys(Path.home(), os.environ.get("SPOTSWARM_PROVIDER"))
     if os.environ.get("SPOTSWARM_FETCHING"):
         return _end(desk, "done")
 
     limit = min(deadline - SAVE_SECONDS, now + SET_UP_SECONDS)
     try:
-        card = check_card()
-        for command in install_commands(card):
+        for command in install_commands(check_card()):
             if time.time() >= limit or _within(command, dict(os.environ), limit, limit, desk):
                 late = time.time() >= limit
                 raise NodeError("Set-up ran out of time." if late else "Installing failed.")
@@ -53,6 +54,12 @@ def run(desk: Desk) -> int:
     if os.environ.get("SPOTSWARM_FETCHING"):
         return 0
     deadline, python, env = desk.terms().deadline, str(venv_python()), _job_environment(desk)
+    job = [python, "-m", "runner.tasks.node"]
+    if desk.terms().head:
+        # It works until its head has saved all and gone. Were it to fail, SkyPilot would kill the
+        # head, which alone can tell home how the job ended.
+        _within(job, env, deadline, deadline, desk)
+        return 0
     if Path(INBOX).is_dir():
         _seed(Path(INBOX), Path(os.environ["SPOTSWARM_STORE"]).expanduser())
     if os.environ.get("SPOTSWARM_LAUNCH"):
@@ -61,7 +68,6 @@ def run(desk: Desk) -> int:
 
     ended_from_outside = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: ended_from_outside.set())
-    job = [python, "-m", "runner.tasks.node"]
     stop_at = deadline - SAVE_SECONDS
     code = _within(job, env, stop_at, deadline, desk, ended_from_outside.is_set)
     if code == 0:
@@ -122,6 +128,13 @@ def _detach(command: Sequence[str], env: dict[str, str], log: Path) -> None:
             stderr=output,
             check=True,
         )
+
+
+def _guard_environment() -> dict[str, str]:
+    """As SkyPilot's autodown has it: at AWS only the machine's role, and at Azure its own `az`."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", GOOGLE_KEY))}
+    env |= dict.fromkeys(("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"), os.devnull)
+    return env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
 
 
 def _job_environment(desk: Desk) -> dict[str, str]:

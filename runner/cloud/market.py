@@ -1,6 +1,6 @@
 """The offers that match a config's card, provider and filters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from runner.cloud.cards import cards, sky_names
@@ -50,9 +50,10 @@ def survey(gpu: GpuSpec, provider: ProviderSpec, prices: str) -> Market:
     for name in listed if from_catalog else allowed:
         names = {k: v for k, v in sky_names(name, provider).items() if k in wanted_cards}
         wanted = Wanted(name, names, gpu.count, provider.region)
-        if names:
+        if names and (gpu.nodes == 1 or PROVIDERS[name].several_nodes):
             offers += catalog_offers(wanted) if from_catalog else reference_offers(wanted)
-    kept = tuple(offer for offer in offers if _passes(offer, provider))
+    whole = (replace(o, nodes=gpu.nodes, usd_per_hour=o.usd_per_hour * gpu.nodes) for o in offers)
+    kept = tuple(offer for offer in whole if _passes(offer, provider))
     if not from_catalog:
         return Market(kept, wanted_cards, "reference", REFERENCE_DATE)
     oldest = min(catalog_file(name).stat().st_mtime for name in listed)

@@ -72,7 +72,9 @@ def _latest_end(launch: Launch, leg: Leg, attempt: Attempt, heartbeat: Heartbeat
     if heartbeat.ended is not None and not launch.keep_alive:
         latest = min(latest, heartbeat.ended + TAIL_SECONDS)
     if _hears_last_word(launch, leg):
-        silence = 0 if heartbeat.leaving else SILENCE_SECONDS
+        # A head waits for its other nodes to go, and should it go first, they wait for it.
+        at_once = heartbeat.leaving and launch.offer_of(leg).nodes == 1
+        silence = 0 if at_once else SILENCE_SECONDS
         latest = min(latest, heartbeat.beat + silence + _LEAVING_SECONDS)
     return latest
 

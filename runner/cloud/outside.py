@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 
 from runner.cloud import skypilot
 from runner.cloud.allowance import TAIL_SECONDS, rental_usd
@@ -26,7 +27,7 @@ def adopt_all(ledger: Ledger) -> None:
 
 def forgotten(ledger: Ledger, runpod: bool) -> list[str]:
     """A warning for each machine that runs with no open launch behind it."""
-    watched = {launch.name for launch in ledger.open_launches()}
+    watched = {launch.name for launch in ledger.open_launches(everywhere=True)}
 
     def is_watched(name: str) -> bool:
         return (ours := _OUR_LEG.match(name)) is not None and ours[0] in watched
@@ -55,6 +56,7 @@ def _as_launch(stay: Stay, now: float) -> Launch:
     step = PROVIDERS[name].billing_seconds if name in PROVIDERS else 3600
     card = stay.accelerator
     offer = Offer(name, card.lower(), card, stay.count, stay.spot, stay.price(), step)
+    offer = replace(offer, nodes=stay.nodes)
     end = now if stay.end is None else stay.end + 1
     if hours := _HOURS.search(stay.task):  # it ends itself, which SkyPilot may learn much later
         end = min(end, stay.start + _SKYPILOT_START_SECONDS + float(hours[1]) * 3600 + TAIL_SECONDS)

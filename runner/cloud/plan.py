@@ -132,11 +132,13 @@ def _quote(
     offer = replace(offer, hours=hours, keeping=keeping, managed=managed)
 
     seconds = hours * 3600 + START_UP_SECONDS
-    restarts = hours / _HOURS_BETWEEN_PREEMPTIONS if offer.spot else 0.0
+    # The loss of any one node restarts them all.
+    restarts = hours * offer.nodes / _HOURS_BETWEEN_PREEMPTIONS if offer.spot else 0.0
     # On average, each rental is rounded up by half a billing step.
     broken = seconds + restarts * START_UP_SECONDS + (restarts + 1) * offer.billing_seconds / 2
     machine_usd = max(rental_usd(offer, seconds), rental_usd(offer, broken, rounded=False))
-    disk_share = allowance.DISK_USD_PER_HOUR / (offer.usd_per_hour + allowance.DISK_USD_PER_HOUR)
+    disk = allowance.disk_usd_per_hour(offer)
+    disk_share = disk / (offer.usd_per_hour + disk)
     volume_usd = allowance.volume_usd(setting.volume_gb, seconds) if keeping == "volume" else 0.0
     return Quote(
         offer,
@@ -161,6 +163,8 @@ def _obstacle(
         return "not set up"
     if not all(effort.fits(card) for effort in efforts):
         return "too little GPU memory"
+    if offer.nodes > 1 and not setting.bucket:
+        return "gpu.nodes needs a bucket"
     if setting.detach and offer.keeping == "laptop":
         return "detach needs a bucket"
     return None if offer.places else "reference price"

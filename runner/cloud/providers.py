@@ -15,6 +15,7 @@ class Provider:
     sign_in: str
     sdk: str | None = None  # the module that its SkyPilot extra installs
     spot: bool = True
+    several_nodes: bool = True
 
     def has_key(self) -> bool:
         return any(Path(key).expanduser().is_file() for key in self.keys) or (
@@ -33,7 +34,13 @@ class Provider:
 
 PROVIDERS = {
     "runpod": Provider(
-        "RunPod", "runpod", 1, ("~/.runpod/config.toml",), "run: runpod config", "runpod"
+        "RunPod",
+        "runpod",
+        1,
+        ("~/.runpod/config.toml",),
+        "run: runpod config",
+        "runpod",
+        several_nodes=False,
     ),
     "vast": Provider(
         "Vast",
@@ -42,6 +49,7 @@ PROVIDERS = {
         ("~/.config/vastai/vast_api_key",),
         "put your API key in ~/.config/vastai/vast_api_key",
         "vastai_sdk",
+        several_nodes=False,
     ),
     # Keys for an S3-compatible bucket look the same, so only the extra shows a wish to rent here.
     "aws": Provider(

@@ -72,7 +72,8 @@ class SkySite:
                 error = "\n".join(self.log(launch, leg).splitlines()[-_LOG_LINES:])
         elif error:
             error = skypilot.plain(error).partition("\n")[0]
-        return Sight(attempts, heartbeats, phase, alive, launching or standing or bool(pods), error)
+        left = launching or standing or pods or skypilot.has_cluster(self._cluster(launch, leg))
+        return Sight(attempts, heartbeats, phase, alive, bool(left), error)
 
     def submit(self, launch: Launch, leg: Leg) -> None:
         offer, workdir = launch.offer_of(leg), workspace_of(launch.name) / "workdir"

@@ -5,6 +5,8 @@ import io
 import logging
 import os
 import re
+import subprocess
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
@@ -13,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from runner.cloud.keys import WITHHELD
+from runner.cloud.keys import WITHHELD, server_environment
 from runner.cloud.providers import PROVIDERS
 from runner.cloud.sight import OutageError
 from runner.cloud.task import QUIET
@@ -50,6 +52,7 @@ class Stay:
     cloud: str
     accelerator: str
     count: int
+    nodes: int
     spot: bool
     price: Callable[[], float]  # by the hour; the first call loads a catalog
     task: str  # the YAML that launched it
@@ -82,6 +85,25 @@ def plain(text: str) -> str:
 def refresh_catalog(cloud: str) -> None:
     with calling(f"fetch its catalog of {cloud}"):
         sky.catalog.common.read_catalog(f"{cloud}/vms.csv", CATALOG_HOURS).head()
+
+
+def _start_server(*_: object) -> None:
+    """From a child, as SkyPilot would pass on this process's environment with all its secrets."""
+    script = "import sky.server.common as server; server._start_api_server()"
+    started = subprocess.run(
+        [sys.executable, "-P", "-c", script],
+        env=server_environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if started.returncode:
+        raise RuntimeError(" ".join(started.stderr.splitlines()[-2:]))
+    sky.server.common.get_api_server_status_response.cache_clear()
+    sky.server.common.check_server_healthy()
+
+
+sky.server.common._start_api_server = _start_server  # any call may find the server gone
 
 
 def wake() -> None:
@@ -121,12 +143,17 @@ def has_local_controller() -> bool:
     return bool(controller_utils.is_jobs_consolidation_mode())
 
 
-def submit(config: dict[str, Any], secrets: dict[str, str], cloud: str, managed: bool) -> None:
+def withholding_keys(cloud: str) -> Any:
+    """Within this, SkyPilot is set to give a machine no other cloud's keys, as far as it can be."""
     withheld = {other: {"remote_identity": "NO_UPLOAD"} for other in WITHHELD if other != cloud}
+    return skypilot_config.override_skypilot_config(withheld)
+
+
+def submit(config: dict[str, Any], secrets: dict[str, str], cloud: str, managed: bool) -> None:
     with calling("submit the job"):
         if managed and not has_local_controller():
             raise RuntimeError("its server was restarted without the local jobs controller.")
-        with skypilot_config.override_skypilot_config(withheld):
+        with withholding_keys(cloud):
             task = sky.Task.from_yaml_config(deepcopy(config)).update_secrets(secrets)
             if managed:
                 sky.get(sky.jobs.launch(task, name=config["name"]))
@@ -144,6 +171,12 @@ def history(clusters: Sequence[str] | None = None) -> list[Stay]:
         rows = global_user_state.get_clusters_from_history(cluster_names=list(clusters))
         stays = [stay for row in rows for stay in _stays(row)]
     return sorted(stays, key=lambda stay: (stay.start, stay.end is None, stay.end))
+
+
+def has_cluster(name: str) -> bool:
+    """True also for one that its provider only stopped, whose disk is still billed."""
+    with calling("list its clusters"):
+        return bool(global_user_state.cluster_with_name_exists(name))
 
 
 def managed_job(name: str) -> ManagedJob | None:
@@ -253,6 +286,7 @@ def _stays(row: dict[str, Any]) -> Iterator[Stay]:
     if resources is None:
         return
     accelerator, count = next(iter((resources.accelerators or {"": 0}).items()))
+    nodes = row["num_nodes"] or 1
     up = row["status"] is not None and row["status"].value == "UP"
     for index, (start, end) in enumerate(row["usage_intervals"] or ()):
         yield Stay(
@@ -264,8 +298,9 @@ def _stays(row: dict[str, Any]) -> Iterator[Stay]:
             str(resources.cloud).lower(),
             accelerator,
             int(count),
+            nodes,
             resources.use_spot,
-            partial(_price, resources, row["num_nodes"] or 1),
+            partial(_price, resources, nodes),
             task,
         )
 

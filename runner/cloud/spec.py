@@ -13,12 +13,19 @@ SMALLEST_VOLUME_GB = 10  # RunPod's rule
 @dataclass(frozen=True)
 class GpuSpec:
     name: str = "local"
-    count: int = 1
+    count: int = 1  # in each node
     vram_gb: float | None = None  # None for `local` and `cheapest`, which name no card
     speed: float = 1.0  # assumed, on networks as small as ours; an RTX 4090 is 1
+    nodes: int = 1
 
     def __post_init__(self) -> None:
         require(1 <= self.count <= 8, "gpu.count", self.count, "1 to 8")
+        require(1 <= self.nodes <= 16, "gpu.nodes", self.nodes, "1 to 16")
+        if self.nodes > 1 and self.name == "local":
+            raise InputError(
+                "gpu.nodes counts rented machines, so name a card or use gpu=cheapest. "
+                "For a Ray cluster of your own, use search.address."
+            )
         _require_above_zero("gpu.vram_gb", self.vram_gb)
         _require_above_zero("gpu.speed", self.speed)
 
@@ -72,6 +79,13 @@ def require_offered(provider: ProviderSpec, gpu: GpuSpec) -> None:
         raise InputError(
             f"provider={provider.name} does not offer gpu={gpu.name}. "
             f"Choose from: cheapest, {', '.join(provider.gpus)}."
+        )
+    able = [name for name, each in PROVIDERS.items() if each.several_nodes]
+    named = [provider.name] if provider.name in PROVIDERS else provider.allowed
+    if gpu.nodes > 1 and named and not {*named} & {*able}:
+        raise InputError(
+            f"SkyPilot cannot rent gpu.nodes={gpu.nodes} at {' or '.join(named)}. Put the cards "
+            f"in one machine with gpu.count, or choose from: {', '.join(able)}."
         )
 
 

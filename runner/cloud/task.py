@@ -12,7 +12,12 @@ from runner.ledger.records import Launch, Leg, Offer, Volume
 
 MACHINE_STORE = "spotswarm-store"  # in the machine's home
 VOLUME_STORE = "/spotswarm-store"
-ENTRY = '"$(cat ~/.sky/python_path)" -m runner.cloud.machine'
+_PYTHON = '"$(cat ~/.sky/python_path)"'  # SkyPilot's own
+# Vast pauses a machine that is outbid, and may start it again with nothing running but the bill.
+_GUARD_AGAIN = (
+    "if test -f ~/.spotswarm/terms; then "
+    f"cd ~/sky_workdir && setsid --fork {_PYTHON} -m runner.cloud.guard; fi"
+)
 QUIET = {"SKYPILOT_DISABLE_USAGE_COLLECTION": "1", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
@@ -68,13 +73,17 @@ def _task(offer: Offer, store: str, workdir: Path, image: str | None) -> dict[st
         "SPOTSWARM_USD_PER_HOUR": str(offer.usd_per_hour),
         "SPOTSWARM_PYTHON": "{}.{}".format(*sys.version_info),
     }
-    return {
+    task = {
         "resources": resources,
+        "num_nodes": offer.nodes,
         "workdir": str(workdir),
         "envs": envs | ({ALLOW_CPU: "1"} if cpu_allowed() else {}),
-        "setup": f"{ENTRY} setup",
-        "run": f"{ENTRY} run",
+        "setup": f"{_PYTHON} -m runner.cloud.machine setup",
+        "run": f"{_PYTHON} -m runner.cloud.machine run",
     }
+    if offer.provider == "vast":
+        task["config"] = {"vast": {"create_instance_kwargs": {"onstart_cmd": _GUARD_AGAIN}}}
+    return task
 
 
 def _places(offer: Offer) -> list[dict[str, Any]]:
@@ -82,10 +91,11 @@ def _places(offer: Offer) -> list[dict[str, Any]]:
     # The price filter holds when SkyPilot refreshes its catalog during a run. It is blind to
     # Vast's zero prices and to the hosts of GCP's cards, so there the instance is named instead.
     named = offer.provider in ("vast", "gcp")
+    # SkyPilot compares one node's price, and its last binary digit may differ from ours.
+    dearest = {"max_hourly_cost": offer.usd_per_hour / offer.nodes + 1e-9}
     places: list[dict[str, Any]] = []
     for place in offer.places:
         where = {"infra": "/".join(filter(None, (cloud, place.region, place.zone)))}
-        dearest = {"max_hourly_cost": offer.usd_per_hour}
         entry: dict[str, Any] = {
             **where,
             **({"instance_type": place.instance} if named else dearest),

@@ -3,16 +3,22 @@
 import os
 import shlex
 import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from runner.cloud.install import cpu_allowed
+from runner.cloud.keys import cluster_token
 from runner.cloud.machine import EXIT_CODES, ORDER
 from runner.cloud.pulse import folder_of, read_heartbeats
 from runner.cloud.stage import unstage
 from runner.errors import InputError, SpotswarmError, Stopped
-from runner.tasks.here import run_here
+from runner.run import Run
+from runner.search.nodes import Nodes, follow, leading
+from runner.tasks.here import run_here, stopping_on_signals
 from runner.tasks.output import Output
 
 
@@ -20,14 +26,17 @@ def main() -> int:
     out = Output()
     try:
         require_usable_gpu()
+        nodes = _nodes()
+        if nodes and nodes.rank:
+            follow(nodes)
+            return 0
         if not Path(ORDER).exists():
             arguments = arguments_of(os.environ.get("OVERRIDES", ""))
             os.execv(sys.executable, [sys.executable, "-m", "runner", *arguments])
         store = os.environ["SPOTSWARM_STORE"]
         _refuse_to_repeat_a_failure(store)
-        price = float(os.environ["SPOTSWARM_USD_PER_HOUR"])
         with out.capturing_logs():
-            run_here(unstage(Path.cwd(), store), out, usd_per_hour=price)
+            _work(unstage(Path.cwd(), store), nodes, out)
     except SpotswarmError as error:
         out.fail(error)
     except Stopped:
@@ -56,6 +65,29 @@ def require_usable_gpu() -> None:
             f"torch {torch.__version__} cannot use the rented GPU: {error}\n"
             "We do not train on its CPU. Repeat the command for another machine."
         ) from None
+
+
+def _nodes() -> Nodes | None:
+    ips = tuple(os.environ.get("SKYPILOT_NODE_IPS", "").split())
+    if len(ips) < 2:
+        return None
+    if not Path(ORDER).exists():
+        raise InputError("For several nodes, write the task with task=plan plan.write=FOLDER.")
+    return Nodes(ips, int(os.environ["SKYPILOT_NODE_RANK"]), cluster_token(os.environ))
+
+
+def _work(runs: Sequence[Run], nodes: Nodes | None, out: Output) -> None:
+    price, stop = float(os.environ["SPOTSWARM_USD_PER_HOUR"]), threading.Event()
+    if nodes is None:
+        run_here(runs, out, stop, price)
+        return
+    with stopping_on_signals(stop), leading(nodes, stop.is_set):
+        out.note(f"All {len(nodes.ips)} nodes have joined.")
+        run_here([_on_cluster(run, nodes.address) for run in runs], out, stop, price)
+
+
+def _on_cluster(run: Run, address: str) -> Run:
+    return replace(run, job=replace(run.job, search=replace(run.job.search, address=address)))
 
 
 def _refuse_to_repeat_a_failure(store: str) -> None:

@@ -16,6 +16,7 @@ from runner.data.load import load_bars
 from runner.errors import BudgetError, InputError
 from runner.job import Job
 from runner.run import Run
+from runner.store import cipher
 from runner.store.files import is_bucket
 from runner.study import Study, with_looks
 from runner.tasks.estimate import efforts_of
@@ -63,6 +64,13 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
 
 def _write(folder: Path, runs: Sequence[Run], plan: Plan, quote: Quote, out: Output) -> None:
     """A task for plain SkyPilot, with all that it needs beside it. It holds no secret."""
+    if cipher.is_on():
+        raise InputError(
+            "No task was written, because encryption is on: plain SkyPilot would keep your master "
+            "key, and give the machine none. Rent without task=plan, perhaps with detach=true."
+        )
+    if quote.offer.nodes > 1 and not plan.setting.bucket:
+        raise InputError("No task was written: gpu.nodes needs a bucket as the store.")
     if not plan.allows(quote):
         raise BudgetError("No task was written, because the budget does not allow it.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

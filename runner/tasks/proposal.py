@@ -15,9 +15,10 @@ from runner.cloud.market import Market, survey
 from runner.cloud.plan import Limits, Plan, Quote, Setting, make_plan
 from runner.cloud.providers import set_up
 from runner.job import Job
-from runner.ledger.home import ledger_file
+from runner.ledger.home import has_ledger
 from runner.ledger.records import Launch, Offer
 from runner.run import Run
+from runner.store import cipher
 from runner.store.files import Store, is_bucket
 
 _MOST_ROWS = 12
@@ -90,17 +91,21 @@ class Proposal:
         facts.add_row("Prices", f"Estimates, from {self.market.about}.")
         facts.add_row("Time", f"{offer.hours:.2f} hours, from {self.estimated_from}{scaled}.")
         facts.add_row("Trials", f"{shown.parallel} at a time, each up to {vram:.1f} GB.")
+        if (idle := offer.nodes - shown.parallel) > 0:
+            facts.add_row("Idle", f"{idle} of the nodes, paid all the same. Lower gpu.nodes.")
         facts.add_row("Expected", f"${shown.total_usd:.2f} for {offer.label}.")
         month = f"${max(plan.limits.month_usd, 0):.2f} is left of this month"
         facts.add_row("Worst case", f"${plan.worst_case_usd:.2f}; {month}.")
         facts.add_row("Controller", _controller(offer))
         facts.add_row("Asleep", _asleep(offer, plan.setting))
+        if cipher.is_on():
+            facts.add_row("Encrypted", "Bars and results. The machine gets keys for these alone.")
         return Group(_table(plan), "", facts)
 
 
 def limits_of(runs: Sequence[Run]) -> Limits:
     budget = runs[0].job.budget
-    if not ledger_file().exists():
+    if not has_ledger():
         return Limits(budget.run_usd, budget.month_usd, budget.hours)
     from runner.ledger.ledger import Ledger  # SQLAlchemy is slow to import
 

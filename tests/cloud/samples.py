@@ -6,7 +6,8 @@ from pathlib import Path
 from runner.ledger.records import Launch, Offer, Place, Share
 
 US = Place("1x_RTX4090_SECURE", "US", "US-TX-3")
-SPOT = Offer("runpod", "rtx4090", "RTX4090", 1, True, 0.3, 1, (US,), 4, 24, 1.0, "bucket", True)
+SPOT = Offer("runpod", "rtx4090", "RTX4090", 1, True, 0.3, 1, (US,), cores=4, ram_gb=24)
+SPOT = replace(SPOT, hours=1.0, keeping="bucket", managed=True)
 ON_DEMAND = replace(SPOT, spot=False, usd_per_hour=0.6)
 
 _HEADER = (
@@ -27,18 +28,30 @@ CATALOGS = {
     "vast": [
         '1x-RTX_4090-32-65536,RTX4090,1,32,64,0.25,0.00,"Germany, DE, EU"',
         '1x-H100_SXM-32-65536,H100,1,32,64,1.90,0.00,"France, FR, EU"',
+        '2x-H100_SXM-32-65536,H100,2,32,64,3.80,0.00,"France, FR, EU"',
     ],
     "aws": [
         "g5.xlarge,A10G,1.0,4,16,1.00,0.40,us-east-1,use1-az1",
         "g5.xlarge,A10G,1.0,4,16,1.00,0.48,us-east-1,use1-az2",
+        "g5.12xlarge,A10G,2.0,48,192,2.31,0.93,us-east-1,use1-az1",
     ],
     "gcp": [
         ",T4,1,,,0.35,0.10,us-central1,us-central1-a",
         "n1-standard-8,,,8,30,0.38,0.08,us-central1,us-central1-a",
+        ",T4,2,,,0.70,0.20,us-central1,us-central1-a",
     ],
-    "azure": ["Standard_NC4as_T4_v3,T4,1,4,28,0.53,0.20,eastus"],
-    "lambda": ["gpu_1x_h100_pcie,H100,1.0,26,200,2.50,,us-east-1"],
-    "paperspace": ["A4000,A4000,1.0,8,32,0.76,,East Coast (NY2)"],
+    "azure": [
+        "Standard_NC4as_T4_v3,T4,1,4,28,0.53,0.20,eastus",
+        "Standard_NC12s_v3,V100,2,12,224,6.12,1.10,eastus",
+    ],
+    "lambda": [
+        "gpu_1x_h100_pcie,H100,1.0,26,200,2.50,,us-east-1",
+        "gpu_2x_h100_sxm5,H100,2.0,52,450,6.38,,us-east-1",
+    ],
+    "paperspace": [
+        "A4000,A4000,1.0,8,32,0.76,,East Coast (NY2)",
+        "A4000x2,A4000,2.0,16,90,1.52,,East Coast (NY2)",
+    ],
     "do": ["gpu-h100x1-80gb,H100,1,20,240,6.70,,tor1"],
 }
 

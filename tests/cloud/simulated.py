@@ -7,7 +7,7 @@ it replaces any machine that vanishes, without limit, and only while the laptop 
 import math
 from dataclasses import dataclass
 
-from runner.cloud.allowance import DISK_USD_PER_HOUR, volume_usd
+from runner.cloud.allowance import volume_usd
 from runner.cloud.guard import Terms, leaving_time
 from runner.cloud.machine import SAVE_SECONDS
 from runner.cloud.sight import Attempt, Heartbeat, OutageError, Sight
@@ -15,11 +15,14 @@ from runner.cloud.task import linger_of
 from runner.ledger.records import Leg, Offer
 
 NEVER = math.inf
+DISK_USD_PER_HOUR = 64 * 0.10 / 730  # of each node
 FAULTS = ("hang", "bug", "bad set-up", "dead pulse", "broken guard")
 
 
 @dataclass(slots=True)
 class Machine:
+    """Or all the nodes of one rental, each billed until the last has gone."""
+
     name: str
     leg: Leg
     offer: Offer
@@ -32,6 +35,7 @@ class Machine:
     ended: float = NEVER  # its work
     outcome: str | None = None
     leaving: float = NEVER
+    beheaded: float = NEVER  # its other nodes run on
     end: float = NEVER
     noticed: float | None = None  # when SkyPilot closed its record
 
@@ -46,7 +50,8 @@ class Machine:
     def listed_usd(self):
         step = self.offer.billing_seconds
         seconds = math.ceil((self.end - self.start) / step) * step
-        return self.real * (self.offer.usd_per_hour + DISK_USD_PER_HOUR) * seconds / 3600
+        hourly = self.offer.usd_per_hour + self.offer.nodes * DISK_USD_PER_HOUR
+        return self.real * hourly * seconds / 3600
 
 
 class SimulatedCloud:
@@ -154,7 +159,7 @@ class SimulatedCloud:
                 self.phase = "succeeded" if machine.outcome == "done" else "failed"
             if managed:
                 self._close(machine)
-        elif self.now >= machine.end:
+        elif self.now >= machine.end or (managed and self.now >= machine.beheaded):
             self._close(machine)
             if managed and self.now >= self.retry_at:
                 self._rent()
@@ -212,6 +217,13 @@ class SimulatedCloud:
         if fault == "broken guard":
             m.end = m.ended + rng.uniform(660, 720)  # SkyPilot's autodown
         else:
-            m.leaving, m.end = leaving, leaving + rng.uniform(2, 30)
+            m.leaving, m.end = leaving, leaving + rng.uniform(2, 30 if m.offer.nodes == 1 else 300)
         life = self.spot_life if m.offer.spot else 500_000
-        m.end = min(m.end, m.start + 120 + rng.expovariate(1 / life))
+        lost = m.start + 120 + rng.expovariate(m.offer.nodes / life)
+        if m.offer.nodes > 1 and m.working < lost < min(m.ended, m.mute):
+            m.beheaded = m.mute = lost
+            m.ended = m.leaving = NEVER
+            others = Terms(m.guarded, deadline, terms.linger, "head")
+            m.end = leaving_time(others, None, lost, 0.0) + rng.uniform(2, 30)
+        else:
+            m.end = min(m.end, lost)

@@ -7,6 +7,7 @@ between a machine's creation and the start of its guard.
 import pickle
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -37,6 +38,9 @@ def a_launch(rng):
             for price in [rng.uniform(0.3, 3)]
             for spot in (True, False)
         ]
+        if rng.random() < 0.2:
+            nodes = rng.randint(2, 4)
+            offers = [replace(o, nodes=nodes, usd_per_hour=o.usd_per_hour * nodes) for o in offers]
         effort = Effort(1, 1.0, 0.0, "", hours=rng.uniform(0.1, 3))
         setting = Setting(rng.random() < 0.7, rng.random() < 0.8, rng.choice((0, 10, 10)))
         limits = Limits(rng.uniform(0.3, 10), rng.uniform(1, 50), rng.choice((2, 6, 24)))
@@ -150,6 +154,7 @@ def test_no_history_overspends_or_leaves_a_machine():
             "fell back": policy.interruptions(launch) >= 3 and not machines[-1].offer.spot,
             "failed over": len({m.offer.provider for m in machines if m.real}) > 1,
             "late machine": any(m.real and m.start > m.leg.deadline for m in machines),
+            "lost its head": any(m.beheaded < m.end for m in machines),
             "fetched": any(leg.ending == "fetched" for leg in launch.legs),
             "near the cap": history.cloud.billed_usd() > 0.8 * launch.reserved_usd,
         }

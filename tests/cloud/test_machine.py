@@ -1,19 +1,22 @@
 """What runs on a rented machine, as far as it can be tried without one."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
 import tomllib
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from runner.cloud import install, machine, task
+from runner.cloud import guard, install, machine, task
 from runner.cloud.guard import IDLE_SECONDS, SILENCE_SECONDS, Desk, Terms, leaving_time
-from runner.cloud.keys import GOOGLE_KEY, bucket_secrets, remove_foreign_keys
+from runner.cloud.keys import GOOGLE_KEY, bucket_secrets, cluster_token, remove_foreign_keys
+from runner.errors import InputError
 from runner.ledger.records import Leg
 from tests.cloud.samples import SPOT, a_launch, give_key
 
@@ -35,6 +38,22 @@ def test_when_a_machine_ends_itself(terms, ended, beat, used, expected):
     assert leaving_time(terms, ended, beat, used) == expected
 
 
+def test_another_node_stays_while_its_head_answers_and_no_longer(tmp_path, monkeypatch):
+    desk, clock = Desk(tmp_path), SimpleNamespace(now=0)
+    desk.open(Terms(0, 5000, 90, head="127.0.0.1"))
+    with socket.create_server(("127.0.0.1", 0)) as head:
+
+        def sleep(seconds):
+            clock.now += 100
+            if clock.now > 1000:
+                head.close()
+
+        monkeypatch.setattr(guard, "_HEAD_PORT", head.getsockname()[1])
+        monkeypatch.setattr(guard, "time", SimpleNamespace(time=lambda: clock.now, sleep=sleep))
+        guard.watch(desk)
+    assert clock.now == 1000 + SILENCE_SECONDS
+
+
 def test_a_job_is_asked_to_stop_and_then_killed(tmp_path, capfd):
     desk, ignores_sigterm = Desk(tmp_path), ["sh", "-c", "trap '' TERM; echo up; sleep 600"]
     now = time.time()
@@ -42,6 +61,14 @@ def test_a_job_is_asked_to_stop_and_then_killed(tmp_path, capfd):
     is_up = lambda: "up" in desk.log.read_text()  # noqa: E731
     assert machine._within(ignores_sigterm, {}, now + 600, time.time() + 2, desk, is_up) == -9
     assert "up" in capfd.readouterr().out
+
+
+def test_the_guard_has_skypilots_programs_and_not_the_buckets_keys(monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "the bucket's")
+    monkeypatch.setenv("PATH", "/usr/bin")
+    env = machine._guard_environment()
+    assert "AWS_ACCESS_KEY_ID" not in env and env["AWS_SHARED_CREDENTIALS_FILE"] == os.devnull
+    assert env["PATH"].split(":") == [str(Path(sys.executable).parent), "/usr/bin"]
 
 
 def test_set_up_needs_nothing_but_the_standard_library():
@@ -57,16 +84,42 @@ def test_a_machine_without_a_gpu_fails_unless_a_cpu_is_allowed(monkeypatch):
     assert install.check_card() is None
 
 
-@pytest.mark.parametrize(("capability", "build"), [(8.9, "auto"), (7.0, "cu126")])
-def test_torch_suits_the_driver_and_the_card(home, capability, build):
-    command = install.install_commands(capability)[-1]
+@pytest.fixture
+def nvidia_smi(home, monkeypatch):
+    def answers(text):
+        (home / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{text}'\n")
+        (home / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", str(home))
+
+    return answers
+
+
+@pytest.mark.parametrize(
+    ("cards", "build"),
+    [
+        ("8.9, 570.86.15\n8.9, 570.86.15\n", "auto"),
+        ("7.5, 525.60.13\n", "auto"),
+        ("7.0, 580.65.06\n", "cu126"),  # the driver runs CUDA 13, which has dropped the V100
+    ],
+)
+def test_torch_suits_the_driver_and_the_card(nvidia_smi, cards, build):
+    nvidia_smi(cards)
+    command = install.install_commands(install.check_card())[-1]
     assert command[command.index("--torch-backend") + 1] == build
+
+
+@pytest.mark.parametrize("cards", ["8.6, 515.65.01\n", "[N/A], 570.1\n", "No devices\n", ""])
+def test_a_card_that_torch_cannot_use_fails_before_installing(nvidia_smi, cards):
+    nvidia_smi(cards)
+    with pytest.raises(install.NodeError, match="no usable GPU"):
+        install.check_card()
 
 
 def test_a_machine_installs_every_dependency_that_is_not_the_clients_alone():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     names = {name.partition(">")[0].partition("==")[0] for name in listed}
     ours = {"alembic", "filelock", "hydra-core", "omegaconf", "skypilot[runpod,vast]", "sqlalchemy"}
+    ours |= {"apprise", "hvac", "prometheus-client", "psycopg2-binary"}
     assert names - ours == set(install.PACKAGES)
 
 
@@ -85,11 +138,28 @@ def test_only_the_buckets_own_keys_travel(home, monkeypatch):
 
 
 def test_set_up_removes_other_clouds_keys_and_keeps_its_own(home):
-    for file in (".runpod/config.toml", ".lambda_cloud/lambda_keys"):
-        give_key(home, file)
+    keys = (".runpod/config.toml", ".lambda_cloud/lambda_keys", ".ssh/sky-cluster-key")
+    for number, key in enumerate(keys):
+        for file in (home / key, home / f".sky/.runtime_files/copy{number}"):
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(key)
+    (home / ".sky/.runtime_files/wheels").mkdir()
     remove_foreign_keys(home, "runpod")
-    assert (home / ".runpod/config.toml").exists()
-    assert not (home / ".lambda_cloud/lambda_keys").exists()
+    left = [f.name for f in home.rglob("*") if f.is_file() and f.read_text() in keys]
+    assert sorted(left) == ["config.toml", "copy0"]
+
+
+def test_only_who_has_the_buckets_key_can_join_a_jobs_ray(tmp_path):
+    (tmp_path / "key").write_text("{}")
+    jobs = [
+        {"AWS_SECRET_ACCESS_KEY": "one"},
+        {"AWS_SECRET_ACCESS_KEY": "two"},
+        {"AWS_SECRET_ACCESS_KEY": "two", "SKYPILOT_TASK_ID": "another"},
+        {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "key")},
+    ]
+    assert len({cluster_token(job) for job in jobs * 2}) == len(jobs)
+    with pytest.raises(InputError, match="need a bucket"):
+        cluster_token({})
 
 
 def test_a_task_has_a_deadline_and_a_price_but_no_text_in_its_commands():
@@ -98,7 +168,8 @@ def test_a_task_has_a_deadline_and_a_price_but_no_text_in_its_commands():
 
     assert config["envs"]["SPOTSWARM_DEADLINE"] == "1234"
     assert config["envs"]["SPOTSWARM_STORE"] == launch.store
-    assert config["resources"]["any_of"] == [{"infra": "runpod/US/US-TX-3", "max_hourly_cost": 0.3}]
+    (place,) = config["resources"]["any_of"]
+    assert place == {"infra": "runpod/US/US-TX-3", "max_hourly_cost": pytest.approx(0.3)}
     assert config["resources"]["image_id"] == "docker:me/image:1"
     assert "file_mounts" not in config and "autostop" not in config["resources"]
     for file in (ROOT / "sky").glob("*.yaml"):

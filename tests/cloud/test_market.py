@@ -3,6 +3,7 @@ import pytest
 from runner.cloud.cards import card_called, cards
 from runner.cloud.controller import config_file, controller_state, create_settings
 from runner.cloud.market import survey
+from runner.cloud.providers import PROVIDERS
 from runner.cloud.spec import GpuSpec, ProviderSpec
 from tests.cloud.samples import give_key
 
@@ -49,6 +50,14 @@ def test_gcp_costs_its_card_and_its_host(home):
 )
 def test_filters(home, filters, expected):
     assert prices("rtx4090", **filters) == expected
+
+
+def test_several_nodes_are_priced_together_and_only_where_skypilot_has_them(home):
+    offers = survey(GpuSpec("cheapest", nodes=3), ProviderSpec(), "catalog").offers
+    assert {offer.provider for offer in offers} == PROVIDERS.keys() - {"runpod", "vast"}
+    assert [(o.nodes, o.usd_per_hour) for o in offers if o.provider == "lambda"] == [(3, 7.5)]
+    cheap = ProviderSpec(allowed=("lambda",), max_usd_per_hour=7)
+    assert not survey(GpuSpec("cheapest", nodes=3), cheap, "catalog").offers
 
 
 def test_the_catalog_counts_once_a_cloud_is_set_up(home):

@@ -35,6 +35,17 @@ def test_the_cheapest_card_must_fit():
     assert plan([SPOT, SMALL], gb=18).pick.offer.gpu == "rtx4090"
 
 
+def test_every_node_counts():
+    two = replace(ON_DEMAND, nodes=2, usd_per_hour=2 * ON_DEMAND.usd_per_hour)
+    alone, together = (plan([offer]).pick for offer in (ON_DEMAND, two))
+    for figure in ("gpu_usd", "storage_usd", "start_up_usd", "needs_usd", "parallel"):
+        assert getattr(together, figure) == pytest.approx(2 * getattr(alone, figure))
+    assert allowed_seconds(two, 10) == pytest.approx(allowed_seconds(ON_DEMAND, 5), abs=1)
+    alone, together = (plan([offer], hours=None).pick.offer.hours for offer in (ON_DEMAND, two))
+    assert alone / 2 < together < alone * 0.6
+    assert plan([two], setting=Setting(False, True)).pick is None
+
+
 def test_what_cannot_be_launched_is_listed_but_never_picked():
     assert plan([HOURLY, SPOT], hours=20, set_up=["runpod"]).pick.offer.provider == "runpod"
     reference = plan([replace(SPOT, places=())])

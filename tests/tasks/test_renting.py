@@ -169,6 +169,32 @@ def test_a_written_task_carries_the_code_the_job_and_the_bars(runpod, folder, ba
         unstage(workdir, str(workdir / "inbox"))
 
 
+def test_the_plan_says_that_it_encrypts_and_writes_no_task_that_would_lack_keys(
+    folder, monkeypatch
+):
+    assert "Encrypted" not in spotswarm("task=plan", *TEN_HOURS).out
+    monkeypatch.setenv("SPOTSWARM_KEYS", "ab" * 32)
+    answer = spotswarm("task=plan", *TEN_HOURS, "plan.write=out")
+    assert answer.code == 2 and "Encrypted" in answer.out and "encryption is on" in answer.err
+    assert not (folder / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "fix"),
+    [
+        (("gpu=local",), "search.address"),
+        (("gpu=rtx4090", "provider=runpod"), "gpu.count"),
+        (("gpu=rtx4090", "provider.allowed=[runpod,vast]"), "gpu.count"),
+        (("gpu=h100", "provider=lambda"), "needs a bucket"),
+        (("gpu=h100", "task=plan", "plan.write=out"), "needs a bucket"),
+    ],
+)
+def test_several_nodes_are_refused_where_they_cannot_work(runpod, home, overrides, fix):
+    give_key(home, ".lambda_cloud/lambda_keys")
+    answer = spotswarm(*overrides, "gpu.nodes=2", "plan.hours=0.1", "approve=true")
+    assert answer.code == 2 and fix in " ".join(answer.err.split()).rpartition("Error")[2]
+
+
 def test_overrides_are_split_but_never_expanded():
     typed = ["store=a b 'c' \"d\"", "dataset.symbol=$(e);`f`$HOME"]
     assert arguments_of(shlex.join(typed))[:2] == typed

@@ -10,6 +10,7 @@ import urllib.request
 
 import psutil
 import pytest
+from filelock import FileLock
 
 from runner.config.composer import Composer
 from runner.ledger.ledger import Ledger
@@ -102,7 +103,7 @@ def test_a_fault_that_may_pass_gets_eight_tries(server, errands, inbox):
 
 def test_it_takes_up_a_launch_once_nobody_watches_it(server, errands):
     Ledger().reserve(a_launch("swarm-0000000a", created=time.time()), 100, 0)
-    with lock_of("swarm-0000000a"):
+    with FileLock(lock_of("swarm-0000000a").lock_file):
         server.tick(100.0)
     assert not errands
     server.tick(200.0)

@@ -12,7 +12,7 @@ from runner.ledger.database import Database
 from runner.ledger.errors import AlreadyLaunchedError, LedgerError
 from runner.ledger.home import identity, ledger_file, ledger_url
 from runner.ledger.move import move_in
-from runner.ledger.records import Entry, Event, Launch
+from runner.ledger.records import Entry, Event, Launch, Line
 from runner.ledger.tables import events, launches, shares
 
 __all__ = ["AlreadyLaunchedError", "Ledger", "LedgerError"]
@@ -25,12 +25,12 @@ class Ledger:
         """`place` is a SQLite file or a PostgreSQL URL; by default, this user's ledger."""
         self._db = Database(place or ledger_url() or ledger_file())
         self.where = self._db.where
-        self.file = self._db.file or ledger_file()
+        file = self._db.file or ledger_file()
         self._db.migrate()
         with self._db.explained():
-            self._home = identity(home or self.file.parent)
+            self._home = identity(home or file.parent)
             if place is None and not self._db.file:
-                move_in(self._db, self.file, self._home)
+                move_in(self._db, file, self._home)
         self._ours = (launches.c.home == self._home) | launches.c.home.is_(None)
 
     def reserve(self, launch: Launch, month_usd: float, needs_usd: float) -> None:
@@ -96,6 +96,11 @@ class Ledger:
         with self._db.writing() as db:
             return rows.mark(db, key)
 
+    def has_had(self, key: str) -> bool:
+        """Whether `once` has been called with this key."""
+        with self._db.reading() as db:
+            return rows.is_marked(db, key)
+
     def correct(self, name: str, billed_usd: float, *, abandoned: bool = False) -> None:
         """Put the real bill in place of our estimate.
 
@@ -152,9 +157,14 @@ class Ledger:
         with self._db.reading() as db:
             return rows.load(db, launches.c.outcome.is_(None), *whose)
 
-    def all_launches(self) -> list[Launch]:
+    def all_launches(self, since: float = 0.0) -> list[Launch]:
+        """An older one too, if it has not ended."""
         with self._db.reading() as db:
-            return rows.load(db)
+            return rows.load(db, (launches.c.created >= since) | launches.c.outcome.is_(None))
+
+    def lines(self) -> list[Line]:
+        with self._db.reading() as db:
+            return rows.lines(db)
 
     def current(self, moment: float) -> list[Launch]:
         """The launches of this month, and older ones that have not ended."""

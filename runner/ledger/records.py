@@ -149,6 +149,19 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Line:
+    """A row of the view ml_training_costs: one run's part of one provider and card."""
+
+    launch: str
+    month: str
+    model: str
+    gpu: str
+    provider: str
+    seconds: float
+    usd: float
+
+
+@dataclass(frozen=True)
 class Event:
     at: float
     kind: EventKind

@@ -11,7 +11,18 @@ from sqlalchemy import ColumnElement, Connection, Table, select
 
 from runner.credentials import hide, user_name
 from runner.ledger import tables
-from runner.ledger.records import Entry, Event, Launch, Leg, Offer, Place, Rental, Share, Volume
+from runner.ledger.records import (
+    Entry,
+    Event,
+    Launch,
+    Leg,
+    Line,
+    Offer,
+    Place,
+    Rental,
+    Share,
+    Volume,
+)
 
 T = TypeVar("T", Launch, Leg, Rental, Share, Volume)
 
@@ -90,6 +101,15 @@ def load(db: Connection, *conditions: ColumnElement[bool]) -> list[Launch]:
         row["offers"], row["runs"] = tuple(map(_offer, row["offers"])), tuple(shares[name])
         row |= {"legs": legs[name], "rentals": rentals[name], "volumes": volumes[name]}
     return [_record(Launch, row) for row in found]
+
+
+def lines(db: Connection) -> list[Line]:
+    """Oldest first."""
+    rows = db.execute(select(tables.costs).order_by("trained_at", "id"))
+    return [
+        Line(key.partition("/")[0], f"{at:%Y-%m}", model, gpu, provider, float(seconds), float(usd))
+        for key, model, gpu, provider, seconds, usd, at in rows
+    ]
 
 
 def _offer(values: dict[str, Any]) -> Offer:

@@ -1,6 +1,17 @@
 """The ledger's tables as they are now. Each change needs a new file in migrations/."""
 
-from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    DateTime,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
 
 REVISION = "0002"
 VIEW = "ml_training_costs"
@@ -82,6 +93,19 @@ volumes = Table(
     Column("created", Double, nullable=False),
     Column("removed", Double),
     Column("cost_usd", Double, nullable=False),
+)
+
+# The columns of the view that we read ourselves.
+costs = Table(
+    VIEW,
+    MetaData(),
+    Column("id", Text),
+    Column("model_name", Text),
+    Column("gpu_type", Text),
+    Column("provider", Text),
+    Column("duration_seconds", Double),
+    Column("cost_usd", Double),
+    Column("trained_at", DateTime),
 )
 
 # Things that are to happen once only, and have.

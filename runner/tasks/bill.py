@@ -18,6 +18,6 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
                 "Name the launch and its bill: task=bill run=NAME budget.billed_usd=1.23"
             )
         launch = launch_named(ledger, job, ())
-        ledger.correct(launch.name, usd)
+        ledger.correct(launch.name, usd, abandoned=job.approve)
         out.record({"launch": launch.name, "cost_usd": usd})
         out.show(f"{launch.name} now counts as ${usd:.4f}, in place of ${launch.cost_usd:.4f}.")

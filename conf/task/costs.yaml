@@ -1,0 +1,2 @@
+name: costs
+about: Show what was spent, and project what a schedule would cost.

@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 from runner.cloud.guard import Desk
 from runner.cloud.sight import Heartbeat
+from runner.cloud.utilization import Utilization
 from runner.errors import SpotswarmError
 from runner.store.files import DamagedError, Store
 
@@ -33,7 +34,7 @@ def read_heartbeats(folder: Store) -> list[Heartbeat]:
     return sorted(heartbeats, key=lambda heartbeat: heartbeat.began)
 
 
-def take_pulse(desk: Desk, leg: int) -> Heartbeat:
+def take_pulse(desk: Desk, leg: int, gpu_percent: float | None = None) -> Heartbeat:
     now, ended = time.time(), desk.read("ended") or {}
     log = desk.log.read_text("utf-8", "replace") if desk.log.exists() else ""
     return Heartbeat(
@@ -45,6 +46,7 @@ def take_pulse(desk: Desk, leg: int) -> Heartbeat:
         leaving=bool(desk.read("leaving")),
         log=log[-_LOG_CHARACTERS:],
         log_length=len(log),
+        gpu_percent=gpu_percent,
     )
 
 
@@ -52,9 +54,10 @@ def main() -> None:
     desk, leg = Desk(), int(os.environ["SPOTSWARM_LEG"])
     folder = folder_of(os.environ["SPOTSWARM_STORE"], os.environ["SPOTSWARM_LAUNCH"])
     name = f"{leg}-{uuid.uuid4().hex[:8]}.json"
+    utilization = Utilization()
     while True:
         news = (desk.read("ended"), desk.read("leaving"))
-        heartbeat = take_pulse(desk, leg)
+        heartbeat = take_pulse(desk, leg, utilization.take())
         try:
             folder.write_record(name, FORMAT, asdict(heartbeat))
             desk.write("beat", heartbeat.beat)
@@ -62,6 +65,7 @@ def main() -> None:
             traceback.print_exc()
         while time.time() < heartbeat.beat + BEAT_SECONDS:
             time.sleep(0.5)
+            utilization.read()
             if news != (desk.read("ended"), desk.read("leaving")):
                 break
 

@@ -38,6 +38,7 @@ class Heartbeat:
     leaving: bool = False  # it is about to end itself
     log: str = ""  # the end of it
     log_length: int = 0
+    gpu_percent: float | None = None  # since the beat before; None if NVML could not tell
 
 
 @dataclass(frozen=True, slots=True)

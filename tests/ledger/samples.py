@@ -1,8 +1,11 @@
 """Launches with a history, for the tests of the ledger and of what reads it."""
 
-from dataclasses import replace
+import time
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
+from runner.cloud.pulse import FORMAT, folder_of
+from runner.cloud.sight import Heartbeat
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Leg, Rental, Share, Volume
 from tests.cloud.samples import ON_DEMAND, SPOT, a_launch
@@ -59,3 +62,16 @@ def varied_launches():
     rent(outside, 0, 3, 3.0, None)
     nothing = a_launch("swarm-0000000f", created=NEW_YEAR + 5, outcome="cancelled")
     return [moved, billed, refused, only_volume, only_bill, outside, nothing]
+
+
+def under_way(store, hours, usd, name="swarm-00000001"):
+    """A launch of this month, whose machine has been up for `hours`."""
+    launch = a_launch(name, created=time.time() - hours * 3600, store=str(store))
+    return replace(rent(launch, 0, hours, usd, None, running=True), created=time.time())
+
+
+def beat(launch, percent, seconds_ago=0):
+    heartbeat = Heartbeat(
+        1, launch.rentals[0].start, time.time() - seconds_ago, gpu_percent=percent
+    )
+    folder_of(launch.store, launch.name).write_record("1-a.json", FORMAT, asdict(heartbeat))

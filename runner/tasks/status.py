@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.table import Table
 
+from runner.cloud.glance import NO_HISTORY, history_digest, runpod_is_empty
 from runner.cloud.policy import STALE_SECONDS, interruptions
 from runner.cloud.providers import set_up
 from runner.cloud.pulse import folder_of, read_heartbeats
@@ -23,14 +24,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     for launch in ledger.open_launches():
         settle(ledger, launch.name, out)
     if clouds := set_up():
-        from runner.cloud.outside import adopt_all, forgotten  # SkyPilot is slow to import
-
-        try:
-            adopt_all(ledger)
-            for warning in forgotten(ledger, runpod="runpod" in clouds):
-                out.warn(warning)
-        except OutageError as error:
-            out.warn(f"Could not look for forgotten machines. {error}")
+        _look_outside(ledger, "runpod" in clouds, out)
 
     now = time.time()
     launches = [launch_named(ledger, job, ())] if job.run else ledger.current(now)
@@ -38,7 +32,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         "launch", "runs", "state", "machine", "cost", "reserved", box=None, pad_edge=False
     )
     for launch in launches:
-        fields = _fields(launch, now)
+        fields = _fields(launch, now, bool(launch.outcome) or ledger.is_ours(launch.name))
         out.record(fields)
         table.add_row(
             launch.name,
@@ -54,16 +48,36 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     out.show(f"${max(left, 0):.2f} of ${job.budget.month_usd:.2f} is left this month.")
 
 
-def _fields(launch: Launch, now: float) -> dict[str, Any]:
+def _look_outside(ledger: Ledger, runpod: bool, out: Output) -> None:
+    """Book what was launched by hand, and warn of forgotten machines."""
+    digest = history_digest()
+    key = f"adopted {digest}"
+    is_booked = digest == NO_HISTORY or (digest is not None and ledger.has_had(key))
+    if is_booked and (not runpod or runpod_is_empty()):
+        return
+    from runner.cloud.outside import adopt_all, forgotten  # SkyPilot is slow to import
+
+    try:
+        adopt_all(ledger)
+        if digest:
+            ledger.once(key)
+        for warning in forgotten(ledger, runpod=runpod):
+            out.warn(warning)
+    except OutageError as error:
+        out.warn(f"Could not look for forgotten machines. {error}")
+
+
+def _fields(launch: Launch, now: float, is_ours: bool) -> dict[str, Any]:
+    """Only the computer that made a launch knows how it is doing."""
     return {
         "launch": launch.name,
         "run_ids": [share.run_id for share in launch.runs],
-        "state": launch.outcome or _open_state(launch),
+        "state": launch.outcome or (_open_state(launch) if is_ours else "elsewhere"),
         "cost_usd": launch.cost_usd,
         "reserved_usd": launch.reserved_usd,
         "deadline": launch.leg and launch.leg.deadline,
         "interruptions": interruptions(launch),
-        "heartbeat_age_s": _heartbeat_age(launch, now),
+        "heartbeat_age_s": _heartbeat_age(launch, now) if is_ours else None,
     }
 
 

@@ -1,6 +1,7 @@
 """One job, frozen and typed. Nothing below the command line sees any other form of the config."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
@@ -48,6 +49,7 @@ class Job:
     name: str | None = None  # of a promoted model
     force: bool = False  # promote even a worse model
     encrypt: bool = False  # refuse to start without a key; with one, we encrypt regardless
+    keep_days: float = 30.0  # task=clean leaves the runs used since then
     approve: bool = False
     detach: bool = False
     keep_alive: bool = False
@@ -56,6 +58,7 @@ class Job:
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, "seed", self.seed, "0 to 2147483647")
+        require(self.keep_days >= 0, "keep_days", self.keep_days, "0 or more")
         scheme, is_uri, _ = self.store.partition("://")
         known = bool(self.store) and (not is_uri or scheme in ("s3", "gs", "gcs", "file"))
         require(known, "store", self.store, "a folder, or an s3:// or gs:// bucket")
@@ -109,4 +112,9 @@ def _explain(error: ErrorDetails) -> str:
     rule = error["msg"].replace("Input should be", "it must be").replace("a valid ", "a ")
     rule = rule.replace("a integer", "a whole number").replace("a boolean", "true or false")
     rule = rule.replace("a array", "a list").replace("an object", "keys with their values")
-    return f"{key}={error['input']} is not possible: {rule}."
+    value = error["input"]
+    if value is None:
+        return f"{key} has no value: {rule}."
+    quoted = isinstance(value, str) and re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?|true|false", value)
+    bare = ", without quotes" if quoted and error["type"].endswith("_type") else ""
+    return f"{key}={value} is not possible: {rule}{bare}."

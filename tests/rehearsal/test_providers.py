@@ -5,14 +5,15 @@ import socket
 import subprocess
 import sys
 import uuid
-from pathlib import Path
+
+import pytest
 
 from runner.cloud.providers import PROVIDERS
 from tests.cloud.samples import write_catalogs
+from tests.drive import ROOT, spawned
 from tests.rehearsal.client import PORT_VARIABLE
 from tests.rehearsal.marks import marked
 
-ROOT = Path(__file__).parents[2]
 # SkyPilot downloads any of these that is missing.
 SIDE_TABLES = {
     "common/accelerators.csv": "AcceleratorName,Clouds\n",
@@ -21,6 +22,55 @@ SIDE_TABLES = {
         "AvailabilityZone,AvailabilityZoneName\nuse1-az1,us-east-1a\nuse1-az2,us-east-1b\n"
     ),
 }
+# What SkyPilot notes when Azure or Vast preempts a machine, and then when it is removed.
+STOPPED = """
+from dataclasses import replace
+from runner.cloud.site import SkySite
+from runner.ledger.records import Leg
+from tests.cloud.samples import SPOT, a_launch
+import sky
+from sky import global_user_state
+
+offer = replace(SPOT, provider="azure", managed=False)
+launch = a_launch(offers=(offer,), legs=[Leg(1, 0, 0.0, 1.0)])
+name = launch.name_of(launch.leg)
+handle = sky.backends.CloudVmRayResourceHandle(
+    cluster_name=name,
+    cluster_name_on_cloud=name,
+    cluster_yaml=None,
+    launched_nodes=1,
+    launched_resources=sky.Resources(infra="azure", use_spot=True),
+)
+global_user_state.add_or_update_cluster(name, handle, None, ready=True)
+for terminate in (False, True):
+    global_user_state.remove_cluster(name, terminate)
+    print(SkySite().look(launch).left)
+"""
+# SkyPilot's real driver, against a stand-in for Paperspace's API that lists the head first.
+ONE_BY_ONE = """
+import json, os, pathlib
+from sky.provision.paperspace import utils
+from runner.cloud import guard
+
+class Api:
+    names = {"0": "c-head", "1": "c-worker", "2": "c-worker"}
+
+    def list_instances(self):
+        return [{"id": key, "name": name} for key, name in self.names.items()]
+
+    def remove(self, key):
+        print(key, flush=True)
+        if self.names.pop(key) == "c-head":
+            os._exit(0)
+
+utils.PaperspaceCloudClient = Api
+file = pathlib.Path.home() / ".sky/sky_ray.yml"
+file.parent.mkdir(exist_ok=True)
+provider = {"module": "sky.skylet.providers.paperspace.PaperspaceNodeProvider"}
+file.write_text(json.dumps({"cluster_name": "c", "max_workers": 2, "provider": provider}))
+guard.Desk().open(guard.Terms(0, 0, 0))
+guard.end_machine(guard.Desk())
+"""
 
 
 def test_skypilot_accepts_our_task_for_every_provider_at_no_more_than_our_price(cloud, tmp_path):
@@ -55,19 +105,34 @@ def test_skypilot_accepts_our_task_for_every_provider_at_no_more_than_our_price(
     assert all(each["same"] and each["skypilots"] <= each["ours"] + 1e-9 for each in chosen), chosen
 
 
-def test_the_server_that_we_start_has_none_of_our_secrets(cloud, tmp_path):
+@pytest.fixture
+def alone(cloud, tmp_path):
+    """Runs a script with a home and a SkyPilot of its own; gives its output and what it left."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        own = {"HOME": str(tmp_path), PORT_VARIABLE: str(free.getsockname()[1])}
+    with marked(cloud.env | own) as (env, processes):
+
+        def run(script, **variables):
+            done = spawned("-c", script, command=[sys.executable], cwd=ROOT, env=env | variables)
+            assert done.code == 0, done.err
+            return done.out.split(), processes()
+
+        yield run
+
+
+def test_the_server_that_we_start_has_none_of_our_secrets(alone, tmp_path):
     names = ("SPOTSWARM_KEYS", "SPOTSWARM_LEDGER_URL", "SPOTSWARM_NOTIFY", "VAULT_TOKEN")
     secret = uuid.uuid4().hex
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        env = cloud.env | {"HOME": str(tmp_path), PORT_VARIABLE: str(free.getsockname()[1])}
-    script = (
-        "from runner.cloud import skypilot; skypilot.wake(); print(skypilot.launch_request('a'))"
-    )
-    with marked(env | dict.fromkeys(names, secret)) as (env, processes):
-        done = subprocess.run(
-            [sys.executable, "-c", script], cwd=ROOT, env=env, capture_output=True, text=True
-        )
-        assert done.stdout.strip() == "(False, None)", done.stderr
-        inherited = [process.environ() for process in processes()]
-    assert inherited and not any(secret in each.values() for each in inherited)
+    script = "from runner.cloud import skypilot; skypilot.wake(); skypilot.down('none')"
+    _, server = alone(script, **dict.fromkeys(names, secret))
+
+    assert server and not any(secret in process.environ().values() for process in server)
     assert not any(secret.encode() in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
+
+
+def test_a_spot_machine_that_was_only_stopped_is_still_to_be_removed(alone):
+    assert alone(STOPPED)[0] == ["True", "False"]
+
+
+def test_the_guard_of_a_head_ends_the_other_nodes_before_its_own(alone):
+    assert alone(ONE_BY_ONE)[0] == ["1", "2", "0"]

@@ -64,10 +64,7 @@ def _jobs(composer: Composer, args: argparse.Namespace) -> list[Job]:
     jobs = composer.jobs(args.overrides, args.multirun)
     for job in jobs:
         credentials.refuse_secrets(job.to_dict())
-        if not cipher.is_on() and job.encrypt:
-            raise InputError(
-                f"encrypt=true needs a key in {credentials.KEYS}. To make one: {cipher.NEW_KEY}"
-            )
+        cipher.require_key(job.encrypt)
     return jobs
 
 

@@ -1,6 +1,7 @@
 """Hydra composes each job of a command. We own everything after that, the execution included."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from runner.config.files import ConfigFiles, Values
 from runner.config.overrides import expand, key_of
@@ -53,7 +54,7 @@ class Composer:
         values.pop("jobs", None)
         self._refuse_options_as_values(values)
         if isinstance(model := values.get("model"), dict):
-            own = self.files.option("model", taken.get("model"))
+            own = partial(self.files.option, "model", taken.get("model"))
             experiment = self.files.option("experiment", taken.get("experiment"))
             settle(model, own, experiment.get("model"), overrides)
             model["code"] = self.files.code(model.get("name"))

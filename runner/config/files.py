@@ -74,6 +74,9 @@ class ConfigFiles:
                 f"{self.folder}/config.yaml takes the place of the packaged one, and lacks its "
                 "defaults. Move your settings to experiment/NAME.yaml, and add experiment=NAME."
             )
+        for file in (self.folder / g / f"{taken.get(g)}.yaml" for g in _GROUPS if self.folder):
+            if file.is_file() and not file.read_bytes().strip():
+                raise InputError(f"{file} is empty. Save it again.")
         return values, taken
 
     def keys(self, overrides: Sequence[str] = ()) -> list[str]:
@@ -122,8 +125,9 @@ def _folder(typed: str) -> Path:
     folder = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (Path raises on ~nobody)
     if not folder.is_dir():
         raise InputError(f"--config-dir {typed} is not a folder. Check its name.")
-    for file in (file for group in _GROUPS for file in folder.glob(f"{group}/*.yml")):
-        raise InputError(f"Hydra cannot read {file}. Rename it to {file.stem}.yaml.")
+    for file in (file for group in _GROUPS for file in folder.glob(f"{group}/*")):
+        if file.suffix.lower() in (".yml", ".yaml") and file.suffix != ".yaml":
+            raise InputError(f"Hydra cannot read {file}. Rename it to {file.stem}.yaml.")
     return folder
 
 

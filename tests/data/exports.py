@@ -9,9 +9,6 @@ import databento_dbn as dbn
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from runner.data.load import read_dataset
-from runner.data.spec import DatasetSpec
-
 START = datetime(2024, 3, 13, 14, 30, tzinfo=UTC)  # a Wednesday, past the twelfth
 HEADER = "timestamp,open,high,low,close,volume"
 
@@ -124,23 +121,3 @@ def save(folder, content, name="bars.csv"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
-
-
-def read(path, **keys):
-    """The bars at a path. Every test thereby checks that each missing row is accounted for."""
-    reading = read_dataset(DatasetSpec(path=str(path), **keys))
-    dropped = sum(finding.rows for finding in reading.findings if finding.kind == "dropped")
-    assert reading.bars.rows - dropped == len(reading.bars)
-    return reading.bars
-
-
-def values(bars, volume=True):
-    """Read bars or made-up ones, in one form."""
-    if isinstance(bars, list):
-        return [(b.s * 10**9, b.o, b.h, b.lo, b.c, b.v * volume) for b in bars]
-    columns = [bars.column(name).tolist() for name in HEADER.split(",")[1:]]
-    return list(zip(bars.stamps().tolist(), *columns, strict=True))
-
-
-def said(bars):
-    return "\n".join(bars.warnings)

@@ -9,7 +9,8 @@ import pytest
 
 from runner.data.sample import generate_bars
 from runner.errors import InputError
-from tests.data.exports import as_csv, as_parquet, make_bars, read, said, save, shifted, values
+from tests.data.exports import as_csv, as_parquet, make_bars, save, shifted
+from tests.data.reading import read, said, values
 
 BARS = make_bars()
 CHICAGO = ZoneInfo("America/Chicago")

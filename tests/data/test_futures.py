@@ -8,18 +8,8 @@ import pytest
 from runner.data.features import log_returns
 from runner.data.symbols import parse_symbol
 from runner.errors import InputError
-from tests.data.exports import (
-    Bar,
-    as_csv,
-    as_dbn,
-    ids_of,
-    make_bars,
-    read,
-    said,
-    save,
-    shifted,
-    values,
-)
+from tests.data.exports import Bar, as_csv, as_dbn, ids_of, make_bars, save, shifted
+from tests.data.reading import read, said, values
 
 MONDAY = datetime(2024, 6, 10, tzinfo=UTC)
 PATH = make_bars(4 * 48, MONDAY, minutes=30)

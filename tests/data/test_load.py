@@ -12,7 +12,8 @@ from runner.data.load import load_bars
 from runner.data.sample import SYNTHETIC, generate_bars
 from runner.data.spec import DatasetSpec
 from runner.errors import InputError
-from tests.data.exports import as_csv, make_bars, read, said, save, values
+from tests.data.exports import as_csv, make_bars, save
+from tests.data.reading import read, said, values
 from tests.data.test_futures import parent_export
 
 ROOT = Path(__file__).parents[2]

@@ -13,7 +13,7 @@ from runner.data.read.parse import count_rows, parse_rows
 from runner.data.rows import usual_step
 from runner.data.spec import DatasetSpec
 from runner.errors import InputError
-from tests.data.exports import read, said
+from tests.data.reading import read, said
 
 
 def stamp(text):

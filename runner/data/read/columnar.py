@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from runner.data.bars import facts_of
 from runner.data.findings import Findings
-from runner.data.read.layout import Sample, find_layout
+from runner.data.read.columns import Sample
+from runner.data.read.layout import find_layout
 from runner.data.read.limits import Allowance, check_ratio
 from runner.data.read.numbers import is_text
 from runner.data.read.sheet import EmptyFileError, Sheet

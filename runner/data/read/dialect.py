@@ -1,6 +1,5 @@
-"""How a text file is written: its encoding, its separator, its header, and where its rows are."""
+"""How a text file is written: its separator, its header, and where its rows are."""
 
-import codecs
 import csv
 import math
 import re
@@ -18,12 +17,6 @@ from runner.data.read.unpack import damaged
 from runner.errors import InputError
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _WINDOW = 2**17  # bytes searched for a header at the start, or a footer at the end
 _SAMPLE = 80
 _WIDEST = 2000
@@ -37,33 +30,6 @@ class Dialect:
     above: int  # lines before the first row
     titles: list[tuple[int, str]]  # those of them that are neither blank nor the header
     label: str | None  # the symbol in a header row of tickers
-
-
-def to_utf8(name: str, data: bytes) -> bytes:
-    """With each line ended by a line feed alone."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    start = data[:400]
-    if encoding is None and 0.4 < start.count(0) / len(start) <= 0.5:
-        encoding = "utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"
-    if encoding or not data.isascii():
-        try:
-            text = data.decode(encoding or "utf-8")
-        except UnicodeDecodeError as error:
-            if encoding:
-                raise damaged(name, f"it is not valid {encoding.upper()}") from error
-            text = data.decode("cp1252", errors="replace")
-        data = text.replace("\ufeff", "").encode()
-    if b"\0" in data:
-        if re.search(rb"[\1-\10\16-\32]", data[:1000]) or data.startswith(b"\0"):
-            raise InputError(
-                f"{name} is damaged, or is not a Parquet, Feather, DBN or CSV file.\n"
-                "Export the bars in one of those formats."
-            )
-        line = data.count(b"\n", 0, data.index(0)) + 1
-        raise damaged(name, f"line {line:,} has zero bytes, which text never has")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data.removesuffix(b"\x1a")
 
 
 def cells_of(line: str, separator: str) -> list[str]:
@@ -120,28 +86,9 @@ def find_separator(data: bytes) -> tuple[bytes, str]:
 
 def find_dialect(name: str, data: bytes, separator: str) -> Dialect:
     lines = _head(data)
-    rows: list[list[str]] = []
-    first = None
-    for number, line in enumerate(lines):
-        rows.append(cells := cells_of(line, separator))
-        if count_numbers(cells) >= 4 and cells != [str(n) for n in range(len(cells))]:
-            first = number
-            break
-    headers = [n for n, cells in enumerate(rows[:first]) if count_prices(cells)]
-    if first is not None:  # a title may hold numbers too
-        rows += [cells_of(line, separator) for line in lines[first + 1 : first + _SAMPLE]]
-        if not any(count_prices(rows[n]) >= 3 for n in headers):
-            later = range(first + 1, min(len(rows), first + 10))
-            headers += [
-                n for n in later if count_prices(rows[n]) == 4 and not has_date(rows[first])
-            ]
-    header = max(reversed(headers), key=lambda n: count_prices(rows[n]), default=None)
+    rows, header = _find_header(lines, separator)
     below = 0 if header is None else header + 1
-    sample = [cells for cells in rows[below:] if count_numbers(cells) >= 4]
-    if len(sample) < 10:
-        spread = [cells_of(line, separator) for line in _probes(data)[-30:]]
-        sample += [cells for cells in spread if count_numbers(cells) >= 4 and cells not in rows]
-    sample = sample or [cells for cells in rows[below:] if count_numbers(cells) or has_date(cells)]
+    sample = _sample_rows(data, separator, rows, below)
     if not sample:
         if header is not None:
             raise EmptyFileError(
@@ -168,6 +115,34 @@ def find_dialect(name: str, data: bytes, separator: str) -> Dialect:
     names, label = _with_tickers(names, others)
     titles = [(n + 1, lines[n]) for n in range(start) if n != header and any(rows[n])]
     return Dialect(separator, names, sample, start, titles, label)
+
+
+def _find_header(lines: list[str], separator: str) -> tuple[list[list[str]], int | None]:
+    """The lines' cells, to a little past the first row, and the one that names most prices."""
+    rows: list[list[str]] = []
+    first = None
+    for number, line in enumerate(lines):
+        rows.append(cells := cells_of(line, separator))
+        if count_numbers(cells) >= 4 and cells != [str(n) for n in range(len(cells))]:
+            first = number
+            break
+    headers = [n for n, cells in enumerate(rows[:first]) if count_prices(cells)]
+    if first is not None:  # a title may hold numbers too
+        rows += [cells_of(line, separator) for line in lines[first + 1 : first + _SAMPLE]]
+        if not any(count_prices(rows[n]) >= 3 for n in headers):
+            later = range(first + 1, min(len(rows), first + 10))
+            headers += [
+                n for n in later if count_prices(rows[n]) == 4 and not has_date(rows[first])
+            ]
+    return rows, max(reversed(headers), key=lambda n: count_prices(rows[n]), default=None)
+
+
+def _sample_rows(data: bytes, separator: str, rows: list[list[str]], below: int) -> list[list[str]]:
+    sample = [cells for cells in rows[below:] if count_numbers(cells) >= 4]
+    if len(sample) < 10:
+        spread = [cells_of(line, separator) for line in _probes(data)[-30:]]
+        sample += [cells for cells in spread if count_numbers(cells) >= 4 and cells not in rows]
+    return sample or [cells for cells in rows[below:] if count_numbers(cells) or has_date(cells)]
 
 
 def _head(data: bytes) -> list[str]:

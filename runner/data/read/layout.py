@@ -1,30 +1,25 @@
 """Which column holds what: by the user's word, else by its name, else by its values."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from runner.data.bars import PRICES
-from runner.data.findings import Findings, listed, quoted
-from runner.data.read.headings import heading, zone_of
-from runner.data.read.numbers import MISSING, Floats, rough_number
-from runner.data.read.spelling import Shape, shape_of
+from runner.data.findings import Findings, listed
+from runner.data.read.columns import PLACE_THEM, Sample
+from runner.data.read.headings import zone_of
+from runner.data.read.time_columns import find_times, is_clock, marks_close
 from runner.data.read.unnamed import find_prices, find_volume, is_newest_first
 from runner.data.spec import DatasetSpec, zone_named
 from runner.data.symbols import parse_symbol, wanted_root
 from runner.errors import InputError
 
 _SIDES = ("", "trade", "last", "raw", "mid", "bid", "b", "ask", "a", "adj", "adjusted")
-_OTHER_TIMES = {"expiry", "expiration", "recv", "out", "created", "updated", "download", "export"}
-_CLOSING = {"close", "closing", "end", "ending"}
 _DERIVED = {"ma", "sma", "ema", "avg", "average", "weighted", "delta", "change", "%", "cum"}
 _DERIVED |= {"cumulative", "taker", "buy", "sell", "bid", "ask", "up", "down", "ratio", "implied"}
 _HALVES = [("up", "down"), ("upvolume", "downvolume"), ("upvol", "downvol")]
 _HALVES += [("bidvolume", "askvolume"), ("buyvolume", "sellvolume")]
-_PLACE_THEM = "Say which is which, as in dataset.columns=date,time,open,high,low,close,volume."
 
 
 @dataclass(frozen=True)
@@ -38,40 +33,6 @@ class Layout:
     label: str | None = None  # a symbol in the header
 
 
-class Sample:
-    """The names of a file's columns, which may be empty, and some of its cells as text."""
-
-    def __init__(self, file: str, names: list[str], columns: list[list[str]]) -> None:
-        self.file, self.names, self.columns = file, names, columns
-        self.headings = [heading(name) for name in names]
-
-    def named(self, role: str) -> list[int]:
-        found = [n for n, each in enumerate(self.headings) if each.role == role]
-        return sorted(found, key=lambda n: self.headings[n].rank)
-
-    def filled(self, place: int) -> list[str]:
-        return [cell for cell in self.columns[place] if not re.match(MISSING, cell)]
-
-    def shape(self, place: int) -> Shape | None:
-        cells = [cell for cell in self.columns[place] if cell]
-        shapes = Counter(map(shape_of, cells[:3] + cells[3 :: len(cells) // 7 + 1]))
-        if shapes[None] >= shapes.total() / 2:
-            return None
-        if shapes["clock"] and shapes["clock"] >= shapes["stamp"]:
-            return "clock"  # 120000 might be a date, but not beside 093000
-        return "stamp" if shapes["stamp"] else "date"
-
-    def numbers(self, place: int) -> Floats:
-        values = np.array([rough_number(cell) for cell in self.columns[place]])
-        return np.where(np.abs(values) < 9e18, values, np.nan)
-
-    @cached_property
-    def described(self) -> str:
-        if any(self.names):
-            return f"Its columns are {listed([quoted(name) for name in self.names], 12)}."
-        return f"Its first row is {listed([quoted(cells[0]) for cells in self.columns], 12)}."
-
-
 def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout:
     places = _chosen(sample, spec)
     complete = any(isinstance(place, int) for place in spec.column_choices().values())
@@ -82,7 +43,7 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
     if not all(price in places for price in PRICES):
         places, guessed = _unnamed_prices(sample, places), True
     if "timestamp" not in places:
-        places = _times(sample, places) | places
+        places = find_times(sample, places) | places
     if not complete:
         places = _symbols(sample, places, guessed) | places
         if "volume" not in places:
@@ -99,7 +60,7 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
         )
     timed = [sample.names[places[role]] for role in ("timestamp", "time") if role in places]
     zone = zone_of(" ".join(timed))
-    closing = any(_CLOSING & set(heading(name).rest) for name in timed)
+    closing = any(map(marks_close, timed))
     return Layout(places, names, zone if zone and zone_named(zone) else None, closing, label)
 
 
@@ -139,7 +100,7 @@ def _named_prices(
     if not chosen and len({sample.names[n] for n in whole.get("", {}).values()}) == 4:
         twice = [n for n in whole[""].values() if sample.names.count(sample.names[n]) > 1]
         if len(twice) == 4:
-            raise InputError(f"{sample.file} has two sets of prices of one name.\n{_PLACE_THEM}")
+            raise InputError(f"{sample.file} has two sets of prices of one name.\n{PLACE_THEM}")
     if side := next((key for key in _SIDES[1:] if key in whole and "" not in whole), None):
         if len(whole) > 1:
             findings.assumed(f"Took the {side} prices. dataset.columns chooses others.")
@@ -171,7 +132,7 @@ def _unnamed_prices(sample: Sample, places: dict[str, int]) -> dict[str, int]:
         dated = [n for n, shape in enumerate(shapes) if shape in ("stamp", "date")]
         timed = min(dated, key=lambda n: len(sample.columns[n][0]) < 8, default=0)
         beside = [n for n in (timed + 1, timed - 1) if 0 <= n < len(shapes)]
-        clock = next((n for n in beside if shapes[timed] == "date" and _is_clock(sample, n)), None)
+        clock = next((n for n in beside if shapes[timed] == "date" and is_clock(sample, n)), None)
         stamps = sample.columns[timed]
         clocks = [""] * len(stamps)
         if clock is not None and len(set(stamps)) < len(stamps):
@@ -190,76 +151,8 @@ def _unnamed_prices(sample: Sample, places: dict[str, int]) -> dict[str, int]:
     missing = listed([price for price in PRICES if price not in places])
     raise InputError(
         f"{sample.file} has no column for {missing}. {sample.described}\n"
-        f"Bars need all four prices. Does it have them under other names? {_PLACE_THEM}"
+        f"Bars need all four prices. Does it have them under other names? {PLACE_THEM}"
     )
-
-
-def _times(sample: Sample, places: dict[str, int]) -> dict[str, int]:
-    free = [n for n in range(len(sample.names)) if n not in places.values()]
-    named = [n for n in sample.named("time") if n in free]
-    named = [n for n in named if not _OTHER_TIMES & set(sample.headings[n].rest)]
-    unnamed = [n for n in free if sample.headings[n].role in (None, "close")]
-    for candidates in (named, sorted(named + unnamed)):
-        shapes = {n: sample.shape(n) for n in candidates}
-        if candidates is not named:  # a count such as 45000 is a date only if nothing else is
-            plain = [n for n in shapes if re.fullmatch(r"[\d.]{,7}", sample.columns[n][0])]
-            if any(shapes[n] in ("stamp", "date") for n in shapes if n not in plain):
-                shapes |= {n: "clock" for n in plain if shapes[n]}
-        if found := _best_times(sample, shapes, named, places):
-            return found
-    if named and sample.shape(named[0]) is None:
-        return {"timestamp": named[0]}  # reading it will show which cell is no time
-    raise InputError(f"{sample.file} has no column of dates. {sample.described}\n{_PLACE_THEM}")
-
-
-def _best_times(
-    sample: Sample, shapes: dict[int, Shape | None], named: list[int], places: dict[str, int]
-) -> dict[str, int]:
-    def closing(n: int) -> bool:
-        return bool(_CLOSING & set(sample.headings[n].rest))
-
-    def is_day(n: int) -> bool:
-        return "dat" in sample.names[n].lower()
-
-    def zoned(n: int) -> bool:
-        cell = sample.columns[n][0]
-        epoch_or_offset = re.search(r"^1\d{9}(\d{3})*$|Z$|:\d\d[+-]\d\d:?\d\d$", cell)
-        return bool(epoch_or_offset) or zone_of(sample.names[n]) == "UTC"
-
-    def short(n: int) -> bool:  # 120500 may be a date, and 120500000 a stamp, or both a clock
-        return bool(re.fullmatch(r"\d{5,6}|\d{9}", sample.columns[n][0]))
-
-    dates = [n for n, shape in shapes.items() if shape == "date"]
-    stamps = [n for n, shape in shapes.items() if shape == "stamp" and not (dates and short(n))]
-    if stamps:
-        # A date and a clock that mark the start win over a stamp that marks the close.
-        best = min(stamps, key=lambda n: (closing(n), n not in named, bool(named) and not zoned(n)))
-        if not (
-            closing(best) and any(not closing(n) for n in dates) and "clock" in shapes.values()
-        ):
-            return {"timestamp": best}
-    if not dates:
-        return {}
-    day = min(dates, key=lambda n: (closing(n), n not in named, short(n), not is_day(n)))
-    clocks = [n for n in named if n != day and _is_clock(sample, n)]
-    repeats = len(set(sample.columns[day])) < len(sample.columns[day])
-    for n in (day + 1, day - 1):  # an unnamed clock stands beside its date
-        free = 0 <= n < len(sample.names) and n not in places.values()
-        if free and sample.headings[n].role is None and _is_clock(sample, n):
-            written = ":" in sample.columns[n][0]
-            if written or (repeats and n > day and len(set(sample.columns[n])) > 1):
-                clocks.append(n)
-    return {"timestamp": day} | ({"time": min(clocks, key=closing)} if clocks else {})
-
-
-def _is_clock(sample: Sample, place: int) -> bool:
-    if re.fullmatch(r"(?i)\W*(day|period|index|d|date)\W*", sample.names[place]):
-        return False
-    cells = sample.filled(place)[:20]
-    fits = [
-        bool(re.fullmatch(r"\d{1,6}|\d{9}", cell)) or shape_of(cell) == "clock" for cell in cells
-    ]
-    return sum(fits) > len(fits) / 2
 
 
 def _symbols(sample: Sample, places: dict[str, int], guessed: bool) -> dict[str, int]:

@@ -80,17 +80,17 @@ def decimal_mark(
         return "comma" if grouped and separator != "," else "point"
     example = marked[0].as_py()
     seen, other = ("point", "comma") if "." in example else ("comma", "point")
-    if matches(volumes, r"^\d{4,}$").any():
-        return seen
-    sign = re.escape(example[-4])
-    if matches(volumes, rf"^\d+{sign}\d{{3}}$").any() and matches(volumes, r"^\d{1,3}$").any():
+    # Volumes such as 1204 are only a hint: a spreadsheet may group its prices alone.
+    plain = matches(volumes, r"^\d{4,}$").any()
+    grouped = matches(volumes, rf"^\d+{re.escape(example[-4])}\d{{3}}$").any()
+    if grouped and not plain and matches(volumes, r"^\d{1,3}$").any():
         return other  # volumes of 870 and 1,204: the mark parts thousands
-    if (seen, separator) == ("point", ","):
+    if (seen, separator) == ("point", ",") or (plain and (seen, separator) == ("comma", ";")):
         return seen
-    if seen == "point" and separator != ";":
+    if (plain and separator != ",") or (seen == "point" and separator != ";"):
         findings.assumed(
-            f"Took the point in prices such as {example} as a decimal point. If it parts "
-            "thousands, set dataset.decimal=comma."
+            f"Took the {seen} in prices such as {example} as a decimal {seen}. If it parts "
+            f"thousands, set dataset.decimal={other}."
         )
         return seen
     raise InputError(

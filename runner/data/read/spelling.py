@@ -65,15 +65,18 @@ def fold(text: str) -> str:
 def days_by_order(text: str) -> dict[str, int]:
     """Days since 1970 under each order of day, month and year that makes the text a date.
 
-    A spelling that leaves no doubt has the one key "".
+    A spelling that leaves no doubt has the key "". So has 24-Jan-02, which is "ymd" only if asked.
     """
     parts = re.findall(r"\d+", text)
     words = re.findall(r"[^\W\d_]{3,}", fold(re.sub(r"(?<=\d)(st|nd|rd|th)", " ", text)))
     readings: dict[str, tuple[str, ...]] = {}
     if words and len(parts) == 2:
         found = (n for n, ways in enumerate(_MONTHS, 1) if words[0].startswith(tuple(ways.split())))
+        month = str(next(found, 0))
         day, year = parts[::-1] if len(parts[0]) == 4 else parts
-        readings[""] = (year, str(next(found, 0)), day)
+        readings[""] = (year, month, day)
+        if text[0].isdigit() and len(day) == len(year):
+            readings["ymd"] = (day, month, year)
     elif len(parts) == 1 and len(text) == 8:
         if (days := _days(text[:4], text[4:6], text[6:])) is not None:
             return {"": days}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from runner.data.bars import PRICES
 from runner.data.findings import Findings
+from runner.data.read.columns import Sample
 from runner.data.read.dialect import (
     SEPARATORS,
     Dialect,
@@ -19,10 +20,10 @@ from runner.data.read.dialect import (
     find_dialect,
     find_separator,
     has_date,
-    to_utf8,
 )
+from runner.data.read.encoding import to_utf8
 from runner.data.read.headings import heading
-from runner.data.read.layout import Layout, Sample, find_layout
+from runner.data.read.layout import Layout, find_layout
 from runner.data.read.limits import Allowance
 from runner.data.read.numbers import matches
 from runner.data.read.sheet import EmptyFileError, Sheet

@@ -38,7 +38,7 @@ class TimeReader:
     findings: Findings
 
     def read(self, stamps: pa.ChunkedArray, clocks: pa.ChunkedArray | None = None) -> Times:
-        times = self._stamps(stamps)
+        times = self._stamps(stamps, as_written=clocks is not None)
         wall = times.wall
         if clocks is not None:
             clock = self._clocks(_as_clock_text(clocks))
@@ -49,7 +49,8 @@ class TimeReader:
             wall = np.where((wall >= _EARLIEST) & (wall <= _LATEST), wall, NO_TIME)
         return replace(times, wall=wall)
 
-    def _stamps(self, column: pa.ChunkedArray) -> Times:
+    def _stamps(self, column: pa.ChunkedArray, as_written: bool = False) -> Times:
+        """`as_written` keeps the local date: midnight in Berlin is the day before in UTC."""
         if pa.types.is_date(column.type):
             column = column.cast(pa.timestamp("ms"))
         if pa.types.is_timestamp(column.type):
@@ -59,7 +60,7 @@ class TimeReader:
             column = pc.replace_substring_regex(column, r"\D", "")
         if not is_text(column) or matches(column[:200], _NUMBER).mean() > 0.5:
             return self._numbers(column)
-        for zone in (None, "UTC"):
+        for zone in (None,) if as_written else (None, "UTC"):
             try:
                 kind = pa.timestamp("ns", zone)
                 column[:1].cast(kind)  # a failing cast of the whole column is slow
@@ -133,7 +134,7 @@ class TimeReader:
 
         dotted = all(re.fullmatch(r"\d+\. ?\d+\. ?\d{4}", spellings[n] or "") for n in doubtful)
         order = self._settle(doubtful, dotted, show) if doubtful else ""
-        found = [days.get("", days.get(order, NO_TIME)) for days in readings]
+        found = [days.get(self.order or order, days.get("", NO_TIME)) for days in readings]
         return np.array(found, np.int64)[place]
 
     def _settle(

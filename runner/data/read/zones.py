@@ -18,6 +18,7 @@ NO_ZONE = (
     "The stamps carry no time zone, so they were read as UTC. If they are local times, set "
     "dataset.timezone, as in dataset.timezone=America/New_York."
 )
+_NO_SUMMER_TIME = {"EST": "America/New_York", "MST": "America/Denver"}
 
 
 def to_utc(
@@ -65,6 +66,11 @@ def to_utc(
 
 
 def _fallback(heading: str | None, spec: DatasetSpec, findings: Findings) -> tzinfo:
+    if spec.timezone in _NO_SUMMER_TIME:
+        findings.noticed(
+            f"dataset.timezone={spec.timezone} has no summer time. If the stamps follow the clock "
+            f"on the wall, set dataset.timezone={_NO_SUMMER_TIME[spec.timezone]}."
+        )
     if spec.timezone is None and heading is None:
         findings.assumed(NO_ZONE)
     elif spec.timezone is None and heading != "UTC":

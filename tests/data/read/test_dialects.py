@@ -1,30 +1,15 @@
 """Random bars, written in random dialects, come back the same; damaged, they fail cleanly."""
 
-import bz2
-import gzip
-import io
-import lzma
 import random
-import tarfile
-import zipfile
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-import pyarrow as pa
 import pytest
 
 from runner.errors import InputError
-from tests.data.exports import (
-    as_csv,
-    as_dbn,
-    as_feather,
-    as_parquet,
-    as_table,
-    make_bars,
-    read,
-    save,
-    values,
-)
+from tests.data.exports import as_csv, as_dbn, as_feather, as_parquet, as_table, make_bars, save
+from tests.data.packers import PACKERS
+from tests.data.reading import read, values
 
 NAMES = [
     ["timestamp", "open", "high", "low", "close", "volume"],
@@ -38,34 +23,6 @@ DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%m/%d/%Y", "%d/%m/%Y", "
 DATES += ["%d-%m-%Y", "%m/%d/%y", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%d%b%Y", "%A, %d %B %Y"]
 CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%H%M%S", "%H%M"]
 MARKETS = [(5000, 0.25, 2), (110, 1 / 64, 6), (1.08, 0.00005, 5), (39_000, 1, 0), (151, 0.001, 4)]
-
-
-def zipped(data, name="bars.csv"):
-    sink = io.BytesIO()
-    with zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(name, data)
-        archive.writestr("README.txt", "Thank you for your order.")
-        archive.writestr(f"__MACOSX/._{name}", b"\0\5\26\7")
-    return sink.getvalue()
-
-
-def tarred(data):
-    sink, entry = io.BytesIO(), tarfile.TarInfo("./export/bars.csv")
-    entry.size = len(data)
-    with tarfile.open(fileobj=sink, mode="w") as archive:
-        archive.addfile(entry, io.BytesIO(data))
-    return gzip.compress(sink.getvalue(), mtime=0)
-
-
-PACKERS = {
-    "gzip": lambda data: gzip.compress(data, mtime=0),
-    "bz2": bz2.compress,
-    "xz": lambda data: lzma.compress(data, preset=0),
-    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
-    "lz4": lambda data: pa.compress(data, "lz4", asbytes=True),
-    "zip": zipped,
-    "tar": tarred,
-}
 
 
 def random_time(rng):

@@ -10,19 +10,9 @@ from runner.data.read import limits
 from runner.data.spec import DatasetSpec
 from runner.errors import InputError
 from runner.store.files import Store
-from tests.data.exports import (
-    as_csv,
-    as_dbn,
-    as_feather,
-    as_parquet,
-    as_table,
-    make_bars,
-    read,
-    said,
-    save,
-    values,
-)
-from tests.data.read.test_dialects import PACKERS, zipped
+from tests.data.exports import as_csv, as_dbn, as_feather, as_parquet, as_table, make_bars, save
+from tests.data.packers import PACKERS, zipped
+from tests.data.reading import read, said, values
 
 BARS = make_bars()
 

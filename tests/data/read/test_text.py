@@ -1,7 +1,8 @@
 import pytest
 
 from runner.errors import InputError
-from tests.data.exports import HEADER, as_csv, make_bars, read, said, save, values
+from tests.data.exports import HEADER, as_csv, make_bars, save
+from tests.data.reading import read, said, values
 
 BARS = make_bars()
 
@@ -104,3 +105,18 @@ def test_prices_in_hundredths(tmp_path):
 def test_files_that_hold_no_bars(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(save(tmp_path, content))
+
+
+def test_plain_volumes_do_not_make_decimals_of_grouped_prices(tmp_path):
+    bars = make_bars(price=39_000, tick=1)
+
+    def saved(between, spell):
+        cells = ([str(b.at), b.prices("ohlc", between, spell), str(b.v)] for b in bars)
+        return save(tmp_path, "\n".join(map(between.join, cells)))
+
+    path = saved(",", '"{:,.0f}"'.format)
+    with pytest.raises(InputError, match=r"dataset\.decimal=point for thousands"):
+        read(path)
+    assert values(read(path, decimal="point")) == values(bars)
+    assert "dataset.decimal=point" in said(read(saved("\t", "{:,.0f}".format)))
+    assert "decimal" not in said(read(saved(";", "{:,.0f}".format)))  # as gas is priced in Europe

@@ -7,17 +7,8 @@ import pytest
 
 from runner.data.clock import from_wall, to_wall
 from runner.errors import InputError
-from tests.data.exports import (
-    HEADER,
-    as_csv,
-    as_parquet,
-    as_table,
-    make_bars,
-    read,
-    said,
-    save,
-    values,
-)
+from tests.data.exports import HEADER, as_csv, as_parquet, as_table, make_bars, save
+from tests.data.reading import read, said, values
 
 NEW_YORK = ZoneInfo("America/New_York")
 
@@ -180,3 +171,22 @@ def test_the_wall_clock_agrees_with_zoneinfo(name):
     before, after = from_wall(wall, zone)
     assert ((before == stamps) | (after == stamps)).all()
     assert (before != after).sum() <= 4
+
+
+def test_a_date_with_an_offset_keeps_its_day_beside_a_clock(tmp_path):
+    bars, berlin = make_bars(), ZoneInfo("Europe/Berlin")
+    text = written(bars, "%Y-%m-%d 00:00:00+01:00,%H:%M", berlin).replace("timestamp", "date,time")
+    assert values(read(save(tmp_path, text), timezone="Europe/Berlin")) == values(bars)
+
+
+def test_the_year_may_come_before_a_named_month(tmp_path):
+    bars = make_bars()
+    assert values(read(save(tmp_path, written(bars, "%d-%b-%y %H:%M")))) == values(bars)
+    path = save(tmp_path, written(bars, "%y-%b-%d %H:%M"))
+    assert values(read(path, date_order="ymd")) == values(bars)
+
+
+def test_est_is_taken_at_its_word_and_says_so(tmp_path):
+    bars = from_day(2024, 7, 17, 14)
+    got = read(save(tmp_path, written(bars, "%Y-%m-%d %H:%M", ZoneInfo("EST"))), timezone="EST")
+    assert values(got) == values(bars) and "dataset.timezone=America/New_York" in said(got)

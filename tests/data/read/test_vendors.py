@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from runner.errors import InputError
-from tests.data.exports import make_bars, read, said, save, values
+from tests.data.exports import make_bars, save
+from tests.data.reading import read, said, values
 
 NEW_YORK = ZoneInfo("America/New_York")
 MINUTE = timedelta(minutes=1)

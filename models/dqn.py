@@ -37,7 +37,7 @@ def transitions(played: Episodes, discount: float, lookahead: int) -> Tensor:
     """A row for each step: observation, later observation, action, reward between them, and the
     discount of the later one's value. Near the time limit, the later one is the last."""
     steps = torch.arange(len(played.rewards), device=played.rewards.device)
-    apart = steps - steps[:, None]
+    apart, discount = steps - steps[:, None], float(discount)  # or 1 would give whole numbers
     rewards = (discount ** apart.clamp(min=0)).triu().tril(lookahead - 1) @ played.rewards
     later = (steps + lookahead).clamp(max=len(steps))
     discounts = (discount ** (later - steps))[:, None].expand_as(rewards)

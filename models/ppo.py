@@ -38,7 +38,7 @@ def advantages(rewards: Tensor, values: Tensor, discount: float, smoothing: floa
     surprises = rewards + discount * values[1:] - values[:-1]
     steps = torch.arange(len(rewards), device=rewards.device)
     later = (steps - steps[:, None]).clamp(min=0)
-    fading: Tensor = ((discount * smoothing) ** later).triu()
+    fading: Tensor = (float(discount * smoothing) ** later).triu()
     return fading @ surprises
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from benchmarks.presets import preset
 from runner.data.bars import PRICES, SCHEMA
 from runner.data.market import prepare
 from runner.data.sample import generate_bars
 from runner.train.loop import train
-from runner.train.presets import preset
 from runner.train.spec import TrainSpec
 
 CPU = torch.device("cpu")

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import runner
+from benchmarks.presets import preset
 from runner.data.market import prepare
 from runner.data.sample import generate_bars
 from runner.errors import InputError
@@ -18,7 +19,6 @@ from runner.predictor import Predictor
 from runner.store.bundle import write_bundle
 from runner.store.checkpoints import pack, unpack
 from runner.store.files import Store, to_json
-from runner.train.presets import preset
 from runner.train.quantise import dequantise, quantise
 from runner.train.spec import TrainSpec
 from tests.learning import EXAMPLE, edit, run, small, small_bars, small_market

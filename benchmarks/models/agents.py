@@ -11,12 +11,12 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from benchmarks.models.timing import race
+from benchmarks.presets import preset
 from runner.data.features import NAMES, SIGNED
 from runner.data.fills import sides
 from runner.data.market import Prepared
 from runner.models import Agent, Settings
 from runner.space import Point
-from runner.train.presets import preset
 
 CASES: dict[str, dict[str, Point]] = {
     "ppo": {

@@ -9,12 +9,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from benchmarks.models.agents import Greedy, make_peer
 from benchmarks.models.timing import CPU
+from benchmarks.presets import preset
 from runner.data.market import Prepared, prepare
 from runner.data.sample import generate_bars
 from runner.judge.backtest import net_profit
 from runner.judge.baselines import ewma, momentum, pinball
 from runner.train.loop import Epoch, train
-from runner.train.presets import preset
 from runner.train.registry import build
 from runner.train.spec import TrainSpec
 from runner.train.trading import act

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from transformers import Mamba2Config, Mamba2Model
 
 from benchmarks.models.timing import CPU, Step, fastest, race
+from benchmarks.presets import preset
 from runner.data.market import Prepared
 from runner.models import QUANTILES, Forecaster, Inputs, Settings, register
 from runner.space import Point
 from runner.train.forecasts import Windows
-from runner.train.presets import preset
 from runner.train.registry import build
 
 INPUTS = Inputs(features=16, known=4, leads=5)

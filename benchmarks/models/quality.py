@@ -15,6 +15,7 @@ import pyarrow as pa
 import torch
 import yaml
 
+from benchmarks.presets import preset
 from runner.data.bars import Bars
 from runner.data.load import load_bars
 from runner.data.market import Prepared, prepare
@@ -25,7 +26,6 @@ from runner.judge.baselines import ewma, momentum, pinball
 from runner.models.registry import BUILT_IN
 from runner.predictor import Predictor
 from runner.train.loop import train
-from runner.train.presets import preset
 from runner.train.spec import TrainSpec
 
 ROOT = Path(__file__).parents[2]

@@ -13,11 +13,11 @@ from multiprocessing import get_context
 
 import torch
 
+from benchmarks.presets import preset
 from runner.data.market import prepare
 from runner.data.sample import generate_bars
 from runner.models.registry import BUILT_IN
 from runner.train.loop import train
-from runner.train.presets import preset
 from runner.train.spec import TrainSpec
 
 SIZES = (180_000, 1_800_000)

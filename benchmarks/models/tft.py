@@ -12,13 +12,13 @@ from pytorch_forecasting.data import TorchNormalizer
 from torch import Tensor, nn
 
 from benchmarks.models.timing import CPU, race
+from benchmarks.presets import preset
 from runner.data.features import CLOCK, NAMES
 from runner.data.market import Prepared
 from runner.models import QUANTILES, Forecaster, Inputs, Settings, register
 from runner.models.tft import EMBEDDING, GRID, to_levels
 from runner.space import Point
 from runner.train.forecasts import Windows
-from runner.train.presets import preset
 from runner.train.registry import build
 
 _CASE: Point = {"hidden": 32, "heads": 4, "lookback": 60, "batch": 64, "dropout": 0.0}

@@ -6,10 +6,10 @@ from statistics import median
 
 import torch
 
+from benchmarks.presets import preset
 from runner.data.market import Prepared
 from runner.space import Point
 from runner.train.loop import train
-from runner.train.presets import preset
 from runner.train.spec import TrainSpec
 
 Step = Callable[[], object]

@@ -1,6 +1,6 @@
 """Randomness that follows from the seed and the step alone.
 
-So a checkpoint needs no random state, a resume is exact on whichever device it lands, and
+So a checkpoint needs no random state, which one kind of device could not take from another, and
 `nn.Dropout` in a user's model needs no special care.
 """
 

@@ -1,43 +1,122 @@
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from benchmarks import gpu_check
+from benchmarks.presets import preset
+from runner.errors import InputError
 from runner.models.registry import BUILT_IN
-from runner.train.device import measure_peak, tensor_cores
+from runner.store.checkpoints import Checkpoints
+from runner.store.files import Store
+from runner.train.device import best_device, has_kernels, measure_peak, tensor_cores
 from runner.train.learner import make_learner
-from runner.train.presets import preset
+from runner.train.loop import train
+from runner.train.spec import TrainSpec
+from tests.drive import ROOT
 from tests.learning import CPU, EXAMPLE, small, small_market
 
+META = torch.device("meta")
 
-class OnlyMeta(TorchFunctionMode):
-    """Meta tensors have no values, so reading one fails. This refuses tensors made elsewhere."""
 
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        for tensor in (*args, result):
-            if isinstance(tensor, torch.Tensor) and tensor.ndim:
-                assert tensor.is_meta, f"{func} met a tensor on the {tensor.device}"
+class OnlyMeta(TorchDispatchMode):
+    """Refuses, as CUDA does, an operation on tensors of two devices; in backward passes too.
+
+    Meta tensors have no values, so reading one fails, unless `reads` gives zeros for them.
+    """
+
+    def __init__(self, reads=False):
+        super().__init__()
+        self.reads = reads
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs, aten = kwargs or {}, torch.ops.aten
+        if self.reads and func is aten._local_scalar_dense.default and args[0].is_meta:
+            return 0
+        if self.reads and kwargs.get("device") == CPU and args and getattr(args[0], "is_meta", 0):
+            return torch.zeros(args[0].shape, dtype=args[0].dtype)
+        result = func(*args, **kwargs)
+        tensors = [t for t in tree_leaves((args, kwargs, result)) if torch.is_tensor(t) and t.ndim]
+        devices = {tensor.device for tensor in tensors}
+        if not self.reads:
+            assert devices <= {META}, f"{func} met a tensor on the cpu"
+        elif func not in (aten._to_copy.default, aten.copy_.default):
+            assert len(devices) < 2, f"{func} met a tensor on the cpu"
         return result
+
+
+def tiny(name):
+    return small(name, episode_bars=2, passes=1, layers=1, lookback=3 if name == "tft" else 70)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_step_stays_on_its_device_and_reads_nothing_back(name):
-    model = small(name, episode_bars=2, passes=1, layers=1, lookback=3 if name == "tft" else 70)
-    learner = make_learner(model, model.params, small_market(), torch.device("meta"))
+    model = tiny(name)
+    learner = make_learner(model, model.params, small_market(), META)
     with OnlyMeta():
         figures = learner.step(0, 0.0)
     assert all(tensor.is_meta for tensor in (*figures.values(), *learner.state().values()))
 
 
-def test_that_check_catches_a_stray_tensor_and_a_read():
-    with OnlyMeta():
-        with pytest.raises(AssertionError, match="cpu"):
-            torch.arange(3)
-        with pytest.raises(RuntimeError, match="meta"):
-            torch.ones((), device="meta").item()
+@pytest.mark.parametrize("name", ["mamba2", "dqn"])
+def test_a_trial_moves_between_devices_and_its_weights_come_home(name, tmp_path):
+    model, checkpoints = tiny(name), Checkpoints(Store.at(tmp_path))
+
+    def two_steps_on(device):
+        steps = iter(range(3))
+        options = {"checkpoints": checkpoints, "interrupted": lambda: next(steps) == 2}
+        spec = TrainSpec(epochs=9, steps_per_epoch=3)
+        return train(model, model.params, small_market(), spec, seed=0, device=device, **options)
+
+    two_steps_on(CPU)
+    with OnlyMeta(reads=True):
+        away = two_steps_on(META)
+    assert (away.resumed_step, len(away.epochs)) == (2, 1)
+    assert {tensor.device for tensor in away.weights.values()} == {CPU}
+    assert two_steps_on(CPU).resumed_step == 4
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_that_check_catches_a_stray_tensor(reads):
+    values, rows = torch.ones(3, device=META), torch.arange(3)
+    with OnlyMeta(reads), pytest.raises(AssertionError, match="cpu"):
+        values.index_select(0, rows)
+
+
+def test_that_check_catches_a_read():
+    with OnlyMeta(), pytest.raises(RuntimeError, match="meta"):
+        torch.ones((), device=META).item()
+
+
+CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
+
+
+@pytest.mark.parametrize(
+    ("built_for", "card", "runs"),
+    [
+        (CUDA_13, (8, 9), True),
+        (CUDA_13, (13, 0), True),
+        (CUDA_13, (7, 0), False),
+        (["sm_60", "sm_90a"], (6, 1), True),
+        (["sm_60", "sm_90"], (12, 0), False),
+        (["gfx90a"], (9, 0), True),
+    ],
+)
+def test_which_cards_a_build_of_torch_runs_on(built_for, card, runs):
+    assert has_kernels(built_for, *card) == runs
+
+
+def test_a_card_that_torch_has_dropped_is_refused_with_the_fix(monkeypatch):
+    answers = {"is_available": True, "get_device_capability": (6, 1), "get_arch_list": CUDA_13}
+    for name, answer in (answers | {"get_device_name": "GTX 1050"}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", "")
+    with pytest.raises(InputError, match=r"GTX 1050 \(compute capability 6.1\).*VISIBLE_DEVICES"):
+        best_device()
 
 
 @pytest.mark.parametrize("name", [*BUILT_IN, "gru"])
@@ -70,3 +149,13 @@ def test_the_gpu_check_can_be_rehearsed_on_the_cpu(monkeypatch, capsys):
     result = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert result["gpu"] is None
     assert all(result[name]["gradient_error"] == 0 < result[name]["peak_mb"] for name in BUILT_IN)
+
+
+def test_the_gpu_check_needs_only_the_packages_that_it_names():
+    absent = "hydra omegaconf pydantic ray sky scipy rich boto3 cryptography databento_dbn"
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()}));"
+        "from benchmarks import gpu_check as check;"
+        "print(check.learner_of('tft', check.market(), check.CPU).bars_per_step)"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT)) > 0

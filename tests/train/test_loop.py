@@ -7,6 +7,7 @@ import torch
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
+from benchmarks.presets import preset
 from runner.data.market import prepare
 from runner.data.sample import generate_bars
 from runner.judge.backtest import net_profit
@@ -16,7 +17,6 @@ from runner.store.checkpoints import Checkpoints, pack
 from runner.store.files import Store
 from runner.train.forecasting import Forecasting
 from runner.train.loop import rate_share
-from runner.train.presets import preset
 from runner.train.registry import build
 from runner.train.spec import TrainSpec
 from tests.learning import CPU, run, small, small_market

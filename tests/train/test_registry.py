@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.presets import preset
+from runner.config.composer import Composer
 from runner.errors import InputError
 from runner.models.registry import BUILT_IN
-from runner.train.presets import preset
 from runner.train.registry import build, ensure
 from runner.train.source import source_digest
 from runner.train.spec import TrainSpec
@@ -20,6 +21,18 @@ def test_every_setting_has_limits_and_every_default_lies_in_the_search_space(nam
     model = preset(name)
     assert model.limits.keys() == model.params.keys()
     assert all(model.params[key] in dimension for key, dimension in model.space.items())
+
+
+@pytest.mark.parametrize("name", [*BUILT_IN, "gru"])
+def test_the_benchmarks_read_a_models_file_as_the_command_line_does(name):
+    (job,) = Composer(str(EXAMPLE.parent)).jobs([f"model={name}"])
+    assert job.model == preset(name, EXAMPLE if name == "gru" else None)
+
+
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_a_share_may_be_typed_as_a_whole_number(name):
+    whole, decimal = (run(small(name, discount=one, smoothing=one)) for one in (1, 1.0))
+    assert whole.epochs == decimal.epochs
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -63,7 +76,7 @@ def test_an_edited_file_replaces_the_model_and_changes_the_digest():
 
 def test_the_digest_needs_no_torch():
     script = (
-        "import sys; from runner.train import presets, source;"
+        "import sys; from benchmarks import presets; from runner.train import source;"
         "print(source.source_digest(presets.preset('tft')), 'torch' in sys.modules)"
     )
     said = subprocess.check_output([sys.executable, "-c", script], text=True)

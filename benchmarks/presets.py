@@ -1,4 +1,4 @@
-"""A model's YAML as a `ModelSpec`, for checks that run without Hydra."""
+"""A model's YAML as a `ModelSpec`, where neither Hydra nor pydantic is installed."""
 
 from importlib.resources import files
 from pathlib import Path

@@ -183,14 +183,13 @@ class Ledger:
 
     def trail(self) -> list[Entry]:
         """Every event, oldest first."""
-        query = select(events.c["at", "who", "launch", "kind", "text"]).order_by("at", events.c.id)
+        query = rows.ENTRIES.order_by("at", events.c.id)
         with self._db.reading() as db:
             return [Entry(*row) for row in db.execute(query)]
 
     def _is_foreign(self, db: Connection, name: str) -> bool:
-        return (
-            db.scalar(select(launches.c.name).where(launches.c.name == name, ~self._ours)) == name
-        )
+        query = select(launches.c.name).where(launches.c.name == name, ~self._ours)
+        return db.scalar(query) is not None
 
 
 def _held_usd(db: Connection, moment: float) -> float:

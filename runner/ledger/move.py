@@ -49,8 +49,7 @@ def _copy(source: Connection, target: Connection, home: str) -> None:
     for key in source.scalars(select(tables.marks.c.key)):
         rows.mark(target, key)
 
-    trail = select(tables.events.c["at", "who", "launch", "kind", "text"])
-    noted = set(map(tuple, target.execute(trail)))
-    for event in source.execute(trail.order_by(tables.events.c.id)):
+    noted = set(map(tuple, target.execute(rows.ENTRIES)))
+    for event in source.execute(rows.ENTRIES.order_by(tables.events.c.id)):
         if tuple(event) not in noted:
             target.execute(tables.events.insert(), event._asdict())

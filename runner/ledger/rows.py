@@ -3,7 +3,7 @@
 import socket
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ from runner.ledger.records import (
 )
 
 T = TypeVar("T", Launch, Leg, Rental, Share, Volume)
+ENTRIES = select(*(tables.events.c[field.name] for field in fields(Entry)))
 
 
 def month_of(moment: float) -> str:
@@ -113,7 +114,7 @@ def lines(db: Connection) -> list[Line]:
 
 
 def _offer(values: dict[str, Any]) -> Offer:
-    return Offer(**values | {"places": tuple(Place(**place) for place in values["places"])})
+    return replace(Offer(**values), places=tuple(Place(**place) for place in values["places"]))
 
 
 def _record(kind: type[T], row: Mapping[str, Any]) -> T:

@@ -37,7 +37,7 @@ class Outlook:
         if hours is None or price is None:
             return None
         notes = {"Hours": hours[1], "Rent": price[1]}
-        others = {}
+        others: dict[str, Way] = {}
         for name, (way, note) in {"reserve": _reserving(jobs[0]), "buy": _buying(jobs[0])}.items():
             # More hours than a month has take several cards, which neither figure is for.
             if way and hours[0] > MONTH_HOURS:

@@ -1,5 +1,6 @@
 """What only a server can do to the ledger. The contract of both databases is in tests/ledger."""
 
+import socket
 import time
 
 import psycopg2
@@ -78,6 +79,15 @@ def test_a_wrong_password_is_not_shown(postgres_url, form):
     with pytest.raises(LedgerError, match="authentication failed") as raised:
         Ledger(form.format("marker-secret", postgres_url.partition("@")[2]))
     assert "marker" not in f"{raised.value} {raised.value.__cause__}"
+
+
+def test_a_server_that_never_answers_is_an_error(monkeypatch):
+    monkeypatch.setitem(database._LIBPQ, "connect_timeout", "2")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as mute,
+        pytest.raises(LedgerError, match="timeout"),
+    ):
+        Ledger(f"postgresql://me@127.0.0.1:{mute.getsockname()[1]}/costs")
 
 
 def test_a_writer_gives_up_on_a_lock_that_is_never_released(postgres_url, monkeypatch):

@@ -12,6 +12,7 @@ TAIL_SECONDS = 780
 # One more machine that only starts and ends: to read a volume, or because SkyPilot's controller
 # wakes to find its machine gone and rents another.
 EXTRA_START_SECONDS = 600
+_OTHER_NODES_SECONDS = 300  # a head waits for them to go, and should it go first, they for it
 PRICE_MARGIN = 1.05  # a bill can lie above the catalog
 VOLUME_DAYS = 7  # for which a launch reserves its volume's rent
 _DISK_USD_PER_GB_MONTH = 0.10
@@ -49,9 +50,14 @@ def allowed_seconds(offer: Offer, usd: float) -> float:
     return steps * offer.billing_seconds - _overhead_seconds(offer)
 
 
+def other_nodes_seconds(offer: Offer) -> int:
+    """How much longer several nodes may take to end than one."""
+    return _OTHER_NODES_SECONDS if offer.nodes > 1 else 0
+
+
 def _overhead_seconds(offer: Offer) -> int:
     may_start_again = offer.managed or offer.keeping == "volume"
-    return TAIL_SECONDS + may_start_again * EXTRA_START_SECONDS
+    return TAIL_SECONDS + other_nodes_seconds(offer) + may_start_again * EXTRA_START_SECONDS
 
 
 def _caution(offer: Offer) -> float:

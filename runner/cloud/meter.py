@@ -6,7 +6,7 @@ ends itself by known rules, so its last heartbeat says how long it can have live
 
 import math
 
-from runner.cloud.allowance import TAIL_SECONDS, rental_usd, volume_usd
+from runner.cloud.allowance import TAIL_SECONDS, other_nodes_seconds, rental_usd, volume_usd
 from runner.cloud.guard import SILENCE_SECONDS
 from runner.cloud.sight import Attempt, Heartbeat, Sight
 from runner.ledger.records import Launch, Leg, Rental
@@ -52,6 +52,7 @@ def _rental(
     if earlier is not None and not earlier.running:
         noticed = min(noticed, earlier.end)
     latest = _latest_end(launch, leg, attempt, heartbeat)
+    latest += other_nodes_seconds(launch.offer_of(leg))
     if seen and seen > latest:
         latest = math.inf  # it has outlived its own rules
     end = max(attempt.start, min(noticed, latest))
@@ -72,9 +73,7 @@ def _latest_end(launch: Launch, leg: Leg, attempt: Attempt, heartbeat: Heartbeat
     if heartbeat.ended is not None and not launch.keep_alive:
         latest = min(latest, heartbeat.ended + TAIL_SECONDS)
     if _hears_last_word(launch, leg):
-        # A head waits for its other nodes to go, and should it go first, they wait for it.
-        at_once = heartbeat.leaving and launch.offer_of(leg).nodes == 1
-        silence = 0 if at_once else SILENCE_SECONDS
+        silence = 0 if heartbeat.leaving else SILENCE_SECONDS
         latest = min(latest, heartbeat.beat + silence + _LEAVING_SECONDS)
     return latest
 

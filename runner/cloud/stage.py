@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runner.cloud.install import PACKAGES, REQUIREMENTS
 from runner.cloud.machine import INBOX, ORDER
+from runner.credentials import KEYS
 from runner.data.bars import Bars
 from runner.errors import InputError
 from runner.job import Job
@@ -55,6 +56,17 @@ def scopes_of(folder: Path) -> list[str]:
     """All that a machine needs keys for: its runs and their bars."""
     runs = json.loads((folder / ORDER).read_bytes())["runs"]
     return sorted({name for run in runs for name in (run["id"], run["bars"])})
+
+
+def require_keys(folder: Path) -> None:
+    """Before a machine is paid for that could not read its bars."""
+    for name in scopes_of(folder):
+        for key_id in name.split(".")[1:-1]:
+            if key_id not in cipher.key_ids():
+                raise cipher.WrongKeyError(
+                    f"This launch is encrypted under the key {key_id}, which {KEYS} lacks. Add "
+                    "that key and repeat the command, or end the launch with task=cancel."
+                )
 
 
 def unstage(folder: Path, store: str) -> list[Run]:

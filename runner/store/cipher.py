@@ -40,6 +40,10 @@ def only_granted() -> bool:
     return bool(_granted()) and not _masters()
 
 
+def key_ids() -> list[str]:
+    return list(_masters())
+
+
 def newest_key_id() -> str | None:
     return next(iter(_masters()), None)
 

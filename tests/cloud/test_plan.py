@@ -38,9 +38,10 @@ def test_the_cheapest_card_must_fit():
 def test_every_node_counts():
     two = replace(ON_DEMAND, nodes=2, usd_per_hour=2 * ON_DEMAND.usd_per_hour)
     alone, together = (plan([offer]).pick for offer in (ON_DEMAND, two))
-    for figure in ("gpu_usd", "storage_usd", "start_up_usd", "needs_usd", "parallel"):
+    for figure in ("gpu_usd", "storage_usd", "start_up_usd", "parallel"):
         assert getattr(together, figure) == pytest.approx(2 * getattr(alone, figure))
-    assert allowed_seconds(two, 10) == pytest.approx(allowed_seconds(ON_DEMAND, 5), abs=1)
+    assert together.needs_usd > 2 * alone.needs_usd
+    assert allowed_seconds(two, 10) == pytest.approx(allowed_seconds(ON_DEMAND, 5) - 300, abs=1)
     alone, together = (plan([offer], hours=None).pick.offer.hours for offer in (ON_DEMAND, two))
     assert alone / 2 < together < alone * 0.6
     assert plan([two], setting=Setting(False, True)).pick is None

@@ -8,12 +8,13 @@ import pytest
 import yaml
 
 from runner.cloud.sight import Heartbeat
-from runner.cloud.stage import unstage
+from runner.cloud.stage import require_keys, stage, unstage
 from runner.config.composer import Composer
 from runner.data.load import load_bars
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Leg, Rental, Share
 from runner.run import Run
+from runner.store.cipher import WrongKeyError
 from runner.store.files import DamagedError
 from runner.tasks.follow import LogPrinter
 from runner.tasks.node import arguments_of
@@ -119,6 +120,7 @@ def test_an_estimate_over_a_limit_is_refused(runpod, limit):
     assert answer.code == 3 and limit.partition("=")[0] in answer.err.splitlines()[-1]
 
 
+@pytest.mark.known_failure("skypilot-org/skypilot 4914", "skypilot-org/skypilot 7837")
 def test_the_month_counts_other_runs_and_takes_the_real_bill(runpod):
     launch = spend(48, "done")
     assert spotswarm(*TEN_HOURS, "approve=true").code == 3
@@ -126,6 +128,7 @@ def test_the_month_counts_other_runs_and_takes_the_real_bill(runpod):
     assert "approve=true" in spotswarm(*TEN_HOURS).err
 
 
+@pytest.mark.known_failure("skypilot-org/skypilot 7837")
 def test_earlier_attempts_count_until_the_limit_is_raised(runpod, folder):
     spend(9, "stopped", folder / "runs", run_of(*TEN_HOURS).id)
     answer = spotswarm(*TEN_HOURS, "approve=true")
@@ -193,6 +196,19 @@ def test_several_nodes_are_refused_where_they_cannot_work(runpod, home, override
     give_key(home, ".lambda_cloud/lambda_keys")
     answer = spotswarm(*overrides, "gpu.nodes=2", "plan.hours=0.1", "approve=true")
     assert answer.code == 2 and fix in " ".join(answer.err.split()).rpartition("Error")[2]
+
+
+def test_an_encrypted_launch_needs_its_key_to_be_carried_on(folder, monkeypatch):
+    stage(folder / "plain", [run_of()])
+    monkeypatch.setenv("SPOTSWARM_KEYS", "ab" * 32)
+    stage(folder / "encrypted", [run_of()])
+    monkeypatch.setenv("SPOTSWARM_KEYS", f"{'cd' * 32} {'ab' * 32}")
+    require_keys(folder / "encrypted")
+    for keys in ("cd" * 32, ""):
+        monkeypatch.setenv("SPOTSWARM_KEYS", keys)
+        require_keys(folder / "plain")
+        with pytest.raises(WrongKeyError, match="SPOTSWARM_KEYS lacks"):
+            require_keys(folder / "encrypted")
 
 
 def test_overrides_are_split_but_never_expanded():

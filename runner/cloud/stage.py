@@ -61,7 +61,7 @@ def scopes_of(folder: Path) -> list[str]:
 def require_keys(folder: Path) -> None:
     """Before a machine is paid for that could not read its bars."""
     for name in scopes_of(folder):
-        for key_id in name.split(".")[1:-1]:
+        for key_id in name.split(".")[1:-1]:  # see `_name_of`
             if key_id not in cipher.key_ids():
                 raise cipher.WrongKeyError(
                     f"This launch is encrypted under the key {key_id}, which {KEYS} lacks. Add "

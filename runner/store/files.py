@@ -9,23 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-import pyarrow as pa
-import pyarrow.fs as pafs
-
 from runner.errors import InputError
 from runner.store import cipher
-from runner.store.backends import StoreError, connect, create, replace, s3_endpoint
+from runner.store.backends import Backend, StoreError, connect, is_bucket, locate
+from runner.store.bucket import Refused
 
-__all__ = [
-    "DamagedError",
-    "Store",
-    "StoreError",
-    "connect",
-    "is_bucket",
-    "s3_endpoint",
-    "sha256",
-    "to_json",
-]
+__all__ = ["DamagedError", "Store", "StoreError", "connect", "is_bucket", "sha256", "to_json"]
 
 T = TypeVar("T")
 _RETRY_SECONDS = (0.5, 2.0, 5.0)
@@ -47,10 +36,6 @@ def to_record(version: int, body: Any) -> bytes:
     """JSON with its format version and its own checksum."""
     plain = json.loads(to_json(body))  # as a reader will see it: all keys are text
     return to_json({"format": version, "body": plain, "sha256": sha256(to_json([version, plain]))})
-
-
-def is_bucket(location: str) -> bool:
-    return "://" in location and not location.startswith("file://")
 
 
 @dataclass(frozen=True)
@@ -100,49 +85,27 @@ class Store:
         return plain
 
     def read_as_stored(self, name: str) -> bytes | None:
-        files, path = self._locate(name)
-
-        def attempt() -> bytes | None:
-            try:
-                with files.open_input_stream(path, compression=None) as stream:
-                    return bytes(stream.readall())
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-
-        return self._retry("read", name, attempt)
+        return self._do("read", name, lambda backend, path: backend.read(path))
 
     def write(self, name: str, data: bytes) -> None:
-        (files, path), data = self._locate(name), self._to_store(data)
-
-        def upload() -> None:
-            with files.open_output_stream(path, compression=None) as stream:
-                stream.write(data)
-
-        self._retry("write", name, upload if self.remote else lambda: replace(Path(path), data))
+        stored = self._to_store(data)
+        self._do("write", name, lambda backend, path: backend.write(path, stored))
 
     def list(self, *, recursive: bool = False) -> list[str]:
         """Sorted names directly under the root, or the paths of all files below it."""
-        files, path = self._locate("")
-        selector = pafs.FileSelector(path, allow_not_found=True, recursive=recursive)
-        found = self._retry("list", "", lambda: files.get_file_info(selector))
-        return sorted(
-            info.path[len(path) :].lstrip("/")
-            for info in found
-            if not info.base_name.startswith(".") and (info.is_file or not recursive)
-        )
+        if recursive:
+            found = sorted(self.sizes())
+        else:
+            found = sorted(self._do("list", "", lambda backend, path: backend.names(path)))
+        return [name for name in found if not name.rpartition("/")[2].startswith(".")]
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of every file below the root, hidden ones too."""
+        return self._do("list", "", lambda backend, path: backend.sizes(path))
 
     def delete(self, name: str) -> None:
         """Remove a file, or a folder with all in it. What is not there is no error."""
-        files, path = self._locate(name)
-
-        def attempt() -> None:
-            kind = files.get_file_info(path).type
-            if kind == pafs.FileType.Directory:
-                files.delete_dir(path)
-            elif kind == pafs.FileType.File:
-                files.delete_file(path)
-
-        self._retry("delete", name, attempt)
+        self._do("delete", name, lambda backend, path: backend.delete(path))
 
     def write_record(self, name: str, version: int, body: Any) -> None:
         self.write(name, to_record(version, body))
@@ -154,7 +117,7 @@ class Store:
         the second knows the record for its own.
         """
         data = self._to_store(to_record(version, body))
-        created = self._retry("write", name, lambda: create(f"{self.root}/{name}", data))
+        created = self._do("write", name, lambda backend, path: backend.create(path, data))
         return created or self.read_as_stored(name) == data
 
     def read_record(self, name: str, newest: int) -> Any:
@@ -179,27 +142,22 @@ class Store:
     def _to_store(self, data: bytes) -> bytes:
         return cipher.encrypt(data, self.scope) if self.scope and self.encrypts else data
 
-    def _locate(self, name: str) -> tuple[pafs.FileSystem, str]:
-        if not self.remote:
-            return pafs.LocalFileSystem(), f"{self.root}/{name}".rstrip("/")
-        scheme, _, path = self.root.partition("://")
-        return connect(scheme, path.partition("/")[0]), f"{path}/{name}".rstrip("/")
-
-    def _retry(self, verb: str, name: str, attempt: Callable[[], T]) -> T:
+    def _do(self, verb: str, name: str, attempt: Callable[[Backend, str], T]) -> T:
+        location = f"{self.root}/{name}"
         pauses = iter(_RETRY_SECONDS if self.remote else ())
         while True:
             try:
-                return attempt()
-            except (OSError, pa.ArrowException) as error:
+                return attempt(*locate(location))
+            except OSError as error:
                 pause = next(pauses, None)
-                if pause is None or "ACCESS_DENIED" in str(error):
-                    fix = (
-                        "the bucket exists, can be reached, and accepts your credentials"
+                if pause is None or isinstance(error, Refused):
+                    cause, fix = (
+                        (error, "the bucket exists, can be reached, and accepts your credentials")
                         if self.remote
-                        else "the folder is yours to write and the disk has room"
+                        else (error.strerror, "the folder is yours to write and the disk has room")
                     )
                     raise StoreError(
-                        f"Could not {verb} {self.root}/{name}: {error}\n"
+                        f"Could not {verb} {location}: {cause or error}\n"
                         f"Check that {fix}, then repeat the command."
                     ) from error
                 time.sleep(pause)

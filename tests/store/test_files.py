@@ -19,7 +19,15 @@ def test_files_come_back_as_written(store):
     assert store.list(recursive=True) == ["a/b c é.gz", "empty"]
     store.delete("a")
     store.delete("never there")
-    assert store.list(recursive=True) == ["empty"]
+    assert store.list() == ["empty"]
+
+
+def test_a_record_that_is_being_rewritten_is_never_read_torn(store):
+    store.write_record("r", 1, "")
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.map(lambda n: store.write_record("r", 1, "x" * n), range(40))
+        assert all(set(store.read_record("r", 1)) <= {"x"} for _ in range(40))
+        list(writing)
 
 
 def test_of_many_who_create_a_record_one_succeeds(store):

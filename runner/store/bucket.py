@@ -1,0 +1,62 @@
+"""What S3 and GCS have in common: flat keys, listed by prefix, behind HTTP.
+
+Neither goes through pyarrow.fs. It has no conditional write, and a second library for that would
+find credentials and endpoints by other rules. On S3 it also reads a file's size and its bytes in
+two requests, which tears a claim that is rewritten between them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+
+CONNECT_SECONDS = 10
+ANSWER_SECONDS = 60
+CONNECTIONS = 8
+# A conflict is the answer to the loser of a race, who learns the outcome by asking again.
+_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+class Refused(OSError):
+    """The server's answer would be the same a second time."""
+
+
+def failure(status: int, text: str) -> OSError:
+    passing = status in _PASSING or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED)
+    return (OSError if passing else Refused)(text)
+
+
+class Bucket(ABC):
+    @abstractmethod
+    def _listed(self, prefix: str, *, deep: bool) -> Iterator[tuple[str, int]]:
+        """Keys with their sizes, from every page. Unless `deep`, folders stand for their keys."""
+
+    @abstractmethod
+    def _remove(self, key: str) -> None: ...
+
+    def names(self, path: str) -> list[str]:
+        prefix = _prefix(path)
+        keys = (key for key, _ in self._listed(prefix, deep=False) if key != prefix)
+        return list({key.removeprefix(prefix).rstrip("/") for key in keys})
+
+    def sizes(self, path: str) -> dict[str, int]:
+        prefix = _prefix(path)
+        listed = self._listed(prefix, deep=True)
+        # A key that ends in a slash is how consoles and other tools draw a folder.
+        return {key.removeprefix(prefix): size for key, size in listed if not key.endswith("/")}
+
+    def delete(self, path: str) -> None:
+        prefix = _prefix(path)
+        keys = [key for key, _ in self._listed(prefix, deep=True)]
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            list(pool.map(self._remove, [key for key in keys if not key.endswith("/")]))
+        # Servers that keep real folders would go on listing the empty ones.
+        folders = {key[: at + 1] for key in keys for at, mark in enumerate(key) if mark == "/"}
+        for key in sorted((key for key in folders if key.startswith(prefix)), reverse=True):
+            self._remove(key)
+        if not keys:
+            self._remove(path)
+
+
+def _prefix(path: str) -> str:
+    return f"{path}/" if path else ""

@@ -1,0 +1,84 @@
+"""A store on a disk."""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+class Folder:
+    def read(self, path: str) -> bytes | None:
+        with suppress(*_ABSENT):
+            return Path(path).read_bytes()
+        return None
+
+    def write(self, path: str, data: bytes) -> None:
+        with _draft(Path(path), data) as draft:
+            draft.replace(path)
+
+    def create(self, path: str, data: bytes) -> bool:
+        with _draft(Path(path), data) as draft:
+            try:
+                try:
+                    os.link(draft, path)
+                except OSError as error:
+                    if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                        raise
+                    Path(path).touch(exist_ok=False)  # a disk without hard links, such as exFAT
+                    draft.replace(path)
+            except FileExistsError:
+                return False
+        return True
+
+    def names(self, path: str) -> list[str]:
+        with suppress(*_ABSENT):
+            return [entry.name for entry in Path(path).iterdir()]
+        return []
+
+    def sizes(self, path: str) -> dict[str, int]:
+        """A link counts as a file, so that nothing behind one is taken for ours."""
+        found = {}
+        for name in self.names(path):
+            entry = Path(path, name)
+            if _is_folder(entry):
+                found |= {f"{name}/{below}": n for below, n in self.sizes(str(entry)).items()}
+            else:
+                with suppress(*_ABSENT):  # another process may be at work here
+                    found[name] = entry.lstat().st_size
+        return found
+
+    def delete(self, path: str) -> None:
+        with suppress(*_ABSENT):
+            shutil.rmtree(path) if _is_folder(Path(path)) else Path(path).unlink()
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+@contextmanager
+def _draft(path: Path, data: bytes) -> Iterator[Path]:
+    """The bytes beside `path`, so that a reader, or a crash, finds the old file or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        yield draft
+    finally:
+        with suppress(OSError):  # on a read-only disk this fails too, and would hide the cause
+            draft.unlink()
+    # Or a power cut could undo the new name, yet keep the deletion of what it replaces.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,133 @@
+"""A store on Amazon S3, or on a server that speaks its protocol."""
+
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import Any
+
+from runner.store.bucket import (
+    ANSWER_SECONDS,
+    CONNECT_SECONDS,
+    CONNECTIONS,
+    Bucket,
+    Refused,
+    failure,
+)
+
+_UNCONDITIONAL = (
+    "This server has no conditional writes (If-None-Match), so two processes could spoil one "
+    "run. Use another server, or a folder."
+)
+_HINTS = {
+    "RequestTimeTooSkewed": "This machine's clock is wrong. Set it.",
+    "InvalidAccessKeyId": "If the bucket is not on AWS, set AWS_ENDPOINT_URL.",
+}
+
+
+def s3_endpoint() -> str | None:
+    """The address of an S3-compatible server, where the user has named one."""
+    named = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    return f"https://{named}" if named and "://" not in named else named or None
+
+
+def s3_region() -> str | None:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or None
+
+
+class S3(Bucket):
+    def __init__(self, bucket: str) -> None:
+        import boto3
+        from botocore.config import Config
+
+        config = Config(
+            connect_timeout=CONNECT_SECONDS,
+            read_timeout=ANSWER_SECONDS,
+            max_pool_connections=2 * CONNECTIONS,
+            retries={"mode": "standard", "total_max_attempts": 2},
+            # Several S3-compatible servers reject the checksum headers that are the default.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            # An endpoint in ~/.aws/config would reach neither pyarrow nor a rented machine.
+            ignore_configured_endpoint_urls=True,
+        )
+        self._bucket = bucket
+        self._trusted = s3_endpoint() is None
+        with _translated():
+            # On AWS, botocore follows a bucket to its own region.
+            self._client = boto3.Session().client(
+                "s3", region_name=s3_region(), endpoint_url=s3_endpoint(), config=config
+            )
+
+    def read(self, path: str) -> bytes | None:
+        with _translated():
+            try:
+                return bytes(self._client.get_object(Bucket=self._bucket, Key=path)["Body"].read())
+            except self._client.exceptions.NoSuchKey:
+                return None
+
+    def write(self, path: str, data: bytes) -> None:
+        with _translated():
+            self._client.put_object(Bucket=self._bucket, Key=path, Body=data)
+
+    def create(self, path: str, data: bytes) -> bool:
+        if not self._trusted:  # some servers take the condition, and ignore it
+            probe = posixpath.join(posixpath.dirname(path), f".{uuid.uuid4().hex}.part")
+            self._put_if_absent(probe, b"1")
+            overwritten = self._put_if_absent(probe, b"2")
+            self._remove(probe)
+            if overwritten:
+                raise Refused(_UNCONDITIONAL)
+            self._trusted = True
+        return self._put_if_absent(path, data)
+
+    def _put_if_absent(self, key: str, data: bytes) -> bool:
+        with _translated():
+            try:
+                self._client.put_object(Bucket=self._bucket, Key=key, Body=data, IfNoneMatch="*")
+            except self._client.exceptions.ClientError as error:
+                if _status(error) == HTTPStatus.PRECONDITION_FAILED:
+                    return False
+                if _status(error) == HTTPStatus.NOT_IMPLEMENTED:
+                    raise Refused(_UNCONDITIONAL) from error
+                raise
+        return True
+
+    def _listed(self, prefix: str, *, deep: bool) -> Iterator[tuple[str, int]]:
+        query = {"Bucket": self._bucket, "Prefix": prefix} | ({} if deep else {"Delimiter": "/"})
+        with _translated():
+            for page in self._client.get_paginator("list_objects_v2").paginate(**query):
+                yield from ((item["Key"], item["Size"]) for item in page.get("Contents", ()))
+                yield from ((item["Prefix"], 0) for item in page.get("CommonPrefixes", ()))
+
+    def _remove(self, key: str) -> None:
+        # One by one: deleting many in a request needs a checksum on which servers disagree.
+        with _translated():
+            self._client.delete_object(Bucket=self._bucket, Key=key)
+
+
+def _status(error: Any) -> int:
+    return int(error.response["ResponseMetadata"]["HTTPStatusCode"])
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    from botocore import exceptions as boto
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except boto.ClientError as error:
+        code = error.response.get("Error", {}).get("Code")
+        text = f"{error} {_HINTS.get(code, '')}".strip()
+        if code == "RequestTimeout":  # it comes with the status of a malformed request
+            raise OSError(text) from error
+        raise failure(_status(error), text) from error
+    except (boto.NoCredentialsError, boto.ProfileNotFound, boto.ParamValidationError) as error:
+        raise Refused(str(error)) from error
+    except (boto.BotoCoreError, HTTPError) as error:
+        raise OSError(str(error)) from error
+    except ValueError as error:  # a malformed endpoint
+        raise Refused(str(error)) from error

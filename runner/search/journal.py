@@ -1,6 +1,7 @@
 """What a search has asked for and finished: one immutable file per event, as buckets cannot append.
 
-An event's name is `<trial>-<asked|ended>-<attempt>.json`, and each holds the whole trial.
+An event's name is `<trial>-<asked|ended>-<attempt>.json`, and each holds the whole trial. A second
+copy lies in `copies/`, so that one damaged file costs no training.
 """
 
 import logging
@@ -53,35 +54,57 @@ class Journal:
     def write(self, trial: Trial) -> None:
         event = "ended" if trial.ended else "asked"
         name = f"{trial.number:05d}-{event}-{self.attempt:04d}.json"
-        self._folder.write_record(name, FORMAT, asdict(trial))
+        for folder in self._folders:
+            folder.write_record(name, FORMAT, asdict(trial))
 
     def read(self) -> dict[int, Trial]:
         """Each trial by number, as its latest whole event has it."""
-        names = [name for name in self._folder.list() if _EVENT.fullmatch(name)]
         trials: dict[int, Trial] = {}
-        for name in reversed(names):  # "ended" sorts after "asked"
+        for name in reversed(self._events()):  # "ended" sorts after "asked"
             number = int(name.partition("-")[0])
-            if number not in trials and (trial := self._read(name)):
-                trials[number] = trial
+            copies = (_whole(folder, name) for folder in self._folders)
+            if number not in trials and (body := next(filter(None, copies), None)):
+                trials[number] = Trial(**body | {"epochs": tuple(body["epochs"])})
         return dict(sorted(trials.items()))
+
+    def mend(self) -> None:
+        """Give every event its two whole copies again. Only the run's holder may."""
+        for name in self._events():
+            bodies = {folder: _whole(folder, name) for folder in self._folders}
+            if body := next(filter(None, bodies.values()), None):
+                for folder in (folder for folder, own in bodies.items() if not own):
+                    if folder.read_as_stored(name) is not None:
+                        log.warning("%s/%s was damaged, and is restored.", folder.root, name)
+                    folder.write_record(name, FORMAT, body)
+            else:
+                first = self._folders[0].root
+                log.warning("%s/%s and its copy are damaged. Carrying on without.", first, name)
+                self._delete(name)
 
     def reopen(self, number: int) -> None:
         """Forget how a trial ended, so that it runs again."""
-        for name in self._folder.list():
+        for name in self._events():
             if name.startswith(f"{number:05d}-ended-"):
-                self._folder.delete(name)
+                self._delete(name)
 
     @property
-    def _folder(self) -> Store:
-        return self.run / "journal"
+    def _folders(self) -> tuple[Store, Store]:
+        return self.run / "journal", self.run / "journal/copies"
 
-    def _read(self, name: str) -> Trial | None:
-        try:
-            body = self._folder.read_record(name, FORMAT)
-        except DamagedError as error:
-            log.warning("%s Carrying on without it.", error)
-            return None
-        return None if body is None else Trial(**body | {"epochs": tuple(body["epochs"])})
+    def _events(self) -> list[str]:
+        names = {name for folder in self._folders for name in folder.list()}
+        return sorted(filter(_EVENT.fullmatch, names))
+
+    def _delete(self, name: str) -> None:
+        for folder in self._folders:
+            folder.delete(name)
+
+
+def _whole(folder: Store, name: str) -> Any:
+    try:
+        return folder.read_record(name, FORMAT)
+    except DamagedError:
+        return None
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:

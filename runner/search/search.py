@@ -37,6 +37,7 @@ def search(
     watch: Callable[[Progress], None],
     stopping: Callable[[], bool],
 ) -> Found:
+    journal.mend()
     earlier = journal.read()
     if not ranked(earlier.values()):
         # Errors may have been the machine's, and the user is trying again.

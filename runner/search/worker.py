@@ -3,6 +3,7 @@
 import gc
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 import torch
@@ -11,16 +12,18 @@ from runner.data.market import Prepared
 from runner.search.journal import Journal, Trial
 from runner.search.pruning import hopeless
 from runner.search.schedule import Assignment, Setback
+from runner.store.bundle import WEIGHTS
 from runner.store.checkpoints import Checkpoints, pack, unpack
 from runner.store.cipher import WrongKeyError
 from runner.store.files import DamagedError, Store, StoreError, sha256, to_json
 from runner.store.sealed import seal, unseal
 from runner.train.device import best_device
-from runner.train.loop import Epoch, train
+from runner.train.loop import train
+from runner.train.outcome import Epoch
 from runner.train.spec import ModelSpec, TrainSpec
 
-_WEIGHTS_FORMAT = 1
-_WEIGHTS = "weights.safetensors"
+WEIGHTS_FORMAT = 1
+_COPIES = ("", "-copy")  # so that one damaged file costs no training
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,13 @@ def work(
     # If its journal entry is lost, a number can get other settings, which these files do not fit.
     name = f"trials/{trial.number:05d}-{sha256(to_json(trial.params))[:8]}"
     folder = journal.run / name
+    # One that has been to its end before, and lost its weights, must not lose its place as well.
+    rivals = () if any(n.startswith("best-") for n in folder.list()) else assignment.rivals
 
     def carry_on(epochs: Sequence[Epoch]) -> bool:
         curve = [epoch.objective for epoch in epochs]
         on_epoch(len(curve), min(curve))
-        return not hopeless(curve, assignment.rivals, brief.train.epochs)
+        return not hopeless(curve, rivals, brief.train.epochs)
 
     torch.set_num_threads(brief.threads)
     try:
@@ -93,7 +98,9 @@ def work(
         )
         if outcome.status == "done" and outcome.weights is not None:
             best = f"{name}/best-{journal.attempt:04d}"
-            seal(journal.run / best, _WEIGHTS_FORMAT, {_WEIGHTS: pack(outcome.weights)})
+            files = {WEIGHTS: pack(outcome.weights)}
+            for copy in _COPIES:
+                seal(journal.run / (best + copy), WEIGHTS_FORMAT, files)
             trial = replace(trial, weights=best)
     journal.write(trial)
     if trial.status != "failed":
@@ -110,11 +117,11 @@ def free_device() -> None:
 
 def read_weights(run: Store, trial: Trial) -> dict[str, torch.Tensor] | None:
     """The weights of a finished trial's best epoch; None if they are lost or damaged."""
-    try:
-        files = unseal(run / trial.weights, _WEIGHTS_FORMAT) if trial.weights else None
-    except DamagedError:
-        return None
-    return None if files is None else unpack(files[_WEIGHTS])
+    for copy in _COPIES if trial.weights else ():
+        with suppress(DamagedError):
+            if files := unseal(run / f"{trial.weights}{copy}", WEIGHTS_FORMAT):
+                return unpack(files[WEIGHTS])
+    return None
 
 
 def _out_of_memory(error: Exception) -> bool:

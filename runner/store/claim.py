@@ -22,6 +22,7 @@ from runner.store.files import DamagedError, Store, StoreError
 FORMAT = 1
 LEASE_SECONDS = 30.0
 _BEATS_PER_LEASE = 6
+_given_up: set[str] = set()  # the tokens of this process's past claims
 
 
 class ClaimError(SpotswarmError):
@@ -57,7 +58,7 @@ def claimed(run: Store, lease: float = LEASE_SECONDS) -> Iterator[Claim]:
     )
     while True:
         last = last_attempt(run)
-        if last and (holder := _living_holder(run, last, lease)):
+        if last and (holder := living_holder(run, last, lease)):
             raise ClaimError(
                 f"Process {holder.pid} on {holder.host} is working on {run.root}. "
                 "Wait for it or stop it; the same command then carries on."
@@ -85,6 +86,7 @@ def claimed(run: Store, lease: float = LEASE_SECONDS) -> Iterator[Claim]:
     finally:
         done.set()
         heart.join()
+        _given_up.add(me.token)
         beat(released=True)
 
 
@@ -98,17 +100,21 @@ def attempts(run: Store) -> list[Holder]:
     return [holder for n in range(1, last_attempt(run) + 1) if (holder := _read(run, n))]
 
 
-def _living_holder(run: Store, attempt: int, lease: float) -> Holder | None:
+def living_holder(run: Store, attempt: int, lease: float = LEASE_SECONDS) -> Holder | None:
+    """Who works on the run under that attempt. Telling may take up to a lease."""
     holder = _read(run, attempt)
     if holder is None or holder.released:
         return None
     if holder.system == _system():
         if abs(_born(holder.pid) - holder.born) > 1:
             return None
+        if holder.token in _given_up:
+            return None  # the store was away when we tried to release it
         if holder.root == run.root:
             return holder
-    # Its clock may be ahead of ours, so never wait longer than one lease by our own.
-    deadline = time.monotonic() + min(lease, holder.seen + lease - time.time())
+    # Its clock and ours may differ: so watch for one beat at least, and for a lease at most.
+    left = holder.seen + lease - time.time()
+    deadline = time.monotonic() + min(lease, max(left, 1.5 * lease / _BEATS_PER_LEASE))
     while time.monotonic() < deadline:
         time.sleep(lease / 60)
         latest = _read(run, attempt)

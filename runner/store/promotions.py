@@ -4,6 +4,7 @@ Each change is one new file, `promoted/<name>/history/<n>.json`, made by a condi
 highest n is the pointer, so it moves atomically, and of two changes at once only one happens.
 """
 
+import logging
 import re
 import time
 import uuid
@@ -13,12 +14,13 @@ from typing import Any, Literal
 from runner.credentials import user_name
 from runner.errors import InputError, SpotswarmError
 from runner.store.bundle import read_bundle, write_bundle
-from runner.store.files import Store, sha256, to_json
+from runner.store.files import DamagedError, Store, sha256, to_json
 from runner.store.sealed import MANIFEST
 
 FORMAT = 1
 _FOLDER = "promoted"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,16 @@ class Promotions:
             )
 
     def history(self) -> list[Change]:
-        return [self._read(number) for number in self._numbers()]
+        """All changes that can still be read. Empty if the last cannot: it alone is current."""
+        changes = []
+        for number in reversed(self._numbers()):
+            try:
+                changes.append(self._read(number))
+            except DamagedError as error:
+                log.warning("%s", error)
+                if not changes:
+                    break
+        return changes[::-1]
 
     def current(self) -> Change | None:
         numbers = self._numbers()
@@ -98,7 +109,12 @@ class Promotions:
         return [int(stem) for stem in stems if stem.isdigit()]
 
     def _read(self, number: int) -> Change:
-        body = self._folder.read_record(f"history/{number:06d}.json", FORMAT)
+        try:
+            body = self._folder.read_record(f"history/{number:06d}.json", FORMAT)
+        except DamagedError as error:
+            raise DamagedError(
+                f"{error} Restore the file, or delete it and promote again."
+            ) from None
         if body is None:
             raise InputError(f"Change {number} is missing from {self._folder.root}/history.")
         return Change(**body)

@@ -38,6 +38,7 @@ def run_out(schedule, journal, status="done"):
     return [trial.params["x"] for trial in journal.read().values()]
 
 
+@pytest.mark.known_failure("ray-project/ray 30861")
 def test_a_search_restarted_before_every_trial_asks_what_an_unbroken_one_does(tmp_path):
     for _ in range(12):
         schedule_in(tmp_path / "broken")[0].next()  # asked for, and killed
@@ -54,9 +55,20 @@ def test_more_trials_extend_a_search(tmp_path):
     assert longer[:3] == first and len(longer) == 5
 
 
-def test_a_damaged_entry_costs_only_its_own_trial(tmp_path):
+@pytest.mark.parametrize("order", [("", "copies"), ("copies", "")])
+def test_damage_to_either_copy_of_an_entry_is_mended(tmp_path, order):
+    schedule, journal = schedule_in(tmp_path, trials=2)
+    run_out(schedule, journal)
+    for place in order:
+        for file in (tmp_path / "journal" / place).glob("*.json"):
+            flip_a_bit(file)
+        assert journal.read() == schedule.trials
+        journal.mend()
+
+
+def test_an_entry_with_no_whole_copy_costs_only_its_own_trial(tmp_path):
     run_out(*schedule_in(tmp_path, trials=4))
-    for file in (tmp_path / "journal").glob("00002-*"):
+    for file in (tmp_path / "journal").rglob("00002-*"):
         flip_a_bit(file)
     schedule, journal = schedule_in(tmp_path, trials=4)
     assignment = schedule.next()

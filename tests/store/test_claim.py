@@ -44,16 +44,25 @@ def test_a_claim_from_elsewhere_expires(store, clock_ahead):
         assert claim.attempt == 2
 
 
-def test_a_claim_from_elsewhere_holds_while_it_beats(store, monkeypatch):
-    holder = leave_claim(store, host="far", seen=time.time())
+@pytest.mark.parametrize("clock_behind", [0, 86_400])
+def test_a_claim_from_elsewhere_holds_while_it_beats(store, monkeypatch, clock_behind):
+    holder = leave_claim(store, host="far", seen=time.time() - clock_behind)
 
     def beat(seconds):
-        beaten = asdict(replace(holder, seen=time.time()))
+        beaten = asdict(replace(holder, seen=time.time() - clock_behind))
         (store / "claims").write_record("0001.json", FORMAT, beaten)
 
     monkeypatch.setattr(time, "sleep", beat)
     with pytest.raises(ClaimError, match="on far"), claimed(store, lease=600):
         pass
+
+
+def test_a_claim_that_we_could_not_release_does_not_keep_us_out(store):
+    with claimed(store):
+        unreleased = store.read("claims/0001.json")
+    store.write("claims/0001.json", unreleased)
+    with claimed(store) as claim:
+        assert claim.attempt == 2
 
 
 def test_a_holder_that_was_taken_for_dead_finds_out(store):

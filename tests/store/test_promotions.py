@@ -40,6 +40,18 @@ def test_a_rollback_never_lands_on_a_damaged_model(store):
     assert promotions.current().run_id == "b"
 
 
+def test_a_damaged_change_is_never_replaced_by_an_older_one_unasked(store):
+    promotions = Promotions(store, "es")
+    for run in "abc":
+        promote(promotions, run)
+    store.write("promoted/es/history/000001.json", b"{")
+    assert [change.run_id for change in promotions.history()] == ["b", "c"]
+    store.write("promoted/es/history/000003.json", b"{")
+    assert promotions.history() == []
+    with pytest.raises(InputError, match="delete it and promote again"):
+        find_bundle("es", store)
+
+
 @pytest.mark.parametrize("name", ["../x", "a/b", "<b>", ".hidden", "=1+1"])
 def test_a_name_cannot_leave_its_folder(tmp_path, name):
     with pytest.raises(InputError, match="letters"):

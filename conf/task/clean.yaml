@@ -1,0 +1,2 @@
+name: clean
+about: Remove old runs from the store. It asks first.

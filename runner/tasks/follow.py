@@ -147,7 +147,10 @@ def _supervise(
     if launch.outcome:
         return launch, "closed"
     from runner.cloud.site import SkySite, workspace_of  # SkyPilot takes seconds to import
+    from runner.cloud.stage import require_keys
 
+    if intent == "finish" and (workdir := workspace_of(name) / "workdir").is_dir():
+        require_keys(workdir)
     saved, site = deepcopy(launch), SkySite()
 
     def save(launch: Launch, happened: Sequence[Event]) -> None:

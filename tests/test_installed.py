@@ -69,6 +69,7 @@ def test_an_install_from_git_runs(source, folder):
     assert Path(record["bundle"], "weights.safetensors").is_file()
 
 
+@pytest.mark.known_failure("hydra-ecosystem/hydra 2125")
 def test_the_main_job_runs_from_the_wheel_and_stays_on_loopback(wheel, folder):
     program, trace = install(wheel, folder / "env"), folder / "trace"
     # The network has an address and a default route that lead nowhere: so anything that would

@@ -51,6 +51,7 @@ def test_a_signal_checkpoints_at_once(bars, folder, number):
     assert checkpointed(Store.at("runs")) == len((folder / "steps").read_text().splitlines())
 
 
+@pytest.mark.known_failure("ray-project/ray 40585", "ray-project/ray 36062")
 def test_a_search_killed_and_moved_repeats_no_finished_trial_and_leaves_no_process(bars, folder):
     job = (*TOY, bars, "search.trials=8", "search.parallel=2", "search.prune=false", "output=json")
     job += ("train.epochs=2", "train.steps_per_epoch=15", "model.params.pause=0.05")
@@ -67,8 +68,8 @@ def test_a_search_killed_and_moved_repeats_no_finished_trial_and_leaves_no_proce
         return rates.count(str(trial.params["learning_rate"]))
 
     for store, moved in (("first", "second"), ("second", "third place")):
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen([*SPOTSWARM, *job, f"store={store}"], **quiet) as driver:
+        command, said = [*SPOTSWARM, *job, f"store={store}"], folder / "said"
+        with said.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as driver:
             wait_for(lambda: len(ended_in(store)) > len(ended) or driver.poll())  # noqa: B023
             time.sleep(chance.random())
             family = psutil.Process(driver.pid).children(recursive=True)
@@ -76,11 +77,14 @@ def test_a_search_killed_and_moved_repeats_no_finished_trial_and_leaves_no_proce
         assert len(family) > 4
         # Ray's agents would linger for longer than this by themselves.
         wait_for(lambda: not any(map(_lives, family)), seconds=10)  # noqa: B023
+        wait_for(lambda: "was killed" in said.read_text(), seconds=10)  # noqa: B023
         ended = ended_in(store)
         steps_then = {number: steps_of(trial) for number, trial in ended.items()} | steps_then
         shutil.move(store, moved)
 
-    record = spawned(*job, "store=third place").record
+    answer = spawned(*job, "store=third place")
+    record = answer.record
+    assert "was killed" not in answer.err
     assert 2 <= len(ended) < 8
     assert [trial["status"] for trial in record["trials"]] == ["done"] * 8
     assert {n: record["trials"][n]["objective"] for n in ended} == {

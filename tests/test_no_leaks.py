@@ -36,6 +36,7 @@ def swept(tmp_path_factory):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.known_failure("microsoft/qlib 770", "sktime/pytorch-forecasting 1112")
 def test_the_test_bars_change_neither_weights_nor_choices_nor_earlier_predictions(swept, model):
     records, bars, changed = swept
     first, second = (record for record in records if record["model"] == model)

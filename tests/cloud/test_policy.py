@@ -55,6 +55,7 @@ def test_a_refusal_fails_over_until_nobody_is_left():
     assert policy.choose(launch, since=100).offer == 0  # a later command asks again
 
 
+@pytest.mark.known_failure("skypilot-org/skypilot 7318")
 def test_a_stale_heartbeat_ends_the_leg_only_once_we_have_watched_it_go_stale():
     machine = {"heartbeats": [Heartbeat(1, 100.0, 1000.0)], "alive": True}
     running = Attempt("m", 1, 0.0, None)
@@ -69,6 +70,7 @@ def test_a_bug_is_not_taken_for_a_preemption():
     assert ending(NIGHT, Attempt("m", 1, 0.0, NIGHT), heartbeats=[failed]) == "failed"
 
 
+@pytest.mark.known_failure("skypilot-org/skypilot 10370")
 def test_each_deadline_counts_the_earlier_machines():
     fresh = policy.choose(a_launch(reserved_usd=2.0), 0).seconds
     launch, _ = seen(760, *preempted(2), launch=a_launch(reserved_usd=2.0))

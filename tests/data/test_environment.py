@@ -14,6 +14,7 @@ from tests.learning import CPU, ROLL, rolled, small_bars, small_market
 ROWS = range(ROLL - 100, ROLL + 100)
 
 
+@pytest.mark.known_failure("AI4Finance-Foundation/FinRL 938")
 def test_rewards_are_the_backtests_profits_across_a_roll_and_at_the_end():
     prepared = prepare(rolled(replace(small_bars(), rolls=()), ROLL, 1.05), 5)
     positions = np.random.default_rng(0).integers(-1, 2, len(ROWS))

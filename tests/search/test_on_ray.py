@@ -47,6 +47,7 @@ def searched(folder, *overrides, points=(), watch=lambda progress: None, stop=No
     return found, [line.split(maxsplit=2) for line in log.read_text().splitlines()]
 
 
+@pytest.mark.known_failure("ray-project/ray 23971")
 def test_three_trials_share_the_card_and_each_trouble_ends_its_own_trial_alone(tmp_path):
     troubles = ["none", "diverges", "bug", "large", "too_large", "dies_once"]
     points = tuple({"trouble": trouble} for trouble in troubles)

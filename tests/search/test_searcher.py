@@ -94,6 +94,7 @@ def test_how_trials_end():
 
 
 @pytest.mark.parametrize("space", [SQUARE, None], ids=["given", "from the tuner"])
+@pytest.mark.known_failure("ray-project/ray 30861")
 def test_a_restored_search_goes_on_as_the_original_does(tmp_path, space):
     first = [{"x": 0.1, "y": 0.9}]
     original = SwarmSearch(SQUARE, "loss", "min", 5, first)

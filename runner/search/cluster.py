@@ -20,6 +20,7 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_worker_niceness": "0",  # Ray's default puts training behind everything else
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # or a relative path to the bucket's key file would be lost
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -115,8 +116,11 @@ def _reaper(scratch: str) -> Iterator[dict[str, str]]:
     """Yield a mark for the environment of processes that must end when this block, or we, end."""
     script = Path(__file__).with_name("reaper.py")
     command = [sys.executable, "-P", str(script), "SPOTSWARM_RAY", scratch]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
-        yield {"SPOTSWARM_RAY": scratch}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as reaper:
+        try:
+            yield {"SPOTSWARM_RAY": scratch}
+        finally:
+            reaper.communicate(b"done")
 
 
 @contextmanager

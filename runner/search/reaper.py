@@ -2,13 +2,20 @@
 
 Ray's agents outlive a killed driver by many seconds. This script waits on a pipe that only the
 driver holds open. It then ends, by id, the processes whose environment has that driver's mark.
+It also speaks for a driver that could not: when a part of Ray dies, Ray ends it without a word.
 """
 
+import os
 import shutil
 import sys
 from contextlib import suppress
 
 import psutil
+
+_ABRUPT = (
+    "Error: This process or its Ray was killed, perhaps for lack of memory. Finished trials are "
+    "saved. Repeat the command; if it happens again, lower search.parallel.\n"
+)
 
 
 def marked(variable: str, scratch: str) -> list[psutil.Process]:
@@ -21,7 +28,9 @@ def marked(variable: str, scratch: str) -> list[psutil.Process]:
 
 
 def main(variable: str, scratch: str) -> None:
-    sys.stdin.buffer.read()
+    if not sys.stdin.buffer.read():  # a driver that ends in good order says so
+        with suppress(OSError):
+            os.write(2, _ABRUPT.encode())
     for _ in range(5):  # again, for any that were starting meanwhile
         if not (processes := marked(variable, scratch)):
             break

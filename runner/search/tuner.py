@@ -82,12 +82,13 @@ def run_on_tune(
                 raise _Abandoned
 
         def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-            feed.crashed(trial.trial_id, str(trial.get_error() or "no reason given"))
+            feed.crashed(trial.trial_id, _last_line(str(trial.get_error() or "")))
 
     with (
         tempfile.TemporaryDirectory() as scratch,
         environment(_ALL_WORKERS_AT_ONCE),
         _silenced(),
+        _explained(),
         suppress(_Abandoned),
     ):
         # Not a Tuner: that pickles its searcher, to restore what the journal restores for us.
@@ -150,9 +151,8 @@ class _Feed(Searcher):
         if (number := self._numbers.pop(trial_id, None)) is not None:
             with self._guard():
                 # The signal that stops us may have reached the workers too.
-                last_line = reason.strip().splitlines()[-1]
                 setback: Setback = "interrupted" if self.stopping else "crashed"
-                self._schedule.set_back(number, setback, last_line)
+                self._schedule.set_back(number, setback, reason)
 
     def stop(self) -> None:
         """Start no more trials, and have those under way checkpoint and return."""
@@ -207,6 +207,20 @@ def _in_worker(
         return {"end": str(error)}
     finally:
         free_device()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (ray.exceptions.RayError, tune.TuneError) as error:
+        raise SpotswarmError(
+            f"Ray failed: {_last_line(str(error))}\nFinished trials are saved. Repeat the command."
+        ) from error
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2] or "no reason given"
 
 
 @contextmanager

@@ -11,8 +11,9 @@ import subprocess
 import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -93,6 +94,17 @@ def _doom(writes, seconds):
 
     signal.signal(signal.SIGPROF, die)
     Store.write = counted
+
+
+def without_ray():
+    """A patch that lays a whole search out as a single training is, which saves Ray's start."""
+    from runner.search.workers import Workers
+
+    def as_one(workers, model, search, prepared):
+        return lay_out(workers, model, replace(search, trials=1), prepared)
+
+    lay_out = Workers.lay_out
+    return patch.object(Workers, "lay_out", as_one)
 
 
 def wait_for(condition, seconds=600):

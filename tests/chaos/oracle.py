@@ -1,0 +1,93 @@
+"""What must hold of a run, whatever happens to it. It reads the files, and not through Journal."""
+
+import hashlib
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from runner.store.files import DamagedError
+from runner.store.sealed import unseal
+from tests.chaos.command import Lost
+
+_ANY_FORMAT = 10**6
+_CHECKPOINT = re.compile(r"(trials/(\d+)-\w+/checkpoints/\d+-(\d+))/manifest\.json")
+_OUTCOME = ("params", "status", "objective", "steps")
+
+
+class Oracle:
+    def __init__(self, store, undisturbed):
+        self._store, self._undisturbed = store, undisturbed
+        self.ended = {}  # each trial's record, as it was first seen
+        self._saved = {}  # the step of each trial's newest whole checkpoint, at the last start
+
+    def before_command(self):
+        self._saved = {}
+        for run, name in self._files():
+            if (found := _CHECKPOINT.fullmatch(name)) and is_whole(run / found[1]):
+                number = int(found[2])
+                self._saved[number] = max(self._saved.get(number, 0), int(found[3]))
+
+    def after_command(self, answer, may_stop):
+        if "Traceback" in answer.out + answer.err:
+            raise Lost(f"It printed a traceback:\n{answer.err}")
+        if answer.code not in (0, -signal.SIGKILL):
+            if not may_stop:
+                raise Lost(f"It stopped with no fault in its way:\n{answer.err}")
+            advises = re.search(r"^Error.*repeat the command", answer.err, re.I | re.M | re.S)
+            if answer.code != 1 or not advises:
+                raise Lost(f"It exited with {answer.code} and no clear message:\n{answer.err}")
+        self._look_at_journal()
+        if answer.code == 0:
+            self._check_result(answer.record)
+
+    def excuse(self, number):
+        """A fault destroyed the last copy of this trial's record or weights. It may run again."""
+        self.ended.pop(number, None)
+
+    def _look_at_journal(self):
+        now = {}
+        for run, name in self._files():
+            with suppress(DamagedError):
+                if "-ended-" in name and (trial := run.read_record(name, _ANY_FORMAT)):
+                    now.setdefault(trial["number"], []).append(trial)
+        for number in self.ended.keys() - now.keys():
+            raise Lost(f"Trial {number} had finished, and its record is gone.")
+        for number, records in now.items():
+            saved, began = self._saved.get(number, 0), records[0]["resumed_step"]
+            if number not in self.ended and began < saved:
+                raise Lost(f"Trial {number} had saved step {saved}, yet went back to {began}.")
+            # A record holds the seconds that its training took, which no repeat would match.
+            first = self.ended.setdefault(number, records[0])
+            if any(record != first for record in records):
+                raise Lost(f"Trial {number} had finished, and was trained again.")
+
+    def _check_result(self, record):
+        trials, expected = record["trials"], self._undisturbed
+        if [trial["seconds"] for trial in trials] != [
+            self.ended[number]["seconds"] for number in sorted(self.ended)
+        ]:
+            raise Lost("The result does not hold the trials that finished.")
+        if _outcomes(trials) != _outcomes(expected["trials"]):
+            raise Lost(f"The trials are not those of an undisturbed run: {_outcomes(trials)}")
+        weights = Path(record["bundle"], "weights.safetensors").read_bytes()
+        if hashlib.sha256(weights).hexdigest() != expected["weights_sha256"]:
+            raise Lost("The weights are not those of an undisturbed run.")
+        if not is_whole(self._store / record["run_id"] / "bundle"):
+            raise Lost("The bundle in the store is damaged.")
+        if record["test"] != expected["test"]:
+            raise Lost("The test's figures are not those of an undisturbed run.")
+
+    def _files(self):
+        run = self._store / self._undisturbed["run_id"]
+        return [(run, name) for name in run.list(recursive=True)]
+
+
+def is_whole(folder):
+    with suppress(DamagedError):
+        return unseal(folder, _ANY_FORMAT) is not None
+    return False
+
+
+def _outcomes(trials):
+    return [[trial[key] for key in _OUTCOME] for trial in trials]

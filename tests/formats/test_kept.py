@@ -1,0 +1,102 @@
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import runner
+from runner import credentials
+from runner.config.composer import Composer
+from runner.data.load import load_bars
+from runner.ledger.ledger import Ledger
+from runner.ledger.records import Event
+from runner.run import Run
+from runner.search.journal import Journal
+from runner.search.worker import read_weights
+from runner.store.bundle import read_bundle
+from runner.store.cipher import is_encrypted
+from runner.store.claim import attempts
+from runner.store.files import Store
+from runner.store.promotions import Promotions
+from runner.store.results import finished
+from tests.drive import MODELS, ROOT, spotswarm, without_ray
+from tests.formats.recipe import KEPT, KEY, fill_ledger, small, versions
+
+SETS = sorted(file.stem for file in KEPT.glob("*.json"))
+LEDGERS = sorted(KEPT.glob("ledger-*.sqlite"))
+ADD = "Run `python -m tests.formats`, and commit what it adds."
+
+
+@pytest.fixture(scope="module", params=SETS)
+def kept(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kept") / request.param
+    with tarfile.open(KEPT / f"{request.param}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def facts(kept):
+    return json.loads((KEPT / f"{Path(kept).name}.json").read_text())
+
+
+def test_every_version_of_every_format_has_its_files():
+    assert versions().keys() >= {"bundle", "checkpoints", "journal", "promotions", "cipher"}
+    covered = {pair for kept in SETS for pair in facts(kept)["versions"].items()}
+    due = {(name, n) for name, newest in versions().items() for n in range(1, newest + 1)}
+    assert due <= covered, ADD
+    revisions = {file.name[1:5] for file in (ROOT / "runner/ledger/migrations").glob("r*.py")}
+    assert revisions == {file.stem[-4:] for file in LEDGERS}, ADD
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_bundle_predicts_what_it_did(kept, model):
+    table = runner.load(kept / "bundles" / model).predict(pq.read_table(kept / "bars.parquet"))
+    predicted, expected = table.to_pydict(), facts(kept)["predictions"][model]
+    assert "".join("0+-"[p] for p in predicted["position"]) == expected.pop("position")
+    for name, values in expected.items():
+        assert predicted[name][-3:] == pytest.approx(values, abs=1e-9)
+
+
+def test_a_run_opens_whole_and_its_search_carries_on_from_its_checkpoint(kept, bars):
+    old = Store.at(kept / "run")
+    (trial,) = finished(old)["trials"]
+    assert read_weights(old, Journal(old).read()[0])
+    assert [holder.released for holder in attempts(old)] == [True, True]
+
+    # The id follows the models' source, which may have changed since.
+    search = (bars, *small("ppo"), "search.trials=3")
+    (job,) = Composer().jobs(search)
+    shutil.copytree(old.root, Run.of(job, load_bars(job.dataset)).folder.root)
+    with without_ray():
+        answer = spotswarm(*search)
+    trials = answer.record["trials"]
+    assert trials[0]["seconds"] == trial["seconds"] and "damaged" not in answer.err
+    assert [(t["resumed_step"], t["steps"]) for t in trials] == [(0, 4), (1, 4), (0, 4)]
+
+
+def test_a_promotion_opens_and_can_be_rolled_back_to(kept, folder):
+    shutil.copytree(kept / "promoted", "promoted")
+    promotions = Promotions(Store.at(folder), "m")
+    promotions.promote(promotions.current(), {"w": b""}, "another", {})
+    change = promotions.roll_back()
+    assert change.run_id == facts(kept)["run_id"]
+    assert read_bundle(promotions.bundle(change)) == read_bundle(Store.at(kept / "run/bundle"))
+
+
+def test_an_encrypted_file_opens(kept, monkeypatch):
+    monkeypatch.setenv(credentials.KEYS, KEY)
+    assert is_encrypted((kept / "encrypted").read_bytes())
+    assert Store.at(kept).read("encrypted") == b"kept"
+
+
+@pytest.mark.parametrize("file", LEDGERS, ids=lambda path: path.stem)
+def test_a_ledger_holds_what_a_new_one_would(file, tmp_path):
+    old, new = Ledger(Path(shutil.copy(file, tmp_path))), Ledger(tmp_path / "new.sqlite")
+    fill_ledger(new)
+    assert old.all_launches() == new.all_launches() and old.lines() == new.lines()
+    assert old.held_usd(0) == pytest.approx(4.33)
+    assert old.events("a") == [Event(1.0, "launch", "Renting.")]
+    old.correct("a", 1.0)
+    assert old.held_usd(0) == 5

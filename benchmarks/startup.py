@@ -19,7 +19,9 @@ from benchmarks.searches import NQ
 # Each with its exit code, its target in seconds, and how often it is timed.
 COMMANDS = {
     "help": (["--help"], 0, 1.5, 5),
+    "status": (["task=status"], 0, 1.5, 5),
     "config_error": (["provider=lambda", "gpu=rtx4090"], 2, 1.5, 5),
+    "unknown_key": (["search.trails=3"], 2, 1.5, 5),
     "plan": (["task=plan", "gpu=rtx4090", "plan.hours=10", "plan.prices=reference"], 0, 2, 5),
     "first_run": (["model=mamba2", "gpu=rtx4090"], 0, 120, 1),
 }
@@ -30,19 +32,25 @@ REAL_GB = 4
 def main() -> None:
     figures = {}
     for name, (arguments, code, target, repeats) in COMMANDS.items():
-        seconds = median(measure(arguments, code, weigh=False)[0] for _ in range(repeats))
-        print(f"{name}: {seconds:.2f} s (target {target} s)", flush=True)
+        with tempfile.TemporaryDirectory() as home:
+            times = [measure(arguments, code, home, weigh=False)[0] for _ in range(repeats)]
+        seconds = median(times)
+        # The first status also creates the ledger.
+        print(
+            f"{name}: {seconds:.2f} s, the first {times[0]:.2f} s (target {target} s)", flush=True
+        )
         figures[name] = seconds / target
     if NQ.exists():
-        seconds, gb = measure([*REAL, f"dataset.path={NQ}"], 0, weigh=True)
+        with tempfile.TemporaryDirectory() as home:
+            seconds, gb = measure([*REAL, f"dataset.path={NQ}"], 0, home, weigh=True)
         print(f"six trials on NQ: {seconds:.0f} s, {gb:.2f} GB (target {REAL_GB} GB)")
         figures["memory"] = gb / REAL_GB
     print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
 
 
-def measure(arguments: list[str], code: int, weigh: bool) -> tuple[float, float]:
-    """Seconds, and the peak GB of all its processes. Its HOME is empty, so it rents nothing."""
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
+def measure(arguments: list[str], code: int, home: str, weigh: bool) -> tuple[float, float]:
+    """Seconds, and the peak GB of all its processes. With no keys in `home`, it cannot rent."""
+    with tempfile.TemporaryFile() as log:
         began, peak = time.monotonic(), 0
         process = subprocess.Popen(
             [sys.executable, "-m", "runner", *arguments],

@@ -28,7 +28,8 @@ class Composer:
 
     def _with_experiment(self, typed: list[str]) -> Iterator[list[str]]:
         """The overrides of each job that the experiment lists. What was typed wins."""
-        keys, listed = set(map(key_of, typed)), []
+        keys = set(map(key_of, typed))
+        listed: object = []
         if "experiment" in keys:
             # Which settings a model has is known only once each job has named its model.
             values, _ = self.files.compose([o for o in typed if not key_of(o).startswith("model.")])

@@ -23,23 +23,23 @@ def defaults(spec: Any = Job) -> dict[str, Any]:
 
 
 @cache
-def keys() -> dict[str, Any]:
+def types() -> dict[str, Any]:
     """Each dotted key with its type."""
     return dict(_keys(Job))
 
 
 def is_text(key: str) -> bool:
     """Whether its value is text, whatever that looks like: a path, a symbol, an id."""
-    return keys().get(key) in (str, str | None)
+    return types().get(key) in (str, str | None)
 
 
 def is_list(key: str) -> bool:
-    return get_origin(keys().get(key)) is tuple
+    return get_origin(types().get(key)) is tuple
 
 
 def choices(key: str) -> tuple[str, ...]:
     """The few values that the key takes; none where they are not few."""
-    kind = keys().get(key)
+    kind = types().get(key)
     if kind is bool:
         return ("true", "false")
     if get_origin(kind) is Literal:

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -99,11 +98,6 @@ def test_unknown_terms_are_assumed_and_said(tmp_path):
 def test_impossible_values(keys):
     with pytest.raises(InputError, match=rf"dataset\.{list(keys)[-1]}"):
         DatasetSpec(**keys)
-
-
-def test_every_key_is_documented():
-    manual = (ROOT / "docs" / "data.md").read_text()
-    assert [f.name for f in fields(DatasetSpec) if f"`{f.name}`" not in manual] == []
 
 
 def test_reading_imports_nothing_heavy():

@@ -28,7 +28,8 @@ QUIET = {
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
 }
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
-REAL_HOME = "SPOTSWARM_REAL_HOME"
+_REAL_HOME = "SPOTSWARM_REAL_HOME"
+_MARK = "SPOTSWARM_RAY"
 _START_TRIES = 3  # Ray gives itself 30 s, which a busy machine can miss
 _TOKEN = secrets.token_hex(32)  # keeps this machine's other users out; Ray reads it only once
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -58,19 +59,9 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     from ray._private import ray_constants
 
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before we set LOOPBACK
-    # A socket's path has room for 107 bytes, and Ray's own part of it takes up to 68.
-    short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 24 else "/tmp"
-    scratch = tempfile.mkdtemp(prefix="swarm", dir=short)
-    # Even with usage statistics off, Ray asks the clouds' metadata addresses who they are,
-    # unless HOME holds this file. Trials get the real HOME back, for the bucket's credentials.
-    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
-    private = {"HOME": scratch, REAL_HOME: str(Path.home()), **_ONE_THREAD}
-    private["PYTHONUSERBASE"] = site.getuserbase()  # where `pip install --user` put us
-    private["RAY_AUTH_TOKEN"] = _TOKEN
-    private["SPT_NOENV"] = "1"  # or a worker's title overwrites the mark that the reaper seeks
-    with _reaper(scratch) as mark:
+    with enclosure() as (scratch, private):
         try:
-            with environment(private | mark), _signals_kept():
+            with environment(private | {"RAY_AUTH_TOKEN": _TOKEN}), _signals_kept():
                 ray.init(
                     address="local",  # never SkyPilot's Ray, on a rented node
                     num_cpus=cpus,
@@ -106,19 +97,27 @@ def joined_ray(address: str) -> Iterator[None]:
 
 
 def restore_home() -> None:
-    """In a worker, undo the private HOME of `local_ray`."""
-    if REAL_HOME in os.environ:
-        os.environ["HOME"] = os.environ[REAL_HOME]
+    """In a worker, undo the private HOME of `enclosure`."""
+    if _REAL_HOME in os.environ:
+        os.environ["HOME"] = os.environ[_REAL_HOME]
 
 
 @contextmanager
-def _reaper(scratch: str) -> Iterator[dict[str, str]]:
-    """Yield a mark for the environment of processes that must end when this block, or we, end."""
-    script = Path(__file__).with_name("reaper.py")
-    command = [sys.executable, "-P", str(script), "SPOTSWARM_RAY", scratch]
+def enclosure() -> Iterator[tuple[str, dict[str, str]]]:
+    """A scratch folder and an environment for a Ray that must end when this block, or we, end."""
+    # A socket's path has room for 107 bytes, and Ray's own part of it takes up to 68.
+    short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 24 else "/tmp"
+    scratch = tempfile.mkdtemp(prefix="swarm", dir=short)
+    # Even with usage statistics off, Ray asks the clouds' metadata addresses who they are,
+    # unless HOME holds this file. Trials get the real HOME back, for the bucket's credentials.
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
+    private = {"HOME": scratch, _REAL_HOME: str(Path.home()), _MARK: scratch, **_ONE_THREAD}
+    private["PYTHONUSERBASE"] = site.getuserbase()  # where `pip install --user` put us
+    private["SPT_NOENV"] = "1"  # or a worker's title overwrites the mark that the reaper seeks
+    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), _MARK, scratch]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as reaper:
         try:
-            yield {"SPOTSWARM_RAY": scratch}
+            yield scratch, private
         finally:
             reaper.communicate(b"done")
 

@@ -6,12 +6,10 @@ Each machine also runs SkyPilot's Ray, with which ours shares no port, folder or
 import ipaddress
 import os
 import socket
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from runner.errors import SpotswarmError, Stopped
@@ -80,25 +78,23 @@ def _node(nodes: Nodes) -> Iterator[Any]:
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    scratch, is_head = tempfile.mkdtemp(prefix="swarm", dir="/tmp"), nodes.rank == 0
-    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")  # see `cluster`
-    private = {"HOME": scratch, cluster.REAL_HOME: str(Path.home()), "SPT_NOENV": "1"}
-    params = RayParams(
-        gcs_address=None if is_head else nodes.address,
-        gcs_server_port=PORT if is_head else None,
-        node_ip_address=nodes.ips[nodes.rank],
-        num_cpus=machine.cores(),
-        num_gpus=machine.cards(),
-        temp_dir=scratch,
-        include_dashboard=False,
-        no_monitor=True,
-        dashboard_agent_listen_port=0,
-        min_worker_port=0,
-        max_worker_port=0,
-    )
-    with cluster._reaper(scratch) as mark:
+    is_head = nodes.rank == 0
+    with cluster.enclosure() as (scratch, private):
+        params = RayParams(
+            gcs_address=None if is_head else nodes.address,
+            gcs_server_port=PORT if is_head else None,
+            node_ip_address=nodes.ips[nodes.rank],
+            num_cpus=machine.cores(),
+            num_gpus=machine.cards(),
+            temp_dir=scratch,
+            include_dashboard=False,
+            no_monitor=True,
+            dashboard_agent_listen_port=0,
+            min_worker_port=0,
+            max_worker_port=0,
+        )
         try:
-            with cluster.environment(private | cluster._ONE_THREAD | mark):
+            with cluster.environment(private):
                 node = Node(params, head=is_head, shutdown_at_exit=False, spawn_reaper=False)
         except Exception as error:  # Ray raises the bare class
             raise SpotswarmError(f"Ray did not start on node {nodes.rank}: {error}") from error

@@ -46,7 +46,8 @@ def locate(location: str) -> tuple[Backend, str]:
         return Folder(), location
     scheme, _, path = location.partition("://")
     bucket, _, key = path.partition("/")
-    access = frozenset((k, v) for k, v in os.environ.items() if k.startswith(("AWS_", "GOOGLE_")))
+    names = (name for name in os.environ if name.startswith(("AWS_", "GOOGLE_")))
+    access = frozenset((name, os.environ.get(name)) for name in names)
     return _bucket(_known(scheme), bucket, access), key.rstrip("/")
 
 

@@ -42,7 +42,7 @@ class Folder:
 
     def sizes(self, path: str) -> dict[str, int]:
         """A link counts as a file, so that nothing behind one is taken for ours."""
-        found = {}
+        found: dict[str, int] = {}
         for name in self.names(path):
             entry = Path(path, name)
             if _is_folder(entry):

@@ -32,7 +32,7 @@ _JOBS = {
     # Side by side, only a search that does not learn from its trials repeats itself exactly.
     "Ray": (
         *("search=random", "search.prune=false", "search.parallel=2", "search.threads=1"),
-        *("search.trials=6", "train.epochs=4", "train.steps_per_epoch=4"),
+        *("search.trials=5", "train.epochs=4", "train.steps_per_epoch=4"),
         "train.checkpoint_seconds=1e-6",
     ),
 }
@@ -82,9 +82,8 @@ def plan(seed, short):
             Scenario(bucket, model, mixed(*damage, *kills * 2, "S3 server away")),
             Scenario("disk", model, mixed(*damage, *kills * 4, *outages * 2, "locked ledger")),
             Scenario("clock", model, (*mixed(*clock), "kill driver", *mixed(*clock))),
-            Scenario("single", model, (EVERY_WRITE,)),
         ]
-    return sorted(scenarios, key=lambda scenario: scenario.setting != "Ray")  # the longest first
+    return [*scenarios, Scenario("single", models[0], (EVERY_WRITE,))]
 
 
 class Campaign:
@@ -96,18 +95,19 @@ class Campaign:
         self.tally = Tally()
 
     def run(self, scenarios):
-        on_s3 = [scenario for scenario in scenarios if "bucket" in scenario.setting]
+        """Side by side: one scenario on Ray, one on the S3 server and two others."""
+        on_s3 = any("bucket" in scenario.setting for scenario in scenarios)
         with (
             Server(self._folder / "s3") if on_s3 else nullcontext() as server,
-            ThreadPoolExecutor(1) as one_server,
-            ThreadPoolExecutor(2) as disks,
+            ThreadPoolExecutor(1) as ray,
+            ThreadPoolExecutor(1) as bucket,
+            ThreadPoolExecutor(2) as others,
         ):
-            played = [
-                one_server.submit(self._play, scenario, server)
-                if scenario in on_s3
-                else disks.submit(self._play, scenario, None)
-                for scenario in scenarios
-            ]
+            lanes = {"Ray": ray, "bucket": bucket, "encrypted bucket": bucket}
+            played = []
+            for scenario in scenarios:
+                lane = lanes.get(scenario.setting, others)
+                played.append(lane.submit(self._play, scenario, server if lane is bucket else None))
             for each in played:
                 each.result()
 

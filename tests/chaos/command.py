@@ -30,9 +30,7 @@ class Lost(Exception):
 
 
 def preload():
-    """Commands are forked from a process that has imported the slow modules."""
-    slow = ("tasks.here", "tasks.run", "tasks.remote", "train.curves", "ledger.ledger")
-    _FORKS.set_forkserver_preload([__name__, "boto3", *(f"runner.{name}" for name in slow)])
+    _FORKS.set_forkserver_preload([__name__, "tests.chaos.warm"])
 
 
 class Command:

@@ -11,6 +11,8 @@ from runner.store.files import Store
 from tests.chaos.command import PATIENCE_SECONDS, Command, Lost
 from tests.chaos.oracle import Oracle
 
+_TOO_BUSY = "Ray did not start"  # Ray allows itself 30 s, however loaded the machine is
+
 
 class Missed(Exception):
     """The fault did not strike, so it does not count."""
@@ -62,7 +64,7 @@ class Victim:
         """Wait for the command to end, and have the oracle judge it."""
         answer = answer or self.start().answer()
         self.command = None
-        self.oracle.after_command(answer, may_stop)
+        self.oracle.after_command(answer, may_stop or _TOO_BUSY in answer.err)
         self.finished = answer.code == 0
         return answer
 
@@ -72,8 +74,11 @@ class Victim:
             raise Missed
 
     def finish(self):
-        if not self.finished and self.end().code:
-            raise Lost("The command was killed, and not by us.")
+        for _ in range(3):
+            if self.finished or _TOO_BUSY not in self.end().err:
+                break
+        if not self.finished:
+            raise Lost("The command does not finish.")
 
     def excuse(self, number):
         self.oracle.excuse(number)

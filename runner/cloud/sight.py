@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from runner.errors import SpotswarmError
+from runner.errors import InputError, SpotswarmError
 from runner.ledger.records import Launch, Leg, Volume
 
 # SkyPilot's word on a leg. "lost" is its own failure, and "failed" is the job's.
@@ -12,7 +12,11 @@ Phase = Literal["active", "succeeded", "failed", "refused", "cancelled", "lost"]
 
 
 class OutageError(SpotswarmError):
-    """SkyPilot, the provider or the store did not answer."""
+    """SkyPilot, the provider or the store did not answer, or has no machine just now."""
+
+
+class RejectedError(InputError):
+    """A provider's key did not work. SkyPilot says the same when there is no network."""
 
 
 @dataclass(frozen=True, slots=True)

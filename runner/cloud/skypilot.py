@@ -17,7 +17,7 @@ from typing import Any
 
 from runner.cloud.keys import WITHHELD, server_environment
 from runner.cloud.providers import PROVIDERS
-from runner.cloud.sight import OutageError
+from runner.cloud.sight import OutageError, RejectedError
 from runner.cloud.task import QUIET
 from runner.errors import InputError
 
@@ -132,9 +132,10 @@ def require_accepted(providers: Sequence[str]) -> None:
         workspaces = sky.get(sky.client.sdk.check(tuple(clouds), verbose=False))
     able = {n.lower() for found in workspaces.values() for n, a in found.items() if "compute" in a}
     for cloud in sorted(clouds.keys() - able):
-        raise InputError(
-            f"{clouds[cloud].title} does not accept your credentials, or SkyPilot's allowed_clouds "
-            f"leaves it out; `sky check {cloud}` says which. For a new key, {clouds[cloud].sign_in}"
+        raise RejectedError(
+            f"{clouds[cloud].title} cannot be reached, does not accept your credentials, or is "
+            f"left out by SkyPilot's allowed_clouds; `sky check {cloud}` says which. "
+            f"For a new key, {clouds[cloud].sign_in}"
         )
 
 

@@ -9,13 +9,11 @@ from sqlalchemy import Connection, select
 from runner.errors import BudgetError, InputError
 from runner.ledger import rows
 from runner.ledger.database import Database
-from runner.ledger.errors import AlreadyLaunchedError, LedgerError
+from runner.ledger.errors import AlreadyLaunchedError
 from runner.ledger.home import identity, ledger_file, ledger_url
 from runner.ledger.move import move_in
 from runner.ledger.records import Entry, Event, Launch, Line
 from runner.ledger.tables import events, launches, shares
-
-__all__ = ["AlreadyLaunchedError", "Ledger", "LedgerError"]
 
 
 class Ledger:
@@ -49,7 +47,7 @@ class Ledger:
                 launch.reserved_usd = min(launch.reserved_usd, left)
                 rows.insert(db, launch, self._home)
                 return
-        raise BudgetError(
+        raise self.refusal(
             f"This needs ${needs_usd:.2f}, and other launches have left ${max(left, 0):.2f} of "
             "the month. Wait for them to end, or raise budget.month_usd."
         )
@@ -60,13 +58,19 @@ class Ledger:
         with self._db.writing() as db:
             (saved,) = rows.load(db, launches.c.name == launch.name)
             more = wanted - saved.held_usd
-            if _held_usd(db, launch.created) + more > month_usd:
-                raise BudgetError(
-                    f"This needs ${usd:.2f}, which its month no longer has. Raise budget.month_usd."
-                )
-            ours = launches.c.name == launch.name
-            db.execute(launches.update().where(ours).values(reserved_usd=wanted))
-        launch.reserved_usd = wanted
+            if _held_usd(db, launch.created) + more <= month_usd:
+                ours = launches.c.name == launch.name
+                db.execute(launches.update().where(ours).values(reserved_usd=wanted))
+                launch.reserved_usd = wanted
+                return
+        raise self.refusal(
+            f"This needs ${usd:.2f}, which its month no longer has. Raise budget.month_usd."
+        )
+
+    def refusal(self, text: str) -> BudgetError:
+        """The error to raise, once it is in the audit trail."""
+        self.note(Event(time.time(), "refusal", text))
+        return BudgetError(text)
 
     def adopt(self, launch: Launch) -> None:
         """Record, or bring up to date, a launch that was made without us."""

@@ -3,17 +3,17 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from runner.data.bars import Bars
 from runner.job import Job
 from runner.ledger.home import home
+from runner.run import Run
 from runner.space import Point
 from runner.store.files import DamagedError, Store, sha256, to_json
 
 FORMAT = 1
-_DECIDING = ("model", "search", "train", "judge", "seed")
 log = logging.getLogger(__name__)
 
 
@@ -56,11 +56,9 @@ class Memory:
         body = {"run_id": run_id, "work": self._work(bars), "points": list(points)}
         _folder().write_record(f"{self.key}.json", FORMAT, body)
 
-    def _work(self, bars: Bars) -> str:
-        job = self.job.to_dict()
-        return sha256(
-            to_json([[job[k] for k in _DECIDING], self.job.dataset.horizon, bars.digest()])
-        )
+    def _work(self, bars: Bars) -> list[object]:
+        """What the job asks for, leaving out the settings that it starts from because of us."""
+        return [Run.of(self.job, bars).id, self.job.search.count, asdict(self.job.judge)]
 
     def _read(self) -> dict[str, Any]:
         try:

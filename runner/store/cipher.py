@@ -103,7 +103,7 @@ def _keys(scope: str) -> list[tuple[str, bytes]]:
 
 
 def _masters() -> dict[str, bytes]:
-    texts = " ".join(listed(KEYS)).replace(",", " ").split()
+    texts = listed(KEYS)
     if not all(_HEX_KEY.fullmatch(text) for text in texts):
         raise InputError(
             f"{KEYS} must hold keys of 64 hexadecimal digits, newest first, with spaces between "

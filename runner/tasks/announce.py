@@ -46,11 +46,12 @@ def announce_budget(month_usd: float) -> None:
         return
     from runner.ledger.ledger import Ledger  # SQLAlchemy is slow to import
     from runner.ledger.rows import month_of
+    from runner.ledger.standing import Standing
 
     with suppress(SpotswarmError):  # whatever needs the ledger reports its outage
         ledger, now = Ledger(), time.time()
         month = month_of(now)
-        spent = sum(e.cost_usd for e in ledger.current(now) if month_of(e.created) == month)
+        spent = Standing.of(ledger.current(now), month).spent_usd
         if spent >= _NOTICE_SHARE * month_usd > 0 and ledger.once(f"budget {month} {month_usd}"):
             notify.notify(
                 f"{spent / month_usd:.0%} of the month's budget is spent",

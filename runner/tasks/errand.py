@@ -23,9 +23,12 @@ TRY_AGAIN = 75  # EX_TEMPFAIL
 
 
 def start(errand: str, jobs: Sequence[Job]) -> "subprocess.Popen[bytes]":
-    """In a session of its own: a Ctrl-C must reach it once, through us."""
+    """In a session of its own: a Ctrl-C must reach it once, through us.
+
+    With -P, a file such as secrets.py in the user's folder does not hide the module of that name.
+    """
     process = subprocess.Popen(
-        [sys.executable, "-m", __name__, errand],
+        [sys.executable, "-P", "-m", __name__, errand],
         stdin=subprocess.PIPE,
         env=credentials.own_environment(),
         start_new_session=True,
@@ -62,12 +65,21 @@ def _attend(job: Job, out: Output) -> None:
     from runner.ledger.ledger import Ledger
     from runner.tasks import fetch
     from runner.tasks.follow import follow
+    from runner.tasks.remote import why_unfinished
 
     assert job.run is not None
-    launch, state = follow(Ledger(), job.run, "finish", out)
-    if state == "closed" and launch.outcome != "cancelled":
-        fetch.execute([job], out)
-        announce_results(out)
+    ledger = Ledger()
+    try:
+        launch, state = follow(ledger, job.run, "finish", out)
+        if state == "held":
+            raise why_unfinished(launch, state)
+        if state == "closed" and launch.outcome != "cancelled":
+            fetch.execute([job], out)
+    except SpotswarmError as error:
+        out.fail(error)
+        if not ledger.once(f"told {job.run} {type(error).__name__}"):  # the server tries again
+            return
+    announce_results(out)
 
 
 if __name__ == "__main__":

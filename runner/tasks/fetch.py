@@ -44,7 +44,7 @@ def _fetch(ledger: Ledger, job: Job, out: Output) -> None:
     costs = costs_of(ledger, [share.run_id for share in shares], launch.store)
     for share in shares:
         folder = folder_of_run(launch.store, share.run_id)
-        if finished(folder, share.trials):
+        if launch.outcome == "done" or finished(folder, share.trials):
             deliver(folder, out, costs[share.run_id])
         elif launch.leg is None:
             out.fail(why_unfinished(launch, "closed" if launch.outcome else "held"), share.run_id)

@@ -15,10 +15,10 @@ from runner.cloud.plan import Quote
 from runner.cloud.prices import catalog_file
 from runner.cloud.providers import PROVIDERS, set_up
 from runner.cloud.stage import stage
-from runner.errors import BudgetError, InputError
+from runner.errors import InputError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Event, Launch, Offer, Share
+from runner.ledger.records import Launch, Offer, Share
 from runner.run import Run
 from runner.store.files import Store
 from runner.tasks.estimate import efforts_of
@@ -72,10 +72,8 @@ def open_launch(ledger: Ledger, runs: Sequence[Run], out: Output) -> Launch:
         # Held from here on, or another process would take the new launch for abandoned.
         lock_of(launch.name).acquire()
         ledger.reserve(launch, job.budget.month_usd, pick.needs_usd)
-    except BaseException as error:
+    except BaseException:
         shutil.rmtree(workspace_of(launch.name), ignore_errors=True)
-        if isinstance(error, BudgetError):
-            ledger.note(Event(time.time(), "refusal", str(error)))
         raise
     return launch
 
@@ -128,9 +126,8 @@ def _approved(ledger: Ledger, proposal: Proposal, out: Output) -> Quote:
             "or the filters under provider, or add provider=local to run it here."
         )
     if plan.pick is None:
-        refusal = proposal.refusal(min(plan.launchable, key=lambda quote: quote.needs_usd))
-        ledger.note(Event(time.time(), "refusal", refusal))
-        raise BudgetError(refusal)
+        least = min(plan.launchable, key=lambda quote: quote.needs_usd)
+        raise ledger.refusal(proposal.refusal(least))
     offers = plan.fallbacks()
     for provider in sorted({offer.provider for offer in offers if offer.keeping == "laptop"}):
         out.warn(f"At {provider}, with no bucket, this computer must stay awake until the end.")

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
+from runner.cloud.sight import OutageError
 from runner.cloud.supervisor import State
 from runner.errors import BudgetError, SpotswarmError
 from runner.ledger.errors import LedgerError
@@ -50,9 +51,10 @@ def run_remotely(runs: Sequence[Run], out: Output) -> Placement:
                 raise why_unfinished(launch, state)
     except SpotswarmError as error:
         out.fail(error)
+    costs: dict[str, float | None] = dict.fromkeys(ids)
     with _doing_without_the_ledger(out):
-        return Placement(cost_usd=costs_of(ledger, ids, store))
-    return Placement(cost_usd=dict.fromkeys(ids))
+        costs |= costs_of(ledger, ids, store)
+    return Placement(cost_usd=costs)
 
 
 def settle_runs(runs: Sequence[Run], out: Output) -> dict[str, float | None]:
@@ -100,7 +102,7 @@ def tell_what_remains(launch: Launch, state: State, out: Output) -> None:
 
 def why_unfinished(launch: Launch, state: State) -> SpotswarmError:
     if state == "held":
-        return SpotswarmError(
+        return OutageError(
             "Results are waiting on a network volume, and no machine could be had to read it. "
             f"Try later: spotswarm task=fetch run={launch.name}"
         )
@@ -112,7 +114,7 @@ def why_unfinished(launch: Launch, state: State) -> SpotswarmError:
                 "budget.month_usd or budget.hours, and repeat the command to carry on."
             )
         case "unavailable":
-            return SpotswarmError(
+            return OutageError(
                 "No cloud has a machine for this within the budget. Try later or with "
                 "gpu=cheapest, or add provider=local to carry on here."
             )

@@ -7,52 +7,91 @@ from dataclasses import replace
 
 from filelock import FileLock
 
-from runner.cloud.sight import OutageError
+from runner.cloud.sight import OutageError, RejectedError
 from runner.credentials import VaultDownError
 from runner.data.bars import Bars
 from runner.data.load import load_bars
-from runner.errors import SpotswarmError
 from runner.job import Job
 from runner.ledger.errors import LedgerError
+from runner.ledger.ledger import Ledger
+from runner.ledger.records import Launch
 from runner.run import Run
 from runner.search.journal import best_points
 from runner.serve.memory import Memory
 from runner.serve.slots import Slot, SlotOutcome
 from runner.serve.timetable import Timetable
 from runner.store.files import Store, StoreError
+from runner.store.results import finished
 from runner.study import Study
 from runner.tasks.announce import announce_results
 from runner.tasks.output import Output
 from runner.tasks.promote import promote
+from runner.tasks.remote import why_unfinished
+from runner.tasks.rent import would_rent
 from runner.tasks.run import carry_out, study_of
 
 # As when a laptop wakes before its network does.
-PASSING = (LedgerError, OutageError, StoreError, VaultDownError)
+PASSING = (LedgerError, OutageError, RejectedError, StoreError, VaultDownError)
 
 
 def run_slot(jobs: Sequence[Job], last_try: bool, out: Output) -> None:
     """The slot stays unfinished if we are stopped, or if a fault may pass and tries are left."""
+
+    def may_pass() -> bool:
+        return not last_try and any(isinstance(error, PASSING) for _, error in out.errors)
+
     timetable = Timetable(jobs)
     # The process of a killed server may still be at it.
     with FileLock(timetable.folder / "slot.lock"):
         if (slot := timetable.unfinished()) is None:
             return
         work = _new_work(jobs, _pinned_bars(timetable, slot), out)
-        studies = [study for _, study in work]
-        timetable.note_runs([run.id for study in studies for run in study.runs], time.time())
-        if studies:
-            carry_out(studies, out)
-        if not last_try and any(isinstance(error, PASSING) for _, error in out.errors):
-            return
-        delivered = {record["run_id"] for record in out.records if "verdict" in record}
-        for (memory, study), (_, guard) in zip(work, out.each(studies), strict=True):
+        if may_pass():
+            return  # for all jobs to share one machine, and one budget.run_usd
+        done = _train(work, slot, timetable, out)
+        for run, guard in out.each([run for _, run in done if run.job.serve.promote]):
             with guard:
-                if study.runs[0].id in delivered:
-                    _conclude(memory, study.runs[0], out)
-        outcome: SlotOutcome = "failed" if out.errors else "done" if work else "unchanged"
+                if worse := promote(replace(run.job, run=run.id), out, run.bars):
+                    out.note(f"Run {run.id} is not promoted: {worse}.")
+        if may_pass():
+            return
         announce_results(out)
+        # Last, for a slot that is killed before this must find the same runs again.
+        for memory, run in done:
+            memory.keep(run.id, run.bars, best_points(run.folder, run.job.model))
+        outcome: SlotOutcome = "failed" if out.errors else "done" if work else "unchanged"
         timetable.end(slot, outcome, time.time())
         shutil.rmtree(timetable.folder / "bars", ignore_errors=True)
+
+
+def _train(
+    work: Sequence[tuple[Memory, Study]], slot: Slot, timetable: Timetable, out: Output
+) -> list[tuple[Memory, Run]]:
+    """Each job that is finished, with the run that gives its bundle."""
+    studies = [study for _, study in work]
+    runs = [run for study in studies for run in study.runs]
+    timetable.note_runs([run.id for run in runs], time.time())
+    if ended := _ended_for_good([run for run in runs if not _is_finished(run)], slot):
+        out.fail(why_unfinished(ended, "closed"))
+        studies = [study for study in studies if all(map(_is_finished, study.runs))]
+    if studies:
+        carry_out(studies, out)
+    delivered = {record["run_id"] for record in out.records if "verdict" in record}
+    return [(memory, study.runs[0]) for memory, study in work if study.runs[0].id in delivered]
+
+
+def _ended_for_good(runs: Sequence[Run], slot: Slot) -> Launch | None:
+    """A user who repeats a command wants another machine. A slot that is taken up again must
+    neither undo a cancel nor pay for a bug twice."""
+    if not any(would_rent(run.job) for run in runs):
+        return None
+    launches = Ledger().of_runs([run.id for run in runs], Store.at(runs[0].job.store).root)
+    own = (launch for launch in launches if launch.created >= slot.began)
+    return next((launch for launch in own if launch.outcome in ("failed", "cancelled")), None)
+
+
+def _is_finished(run: Run) -> bool:
+    return finished(run.folder, run.job.search.count) is not None
 
 
 def _new_work(jobs: Sequence[Job], pinned: Store, out: Output) -> list[tuple[Memory, Study]]:
@@ -81,14 +120,3 @@ def _bars_of(memory: Memory, pinned: Store, out: Output) -> Bars:
         out.warn(f"{memory.job.dataset.name}: {warning}")
     pinned.write(memory.key, bars.to_parquet())
     return bars
-
-
-def _conclude(memory: Memory, run: Run, out: Output) -> None:
-    points, job = best_points(run.folder, run.job.model), replace(memory.job, run=run.id)
-    try:
-        if job.serve.promote and (worse := promote(job, out, run.bars)):
-            out.note(f"Run {run.id} is not promoted: {worse}.")
-    except SpotswarmError as error:
-        out.fail(error, run.label)
-    # Last, for a slot that is killed before this must find the same run again.
-    memory.keep(run.id, run.bars, points)

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from runner.errors import InputError, SpotswarmError, require
 from runner.job import Job, TaskSpec
-from runner.ledger.home import has_ledger
+from runner.ledger.home import has_ledger, ledger_file, ledger_url
 from runner.ledger.ledger import Ledger
 from runner.serve.metrics import serving
 from runner.serve.notify import notify
@@ -42,6 +42,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             month_usd = jobs[0].budget.month_usd
             stack.enter_context(serving(spec.host, spec.port, month_usd, timetable.last))
             out.note(f"Metrics are at http://{spec.host}:{spec.port}/metrics")
+        out.note(f"The ledger is {ledger_url() or ledger_file()}")
         server = Server(jobs, timetable, out)
         stack.callback(server.stop)
         stack.enter_context(suppress(KeyboardInterrupt))  # the way that it is meant to end
@@ -60,21 +61,18 @@ class Server:
         self._paused: dict[str, float] = {}  # since when
         self._tries = 0
         self._looked = 0.0
-        self._trouble = ""
+        self._owed: set[str] = set()  # launches whose results could not be brought home
+        self._troubles: set[str] = set()
 
     def tick(self, now: float) -> None:
-        try:
+        with self._carrying_on("the schedule", urgent=True):
             self._collect(now)
             self._keep_schedule(now)
-            if abs(now - self._looked) >= _LEDGER_SECONDS:
-                self._looked = now
+        if abs(now - self._looked) >= _LEDGER_SECONDS:
+            self._looked = now
+            with self._carrying_on("the ledger", urgent=False):
                 self._adopt_launches(now)
                 announce_budget(self._jobs[0].budget.month_usd)
-                self._trouble = ""
-        except (SpotswarmError, OSError) as error:
-            if str(error) != self._trouble:
-                self._out.warn(f"{error} Carrying on.")
-            self._trouble = str(error)
 
     def tell_next(self, now: float) -> None:
         spec = self._timetable.spec
@@ -91,6 +89,20 @@ class Server:
         for process in self._errands.values():
             process.wait()
 
+    @contextmanager
+    def _carrying_on(self, part: str, urgent: bool) -> Iterator[None]:
+        """Trouble in one part stops neither the server nor the other part, and is told once."""
+        try:
+            yield
+        except (SpotswarmError, OSError) as error:
+            if part not in self._troubles:
+                self._out.warn(f"{error} Carrying on.")
+                if urgent:
+                    notify(f"trouble with {part}", str(error))
+            self._troubles.add(part)
+        else:
+            self._troubles.discard(part)
+
     def _collect(self, now: float) -> None:
         for name, process in list(self._errands.items()):
             if (code := process.poll()) is not None:
@@ -98,6 +110,8 @@ class Server:
                 self._paused[name] = now
                 if name == errand.SLOT:
                     self._slot_ended(code, now)
+                elif code == errand.TRY_AGAIN:
+                    self._owed.add(name)
 
     def _slot_ended(self, code: int, now: float) -> None:
         slot = self._timetable.unfinished()
@@ -125,10 +139,13 @@ class Server:
 
     def _adopt_launches(self, now: float) -> None:
         scheduled = {*self._timetable.runs_under_way()} if errand.SLOT in self._errands else set()
+        names = set(self._owed)
         for launch in Ledger().open_launches() if has_ledger() else ():
-            name, runs = launch.name, {share.run_id for share in launch.runs}
-            taken = name in self._errands or runs & scheduled or is_supervised(name)
-            if runs and not taken and not self._is_paused(name, now):
+            if launch.runs and scheduled.isdisjoint(share.run_id for share in launch.runs):
+                names.add(launch.name)
+        for name in sorted(names - self._errands.keys()):
+            if not self._is_paused(name, now) and not is_supervised(name):
+                self._owed.discard(name)
                 self._out.note(f"Nobody is watching {name}, so this does.")
                 self._errands[name] = errand.start(name, self._jobs)
 

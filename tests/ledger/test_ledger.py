@@ -11,8 +11,9 @@ from runner.credentials import KEYS, LEDGER_URL
 from runner.errors import BudgetError, InputError
 from runner.ledger import tables
 from runner.ledger.database import upgrade
+from runner.ledger.errors import AlreadyLaunchedError, LedgerError
 from runner.ledger.home import has_ledger, ledger_file
-from runner.ledger.ledger import AlreadyLaunchedError, Ledger, LedgerError
+from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event, Rental, Share, Volume
 from runner.ledger.timeline import rentals_of
 from tests.cloud.samples import a_launch
@@ -202,6 +203,7 @@ def test_topping_up_stays_within_the_month():
         ledger.top_up(launch, 0.5, month_usd=1.2)
     ledger.top_up(launch, 0.5, month_usd=2)
     assert ledger.held_usd(0) == 1.5
+    assert [entry.kind for entry in ledger.trail()] == ["refusal"]
 
 
 def test_a_damaged_or_newer_ledger_is_explained(tmp_path, sql):

@@ -5,9 +5,13 @@ ever. This file is copied into the client's home, so it imports nothing from the
 """
 
 import os
+import tempfile
+from functools import partial
+from pathlib import Path
 
+from filelock import FileLock
 from sky.adaptors import runpod
-from sky.backends import backend_utils
+from sky.backends import backend_utils, wheel_utils
 from sky.server import plugins
 
 
@@ -17,3 +21,14 @@ class ProbeTheStandIn(plugins.BasePlugin):
         backend_utils._TEST_IP_LIST[:] = [os.environ["RUNPOD_API_BASE_URL"]]
         assert runpod._REST_BASE
         runpod._REST_BASE = f"{os.environ['RUNPOD_API_BASE_URL']}/v1"
+        wheel_utils.build_sky_wheel = partial(_wheel_once, wheel_utils.build_sky_wheel)
+
+
+def _wheel_once(build):
+    """Each launch rewrites SkyPilot's one wheel in place, which tears it for a scenario beside."""
+    note = Path(tempfile.gettempdir(), "sky-wheel")
+    with FileLock(note.with_suffix(".lock"), is_singleton=True):
+        if not note.exists():
+            note.write_text(str(build()[0]))
+    folder = Path(note.read_text())
+    return folder, folder.name

@@ -8,11 +8,10 @@ from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event, Leg
 from runner.serve.notify import notify
 from runner.tasks.announce import announce_budget, announce_fallback
-from tests.cloud.samples import a_launch
+from tests.cloud.samples import a_launch, spend
 from tests.drive import ONCE, TOY, spotswarm
 from tests.serve.inbox import TOKEN
 from tests.services.programs import free_port
-from tests.tasks.test_renting import spend
 
 
 def test_a_run_tells_its_verdict_and_cost_once(bars, inbox):

@@ -9,10 +9,11 @@ from runner.config.composer import Composer
 from runner.errors import Stopped
 from runner.ledger.errors import LedgerError
 from runner.serve.timetable import Timetable
-from runner.store.files import Store
+from runner.store.files import Store, StoreError
 from runner.store.promotions import Promotions
 from runner.tasks import scheduled
 from runner.tasks.output import Output
+from tests.cloud.samples import spend
 from tests.drive import BRIEF, ONCE, TOY, bars_file
 
 WEEK = 7 * 86400
@@ -46,7 +47,7 @@ def test_unchanged_bars_train_nothing_and_new_ones_or_new_settings_do(schedule, 
     assert schedule.outcome == "done" and len(inbox.texts) == len(inbox.mails) == 1
     assert first["run_id"] in inbox.texts[0] and first["verdict_text"] in inbox.texts[0]
 
-    assert schedule.slot(bars, *ONCE) == []
+    assert schedule.slot(bars, *ONCE, "train.checkpoint_seconds=5", "search.parallel=1") == []
     assert schedule.outcome == "unchanged" and len(inbox.texts) == 1
 
     (second,) = schedule.slot(bars_file("bars.parquet", 3500), *ONCE)
@@ -85,6 +86,34 @@ def test_a_fault_that_may_pass_is_told_only_after_the_last_try(schedule, bars, i
 
     schedule.slot(bars, *ONCE, new=False, last_try=True)
     assert schedule.outcome == "failed" and "It is away." in inbox.texts[0]
+
+
+@pytest.mark.parametrize("outcome", ["cancelled", "failed"])
+def test_a_slot_that_is_taken_up_again_rents_no_second_machine(
+    schedule, bars, outcome, monkeypatch, folder
+):
+    def launched(studies, out):
+        spend(0.1, outcome, folder / "runs", studies[0].runs[0].id)
+        raise Stopped
+
+    monkeypatch.setattr(scheduled, "would_rent", lambda job: True)
+    monkeypatch.setattr(scheduled, "carry_out", launched)
+    with pytest.raises(Stopped):
+        schedule.slot(bars, *ONCE)
+    assert schedule.slot(bars, *ONCE, new=False) == [] and schedule.outcome == "failed"
+
+
+def test_a_promotion_that_the_store_refused_is_tried_again(schedule, bars, inbox, monkeypatch):
+    def away(*_):
+        raise StoreError("It is away.")
+
+    arguments = (bars, *ONCE, "name=live", "serve.promote=true")
+    with monkeypatch.context() as patch:
+        patch.setattr(Promotions, "promote", away)
+        schedule.slot(*arguments)
+    (result,) = schedule.slot(*arguments, new=False)
+    assert Promotions(Store.at("runs"), "live").current().run_id == result["run_id"]
+    assert schedule.outcome == "done" and len(inbox.texts) == 1
 
 
 def test_a_job_without_bars_fails_alone_and_is_tried_again_next_time(schedule, bars, inbox):

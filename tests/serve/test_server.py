@@ -20,10 +20,11 @@ from runner.tasks.follow import lock_of
 from runner.tasks.output import Output
 from runner.tasks.serve import Server
 from tests.cloud.samples import a_launch, give_key
-from tests.drive import ONCE, ROOT, SPOTSWARM, TOY, spotswarm, wait_for
+from tests.drive import ONCE, ROOT, TOY, flip_a_bit, spotswarm, wait_for
 from tests.services.programs import free_port
 
 WEEK = 7 * 86400
+SCRIPT = (sys.executable, "-P", "-m", "runner")  # as the console script finds its modules
 
 
 def test_a_missed_slot_runs_once_across_a_restart_in_its_middle(bars, folder, inbox):
@@ -32,8 +33,9 @@ def test_a_missed_slot_runs_once_across_a_restart_in_its_middle(bars, folder, in
     own += ("model.params.pause=0.03", "task=serve", f"serve.port={port}")
     timetable = Timetable(Composer(TOY[1]).jobs(own))
     timetable.begin_due(time.time() - 3 * WEEK)
+    (folder / "secrets.py").write_text("raise SystemExit('the user has a file of this name')")
 
-    with subprocess.Popen([*SPOTSWARM, *TOY[:2], *own]) as server:
+    with subprocess.Popen([*SCRIPT, *TOY[:2], *own]) as server:
         try:
             wait_for(steps.exists)
             children = psutil.Process(server.pid).children(recursive=True)
@@ -43,7 +45,7 @@ def test_a_missed_slot_runs_once_across_a_restart_in_its_middle(bars, folder, in
     begun = timetable.unfinished()
     assert begun and not inbox.texts
 
-    with subprocess.Popen([*SPOTSWARM, *TOY[:2], *own]) as server:
+    with subprocess.Popen([*SCRIPT, *TOY[:2], *own]) as server:
         try:
             wait_for(lambda: timetable.last().outcome)
             assert "already runs these jobs" in spotswarm(*TOY[:2], *own).err
@@ -109,6 +111,26 @@ def test_it_takes_up_a_launch_once_nobody_watches_it(server, errands):
     server.tick(200.0)
     server.tick(300.0)
     assert errands == ["swarm-0000000a"]
+
+
+def test_results_that_could_not_come_home_are_tried_again_after_the_launch_closed(server, errands):
+    launch, errands.code = a_launch("swarm-0000000a", created=time.time()), errand.TRY_AGAIN
+    Ledger().reserve(launch, 100, 0)
+    server.tick(100.0)
+    launch.outcome, errands.code = "done", 0
+    Ledger().save(launch)
+    for minutes in range(5, 60, 5):
+        server.tick(minutes * 60.0)
+    assert errands == ["swarm-0000000a"] * 2
+
+
+def test_a_damaged_timetable_is_told_once_and_launches_are_still_watched(server, errands, inbox):
+    flip_a_bit(Timetable(Composer().jobs([])).folder / "timetable.json")
+    Ledger().reserve(a_launch("swarm-0000000a", created=time.time()), 100, 0)
+    server.tick(100.0)
+    server.tick(200.0)
+    assert errands == ["swarm-0000000a"]
+    assert len(inbox.texts) == 1 and "timetable.json is damaged" in inbox.texts[0]
 
 
 def test_it_will_not_start_a_schedule_that_nobody_approved(folder, monkeypatch):

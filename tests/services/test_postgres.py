@@ -9,8 +9,9 @@ from sqlalchemy import make_url
 
 from runner.credentials import LEDGER_URL
 from runner.ledger import database
+from runner.ledger.errors import LedgerError
 from runner.ledger.home import has_ledger, home, signpost
-from runner.ledger.ledger import Ledger, LedgerError
+from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event
 from runner.ledger.timeline import rentals_of
 from tests.cloud.samples import a_launch

@@ -1,3 +1,4 @@
+import errno
 import shutil
 import time
 from contextlib import suppress
@@ -11,6 +12,7 @@ from runner.ledger.records import Share
 from runner.store.bundle import read_bundle
 from runner.store.claim import claimed
 from runner.store.files import Store
+from runner.store.folder import Folder
 from runner.store.promotions import find_bundle
 from runner.store.removal import Stored
 from runner.store.results import finished
@@ -68,6 +70,19 @@ def test_a_run_that_is_claimed_or_launched_stays(bars, disk):
         record = clean(disk, "keep_days=0").record
     assert record["removed"] == [] and record["kept"].keys() == {busy, refitting, launched}
     assert clean(disk, "keep_days=0").record["removed"] == sorted([busy, refitting])
+
+
+def test_a_full_disk_can_be_cleaned(bars, disk, monkeypatch):
+    run, create = a_run(bars, disk), Folder.create
+    room = sum(disk.sizes().values())
+
+    def cramped(backend, path, data):
+        if sum(disk.sizes().values()) + len(data) > room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return create(backend, path, data)
+
+    monkeypatch.setattr(Folder, "create", cramped)
+    assert clean(disk, "keep_days=0").record["removed"] == [run]
 
 
 def test_what_is_not_ours_stays(bars, disk, folder):

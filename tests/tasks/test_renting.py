@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-import time
 
 import pytest
 import yaml
@@ -12,7 +11,6 @@ from runner.cloud.stage import require_keys, stage, unstage
 from runner.config.composer import Composer
 from runner.data.load import load_bars
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Leg, Rental, Share
 from runner.run import Run
 from runner.store.cipher import WrongKeyError
 from runner.store.files import DamagedError
@@ -20,7 +18,7 @@ from runner.tasks.follow import LogPrinter
 from runner.tasks.node import arguments_of
 from runner.tasks.output import Output
 from runner.tasks.rent import rent
-from tests.cloud.samples import a_launch, give_key, write_catalogs
+from tests.cloud.samples import give_key, spend, write_catalogs
 from tests.drive import ONCE, TOY, need, spawned, spotswarm
 
 TEN_HOURS = ("gpu=rtx4090", "plan.hours=10")
@@ -44,16 +42,6 @@ def runpod(home):
 def run_of(*overrides):
     (job,) = Composer().jobs(overrides)
     return Run.of(job, load_bars(job.dataset))
-
-
-def spend(usd, outcome, store="/elsewhere", run_id="r00000000000"):
-    launch = a_launch(f"swarm-{time.time_ns() % 16**8:08x}", created=time.time(), store=str(store))
-    launch.runs = (Share(run_id, "mamba2", 6, 1.0),)
-    Ledger().reserve(launch, 100, 0)
-    launch.legs, launch.outcome = [Leg(1, 0, 0.0, 1.0, ended=1.0)], outcome
-    launch.rentals = [Rental("m", 1, 0.0, 3600.0, False, None, True, None, usd)]
-    Ledger().save(launch)
-    return launch
 
 
 def test_ten_hours_at_reference_prices_without_torch_or_skypilot():

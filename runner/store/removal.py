@@ -1,12 +1,13 @@
 """Removing a run: only its own files, under a claim, and first those that make it look finished."""
 
+import errno
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.store.claim import attempts, claimed, last_attempt, living_holder
-from runner.store.files import DamagedError, Store
+from runner.store.files import DamagedError, Store, StoreError
 from runner.store.results import FORMAT, RESULT
 
 _SEALED = r"(manifest|model|config|provenance|state)\.json|(weights|tensors)\.safetensors"
@@ -56,6 +57,18 @@ class Stored:
 
     def remove(self) -> None:
         """Cut short, this leaves an unfinished run, which the next removal takes at any age."""
+        try:
+            self._remove()
+        except StoreError as error:
+            if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            # Even a claim takes room, so first go the files that no run needs to carry on.
+            for name in self.files:
+                if name.startswith(("report.html", "curves/")) or name.endswith(".part"):
+                    self.folder.delete(name)
+            self._remove()
+
+    def _remove(self) -> None:
         folder, claims = self.folder, [name for name in self.files if name.startswith("claims/")]
         with claimed(folder) as claim:
             folder.write(_mark(claim.attempt), b"")

@@ -56,8 +56,11 @@ def _clean(job: Job, out: Output) -> None:
             _tell({run.folder.name: _CLAIMED}, out)
     freed = sum(run.size for run in removed)
     out.record({"removed": [r.folder.name for r in removed], "freed_bytes": freed, "kept": kept})
-    stays = "" if job.run else f" Runs used in the last {job.keep_days:g} days stay (keep_days)."
-    out.show(f"Removed {_amount(removed) if removed else 'nothing'}.{stays}")
+    out.show(f"Removed {_amount(removed) if removed else 'nothing'}.")
+    if job.keep_days and not job.run:
+        out.show(
+            f"Runs that were worked on in the last {job.keep_days:g} days stay: see keep_days."
+        )
 
 
 def _survey(job: Job, ids: Sequence[str]) -> tuple[list[Stored], dict[str, str]]:

@@ -5,6 +5,8 @@ import logging
 from runner.credentials import NOTIFY, hide, listed
 
 log = logging.getLogger(__name__)
+# A cloud's SDK gives the root logger a handler, which would print apprise's lines and addresses.
+logging.getLogger("apprise").propagate = False
 
 
 def is_on() -> bool:

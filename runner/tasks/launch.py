@@ -95,10 +95,11 @@ def require_approval(job: Job, question: str, out: Output) -> None:
 
 
 def require_writable(store: Store) -> None:
-    name, data = f"probe-{secrets.token_hex(4)}", b"spotswarm"
-    store.write(name, data)
+    """By a conditional write, which a run's claim needs and not every server has."""
+    name = f"probe-{secrets.token_hex(4)}"
+    store.create_record(name, 1, name)
     try:
-        if store.read(name) != data:
+        if store.read_record(name, 1) != name:
             raise InputError(f"{store.root} does not give back what is written. Use another store.")
     finally:
         store.delete(name)

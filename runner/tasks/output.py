@@ -99,12 +99,14 @@ class Output:
             def emit(self, record: logging.LogRecord) -> None:
                 warn(record.getMessage())
 
-        handler = Warnings(logging.WARNING)
-        logging.getLogger("runner").addHandler(handler)
+        logger, handler = logging.getLogger("runner"), Warnings(logging.WARNING)
+        logger.addHandler(handler)
+        logger.propagate = False  # to a handler that a library set up, which hides no secret
         try:
             yield
         finally:
-            logging.getLogger("runner").removeHandler(handler)
+            logger.removeHandler(handler)
+            logger.propagate = True
 
     def _line(self, text: str) -> None:
         self._stdout.write(text + "\n")

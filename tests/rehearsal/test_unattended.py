@@ -63,7 +63,7 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
     user.assert_all_is_settled()
 
     (launch,) = user.launches()
-    with create_engine(database).connect() as db:
+    with create_engine(database.replace("://", "+psycopg2://")).connect() as db:
         costs = dict(db.execute(text("SELECT model_name, cost_usd FROM ml_training_costs")).all())
         trail = db.execute(text("SELECT kind, who, text FROM events")).all()
     assert {m: float(usd) for m, usd in costs.items()} == pytest.approx(
@@ -72,7 +72,7 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
     kinds = [event.kind for event in trail]
     assert {"launch", "shutdown"} <= {*kinds} and kinds.count("promotion") == 4
 
-    assert len(inbox.texts) == len(inbox.mails) == 1
+    assert len(inbox.texts) == len(inbox.mails) == 1 and "apprise" not in server.said
     for result in results:
         assert result["verdict_text"] in inbox.texts[0]
         assert result["run_id"] in inbox.mails[0].get_content()

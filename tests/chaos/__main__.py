@@ -12,12 +12,9 @@ from pathlib import Path
 
 from runner import credentials
 from tests.rehearsal import s3
-from tests.rehearsal.programs import RehearsalError, run
+from tests.rehearsal.programs import RehearsalError, exec_sealed, require_root, run
 
 _INSIDE = "SPOTSWARM_CHAOS_INSIDE"
-# Mounts of its own, only loopback, and no process that outlives it.
-_SANDBOX = ("unshare", "--mount", "--net", "--pid", "--mount-proc", "--fork", "--kill-child")
-_WITH_LOOPBACK = ("sh", "-c", 'ip link set lo up && "$@"', "sh")  # the shell reaps orphans
 _USERS_OWN = (credentials.VAULT, credentials.KEYS, credentials.LEDGER_URL, credentials.NOTIFY)
 
 
@@ -30,20 +27,18 @@ def main():
     args = parser.parse_args()
     if os.environ.get(_INSIDE):
         return _campaign(args)
-    if sys.platform != "linux" or os.geteuid() != 0:
-        parser.error("it needs root on Debian, to mount disks and to install libfaketime")
     try:
+        require_root("it mounts disks and installs libfaketime")
         _install()
     except RehearsalError as error:
         parser.error(str(error))
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name not in _USERS_OWN and not name.startswith("AWS_") and "_proxy" not in name.lower()
+        if name not in _USERS_OWN and not name.startswith("AWS_")
     }
     environment |= {_INSIDE: "1", "AWS_EC2_METADATA_DISABLED": "true", "OMP_NUM_THREADS": "1"}
-    words = [*_SANDBOX, *_WITH_LOOPBACK, sys.executable, "-m", "tests.chaos", *sys.argv[1:]]
-    os.execvpe(words[0], words, environment)
+    exec_sealed(["-m", "tests.chaos", *sys.argv[1:]], environment)
 
 
 def _faketime():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.rehearsal import client, s3
 from tests.rehearsal.image import pod_image
-from tests.rehearsal.programs import RehearsalError, install_missing
+from tests.rehearsal.programs import RehearsalError, install_missing, require_root
 from tests.services import postgres
 
 # Each link dies with the one before, and the kernel ends everything else along with tini. So
@@ -33,14 +33,8 @@ def run_sandbox(scratch: Path, arguments: list[str]) -> int:
 
 
 def main(arguments: list[str]) -> int:
-    if sys.platform != "linux" or os.geteuid() != 0:
-        print(
-            "The rehearsal cloud needs root on Linux: it makes namespaces and mounts.\n"
-            f"Run: sudo {sys.executable} -m tests.rehearsal",
-            file=sys.stderr,
-        )
-        return 2
     try:
+        require_root("it makes namespaces and mounts")
         install_missing()
         s3.install()
         postgres.install()

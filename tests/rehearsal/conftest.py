@@ -7,7 +7,7 @@ import pytest
 
 from runner.credentials import NOTIFY
 from tests.rehearsal.cloud import CONTROLS_VARIABLE, Cloud
-from tests.rehearsal.laptop import Laptop, NewLaptop
+from tests.rehearsal.laptop import Laptop
 from tests.rehearsal.user import User
 from tests.serve.inbox import receiving
 
@@ -49,16 +49,11 @@ def inbox(user):
 
 
 @pytest.fixture
-def new_laptop(cloud, cores, tmp_path):
+def laptop(request, cloud, cores, tmp_path):
+    """A `Laptop`, or the kind of one that a scenario gives as its parameter."""
     fcntl.flock(cores, fcntl.LOCK_EX)
-    someone = NewLaptop(cloud, tmp_path, started=lambda: fcntl.flock(cores, fcntl.LOCK_UN))
-    yield someone
-    someone.go_home()
-
-
-@pytest.fixture
-def laptop(cloud, cores, tmp_path):
-    fcntl.flock(cores, fcntl.LOCK_EX)
-    someone = Laptop(cloud, tmp_path, started=lambda: fcntl.flock(cores, fcntl.LOCK_UN))
+    someone = getattr(request, "param", Laptop)(
+        cloud, tmp_path, started=lambda: fcntl.flock(cores, fcntl.LOCK_UN)
+    )
     yield someone
     someone.go_home()

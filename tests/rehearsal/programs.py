@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
+from typing import NoReturn
 
 DEBIAN_PACKAGE_OF = {
     "debootstrap": "debootstrap",
@@ -61,3 +63,19 @@ def install_from_conda_forge(prefix: Path, *arguments: str) -> None:
 def _update_apt() -> None:
     # A third party's broken source fails the update, yet Debian's own lists still arrive.
     subprocess.run(["apt-get", "update"], capture_output=True)
+
+
+def require_root(why: str) -> None:
+    if sys.platform != "linux" or os.geteuid() != 0:
+        raise RehearsalError(f"This needs root on Debian: {why}. Run it with sudo.")
+
+
+def exec_sealed(arguments: list[str], env: dict[str, str]) -> NoReturn:
+    """Become Python with these arguments, with mounts of its own and only loopback.
+
+    The kernel ends all that it starts along with the PID namespace, even after kill -9.
+    """
+    sandbox = ("unshare", "--mount", "--net", "--pid", "--mount-proc", "--fork", "--kill-child")
+    with_loopback = ("sh", "-c", 'ip link set lo up && "$@"', "sh")  # the shell reaps orphans
+    direct = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
+    os.execvpe(sandbox[0], [*sandbox, *with_loopback, sys.executable, *arguments], direct)

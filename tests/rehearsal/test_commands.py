@@ -6,10 +6,13 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
+
 from runner.credentials import KEYS
 from runner.store.files import Store
 from tests.drive import MODELS, TOY
 from tests.rehearsal.cloud import wait_for
+from tests.rehearsal.laptop import NewLaptop
 from tests.rehearsal.user import PATIENCE_SECONDS, RENT, TINY, resume
 
 AWKWARD = "a b 'c' \"d\" $(touch pwned); e"
@@ -38,18 +41,19 @@ def test_detach_and_reattach_rent_once(user):
     user.assert_all_is_settled()
 
 
-def test_a_first_rental_starts_skypilot_and_tells_it_no_secret(new_laptop):
-    new_laptop.env[KEYS] = key = os.urandom(32).hex()
-    command = new_laptop.start(*TOY, *RENT, *TINY)
-    command.wait_for("a pod", new_laptop.pods)
-    new_laptop.started()
+@pytest.mark.parametrize("laptop", [NewLaptop], indirect=True)
+def test_a_first_rental_starts_skypilot_and_tells_it_no_secret(laptop):
+    laptop.env[KEYS] = key = os.urandom(32).hex()
+    command = laptop.start(*TOY, *RENT, *TINY)
+    command.wait_for("a pod", laptop.pods)
+    laptop.started()
     command.records()
 
-    (launch,) = new_laptop.launches()
+    (launch,) = laptop.launches()
     assert [launch.offer_of(leg).managed for leg in launch.legs] == [True]
-    environments = [process.info["environ"] for process in new_laptop.skypilot()]
+    environments = [process.info["environ"] for process in laptop.skypilot()]
     assert environments and key not in str(environments)
-    new_laptop.assert_all_is_settled()
+    laptop.assert_all_is_settled()
 
 
 def test_fetch_rents_a_machine_to_read_a_volume_and_then_removes_it(user):

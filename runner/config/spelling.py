@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
-from runner.data.symbols import parse_symbol
+from runner.data.symbols import parse_symbol, symbol_in_name
 from runner.errors import InputError
 from runner.job import choose_from
 
@@ -32,12 +32,17 @@ def option(group: str, typed: str, options: Sequence[str]) -> str:
     if found := match(group, typed, options):
         return found
     fix = choose_from(typed, options)
+    # MES is no misspelling of ES, and neither is an RTX 5090 of a 4090.
+    numbers = {"".join(re.findall(r"\d", name)) for name in options}
+    other_card = group == "gpu" and "".join(re.findall(r"\d", typed)) not in numbers
+    if other_card or (group == "dataset" and symbol_in_name(typed)):
+        fix = f"Choose from: {', '.join(options)}."
     if group == "dataset":
         symbol = parse_symbol(typed)
         if symbol.month and symbol.root.lower() in options:
             fix = f"For one contract, use dataset={symbol.root.lower()} dataset.symbol={typed}."
         else:
-            fix += " For a file of any other bars, use dataset.path=."
+            fix += " For a file of any other bars, use dataset.path= and dataset.point_value=."
     raise InputError(f"There is no {group}={typed}. {fix}")
 
 

@@ -101,8 +101,8 @@ def check_gaps(stamps: Stamps, step: int, spec: DatasetSpec, findings: Findings)
         findings.noticed(
             f"Found {counted(int(gaps.sum()), 'gap')} with {bars} "
             f"missing{' in trading hours' if session else ''}, left unfilled; the longest is "
-            f"{duration(missing[longest] / SECOND)} from {iso(begin[longest])}. Holidays and bars "
-            "without a trade count."
+            f"{duration(missing[longest] / SECOND)} from {iso(begin[longest])}. Holidays and "
+            "minutes with no trade make gaps too."
         )
 
 

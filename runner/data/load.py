@@ -23,6 +23,7 @@ from runner.data.read.zones import NO_ZONE
 from runner.data.rows import Origins, Rows, usual_step
 from runner.data.sample import SYNTHETIC, TERMS, generate_bars
 from runner.data.spec import DatasetSpec
+from runner.data.symbols import root_in_name
 from runner.data.terms import contract_terms, known_product
 
 
@@ -119,6 +120,11 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     check_gaps(rows.stamps, step, spec, findings)
     if synthetic and root is None:
         spec, root = _on_sample_terms(spec), "sample"
+    if root is None and (named := _root_by_name(files)):
+        if not for_trading:
+            root = named  # so that a model of another product refuses them
+        elif known_product(named) and spec.point_value is None:
+            findings.noticed(f"The name says {named}. For its terms, add dataset={named.lower()}.")
     terms = contract_terms(
         rows.values["close"], root, spec, findings if for_trading else Findings()
     )
@@ -136,6 +142,12 @@ def _sample(spec: DatasetSpec, findings: Findings) -> Reading:
     terms = contract_terms(rows.values["close"], None, spec, findings)
     bars = replace(bars, table=_table(rows), interval_s=step / SECOND, terms=terms)
     return _reading(bars, (), findings)
+
+
+def _root_by_name(files: tuple[FileRead, ...]) -> str | None:
+    """It never sets the terms: the same bars must be the same run under any name."""
+    roots = {root_in_name(file.name) for file in files}
+    return roots.pop() if len(roots) == 1 else None
 
 
 def _on_sample_terms(spec: DatasetSpec) -> DatasetSpec:

@@ -29,7 +29,7 @@ def decide(profits: Sequence[float], days: int, looks: int) -> Verdict:
     evidence, total = weigh(profits), sum(profits)
     span = f"{days} test day{'s' * (days != 1)}"
     made = f"it made {dollars(total)} after costs in {span}"
-    tries = f", with {looks} runs judged on this period" if looks > 1 else ""
+    tries = f", with {looks} runs judged on this period, on any instrument" if looks > 1 else ""
     if convincing(evidence, looks):
         return Verdict("edge", f"Evidence of an edge: {made}, more than luck explains{tries}.")
     if not any(profits):

@@ -105,7 +105,7 @@ def _brief(usd: float) -> str:
 
 def _score_label(result: Result) -> Callable[[float], str]:
     """A pinball loss in basis points, which fit beside an axis; an agent's loss in dollars."""
-    return (lambda loss: f"{1e4 * loss:.5g}") if "pinball" in result["test"] else _brief
+    return (lambda loss: f"{1e4 * loss:.7g}") if "pinball" in result["test"] else _brief
 
 
 def _calibration(test: Mapping[str, Any]) -> Chart | None:
@@ -114,7 +114,7 @@ def _calibration(test: Mapping[str, Any]) -> Chart | None:
         shares = zip(_QUANTILES, test["coverage"][name], strict=True)
         misses = [(q, 100 * share - q) for q, share in shares]
         series += [Series(_NAMES[name], misses, _TONES[name], mark) for mark in ("dots", "line")]
-    return plot(series, "quantile", "{:g}%".format, "{:+g}".format, _QUANTILES)
+    return plot(series, "quantile", "{:g}%".format, lambda y: f"{y:+g}" if y else "0", _QUANTILES)
 
 
 def _learning(result: Result) -> Chart | None:

@@ -95,7 +95,10 @@ class Promotions:
         """Return to the model before the current one. Again, to the one before that."""
         current = self.require_current()
         if current.before is None:
-            raise InputError(f"{self.name} has no earlier model to roll back to.")
+            raise InputError(
+                f"{self.name} has no earlier model to roll back to: this was its first. "
+                "To undo a rollback, promote that run again."
+            )
         old = self._read(current.before)
         read_bundle(self.bundle(old))  # never move the pointer to a damaged model
         return self._append(current, "rollback", old.bundle, old.run_id, old.before, {})

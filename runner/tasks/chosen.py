@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from runner.data.bars import Bars
 from runner.data.load import load_bars
 from runner.data.spec import DatasetSpec
+from runner.data.symbols import root_in_name
 from runner.errors import InputError
 from runner.job import Job
 from runner.search.spec import RUN_ID
@@ -77,6 +78,8 @@ def bars_for(job: Job, model: Opened, out: Output) -> Bars:
     typed = {key: value for key, value in asdict(job.dataset).items() if value != plain[key]}
     if typed.get("name") == "sample":  # the default, when the command names none
         del typed["name"]
+    if "path" in typed and not typed.keys() & {"name", "symbol"}:
+        _require_same_instrument(typed["path"], model.facts["instrument"])
     if typed.keys() & {"name", "path", "dir"}:
         # Other files, to which the old ones' layout and period do not apply.
         same = typed.get("name", own["name"]) == own["name"] != "sample"
@@ -88,3 +91,12 @@ def bars_for(job: Job, model: Opened, out: Output) -> Bars:
     for warning in bars.warnings:
         out.warn(warning)
     return bars
+
+
+def _require_same_instrument(path: str, instrument: str | None) -> None:
+    """The model's own dataset would otherwise give its name to any file."""
+    if instrument and (named := root_in_name(path)) not in (None, instrument):
+        raise InputError(
+            f"The model was trained on {instrument}, and the name of {path} says {named}. "
+            f"If these are bars of {instrument} after all, add dataset.symbol={instrument}."
+        )

@@ -9,8 +9,9 @@ from runner.store.results import Result
 
 
 def comparison(results: Sequence[Result], last_title: str, last_column: Sequence[str]) -> Table:
-    synthetic = any(result["synthetic"] for result in results)
-    caption = "* synthetic bars" if synthetic else None
+    notes = ["* synthetic bars"] * any(result["synthetic"] for result in results)
+    notes += ["= the same as buy and hold"] * any(map(_only_held, results))
+    caption = "; ".join(notes) or None
     table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
     for title in ("run", "model", "bars", "verdict"):
         table.add_column(title, no_wrap=True)
@@ -24,9 +25,14 @@ def comparison(results: Sequence[Result], last_title: str, last_column: Sequence
             result["model"],
             result["dataset"] + "*" * result["synthetic"],
             result["verdict"],
-            dollars(test["net_pnl_usd"]),
+            "=" * _only_held(result) + dollars(test["net_pnl_usd"]),
             f"{test['sharpe']:.1f}" if test["sides"] else "",
             f"{test['pinball'] / ewma:.3f}" if ewma else "",
             last,
         )
     return table
+
+
+def _only_held(result: Result) -> bool:
+    curves = result["equity"]["usd"]
+    return bool(curves["model"] == curves["buy_and_hold"])

@@ -26,13 +26,14 @@ def run_here(
     """A failure is reported and the sweep goes on. `stop` or a signal saves all and ends it."""
     stop, began = stop or threading.Event(), time.monotonic()
     with Workers() as workers:
-        for run, guard in out.each(runs, on_failure):
+        for number, (run, guard) in enumerate(out.each(runs, on_failure), 1):
             with guard, stopping_on_signals(stop):
                 if stop.is_set():
                     raise Stopped
                 if finished(run.folder, run.job.search.count) is None:
                     kind = "synthetic bars" if run.bars.synthetic else "bars"
-                    out.note(f"{run.label}, run {run.id}: {len(run.bars):,} {kind}", "bold")
+                    place = f" ({number} of {len(runs)})" if len(runs) > 1 else ""
+                    out.note(f"{run.label}, run {run.id}: {len(run.bars):,} {kind}{place}", "bold")
                     with Board(run, out, usd_per_hour, began) as board:
                         pipeline.execute(run, workers, board.update, stop.is_set)
                 if on_finished:

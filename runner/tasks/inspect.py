@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 from rich.console import RenderableType
 from rich.table import Table
 
@@ -24,6 +25,8 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             reading = read_dataset(job.dataset)
             fields = _fields(reading, job.dataset.name, job.dataset.horizon)
             out.record(fields)
+            if job is not jobs[0]:
+                out.show("")
             out.show(_summary(reading, fields))
 
 
@@ -84,8 +87,9 @@ def _summary(reading: Reading, fields: dict[str, Any]) -> Table:
     table.add_row("Rolls", listed([_time(roll) for roll in fields["rolls"]], 12) or "none known")
     table.add_row(
         "Terms",
-        f"tick {terms.tick_size:.10g}, ${terms.point_value:,.10g} a point, "
-        f"${terms.side_usd:,.6g} a side with slippage",
+        f"tick {np.format_float_positional(terms.tick_size, 10, trim='-')}, "
+        f"${terms.point_value:,.10g} a point, "
+        f"{_money(terms.side_usd)} a side with slippage",
     )
     if fields["splits"] is None:
         table.add_row("Split", f"too short to train on: that needs {fields['bars_needed']:,} bars")
@@ -126,6 +130,10 @@ def _bullet(text: str) -> Table:
     item.add_column(overflow="fold")
     item.add_row("-", text)
     return item
+
+
+def _money(usd: float) -> str:
+    return f"${usd:,.2f}" if abs(usd - round(usd, 2)) < 1e-9 else f"${usd:,.6g}"
 
 
 def _printable(name: str) -> str:

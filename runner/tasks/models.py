@@ -42,7 +42,7 @@ def _list(store: Store, out: Output) -> None:
     else:
         out.show(f"{store.root} holds no finished run.")
     if unfinished:
-        out.show(f"Unfinished or damaged: {', '.join(unfinished)}")
+        out.show(f"Running, unfinished or damaged: {', '.join(unfinished)}")
     if any(histories.values()):
         out.show("")
         out.show(_history(histories))

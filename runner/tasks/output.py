@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from textwrap import TextWrapper
 from typing import Any, Protocol, TypeVar
 
 from rich.console import Console, RenderableType
@@ -55,8 +56,8 @@ class Output:
         self._line(hide(text))
 
     def note(self, text: RenderableType, style: str | None = None) -> None:
-        text = hide(text) if isinstance(text, str) else text
-        # Breaking a line of text would break the paths and commands in it.
+        if isinstance(text, str):
+            text = _wrapped(hide(text), self.progress) if self.progress.is_terminal else hide(text)
         self.progress.print(text, style=style, soft_wrap=isinstance(text, str))
 
     def warn(self, text: str) -> None:
@@ -111,6 +112,13 @@ class Output:
     def _line(self, text: str) -> None:
         self._stdout.write(text + "\n")
         self._stdout.flush()
+
+
+def _wrapped(text: str, console: Console) -> str:
+    """Between words only, and not in a command to copy. Rich would break paths too."""
+    wrapper = TextWrapper(console.width, break_long_words=False, break_on_hyphens=False)
+    lines = text.split("\n")
+    return "\n".join(line if "spotswarm " in line else wrapper.fill(line) for line in lines)
 
 
 def _printable(value: Any) -> Any:

@@ -50,20 +50,23 @@ def promote(job: Job, out: Output, bars: Bars | None = None) -> str | None:
             out.warn(f"Promoting without a comparison. {error}")
     details = {"contest": contest and asdict(contest), "forced": job.force}
     promoted = job.force or not (contest and contest.worse)
+    place = f"{name} in {promotions.store.root}"
     if promoted:
         promotions.promote(over, challenger.files, challenger.run_id, details)
-        audit(
-            "promotion", f"{name} in {promotions.store.root} is now run {challenger.run_id}.", out
-        )
+        forced = ", by force" * job.force
+        audit("promotion", f"{place} is now run {challenger.run_id}{forced}.", out)
     out.record({"name": name, "run_id": challenger.run_id, "promoted": promoted} | details)
     if contest and not promoted:
+        audit(
+            "refusal", f"Run {challenger.run_id} is not promoted as {place}: {contest.worse}.", out
+        )
         return contest.worse
     out.show(f"{name} is now run {challenger.run_id}. {_standing(challenger, promotions.store)}")
     return None
 
 
-def audit(kind: Literal["promotion", "rollback"], text: str, out: Output) -> None:
-    """The change has happened, and the store's own history has it, whatever the ledger does."""
+def audit(kind: Literal["promotion", "refusal", "rollback"], text: str, out: Output) -> None:
+    """The store's own history has each change, whatever the ledger does."""
     from runner.ledger.ledger import Ledger  # SQLAlchemy is slow to import
 
     try:

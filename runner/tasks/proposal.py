@@ -96,6 +96,13 @@ class Proposal:
         facts.add_row("Expected", f"${shown.total_usd:.2f} for {offer.label}.")
         month = f"${max(plan.limits.month_usd, 0):.2f} is left of this month"
         facts.add_row("Worst case", f"${plan.worst_case_usd:.2f}; {month}.")
+        listed = plan.quotes[:_MOST_ROWS]
+        if hourly := sorted({q.offer.provider for q in listed if q.offer.billing_seconds == 3600}):
+            facts.add_row(
+                "Start-up", f"Includes rounding up to whole hours at {', '.join(hourly)}."
+            )
+        if all(quote.obstacle == "not set up" for quote in plan.quotes):
+            facts.add_row("To rent", "Set up a provider; task=doctor shows how.")
         facts.add_row("Controller", _controller(offer))
         facts.add_row("Asleep", _asleep(offer, plan.setting))
         if cipher.is_on():

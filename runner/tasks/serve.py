@@ -88,6 +88,7 @@ class Server:
             process.terminate()
         for process in self._errands.values():
             process.wait()
+        self._out.note("Stopped. The next task=serve carries on from here.")
 
     @contextmanager
     def _carrying_on(self, part: str, urgent: bool) -> Iterator[None]:

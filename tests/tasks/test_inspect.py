@@ -34,7 +34,7 @@ def test_the_summary_fits_80_columns(tmp_path, capsys, monkeypatch):
         "ES [red].parquet",
         "4,000 of ES",
         "2025-01-07 12:00 UTC",
-        "$15 a side",
+        "$15.00 a side",
         "595 bars",
     ):
         assert text in out

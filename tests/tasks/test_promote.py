@@ -52,6 +52,10 @@ def test_a_worse_model_is_refused_unless_forced_and_a_rollback_undoes_it(runs):
     with pytest.raises(InputError, match="no model promoted"):
         runner.load("other")
 
+    trail = spotswarm("task=audit", "output=json").records
+    assert [entry["kind"] for entry in trail] == ["promotion", "refusal", "promotion", "rollback"]
+    assert "by force" in trail[2]["text"] and "by force" not in trail[0]["text"]
+
 
 def test_a_better_model_takes_over_once(runs):
     good, poor = runs

@@ -3,7 +3,9 @@
 import glob
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -84,11 +86,19 @@ def _plain(location: str) -> str:
     return location.removeprefix("file://").rstrip("/") or "/"
 
 
+def _near(location: str) -> str:
+    path = Path(_plain(location))
+    with suppress(OSError):
+        for name in get_close_matches(path.name, [p.name for p in path.parent.iterdir()], 1, 0.85):
+            return f"Did you mean {path.with_name(name)}? "
+    return ""
+
+
 def _at(location: str, key: str) -> list[Source]:
     found = _in_bucket(_plain(location)) if is_bucket(location) else _on_disk(_plain(location))
     if found is None:
         what = "No file matches" if glob.has_magic(location) else "There is no file or folder"
-        raise _NothingThereError(f"{what} {location}.\nCheck {key}.")
+        raise _NothingThereError(f"{what} {location}.\n{_near(location)}Check {key}.")
     if not found:
         raise _NothingThereError(
             f"{location} holds no Parquet, Feather, DBN or CSV file.\nCheck {key}."

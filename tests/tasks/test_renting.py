@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -18,7 +19,7 @@ from runner.tasks.follow import LogPrinter
 from runner.tasks.node import arguments_of
 from runner.tasks.output import Output
 from runner.tasks.rent import rent
-from tests.cloud.samples import give_key, spend, write_catalogs
+from tests.cloud.samples import a_launch, give_key, spend, write_catalogs
 from tests.drive import ONCE, TOY, need, spawned, spotswarm
 
 TEN_HOURS = ("gpu=rtx4090", "plan.hours=10")
@@ -214,3 +215,15 @@ def test_each_whole_line_of_a_log_is_passed_on_once():
     assert news("one\ntw") == ["one"]
     assert news("one\ntw") == []
     assert news("e\ntwo\nthree\n", length=14) == ["two", "three"]
+
+
+@pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("\n", 1)])
+def test_where_no_cloud_has_a_machine_this_one_is_offered(runpod, bars, answer, code, monkeypatch):
+    refused = a_launch(outcome="unavailable")
+    monkeypatch.setattr("runner.tasks.remote.open_launch", lambda *_: refused)
+    monkeypatch.setattr("runner.tasks.remote.follow", lambda *_: (refused, "closed"))
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True, readline=lambda: answer))
+    ran = spotswarm(*TOY, bars, *ONCE, "gpu=rtx4090", "provider=runpod", "output=json")
+
+    assert "Run it here instead?" in ran.err and ran.code == code
+    assert [record["device"] for record in ran.records] == ["cpu"] * (code == 0)

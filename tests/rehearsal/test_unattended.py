@@ -1,9 +1,10 @@
 """Nobody is at the keyboard: task=serve, and a ledger that goes away."""
 
+import fnmatch
 import json
 import os
 import signal
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -27,9 +28,14 @@ def use_postgres(user, url):
     user.ledger = Ledger(url, home=user.folder / "home")
 
 
-def files_under(folder):
-    files = (file for file in Path(folder).rglob("*") if file.is_file())
-    return {str(file): file.read_bytes() for file in files}
+def files_under(folder, pattern="*"):
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for file in (Path(parent, name) for name in fnmatch.filter(names, pattern)):
+            with suppress(FileNotFoundError):  # other scenarios are at work in SkyPilot's home
+                found[str(file)] = file.read_bytes() if file.is_file() else b""
+    assert found
+    return found
 
 
 @pytest.fixture
@@ -45,15 +51,14 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
     (user.folder / "data").mkdir()
     for seed, instrument in enumerate(("ES", "NQ", "ZN", "6E")):
         bars_file(user.folder / f"data/{instrument}.parquet", seed=seed)
-    soon = datetime.now(UTC) + timedelta(minutes=2)
-    schedule = (f"serve.cron={soon.minute} {soon.hour} * * *", f"serve.port={free_port()}")
+    schedule = ("serve.cron=* * * * *", f"serve.port={free_port()}")
     server = user.start(
         "task=serve", "experiment=weekly", *schedule, "serve.promote=true", *RENT, *TINY
     )
     job = server.wait_for("the job's start", user.job_process, every=0.3)
     given = json.dumps(job.environ()).encode()
     server.wait_for("its messages", lambda: inbox.texts and inbox.mails)
-    server.wait_for("the slot's end", lambda: server.said.count("Next: ") == 2)
+    server.wait_for("a second slot", lambda: server.said.count("has no new bars") >= 4)
     server.process.send_signal(signal.SIGTERM)
     results = [record for record in server.records() if "bundle" in record]
 
@@ -64,7 +69,9 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
 
     (launch,) = user.launches()
     with create_engine(database.replace("://", "+psycopg2://")).connect() as db:
-        costs = dict(db.execute(text("SELECT model_name, cost_usd FROM ml_training_costs")).all())
+        # The ledger also books what another scenario has launched by hand.
+        own = text("SELECT model_name, cost_usd FROM ml_training_costs WHERE id LIKE :launch")
+        costs = dict(db.execute(own, {"launch": f"{launch.name}/%"}).all())
         trail = db.execute(text("SELECT kind, who, text FROM events")).all()
     assert {m: float(usd) for m, usd in costs.items()} == pytest.approx(
         {result["model"]: result["cost_usd"] for result in results}
@@ -86,7 +93,7 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
     ours = stored | files_under(user.folder) | {"ledger": repr(trail).encode()}
     theirs = files_under(user.cloud.file_on(user.rentals()[0], "root")) | {"job": given}
     theirs |= files_under(Path(user.env["HOME"], "sky_logs"))
-    theirs |= {str(db): db.read_bytes() for db in Path(user.env["HOME"], ".sky").rglob("*.db*")}
+    theirs |= files_under(Path(user.env["HOME"], ".sky"), "*.db*")
     password = database.partition("@")[0].rpartition(":")[2]
     # SkyPilot must carry the bucket's key to the machine. It gets no other secret.
     for written, secrets in (

@@ -8,6 +8,7 @@ from runner.data.splits import split
 from runner.job import Job
 from runner.search.journal import best_points
 from runner.store.files import Store, sha256, to_json
+from runner.store.results import finished
 from runner.train.source import source_digest
 
 # Raise this whenever the same settings and bars would train to another result.
@@ -37,6 +38,10 @@ class Run:
     @property
     def folder(self) -> Store:
         return folder_of_run(self.job.store, self.id)
+
+    def is_finished(self) -> bool:
+        """Whether the store has its result, with all its trials and a whole bundle."""
+        return finished(self.folder, self.job.search.count) is not None
 
 
 def folder_of_run(store: str, run_id: str) -> Store:

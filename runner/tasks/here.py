@@ -10,7 +10,6 @@ from runner import pipeline
 from runner.errors import SpotswarmError, Stopped
 from runner.run import Run
 from runner.search.workers import Workers
-from runner.store.results import finished
 from runner.tasks.board import Board
 from runner.tasks.output import Output
 
@@ -30,7 +29,7 @@ def run_here(
             with guard, stopping_on_signals(stop):
                 if stop.is_set():
                     raise Stopped
-                if finished(run.folder, run.job.search.count) is None:
+                if not run.is_finished():
                     kind = "synthetic bars" if run.bars.synthetic else "bars"
                     place = f" ({number} of {len(runs)})" if len(runs) > 1 else ""
                     out.note(f"{run.label}, run {run.id}: {len(run.bars):,} {kind}{place}", "bold")

@@ -11,7 +11,6 @@ from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 from runner.run import Run
 from runner.store.files import Store
-from runner.store.results import finished
 from runner.tasks.follow import AT_REST, follow, settle
 from runner.tasks.launch import agrees, open_launch
 from runner.tasks.output import Output
@@ -40,7 +39,7 @@ def run_remotely(runs: Sequence[Run], out: Output) -> Placement:
             if state == "working":
                 _leave(launch, todo, out)
                 return Placement(detached=True)
-            todo = [run for run in todo if finished(run.folder, run.job.search.count) is None]
+            todo = [run for run in todo if not run.is_finished()]
             tell_what_remains(launch, state, out)
             # What an earlier command left undone gets a launch of its own, with today's limits.
             if todo and not (earlier and launch.outcome in ("done", "stopped", "interrupted")):

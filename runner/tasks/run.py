@@ -10,7 +10,6 @@ from runner.data.spec import DatasetSpec
 from runner.errors import InputError, SpotswarmError
 from runner.job import Job
 from runner.run import Run
-from runner.store.results import finished
 from runner.study import Study, with_looks
 from runner.tasks.announce import announce_budget, announce_results
 from runner.tasks.output import Output
@@ -33,7 +32,7 @@ def carry_out(studies: Sequence[Study], out: Output) -> bool:
     runs = [run for study in studies for run in study.runs]
     longest = {run.folder: run for run in sorted(runs, key=lambda run: run.job.search.count)}
     distinct = [longest[folder] for folder in dict.fromkeys(run.folder for run in runs)]
-    done = {run.folder: run for run in distinct if finished(run.folder, run.job.search.count)}
+    done = {run.folder: run for run in distinct if run.is_finished()}
     todo = [run for run in distinct if run.folder not in done]
     summary = Summary(studies, out, earlier={run.id for run in done.values()})
     try:

@@ -21,7 +21,6 @@ from runner.serve.memory import Memory
 from runner.serve.slots import Slot, SlotOutcome
 from runner.serve.timetable import Timetable
 from runner.store.files import Store, StoreError
-from runner.store.results import finished
 from runner.study import Study
 from runner.tasks.announce import announce_results
 from runner.tasks.output import Output
@@ -71,9 +70,9 @@ def _train(
     studies = [study for _, study in work]
     runs = [run for study in studies for run in study.runs]
     timetable.note_runs([run.id for run in runs], time.time())
-    if ended := _ended_for_good([run for run in runs if not _is_finished(run)], slot):
+    if ended := _ended_for_good([run for run in runs if not run.is_finished()], slot):
         out.fail(why_unfinished(ended, "closed"))
-        studies = [study for study in studies if all(map(_is_finished, study.runs))]
+        studies = [study for study in studies if all(map(Run.is_finished, study.runs))]
     if studies:
         carry_out(studies, out)
     delivered = {record["run_id"] for record in out.records if "verdict" in record}
@@ -88,10 +87,6 @@ def _ended_for_good(runs: Sequence[Run], slot: Slot) -> Launch | None:
     launches = Ledger().of_runs([run.id for run in runs], Store.at(runs[0].job.store).root)
     own = (launch for launch in launches if launch.created >= slot.began)
     return next((launch for launch in own if launch.outcome in ("failed", "cancelled")), None)
-
-
-def _is_finished(run: Run) -> bool:
-    return finished(run.folder, run.job.search.count) is not None
 
 
 def _new_work(jobs: Sequence[Job], pinned: Store, out: Output) -> list[tuple[Memory, Study]]:

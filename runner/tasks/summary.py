@@ -14,7 +14,7 @@ from runner.ledger.timeline import rentals_of
 from runner.report.pages import run_page, sweep_page
 from runner.run import Run
 from runner.store.files import Store, sha256
-from runner.store.results import BUNDLE, Result, bring_home, finished, revise_verdict
+from runner.store.results import BUNDLE, Result, bring_home, revise_verdict
 from runner.study import Study
 from runner.tasks.announce import cost_text, total_cost
 from runner.tasks.comparison import comparison
@@ -59,7 +59,7 @@ class Summary:
     def show_finished(self) -> None:
         for index, study in enumerate(self._studies):
             runs = () if index in self._shown else study.runs
-            if runs and all(finished(run.folder, run.job.search.count) for run in runs):
+            if runs and all(run.is_finished() for run in runs):
                 self._shown[index] = result = self._conclude(study)
                 self._out.record(_record(result))
                 if len(self._studies) == 1:

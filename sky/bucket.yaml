@@ -10,6 +10,7 @@
 name: spotswarm
 
 resources:
+  infra: runpod  # left open, SkyPilot may choose Vast, where it rents any machine at any price
   accelerators: RTX4090:1
   use_spot: true
   disk_size: 64

@@ -9,6 +9,7 @@
 name: spotswarm
 
 resources:
+  infra: runpod  # left open, SkyPilot may choose Vast, where it rents any machine at any price
   accelerators: RTX4090:1
   disk_size: 64
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from runner.cloud import allowance
 from runner.cloud.allowance import START_UP_SECONDS, rental_usd, volume_hold_usd, worst_usd
 from runner.cloud.effort import Effort
+from runner.cloud.providers import PROVIDERS
 from runner.cloud.spec import GpuSpec
 from runner.ledger.records import Keeping, Offer
 
+SWITCHED_OFF = "switched off"  # the obstacle of an offer at a provider that we refuse
 _HOURS_BETWEEN_PREEMPTIONS = 6  # assumed
 _COARSEST_MANAGED_STEP = 60  # seconds; with a coarser one, unwatched recoveries could pass the cap
 _MOST_VOLUME_ZONES = 3
@@ -71,7 +73,8 @@ class Plan:
     @property
     def shown(self) -> Quote | None:
         """The offer that the plan's figures are about, even if nothing can be rented."""
-        return self.pick or next(iter(self.launchable or self.quotes), None)
+        possible = [quote for quote in self.quotes if quote.obstacle != SWITCHED_OFF]
+        return self.pick or next(iter(self.launchable or possible or self.quotes), None)
 
     @property
     def worst_case_usd(self) -> float:
@@ -160,7 +163,7 @@ def _obstacle(
     set_up: Collection[str],
 ) -> str | None:
     if offer.provider not in set_up:
-        return "not set up"
+        return SWITCHED_OFF if PROVIDERS[offer.provider].refusal else "not set up"
     if not all(effort.fits(card) for effort in efforts):
         return "too little GPU memory"
     if offer.nodes > 1 and not setting.bucket:

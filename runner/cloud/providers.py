@@ -16,6 +16,7 @@ class Provider:
     sdk: str | None = None  # the module that its SkyPilot extra installs
     spot: bool = True
     several_nodes: bool = True
+    refusal: str | None = None  # why we rent nothing here, even with a key
 
     def has_key(self) -> bool:
         return any(Path(key).expanduser().is_file() for key in self.keys) or (
@@ -50,6 +51,10 @@ PROVIDERS = {
         "put your API key in ~/.config/vastai/vast_api_key",
         "vastai_sdk",
         several_nodes=False,
+        refusal=(
+            "Renting at Vast is switched off: SkyPilot's driver takes the first machine of any "
+            "kind and price there, and that machine cannot end itself. Choose another provider."
+        ),
     ),
     # Keys for an S3-compatible bucket look the same, so only the extra shows a wish to rent here.
     "aws": Provider(
@@ -95,4 +100,5 @@ PROVIDERS = {
 
 
 def set_up() -> list[str]:
-    return [name for name, provider in PROVIDERS.items() if provider.lacks() is None]
+    """The providers that this user can rent from."""
+    return [name for name, each in PROVIDERS.items() if not (each.refusal or each.lacks())]

@@ -77,6 +77,8 @@ class SkySite:
 
     def submit(self, launch: Launch, leg: Leg) -> None:
         offer, workdir = launch.offer_of(leg), workspace_of(launch.name) / "workdir"
+        if refusal := PROVIDERS[offer.provider].refusal:
+            raise OutageError(refusal)  # an earlier release may have put the offer in the ledger
         cloud = PROVIDERS[offer.provider].cloud
         if offer.keeping != "bucket":
             stage_progress(workdir, launch.store, [share.run_id for share in launch.runs])

@@ -91,9 +91,9 @@ def _controller() -> Check:
 
 def _providers(job: Job) -> Iterator[Check]:
     for name in allowed_providers(job.provider):
-        if step := PROVIDERS[name].lacks():
-            named = name == job.provider.name
-            yield Check(name, "broken" if named else "absent", f"To set it up, {step}")
+        step = PROVIDERS[name].lacks()
+        if obstacle := PROVIDERS[name].refusal or (step and f"To set it up, {step}"):
+            yield Check(name, "broken" if name == job.provider.name else "absent", obstacle)
         else:
             yield _credentials(name)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.cloud.controller import create_settings
 from runner.cloud.keys import bucket_secrets, foreign_keys
 from runner.cloud.market import allowed_providers
-from runner.cloud.plan import Quote
+from runner.cloud.plan import SWITCHED_OFF, Quote
 from runner.cloud.prices import catalog_file
 from runner.cloud.providers import PROVIDERS, set_up
 from runner.cloud.stage import stage
@@ -120,7 +120,7 @@ def _approved(ledger: Ledger, proposal: Proposal, out: Output) -> Quote:
     if plan.shown is not None:
         out.note(proposal.view(plan.shown))
     if not plan.launchable:
-        obstacles = {quote.obstacle for quote in plan.quotes} - {"not set up"}
+        obstacles = {quote.obstacle for quote in plan.quotes} - {"not set up", SWITCHED_OFF}
         cause = " or ".join(sorted(filter(None, obstacles))) or "none that is set up offers it"
         raise InputError(
             f"No cloud can run this on gpu={job.gpu.name}: {cause}. Change the card, the store "
@@ -132,10 +132,6 @@ def _approved(ledger: Ledger, proposal: Proposal, out: Output) -> Quote:
     offers = plan.fallbacks()
     for provider in sorted({offer.provider for offer in offers if offer.keeping == "laptop"}):
         out.warn(f"At {provider}, with no bucket, this computer must stay awake until the end.")
-    if any(offer.provider == "vast" for offer in offers):
-        out.warn(
-            "At Vast, SkyPilot takes a matching machine at that day's price, not the listed one."
-        )
     for file in sorted({f for offer in offers for f in foreign_keys(Path.home(), offer.provider)}):
         out.warn(
             f"SkyPilot copies {file} to any machine. Set-up removes it where it is not needed."

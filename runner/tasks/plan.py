@@ -10,6 +10,7 @@ import yaml
 from runner.cloud.allowance import allowed_seconds
 from runner.cloud.keys import bucket_secrets
 from runner.cloud.plan import Plan, Quote
+from runner.cloud.providers import PROVIDERS
 from runner.cloud.stage import stage
 from runner.cloud.task import MACHINE_STORE, own_task
 from runner.data.load import load_bars
@@ -64,6 +65,8 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
 
 def _write(folder: Path, runs: Sequence[Run], plan: Plan, quote: Quote, out: Output) -> None:
     """A task for plain SkyPilot, with all that it needs beside it. It holds no secret."""
+    if refusal := PROVIDERS[quote.offer.provider].refusal:
+        raise InputError(f"No task was written. {refusal}")
     if cipher.is_on():
         raise InputError(
             "No task was written, because encryption is on: plain SkyPilot would keep your master "

@@ -12,8 +12,8 @@ from runner.cloud.allowance import VOLUME_DAYS, volume_usd
 from runner.cloud.controller import SETTING, config_file, controller_state
 from runner.cloud.effort import Effort
 from runner.cloud.market import Market, survey
-from runner.cloud.plan import Limits, Plan, Quote, Setting, make_plan
-from runner.cloud.providers import set_up
+from runner.cloud.plan import SWITCHED_OFF, Limits, Plan, Quote, Setting, make_plan
+from runner.cloud.providers import PROVIDERS, set_up
 from runner.job import Job
 from runner.ledger.home import has_ledger
 from runner.ledger.records import Launch, Offer
@@ -101,7 +101,10 @@ class Proposal:
             facts.add_row(
                 "Start-up", f"Includes rounding up to whole hours at {', '.join(hourly)}."
             )
-        if all(quote.obstacle == "not set up" for quote in plan.quotes):
+        for provider in (PROVIDERS[name] for name in sorted({q.offer.provider for q in listed})):
+            if provider.refusal:
+                facts.add_row(provider.title, provider.refusal)
+        if {quote.obstacle for quote in plan.quotes} - {SWITCHED_OFF} == {"not set up"}:
             facts.add_row("To rent", "Set up a provider; task=doctor shows how.")
         facts.add_row("Controller", _controller(offer))
         facts.add_row("Asleep", _asleep(offer, plan.setting))

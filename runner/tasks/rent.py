@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from runner.cloud.cards import has_card
 from runner.cloud.market import allowed_providers, survey
-from runner.cloud.providers import PROVIDERS
+from runner.cloud.providers import PROVIDERS, set_up
 from runner.errors import InputError
 from runner.job import Job
 from runner.ledger.home import has_ledger
@@ -54,14 +54,20 @@ def _reason_to_stay(job: Job) -> str | None:
     if gpu.name == "local":
         return f"gpu=local never rents, so this runs here. For {provider.name}, add gpu=cheapest."
     if provider.name != "auto":
+        if refusal := PROVIDERS[provider.name].refusal:
+            raise InputError(refusal)
         if step := PROVIDERS[provider.name].lacks():
             title = PROVIDERS[provider.name].title
             raise InputError(f"{title} is not set up on this machine. To set it up, {step}")
         return None
     if has_card(gpu):
         return f"This machine has the {gpu.name}, so nothing is rented."
-    if any(PROVIDERS[name].lacks() is None for name in allowed_providers(provider)):
+    allowed = allowed_providers(provider)
+    if {*allowed} & {*set_up()}:
         return None
+    keyed = (PROVIDERS[name] for name in allowed if PROVIDERS[name].has_key())
+    if refusal := next((each.refusal for each in keyed if each.refusal), None):
+        raise InputError(f"{refusal} To run it on this machine, add provider=local.")
     return (
         f"{_reference_price(job)}\nNo cloud is set up, so this runs here instead, for free. "
         "task=doctor shows how to set one up."
@@ -70,7 +76,8 @@ def _reason_to_stay(job: Job) -> str | None:
 
 def _reference_price(job: Job) -> str:
     market = survey(job.gpu, job.provider, "reference")
-    offers = sorted(market.offers, key=lambda offer: offer.usd_per_hour)[:3]
+    possible = (offer for offer in market.offers if not PROVIDERS[offer.provider].refusal)
+    offers = sorted(possible, key=lambda offer: offer.usd_per_hour)[:3]
     if not offers:
         return f"The {market.about} have no offer for gpu={job.gpu.name}."
     prices = "; ".join(f"${offer.usd_per_hour:.2f} an hour for {offer.label}" for offer in offers)

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from runner.cloud.glance import NO_HISTORY, history_digest, runpod_is_empty
 from runner.cloud.policy import STALE_SECONDS, interruptions
-from runner.cloud.providers import set_up
+from runner.cloud.providers import PROVIDERS
 from runner.cloud.pulse import folder_of, read_heartbeats
 from runner.cloud.sight import OutageError
 from runner.job import Job
@@ -23,7 +23,8 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     job, ledger = jobs[0], Ledger()
     for launch in ledger.open_launches():
         settle(ledger, launch.name, out)
-    if clouds := set_up():
+    # Also where we refuse to rent: a machine from an earlier release may be left there.
+    if clouds := [name for name, provider in PROVIDERS.items() if not provider.lacks()]:
         _look_outside(ledger, "runpod" in clouds, out)
 
     now = time.time()

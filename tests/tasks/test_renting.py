@@ -20,8 +20,9 @@ from runner.tasks.node import arguments_of
 from runner.tasks.output import Output
 from runner.tasks.rent import rent
 from tests.cloud.samples import a_launch, give_key, spend, write_catalogs
-from tests.drive import ONCE, TOY, need, spawned, spotswarm
+from tests.drive import ONCE, ROOT, TOY, need, spawned, spotswarm
 
+VAST_KEY = ".config/vastai/vast_api_key"
 TEN_HOURS = ("gpu=rtx4090", "plan.hours=10")
 
 
@@ -95,6 +96,45 @@ def test_a_named_provider_that_is_not_set_up_names_the_fix():
     assert answer.code == 2 and "runpod config" in answer.err
     answer = spotswarm("task=doctor", "provider=runpod", "output=json")
     assert answer.code == 2 and "runpod config" in answer.out
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        ("provider=vast",),
+        ("provider=auto",),
+        ("provider.allowed=[vast]",),
+        ("provider=vast", "task=plan", "plan.write=out"),
+        ("provider=vast", "task=doctor"),
+    ],
+)
+def test_vast_is_refused_with_the_reason(home, folder, route):
+    give_key(home, VAST_KEY)
+    answer = spotswarm(*TEN_HOURS, *route, "approve=true")
+    assert answer.code == 2 and "cannot end itself" in " ".join((answer.out + answer.err).split())
+    assert not Ledger().open_launches() and not (folder / "out").exists()
+
+
+def test_vast_is_listed_but_never_chosen_though_it_is_cheapest(runpod, home):
+    give_key(home, VAST_KEY)
+    plan = spotswarm("task=plan", *TEN_HOURS, "output=json").record
+    assert (plan["offers"][0]["provider"], plan["offers"][0]["obstacle"]) == (
+        "vast",
+        "switched off",
+    )
+    assert plan["offers"][plan["pick"]]["provider"] == "runpod"
+
+
+def test_neither_an_older_launch_nor_a_task_file_reaches_vast():
+    script = (
+        "from dataclasses import replace; from runner.cloud.site import Leg, SkySite;"
+        "from tests.cloud.samples import SPOT, a_launch;"
+        "SkySite().submit(a_launch(offers=[replace(SPOT, provider='vast')]), Leg(1, 0, 0, 1))"
+    )
+    said = spawned("-c", script, command=[sys.executable], cwd=ROOT).err
+    assert "OutageError: Renting at Vast is switched off" in said
+    tasks = [yaml.safe_load(file.read_text()) for file in (ROOT / "sky").glob("*.yaml")]
+    assert {task["resources"]["infra"] for task in tasks} == {"runpod"}
 
 
 def test_renting_shows_the_plan_and_needs_approval(runpod, home):

@@ -21,9 +21,9 @@ from benchmarks.presets import preset
 from runner.data.market import Prepared, prepare
 from runner.data.sample import generate_bars
 from runner.models.registry import BUILT_IN
-from runner.train.chance import reseed
 from runner.train.device import best_device, measure_peak, tensor_cores
 from runner.train.learner import Learner, make_learner
+from runner.train.rng import reseed
 
 CPU = torch.device("cpu")
 # Rounding can tip one of an agent's thousands of choices, which moves the gradient a little.

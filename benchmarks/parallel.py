@@ -2,6 +2,8 @@
 
 speedup: thirty trials one at a time ÷ the same two at a time, at one thread each.
 ceiling: the same ratio for bare processes that train such trials with no Ray and no store.
+order: the swarm's time with early stopping, two at a time, if no trial ever waited for the logical
+order ÷ its real time. Both train the same trials to the same epochs.
 pruning: steps with early stopping ÷ steps without, for the same trials.
 gain_kept: how much of the way from the full search's median trial to its best is still made.
 Run it on an idle machine.
@@ -12,13 +14,17 @@ import multiprocessing
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from statistics import fmean, median
+from unittest.mock import patch
 
 import torch
 
 from benchmarks.searches import arguments, job_of, prepared_from, run_search
 from runner.data.market import Prepared
 from runner.job import Job
+from runner.search.pruning import Rival
+from runner.search.schedule import Schedule
 from runner.search.workers import Workers
 from runner.space import Point
 from runner.train.loop import train
@@ -28,13 +34,15 @@ _BARE_TRIALS = 4
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--only", choices=["speedup", "pruning"])
+    parser.add_argument("--only", choices=["speedup", "order", "pruning"])
     args = parser.parse_args()
     prepared, figures = prepared_from(args.bars), {}
     with Workers() as workers:
-        if args.only != "pruning":
+        if args.only in (None, "speedup"):
             figures |= speedup(prepared, workers)
-        if args.only != "speedup":
+        if args.only in (None, "order"):
+            figures |= order(prepared, workers, args.seeds)
+        if args.only in (None, "pruning"):
             figures |= pruning(prepared, workers, args.seeds)
     print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
 
@@ -74,6 +82,28 @@ def _bare(job: Job, prepared: Prepared, points: Sequence[Point]) -> float:
     for params in points:
         train(job.model, params, prepared, job.train, seed=job.seed, device=torch.device("cpu"))
     return time.monotonic() - began
+
+
+def order(prepared: Prepared, workers: Workers, seeds: int) -> dict[str, float]:
+    pairs = []
+    for seed in range(seeds):
+        job = job_of(f"seed={seed}", "search.parallel=2")
+        ordered = run_search(job, prepared, workers)
+        # With every trial and every score known beforehand, there is nothing to wait for.
+        points = tuple(trial.params for trial in ordered.trials)
+        scores = {trial.number: Rival(trial.curve, "ended") for trial in ordered.trials}
+        with patch.object(Schedule, "rivals", return_value=scores):
+            free = run_search(
+                replace(job, search=replace(job.search, points=points)), prepared, workers
+            )
+        if [t.curve for t in free.trials] != [t.curve for t in ordered.trials]:
+            raise SystemExit("The two searches did not train the same trials.")
+        pairs.append((free.seconds, ordered.seconds))
+        print(
+            f"seed {seed}: {ordered.seconds:.1f} s in order, {free.seconds:.1f} s without",
+            flush=True,
+        )
+    return {"order": sum(free for free, _ in pairs) / sum(ordered for _, ordered in pairs)}
 
 
 def pruning(prepared: Prepared, workers: Workers, seeds: int) -> dict[str, float]:

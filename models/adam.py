@@ -12,7 +12,7 @@ class Adam:
     def __init__(
         self, weights: Iterable[Tensor], *, clip: float, decay: float = 0.0, eps: float = 1e-8
     ) -> None:
-        self.rate = 0.0  # set by the schedule before each step
+        self.rate: float | Tensor = 0.0  # set before each step; a tensor in a captured one
         self._decay, self._eps = decay, eps
         self._weights = [w for w in weights if w.requires_grad]
         first = self._weights[0]
@@ -38,8 +38,11 @@ class Adam:
         norm: Tensor = torch.linalg.vector_norm(self._gradient)
         self._gradient.div_(norm.div(self._clip).clamp_(min=self._one))
         self._count.add_(self._one)
+        rate = self.rate
+        if isinstance(rate, Tensor) and not rate.is_cpu:
+            rate = rate.float()  # the only kind that a GPU's fused kernels take
         if self._decay and self._matrices:
-            torch._foreach_mul_(self._matrices, 1 - self.rate * self._decay)
+            torch._foreach_mul_(self._matrices, 1 - rate * self._decay)
         torch._fused_adam_(
             self._weights,
             self._gradients,
@@ -47,7 +50,7 @@ class Adam:
             self._squares,
             [],
             [self._count] * len(self._weights),
-            lr=self.rate,
+            lr=rate,
             beta1=0.9,
             beta2=0.999,
             weight_decay=0.0,

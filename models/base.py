@@ -69,7 +69,11 @@ class Practice(Protocol):
     def optimiser(self) -> Adam: ...
 
     def step(self, number: int, progress: float) -> Figures:
-        """Play once and learn from it. `number` counts from 0, and `progress` from 0 to 1."""
+        """Play once and learn from it. `number` counts from 0, and `progress` from 0 to 1.
+
+        While the step is captured as a graph, both are tensors without dimensions. If it needs
+        them as Python numbers, it trains eagerly.
+        """
 
     def state(self) -> dict[str, Tensor]:
         """All that lasts between steps, besides weights and optimiser. A resume fills these."""

@@ -54,6 +54,9 @@ class Replay:
         self._target = agent.network.weights.detach().clone()
         slots = max(settings["replay"] // self.bars_per_step, 1)  # each holds one step's play
         self._memory = self._target.new_zeros(slots, self.bars_per_step, 2 * agent.observed + 3)
+        # Tensors, so that a graph freezes neither.
+        self._number = self._target.new_zeros(1, dtype=torch.int64)
+        self._progress = self._target.new_zeros(1)
 
     def state(self) -> dict[str, Tensor]:
         return {"target": self._target, "memory": self._memory}
@@ -61,21 +64,23 @@ class Replay:
     @torch.inference_mode()
     def step(self, number: int, progress: float) -> Figures:
         agent, settings, device = self._agent, self._agent.settings, self._memory.device
-        explored = max(number * self.bars_per_step / settings["exploration"], 2 * progress)
-        played = self._play(max(1 - explored, settings["epsilon"]))
-        slots = len(self._memory)
-        self._memory[number % slots] = transitions(played, settings["discount"], settings["n_step"])
-        filled = self._memory[: number + 1].flatten(0, 1)
-        if number % settings["target_steps"] == 0:
-            self._target.copy_(agent.network.weights)
+        count, slots = self._number.fill_(number), len(self._memory)
+        explored = count * (self.bars_per_step / settings["exploration"])
+        explored = explored.maximum(2 * self._progress.fill_(progress))
+        played = self._play((1 - explored).clamp_(min=settings["epsilon"]))
+        latest = transitions(played, settings["discount"], settings["n_step"])
+        self._memory.index_copy_(0, count % slots, latest[None])
+        memory, filled = self._memory.flatten(0, 1), (count + 1).clamp_(max=slots) * len(latest)
+        due = count % settings["target_steps"] == 0
+        self._target.copy_(torch.where(due, agent.network.weights, self._target))
 
         updates = max(self.bars_per_step // settings["update_every"], 1)
         errors = []
         # The target stands still during a step, so it can score several batches at once.
         at_once = max(_SCORED_AT_ONCE // settings["batch"], 1)
         for done in range(0, updates, at_once):
-            count = min(at_once, updates - done) * settings["batch"]
-            drawn = filled.index_select(0, torch.randint(len(filled), (count,), device=device))
+            rows = min(at_once, updates - done) * settings["batch"]
+            drawn = memory.index_select(0, torch.randint(2**62, (rows,), device=device) % filled)
             parts = (part.split(settings["batch"], 1) for part in self.unpack(drawn))
             for batch in zip(*parts, strict=True):
                 errors.append(self.differentiate(*batch))
@@ -84,7 +89,7 @@ class Replay:
         huber = torch.where(error < 1, error.square() / 2, error - 0.5)
         return {"loss": huber.mean(), "td_error": error.mean(), "reward": played.rewards.mean()}
 
-    def _play(self, epsilon: float) -> Episodes:
+    def _play(self, epsilon: Tensor) -> Episodes:
         settings, device = self._agent.settings, self._memory.device
         shape = (settings["episode_bars"], settings["episodes"])
         explores = torch.rand(shape, device=device) < epsilon

@@ -36,9 +36,13 @@ class Block(nn.Module):
         self.gated_gain = nn.Parameter(torch.ones(inner))
         self.out = nn.Linear(inner, width, bias=False)
 
-    def forward(self, stream: Tensor, factors: tuple[Tensor, Tensor] | None = None) -> Tensor:
+    def forward(
+        self, stream: Tensor, dtype: torch.dtype, factors: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
         """`stream` is (batch, length, width). Where it is `F.linear(*factors)` of something
-        narrower, the projection starts from that instead: the same result for less work."""
+        narrower, the projection starts from that instead: the same result for less work.
+
+        The wide tensors have `dtype`. The stream and the rates of decay keep their precision."""
         inner, both = self.mixed
         projection = self.project.weight * self.gain
         if factors is None:
@@ -48,15 +52,18 @@ class Block(nn.Module):
             mean_square = (narrow @ (basis.t() @ basis / len(basis)) * narrow).sum(-1, keepdim=True)
             normed, projection = narrow * (mean_square + _EPS).rsqrt(), projection @ basis
         # Splitting the weights, not their product, keeps the wide tensors contiguous.
-        parts = projection.split([inner, inner, both + self.heads])
+        normed, parts = (
+            normed.to(dtype),
+            projection.to(dtype).split([inner, inner, both + self.heads]),
+        )
         gate, x, rest = (F.linear(normed, part) for part in parts)
         bc, dt = rest.split([both, self.heads], -1)
-        taps, biases = self.taps.split(self.mixed, -1), self.tap_bias.split(self.mixed)
+        taps, biases = (t.to(dtype).split(self.mixed, -1) for t in (self.taps, self.tap_bias))
         x, bc = map(causal_convolution, (x, bc), taps, biases)
         b, c = bc.chunk(2, -1)
         x, dt = x.unflatten(-1, (self.heads, -1)), F.softplus(dt + self.dt_bias)
         y = ssd(x, dt, -self.log_rate.exp(), b, c, self.skip, _CHUNK)
-        out = self.out.weight * self.gated_gain
+        out = (self.out.weight * self.gated_gain).to(dtype)
         update = gated_norm_linear(y.reshape(-1, inner), gate.flatten(0, 1), out, _EPS)
         return stream + update.view_as(stream)
 
@@ -78,11 +85,14 @@ class Mamba2(Forecaster):
         nn.init.zeros_(self.quantiles.weight)
         nn.init.zeros_(self.quantiles.bias)
 
+    def block_dtype(self, past: Tensor) -> torch.dtype:
+        return past.dtype
+
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
-        first, *others = self.blocks
+        (first, *others), dtype = self.blocks, self.block_dtype(past)
         basis = torch.cat([self.embed.weight, self.embed.bias[:, None]], 1)
-        stream = first(self.embed(past), (F.pad(past, (0, 1), value=1.0), basis))
+        stream = first(self.embed(past), dtype, (F.pad(past, (0, 1), value=1.0), basis))
         for block in others:
-            stream = block(stream)
+            stream = block(stream, dtype)
         normed = rms_norm(stream, _EPS)
         return F.linear(normed, self.quantiles.weight * self.gain, self.quantiles.bias)

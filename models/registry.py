@@ -7,6 +7,8 @@ from typing import TypeVar
 from runner.models.base import Agent, Forecaster, Network
 
 BUILT_IN = ("mamba2", "tft", "dqn", "ppo")
+# Larger sizes of those. A user's own model may have one of these names, and then it wins.
+PRESETS = ("mamba2_large",)
 _KINDS: dict[str, type[Network]] = {}
 Kind = TypeVar("Kind", bound=type[Network])
 
@@ -26,6 +28,6 @@ def register(key: str) -> Callable[[Kind], Kind]:
 
 
 def find(key: str) -> type[Network] | None:
-    if key in BUILT_IN:
+    if key in BUILT_IN or (key in PRESETS and key not in _KINDS):
         import_module(f"runner.models.{key}")
     return _KINDS.get(key)

@@ -22,7 +22,9 @@ def ssd(
     x: Tensor, dt: Tensor, rate: Tensor, b: Tensor, c: Tensor, skip: Tensor, chunk: int
 ) -> Tensor:
     """x (batch, length, heads, head); dt (batch, length, heads); rate and skip (heads);
-    b and c (batch, length, state). Returns y, shaped like x."""
+    b and c (batch, length, state). Returns y, shaped like x.
+
+    x, b and c may have a lower precision than the rest."""
     length = x.shape[1]
     chunks = -(-length // chunk)
     if spare := -length % chunks:
@@ -64,20 +66,21 @@ class _Scan(torch.autograd.Function):
         ctx: Any, x: Tensor, faded: Tensor, entered: Tensor, b: Tensor, c: Tensor, skip: Tensor
     ) -> Tensor:
         x, faded, entered = _to_chunks(x, len(b)), faded * _BITS, entered * _BITS
-        decay = _power_(faded[..., :, None] + entered[..., None, :])
+        decay = _power_(faded[..., :, None] + entered[..., None, :]).to(x.dtype)
         scores = (c @ b.mT).tril_()[:, :, None]
         mask = decay * scores  # (chunks, batch, heads, chunk, chunk)
         mask.diagonal(0, -2, -1).add_(skip[:, None])
         y = mask @ x
 
         # All chunks but the last write to the state, and all but the first read it.
-        to_end, from_start = decay[:-1, ..., -1, :, None], _power_(faded[1:])[..., None]
+        to_end, from_start = decay[:-1, ..., -1, :, None], _power_(faded[1:, ..., None]).to(x.dtype)
         write, read = b[:-1, :, None] * to_end, c[1:, :, None] * from_start
         states = write.mT @ x[:-1]  # (chunks - 1, batch, heads, state, head)
         for n in range(1, len(states)):
             states[n].addcmul_(states[n - 1], from_start[n - 1, ..., -1:, :])
         _add_product_(y[1:], read, states)
 
+        ctx.precise = faded.dtype
         ctx.save_for_backward(x, b, c, decay, scores, mask, from_start, write, read, states)
         return _from_chunks(y)
 
@@ -86,11 +89,12 @@ class _Scan(torch.autograd.Function):
         x, b, c, decay, scores, mask, from_start, write, read, states = ctx.saved_tensors
         d_y = _to_chunks(d_y, len(b))
         d_x, d_mask = mask.mT @ d_y, d_y @ x.mT
-        d_skip = d_mask.diagonal(0, -2, -1).sum((0, 1, 3))
+        d_skip = d_mask.diagonal(0, -2, -1).sum((0, 1, 3), dtype=ctx.precise)
         d_scores = d_mask.mul_(decay).sum(2).tril_()
         d_b, d_c = d_scores.mT @ c, d_scores @ b
         d_exponent = d_mask.mul_(scores)
-        d_faded, d_entered = d_exponent.sum(-1), d_exponent.sum(-2)
+        # These two nearly cancel, so their sums must not be rounded.
+        d_faded, d_entered = (d_exponent.sum(axis, dtype=ctx.precise) for axis in (-1, -2))
 
         d_states = read.mT @ d_y[1:]
         for n in reversed(range(1, len(states))):
@@ -101,7 +105,7 @@ class _Scan(torch.autograd.Function):
 
         d_write = (x[:-1] @ d_states.mT).mul_(decay[:-1, ..., -1, :, None])
         d_b[:-1].add_(d_write.sum(2))
-        written = d_write.mul_(b[:-1, :, None]).sum(-1)
+        written = d_write.mul_(b[:-1, :, None]).sum(-1, dtype=ctx.precise)
         d_entered[:-1].add_(written)
         d_faded[:-1, ..., -1].add_(written.sum(-1))
 

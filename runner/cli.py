@@ -27,6 +27,8 @@ _FLAGS = ("--cfg", "--config-dir", "--help", "--multirun", "--shell-completion",
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    # Read when torch loads. Threads that spin while they wait collapse on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     parser = _parser()
     args, unknown = parser.parse_known_intermixed_args(argv)
     out = Output()

@@ -47,6 +47,7 @@ def execute(
                     "touch. Leave the run to it."
                 ) from None
             raise
+        torch.set_num_threads(found.layout.packing.threads)
         predictor = Predictor.fit(job.model, found.best.params, found.weights, prepared)
         files = predictor.to_files()
         result = _describe(run, found, files) | _judge(run, predictor, prepared)
@@ -97,6 +98,11 @@ def _describe(run: Run, found: Found, files: dict[str, bytes]) -> Result:
         "exhausted": found.exhausted,
         "resumed": found.resumed,
         "device": layout.device,
+        "engine": found.engine,
+        "gpu_utilisation": found.gpu_utilisation,
+        "cards": len(layout.cards),
+        "vram_gb": min((card.total_gb for card in layout.cards), default=None),
+        "steps_per_second": found.steps_per_second,
         "parallel": layout.packing.parallel,
         "parallel_limit": layout.packing.limit,
         "attempts": [
@@ -111,7 +117,7 @@ def _describe(run: Run, found: Found, files: dict[str, bytes]) -> Result:
 def _config(run: Run, found: Found) -> dict[str, Any]:
     """What decided the model. Where it ran and what it might cost are no part of that."""
     job = run.job.to_dict()
-    del job["model"]["code"]
+    del job["model"]["code"], job["train"]["engine"]
     kept = {key: job[key] for key in ("model", "dataset", "search", "train", "seed")}
     return kept | {"best_params": found.best.params}
 

@@ -26,10 +26,10 @@ from runner.space import Point
 from runner.store.bundle import WEIGHTS, read_bundle
 from runner.store.checkpoints import pack, unpack
 from runner.store.files import Store, to_json
-from runner.train.chance import private_randomness
 from runner.train.forecasts import Windows, forecast
 from runner.train.quantise import dequantise, quantise
 from runner.train.registry import build, ensure
+from runner.train.rng import private_randomness
 from runner.train.rule import Rule, choose_rule
 from runner.train.spec import ModelSpec
 from runner.train.trading import act

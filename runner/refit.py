@@ -5,12 +5,19 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+
+import torch
 
 from runner.data.bars import Bars, iso
 from runner.data.market import prepare
 from runner.data.splits import Splits
 from runner.errors import InputError, SpotswarmError, Stopped
+from runner.job import Job
 from runner.predictor import Predictor
+from runner.search.machine import cores
+from runner.search.monitor import warn_of_fallback
+from runner.search.sizing import GB, threads_for
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.checkpoints import Checkpoints
 from runner.store.claim import claimed
@@ -18,13 +25,16 @@ from runner.store.files import Store, to_json
 from runner.store.results import BUNDLE
 from runner.train.device import best_device
 from runner.train.loop import train
-from runner.train.spec import ModelSpec, TrainSpec
+from runner.train.spec import MemoryTerm, ModelSpec, TrainSpec
 
 
 def refit(
-    judged: Mapping[str, bytes], bars: Bars, folder: Store, stopping: Callable[[], bool]
+    judged: Mapping[str, bytes], bars: Bars, job: Job, folder: Store, stopping: Callable[[], bool]
 ) -> None:
-    """Train for as many epochs as the judged model had, unless `folder` has the bundle."""
+    """Train for as many epochs as the judged model had, unless `folder` has the bundle.
+
+    `job` says only how to execute: with which engine, and on how many threads.
+    """
     with suppress(InputError):
         read_bundle(folder / BUNDLE)
         return
@@ -37,16 +47,21 @@ def refit(
     # The last part is still scored after each epoch, to catch a divergence, but is trained on.
     everything = Splits(range(parts.train.start, parts.test.stop), parts.test, parts.test)
     prepared = replace(prepared, splits=everything)
+    changes = {"patience": provenance["best_epoch"], "engine": job.train.engine}
+    memory = tuple(MemoryTerm(t["bytes"], tuple(t["per"])) for t in config["model"]["memory"])
+    trial_gb = replace(model, memory=memory).peak_bytes({}, len(bars)) / GB
+    torch.set_num_threads(job.search.threads or threads_for(trial_gb, cores()))
     with claimed(folder) as claim:
         outcome = train(
             model,
             model.params,
             prepared,
-            TrainSpec(**config["train"] | {"patience": provenance["best_epoch"]}),
+            TrainSpec(**config["train"] | changes),
             seed=config["seed"],
             device=best_device(),
             checkpoints=Checkpoints(folder / "checkpoints", claim.attempt),
             on_epoch=lambda epochs: len(epochs) < provenance["best_epoch"],
+            on_fallback=partial(warn_of_fallback, model.name),
             interrupted=stopping,
         )
         if outcome.status == "interrupted":

@@ -10,7 +10,7 @@ from benchmarks.search.ablations import Half
 from benchmarks.search.holdout import HOLDOUT
 from benchmarks.search.methods import Method, Optuna, Ours, Textbook
 from benchmarks.search.problems import SCORED, Problem
-from benchmarks.search.race import race, score
+from benchmarks.search.race import TRIALS, WORKERS, race, score
 from runner.space import Space
 
 METHODS: dict[str, Callable[[Space, int], Method]] = {
@@ -24,24 +24,29 @@ METHODS: dict[str, Callable[[Space, int], Method]] = {
 }
 
 
-def regrets(method: str, problem: Problem, noise: float, seeds: int) -> list[float]:
-    return [race(METHODS[method](problem.space, s), problem, s, noise) for s in range(seeds)]
+Size = tuple[int, int]  # trials, and how many of them are in flight
 
 
-def ratios(problem: Problem, noisy: bool, seeds: dict[str, int]) -> dict[str, float]:
+def regrets(method: str, problem: Problem, noise: float, seeds: int, size: Size) -> list[float]:
+    return [race(METHODS[method](problem.space, s), problem, s, noise, *size) for s in range(seeds)]
+
+
+def ratios(problem: Problem, noisy: bool, seeds: dict[str, int], size: Size) -> dict[str, float]:
     """Median regrets over TPE's. A method with fewer seeds meets TPE on those seeds only."""
-    noise = median(regrets("random", problem, 0.0, seeds["random"])) / 4 if noisy else 0.0
-    found = {method: regrets(method, problem, noise, count) for method, count in seeds.items()}
+    noise = median(regrets("random", problem, 0.0, seeds["random"], size)) / 4 if noisy else 0.0
+    found = {method: regrets(method, problem, noise, n, size) for method, n in seeds.items()}
     if 0 < seeds.get("gp", 0) < seeds["swarm"]:
         found["swarm_gp_seeds"] = found["swarm"][: seeds["gp"]]
     tpe = found.pop("tpe")
     return {method: median(own) / median(tpe[: len(own)]) for method, own in found.items()}
 
 
-def table(problems: Sequence[Problem], noisy: bool, seeds: dict[str, int]) -> dict[str, float]:
+def table(
+    problems: Sequence[Problem], noisy: bool, seeds: dict[str, int], size: Size
+) -> dict[str, float]:
     rows: list[dict[str, float]] = []
     for problem in problems:
-        rows.append(ratios(problem, noisy, seeds))
+        rows.append(ratios(problem, noisy, seeds, size))
         if len(rows) == 1:
             title = "with noise" if noisy else "without noise"
             print(f"\n{title:20}", *(f"{method:>14}" for method in rows[0]))
@@ -68,16 +73,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
         action="store_true",
         help="race only the swarm, random and TPE, on other functions",
     )
+    parser.add_argument("--short", action="store_true", help="race only the swarm, random and TPE")
+    parser.add_argument("--trials", type=int, default=TRIALS)
+    parser.add_argument("--workers", type=int, default=WORKERS, help="trials in flight")
     options = parser.parse_args(arguments)
     if options.seeds < 1:
         parser.error("--seeds must be at least 1")
-    seeds = dict.fromkeys(("swarm", "random", "tpe") if options.holdout else METHODS, options.seeds)
+    methods = ("swarm", "random", "tpe") if options.holdout or options.short else METHODS
+    seeds = dict.fromkeys(methods, options.seeds)
+    problems, size = HOLDOUT if options.holdout else SCORED, (options.trials, options.workers)
     if seeds.pop("gp", None) and options.gp_seeds > 0:
         seeds["gp"] = min(options.gp_seeds, options.seeds)
     scores = {
         name + ("_noisy" if noisy else ""): round(value, 3)
         for noisy in (False, True)
-        for name, value in table(HOLDOUT if options.holdout else SCORED, noisy, seeds).items()
+        for name, value in table(problems, noisy, seeds, size).items()
     }
     print(json.dumps(scores))
 

@@ -16,10 +16,18 @@ REGRET_FLOOR = 1e-4
 RATIO_FLOOR = 0.1
 
 
-def race(method: Method, problem: Problem, seed: int, noise: float, trials: int = TRIALS) -> float:
+def race(
+    method: Method,
+    problem: Problem,
+    seed: int,
+    noise: float,
+    trials: int = TRIALS,
+    workers: int = WORKERS,
+) -> float:
     """The true regret of the trial that looked best, which is the one that a user would keep.
 
-    For a given seed, every method meets the same durations and the same noise.
+    For a given seed, every method meets the same durations and the same noise. The durations
+    stand for a real search's logical clock, so results arrive as `runner.search.order` has them.
     """
     rng = np.random.default_rng([seed, *problem.name.encode()])
     durations, errors = rng.lognormal(0, 0.5, trials), rng.normal(0, noise, trials)
@@ -27,7 +35,7 @@ def race(method: Method, problem: Problem, seed: int, noise: float, trials: int 
     regrets: list[float] = []
     now = 0.0
     while running or len(regrets) < trials:
-        free = len(running) < WORKERS and len(regrets) < trials
+        free = len(running) < workers and len(regrets) < trials
         if free and (point := method.ask()) is not None:
             heapq.heappush(running, (now + durations[len(regrets)], len(regrets)))
             regrets.append(problem.regret(point))

@@ -1,3 +1,4 @@
 name: a100
 vram_gb: 40
-speed: 0.9
+tflops: 156
+gb_per_s: 1555

@@ -1,3 +1,4 @@
 name: a100_80gb
 vram_gb: 80
-speed: 0.9
+tflops: 156
+gb_per_s: 1935

@@ -1,3 +1,4 @@
 name: a10g
 vram_gb: 24
-speed: 0.65
+tflops: 35
+gb_per_s: 600

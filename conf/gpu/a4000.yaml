@@ -1,3 +1,4 @@
 name: a4000
 vram_gb: 16
-speed: 0.6
+tflops: 38
+gb_per_s: 448

@@ -1,3 +1,4 @@
 name: h100
 vram_gb: 80
-speed: 1.2
+tflops: 378
+gb_per_s: 2000

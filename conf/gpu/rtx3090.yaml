@@ -1,3 +1,4 @@
 name: rtx3090
 vram_gb: 24
-speed: 0.75
+tflops: 35.6
+gb_per_s: 936

@@ -1,3 +1,4 @@
 name: rtx4090
 vram_gb: 24
-speed: 1.0
+tflops: 82.6
+gb_per_s: 1008

@@ -1,3 +1,4 @@
 name: t4
 vram_gb: 16
-speed: 0.4
+tflops: 8.1
+gb_per_s: 320

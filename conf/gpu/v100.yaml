@@ -1,3 +1,4 @@
 name: v100
 vram_gb: 16
-speed: 0.6
+tflops: 14
+gb_per_s: 900

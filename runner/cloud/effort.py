@@ -1,28 +1,31 @@
 """How much work a run is, and how long a given machine would take over it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from runner.cloud.spec import GpuSpec
+from runner.cloud.speed import trial_seconds
 from runner.ledger.records import Offer
 from runner.search.sizing import CUDA_CONTEXT_GB, HEADROOM, Machine, pack
+from runner.search.spec import SearchSpec
+from runner.train.outcome import EpochWork
 
-# These are assumptions, not measurements. A run on the card itself replaces them.
-CPU_SPEED = 0.25  # of one core, where an RTX 4090 is 1
-UNKNOWN_CARD_SPEED = 0.5
-_CROWDING = 0.5  # n trials on one card each take n to this power as long
-_JUDGING_SECONDS = 60
+_OTHER_SECONDS = 20  # of each run, to start its workers and to judge its model
 _CORES_PER_CARD, _RAM_GB_PER_CARD = 4, 24  # the least that SkyPilot asks of RunPod
+_THREAD_GAIN = 0.8  # n threads make a large trial n to this power times as fast
 
 
 @dataclass(frozen=True)
 class Effort:
-    trials: int  # still to do
+    search: SearchSpec  # with the trials that are still to do
     trial_gb: float
-    trial_seconds: float  # alone on a card of speed 1
-    source: str  # of the estimate, in the user's words
     hours: float | None = None  # the user's own figure, for any card
-    parallel: int | None = None  # the user's own wish
+    work: EpochWork | None = None  # absent only beside `hours`
+    epochs: float = 0.0  # that a trial is expected to train
+    graphs: bool = True  # on a GPU
+    # Seconds of a whole card for each trial, from earlier runs. "local" is this whole machine.
+    measured: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def trial_vram_gb(self) -> float:
@@ -37,17 +40,41 @@ class Effort:
             offer.ram_gb or _RAM_GB_PER_CARD * offer.count,
             (card.vram_gb or self.trial_vram_gb,) * offer.count,
         )
-        on_each = pack(self.trial_gb, machine, self.trials, self.parallel).parallel
-        return min(on_each * offer.nodes, self.parallel or self.trials, self.trials)
+        on_each = pack(self.trial_gb, machine, self.search, shared=self.graphs).parallel
+        return min(on_each * offer.nodes, self.search.most_in_flight)
 
     def hours_on(self, offer: Offer, card: GpuSpec) -> float:
         if self.hours is not None:
             return self.hours
         parallel = self.parallel_on(offer, card)
-        per_card = math.ceil(parallel / (offer.count * offer.nodes))
-        each = self.trial_seconds / card.speed * crowding(per_card)
-        return (math.ceil(self.trials / parallel) * each + _JUDGING_SECONDS) / 3600
+        cards = min(offer.count * offer.nodes, parallel)
+        each = self.measured.get(card.name) or self._modelled(card, math.ceil(parallel / cards))
+        return self._hours(each / cards)
 
+    def hours_here(self, machine: Machine, card: GpuSpec | None) -> float | None:
+        """`card` is the kind that `machine` has. None if there is nothing to go by."""
+        if "local" in self.measured:
+            return self._hours(self.measured["local"])
+        if self.work is None:
+            return None
+        packing = pack(self.trial_gb, machine, self.search, shared=self.graphs and bool(card))
+        if card:
+            cards = min(len(machine.cards_gb), packing.parallel)
+            return self._hours(self._modelled(card, packing.per_card) / cards)
+        cores = min(packing.parallel * packing.threads**_THREAD_GAIN, machine.cores)
+        return self._hours(self.epochs * self.work.core_seconds / cores)
 
-def crowding(trials_per_card: int) -> float:
-    return math.pow(trials_per_card, _CROWDING)
+    def source_on(self, card: str) -> str:
+        """Where the hours on a card, or on "local", come from, in the user's words."""
+        if self.hours is not None and card != "local":
+            return "plan.hours"
+        if card in self.measured:
+            return f"your earlier runs on this {'machine' if card == 'local' else 'card'}"
+        return "a short probe on this machine"
+
+    def _modelled(self, card: GpuSpec, at_once: int) -> float:
+        assert self.work is not None
+        return trial_seconds(self.work, self.epochs, card, at_once, self.graphs)
+
+    def _hours(self, seconds_per_trial: float) -> float:
+        return (self.search.count * seconds_per_trial + _OTHER_SECONDS) / 3600

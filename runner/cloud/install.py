@@ -10,7 +10,8 @@ REQUIREMENTS = "requirements.txt"
 PACKAGES = (
     *("boto3", "cronsim", "cryptography", "databento-dbn", "google-auth", "jinja2", "numpy"),
     *("nvidia-ml-py", "platformdirs", "psutil", "pyarrow", "pydantic", "pyyaml"),
-    *("ray[default,tune]", "rich", "safetensors", "scipy", "tensorboardX", "torch", "tzdata"),
+    *("ray[default,tune]", "rich", "safetensors", "scipy", "tensorboardX", "threadpoolctl"),
+    *("torch", "tzdata"),
 )
 _PREBUILT = Path("/opt/spotswarm")  # by deploy/Dockerfile
 _OLDEST_FOR_CUDA_13 = 7.5  # compute capability

@@ -8,8 +8,8 @@ from dataclasses import asdict
 
 from runner.cloud.guard import Desk
 from runner.cloud.sight import Heartbeat
-from runner.cloud.utilization import Utilization
 from runner.errors import SpotswarmError
+from runner.search.utilization import Utilization
 from runner.store.files import DamagedError, Store
 
 FORMAT = 1

@@ -15,8 +15,10 @@ class GpuSpec:
     name: str = "local"
     count: int = 1  # in each node
     vram_gb: float | None = None  # None for `local` and `cheapest`, which name no card
-    speed: float = 1.0  # assumed, on networks as small as ours; an RTX 4090 is 1
+    speed: float = 1.0  # a factor on what the plan works out from the two figures below
     nodes: int = 1
+    tflops: float = 82.6  # in TF32, or else in FP32. The defaults are an RTX 4090's.
+    gb_per_s: float = 1008.0  # its memory's bandwidth
 
     def __post_init__(self) -> None:
         require(1 <= self.count <= 8, "gpu.count", self.count, "1 to 8")
@@ -26,8 +28,8 @@ class GpuSpec:
                 "gpu.nodes counts rented machines, so name a card or use gpu=cheapest. "
                 "For a Ray cluster of your own, use search.address."
             )
-        _require_above_zero("gpu.vram_gb", self.vram_gb)
-        _require_above_zero("gpu.speed", self.speed)
+        for key in ("vram_gb", "speed", "tflops", "gb_per_s"):
+            _require_above_zero(f"gpu.{key}", getattr(self, key))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class TradingEnvironment:
         part = slice(rows.start, rows.stop)
         moves = prepared.moves_usd[part]
         self.reward_usd = float(np.sqrt(np.mean(moves**2))) or 1.0
-        self.cost_share = 1.0  # lowered early in training, so that an agent dares to trade
+        self.cost_share: float | Tensor = 1.0  # lowered early on, so that an agent dares to trade
         self._side = prepared.terms.side_usd / self.reward_usd
         self._features = resident(prepared.features.values[rows.start : rows.stop + 1], device)
         self._moves = resident((moves / self.reward_usd).astype(np.float32), device)

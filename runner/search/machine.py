@@ -1,29 +1,13 @@
-"""What this machine has free for trials, and what one trial takes of its GPU."""
+"""What this machine has free for trials."""
 
 import os
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-import torch
 
-from runner.data.market import Prepared
-from runner.search.sizing import CUDA_CONTEXT_GB, GB
-from runner.train.device import best_device, measure_peak
-from runner.train.spec import ModelSpec
+from runner.search.sizing import GB
 
 _CGROUP = Path("/sys/fs/cgroup")
-
-
-@dataclass(frozen=True)
-class Probe:
-    """What a worker found on its card."""
-
-    device: str
-    free_gb: float  # before the worker came
-    total_gb: float
-    trial_gb: float
 
 
 def cores(cgroup: Path = _CGROUP) -> int:
@@ -43,31 +27,9 @@ def free_ram_gb(cgroup: Path = _CGROUP) -> float:
 
 
 def cards() -> int:
+    import torch  # it takes seconds, and the plan needs only the rest
+
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
-def device_name() -> str:
-    device = best_device()
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-
-
-def estimated_gb(model: ModelSpec, prepared: Prepared) -> float:
-    return model.peak_bytes(model.largest_params(), len(prepared)) / GB
-
-
-def probe(model: ModelSpec, prepared: Prepared) -> Probe | None:
-    """Measure the search's largest trial on this worker's card. None if it has no usable card."""
-    device = best_device()
-    if device.type != "cuda":
-        return None
-    free, total = (size / GB for size in torch.cuda.mem_get_info(device))
-    # If the largest corner does not fit or does not train, the trials themselves will say so.
-    trial_gb = estimated_gb(model, prepared)
-    for params in (model.largest_params(), model.params):
-        with suppress(Exception):
-            trial_gb = measure_peak(model, params, prepared, device) / GB
-            break
-    return Probe(device_name(), min(total, free + CUDA_CONTEXT_GB), total, trial_gb)
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:

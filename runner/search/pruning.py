@@ -3,11 +3,17 @@
 import math
 from collections.abc import Sequence
 from statistics import median
+from typing import Literal, NamedTuple
 
 Curve = Sequence[float]  # a trial's validation score after each epoch
 
 _FEWEST_RIVALS = 3
 _KEPT = 1 / 3
+
+
+class Rival(NamedTuple):
+    curve: Curve  # so far
+    state: Literal["waiting", "training", "ended"]
 
 
 def rungs(epochs: int) -> list[int]:
@@ -16,14 +22,29 @@ def rungs(epochs: int) -> list[int]:
     return [rung for rung in (first, 2 * first, 4 * first) if rung < epochs]
 
 
-def hopeless(curve: Curve, rivals: Sequence[Curve], epochs: int) -> bool:
-    """Whether a trial is at a rung, and outside the best third of those that got there."""
+def hopeless(curve: Curve, rivals: Sequence[Rival], epochs: int) -> bool | None:
+    """Whether a trial is at a rung, and outside the best third of those that get there.
+
+    None if that hangs on rivals which may yet get there. So the answer is the same whenever it
+    is asked for, and is often known before the last rival has arrived.
+    """
     at = len(curve)
-    scores = [min(rival[:at]) for rival in rivals if len(rival) >= at]
-    if at not in rungs(epochs) or len(scores) < _FEWEST_RIVALS:
+    if at not in rungs(epochs):
         return False
-    ahead = sum(score < min(curve) for score in scores)
-    return ahead >= math.ceil(_KEPT * (len(scores) + 1))
+    scores = [min(rival.curve[:at]) for rival in rivals if len(rival.curve) >= at]
+    ahead, late = sum(score < min(curve) for score in scores), len(yet_to_reach(at, rivals))
+
+    def outside(ahead: int, among: int) -> bool:
+        return among >= _FEWEST_RIVALS and ahead >= math.ceil(_KEPT * (among + 1))
+
+    everyone = len(scores) + late
+    # The late ones may all be ahead, all be behind, or all end before this rung.
+    cases = {outside(ahead + late, everyone), outside(ahead, everyone), outside(ahead, len(scores))}
+    return cases.pop() if len(cases) == 1 else None
+
+
+def yet_to_reach(epoch: int, rivals: Sequence[Rival]) -> list[Rival]:
+    return [rival for rival in rivals if rival.state != "ended" and len(rival.curve) < epoch]
 
 
 def projected(curve: Curve, finished: Sequence[Curve]) -> float:

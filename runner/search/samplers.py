@@ -7,9 +7,11 @@ So the journal alone resumes a search.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from runner.errors import require
 from runner.search import swarm, tpe
@@ -51,4 +53,12 @@ def _from_swarm(cube: Cube, seed: int, history: Sequence[Observation]) -> Iterab
     losses = np.array([math.nan if trial.loss is None else trial.loss for trial in history])
     running = np.array([trial.loss is None for trial in history], dtype=bool)
     placed = np.isfinite(rows).all(axis=1)
-    return map(cube.point, swarm.propose(cube, seed, rows[placed], losses[placed], running[placed]))
+    # On matrices this small, more threads only spin, and take the trials' cores.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        proposed = swarm.propose(cube, seed, rows[placed], losses[placed], running[placed])
+    return map(cube.point, proposed)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()  # finding the loaded libraries takes milliseconds

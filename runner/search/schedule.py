@@ -3,40 +3,35 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from runner.errors import SpotswarmError
-from runner.search.journal import Journal, Trial
-from runner.search.pruning import Curve, projected
+from runner.search.journal import Trial
+from runner.search.messages import Assignment, Brief, Report, Setback, Unfinished
+from runner.search.order import Span, ended_before
+from runner.search.pruning import Curve, Rival, projected, rungs
 from runner.search.samplers import Observation, suggest
 from runner.search.sizing import Packing
-from runner.search.spec import SearchSpec
+from runner.search.spec import OPENING, SearchSpec
 from runner.space import Point
-from runner.train.spec import ModelSpec
 
 _MOST_CRASHES = 3  # of one trial's process, before the trial counts as failed
 _BUG = 5  # when this many trials fail and none trains, the rest would only cost money
 
-Setback = Literal["interrupted", "out_of_memory", "crashed"]
-
-
-@dataclass(frozen=True)
-class Assignment:
-    trial: Trial
-    slots: int  # how many ordinary trials' room it takes
-    rivals: tuple[Curve, ...]  # to judge it against; none if it is not to be pruned
-
 
 class Schedule:
-    def __init__(
-        self, model: ModelSpec, search: SearchSpec, seed: int, journal: Journal, packing: Packing
-    ) -> None:
-        self._model, self._search, self._seed = model, search, seed
-        self._journal, self._packing = journal, packing
-        self.trials = journal.read()
+    """With the same number of trials at a time it asks for the same trials, whatever the order in
+    which they really end: see `order.py`."""
+
+    def __init__(self, brief: Brief, search: SearchSpec, packing: Packing) -> None:
+        self._model, self._train, self._seed = brief.model, brief.train, brief.seed
+        self._journal, self._search, self._packing = brief.journal, search, packing
+        self.trials = self._journal.read()
         self.running: dict[int, int] = {}  # the slots of each trial under way
+        self.reports: dict[int, Report] = {}  # the latest of each trial that began in this attempt
         self.exhausted = False  # the space has no new point
+        self.whole = packing.per_card or packing.parallel  # the most slots that a trial can have
+        self._training: set[int] = set()  # those under way that have reported since they started
         self._slots: dict[int, int] = {}
         self._crashes: Counter[int] = Counter()
 
@@ -50,43 +45,98 @@ class Schedule:
         statuses = [trial.status for trial in self.trials.values() if trial.ended]
         return len(statuses) >= _BUG and set(statuses) == {"failed"}
 
-    def next(self) -> Assignment | None:
-        """The trial to start now; None if there is none, or no room for it yet."""
-        free = self._packing.parallel - sum(self.running.values())
-        if self.broken or free < 1:
-            return None
-        trial = next(iter(self._waiting()), None) or self._ask()
-        if trial is None or (slots := self._slots.get(trial.number, 1)) > free:
-            return None
-        self.running[trial.number] = slots
-        rivals = [t.curve for t in self.trials.values() if t.status in ("done", "pruned")]
-        return Assignment(trial, slots, tuple(rivals) if self._search.prune else ())
+    @property
+    def awaited(self) -> int:
+        """After `next` has given None: how many trials would start, if only results were in."""
+        return 0 if self.broken or self._waiting() else min(self._free, len(self._unasked()))
 
-    def ended(self, trial: Trial) -> None:
-        """Take in a trial whose worker has written its end to the journal."""
-        del self.running[trial.number]
-        self.trials[trial.number] = trial
+    def next(self) -> Assignment | None:
+        """The trial to start now; None if there is none, no room for it yet, or results to await.
+
+        The lowest number goes first, since a trial only ever waits for lower ones.
+        """
+        numbers = [trial.number for trial in self._waiting()] + self._unasked()[:1]
+        if self.broken or not numbers:
+            return None
+        number = min(numbers)
+        if (slots := self._slots.get(number, 1)) > self._free:
+            return None
+        if (trial := self.trials.get(number) or self._ask(number)) is None:
+            return self.next() if self.exhausted else None
+        self.running[number] = slots
+        return Assignment(trial, slots, self._search.prune)
+
+    def reported(self, number: int, report: Report) -> None:
+        self.reports[number] = report
+        self._training.add(number)
+
+    def rivals(self) -> dict[int, Rival]:
+        """Every trial's scores, as far as pruning looks."""
+        last = max(rungs(self._train.epochs), default=0)
+        return {
+            number: Rival(
+                self._standing(trial).curve[:last],
+                "ended" if trial.ended else "training" if number in self._training else "waiting",
+            )
+            for number, trial in list(self.trials.items())
+        }
+
+    def returned(self, number: int, end: Trial | Unfinished) -> None:
+        """Take in what a worker gave back. It has written a trial's end to the journal itself."""
+        if isinstance(end, Unfinished):
+            self.set_back(number, end.setback, end.error)
+        else:
+            self.trials[number] = end
+            self._release(number)
 
     def set_back(self, number: int, setback: Setback, error: str = "") -> None:
         """A trial stopped short. It runs again from its checkpoint, if that has a chance."""
-        slots = self.running.pop(number)
-        whole = self._packing.per_card or self._packing.parallel
-        trial = self.trials[number]
+        slots, trial = self._release(number), self.trials[number]
+        doubled = min(2 * slots, self.whole)
         if setback == "crashed":
             # It may have finished just before its process died.
             if (recorded := self._journal.read().get(number, trial)).ended:
                 self.trials[number] = recorded
                 return
+            if self._packing.shared and slots < self.whole:
+                # Any trial in the process may be guilty. With each death the suspects get fewer
+                # neighbours, and only a death that a trial dies alone counts against it.
+                self._slots[number] = doubled
+                return
             self._crashes[number] += 1
             if self._crashes[number] >= _MOST_CRASHES:
                 self._record(replace(trial, status="failed", error=f"Its process died: {error}"))
             elif self._crashes[number] > 1:
-                self._slots[number] = whole  # the kernel kills without saying that memory ran out
+                self._slots[number] = self.whole  # the kernel does not say that memory ran out
         elif setback == "out_of_memory":
-            if slots < whole:
-                self._slots[number] = min(2 * slots, whole)
+            if slots < self.whole:
+                self._slots[number] = doubled
             else:
                 self._record(replace(trial, status="too_large", error=error))
+
+    @property
+    def _free(self) -> int:
+        return self._packing.parallel - sum(self.running.values())
+
+    def _release(self, number: int) -> int:
+        self._training.discard(number)
+        return self.running.pop(number)
+
+    def _standing(self, trial: Trial) -> Report:
+        if not trial.ended:
+            return self.reports.get(trial.number, Report())
+        return Report(trial.curve, trial.epochs[-1]["step"] if trial.epochs else 0)
+
+    def _span(self, trial: Trial) -> Span:
+        """To the next epoch at which the trial could end in good order. One that failed lasts as
+        long, so that a span never shrinks."""
+        report = self._standing(trial)
+        if not (curve := report.curve):
+            return Span(0.0, trial.ended)
+        checks = rungs(self._train.epochs) if self._search.prune else []
+        epochs = min([self._train.last_epoch(curve), *(n for n in checks if n >= len(curve))])
+        cost = self._model.step_cost(trial.params, on_gpu=bool(self._packing.per_card))
+        return Span(epochs * (report.steps // len(curve)) * cost, trial.ended)
 
     def _waiting(self) -> list[Trial]:
         unfinished = (trial for trial in self.trials.values() if not trial.ended)
@@ -96,15 +146,19 @@ class Schedule:
         numbers = range(0 if self.exhausted else self._search.count)
         return [number for number in numbers if number not in self.trials]
 
-    def _ask(self) -> Trial | None:
-        if not (numbers := self._unasked()):
+    def _ask(self, number: int) -> Trial | None:
+        first, earlier = self._first_points(), [self.trials[n] for n in range(number)]
+        known: set[int] | None = set()
+        if self._search.guided and number >= max(OPENING, len(first)):
+            lanes = self._search.parallel or self._packing.parallel
+            known = ended_before(map(self._span, earlier), lanes)
+        if known is None:
             return None
-        first = self._first_points()
-        point = first[numbers[0]] if numbers[0] < len(first) else self._suggest()
+        point = first[number] if number < len(first) else self._suggest(earlier, known)
         if point is None:
             self.exhausted = True
             return None
-        return self._record(Trial(numbers[0], self._model.params | point))
+        return self._record(Trial(number, self._model.params | point))
 
     def _first_points(self) -> list[Point]:
         """Warm-start points, then the defaults: a search ends no worse on validation than they."""
@@ -112,12 +166,14 @@ class Schedule:
         points = [self._model.params | point for point in (*given, {})]
         return [point for i, point in enumerate(points) if point not in points[:i]]
 
-    def _suggest(self) -> Point | None:
+    def _suggest(self, earlier: Sequence[Trial], known: set[int]) -> Point | None:
+        """From the results of the `known` trials. The others count as running."""
         if not self._model.space:
             return None
-        done = [trial.curve for trial in self.trials.values() if trial.status == "done"]
-        trials = (self.trials[number] for number in sorted(self.trials))
-        history = [Observation(trial.params, _loss(trial, done)) for trial in trials]
+        done = [t.curve for t in earlier if t.number in known and t.status == "done"]
+        history = [
+            Observation(t.params, _loss(t, done) if t.number in known else None) for t in earlier
+        ]
         return suggest(self._search.name, self._model.space, self._seed, history)
 
     def _record(self, trial: Trial) -> Trial:
@@ -129,7 +185,7 @@ class Schedule:
 def _loss(trial: Trial, done: Sequence[Curve]) -> float | None:
     if trial.status == "pruned":
         return projected(trial.curve, done)
-    return trial.objective if trial.status in ("asked", "done") else math.nan
+    return trial.objective if trial.status == "done" else math.nan
 
 
 def nothing_trained(trials: list[Trial]) -> SpotswarmError:

@@ -1,13 +1,24 @@
 """How many trials fit on a machine at once, and what limits them. Pure arithmetic."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from runner.search.spec import SearchSpec
+from runner.train.outcome import Card
+from runner.train.spec import Engine
 
 GB = 2**30
 CUDA_CONTEXT_GB = 0.5  # what each process takes of a card before its first tensor
 HEADROOM = 0.1  # left free for the allocator's fragmentation
 _WORKER_GB = 0.6  # host memory of a worker with torch loaded
 _CUDA_WORKER_GB = 1.8  # the same with CUDA's libraries
-_MOST_THREADS = 4  # networks of this size get no faster with more
+_FOLLOWER_GB = 0.2  # of a Tune trial that only follows a card's worker
+MOST_STREAMS = 32  # trials in one card's worker: torch has no more streams
+_MOST_THREADS = 4
+# Below it, operations are so short that threads mostly wait for each other. On a busy machine
+# that wait can take forty times as long as the work.
+_THREADED_GB = 0.25
+_WORTHWHILE_GAIN = 1.1
 
 
 @dataclass(frozen=True)
@@ -23,32 +34,72 @@ class Packing:
     per_card: int  # 0 without a GPU
     threads: int  # of each trial
     limit: str  # what kept `parallel` from being higher
+    shared: bool = False  # whether the trials of a card are in one process
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one search's trials share the hardware."""
+
+    packing: Packing
+    device: str
+    engine: Engine
+    on_ray: bool
+    cards: tuple[Card, ...] = ()
+    cpus: float = 0.0  # what each trial asks Ray for
+    card_fraction: float = 1.0  # of a card's total memory, that torch allows an eager trial
+    fallback: str | None = None  # why the engine is eager although graphs were wanted
 
 
 def pack(
     trial_gb: float,
     machine: Machine,
-    trials: int,
-    parallel: int | None = None,
-    threads: int | None = None,
+    search: SearchSpec,
+    *,
+    shared: bool = False,
+    useful: int | None = None,
 ) -> Packing:
     """Pack trials whose tensors peak at `trial_gb`. One always gets its try, even if too large.
 
-    The user's `parallel` may pass the number of cores, but never what memory can hold.
+    `search.parallel` may pass the number of cores, but never what memory can hold. `useful` is the
+    number of trials beyond which a shared card gets no more done.
     """
-    cards = len(machine.cards_gb)
-    host_gb = _CUDA_WORKER_GB if cards else _WORKER_GB + trial_gb
-    bounds = {"the number of trials": trials}
-    if parallel:
-        bounds["search.parallel"] = parallel
-    if cards:
-        # Ray puts a trial on any card that has a share free, so the fullest card decides.
-        room = min(machine.cards_gb) * (1 - HEADROOM)
-        bounds["GPU memory"] = cards * max(1, int(room / (trial_gb + CUDA_CONTEXT_GB)))
-    if not parallel:
-        bounds["CPU cores"] = machine.cores // (threads or 1)
-    bounds["host memory"] = int(machine.ram_gb * (1 - HEADROOM) / host_gb)
+    cards, ram_gb = len(machine.cards_gb), machine.ram_gb * (1 - HEADROOM)
+    # A trial may be put on any card, so the fullest one decides.
+    room = min(machine.cards_gb, default=0.0) * (1 - HEADROOM)
+    bounds = {"the number of trials": search.count}
+    bounds["search.parallel" if search.parallel else "half the trials"] = search.most_in_flight
+    if cards and shared:
+        fitting = int((room - CUDA_CONTEXT_GB) / max(trial_gb, 1e-3))
+        bounds["GPU memory"] = cards * max(1, fitting)
+        bounds["the card's streams"] = cards * MOST_STREAMS
+        if useful:
+            bounds["the card's throughput"] = cards * useful
+        bounds["host memory"] = int((ram_gb - cards * _CUDA_WORKER_GB) / _FOLLOWER_GB)
+    else:
+        if cards:
+            bounds["GPU memory"] = cards * max(1, int(room / (trial_gb + CUDA_CONTEXT_GB)))
+        if not search.parallel:
+            bounds["CPU cores"] = machine.cores // (search.threads or 1)
+        if shared:
+            bounds["the worker's threads"] = MOST_STREAMS
+        bounds["host memory"] = int(ram_gb / (_CUDA_WORKER_GB if cards else _WORKER_GB + trial_gb))
     limit = min(bounds, key=bounds.__getitem__)
     count = max(1, bounds[limit])
-    spare = 1 if cards else max(1, min(machine.cores // count, _MOST_THREADS))
-    return Packing(count, -(-count // cards) if cards else 0, threads or spare, limit)
+    threads = search.threads or (1 if cards else threads_for(trial_gb, machine.cores // count))
+    return Packing(count, -(-count // cards) if cards else 0, threads, limit, shared)
+
+
+def threads_for(trial_gb: float, cores: int) -> int:
+    """For one trial on a CPU, which has these cores to itself."""
+    return 1 if trial_gb < _THREADED_GB else max(1, min(cores, _MOST_THREADS))
+
+
+def saturation(throughputs: Iterable[tuple[int, float]]) -> int:
+    """Of rising numbers of trials with their throughputs, the last that still gained a tenth."""
+    useful, best = 1, 0.0
+    for count, throughput in throughputs:
+        if throughput < _WORTHWHILE_GAIN * best:
+            break
+        useful, best = count, throughput
+    return useful

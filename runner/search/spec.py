@@ -8,6 +8,7 @@ from runner.errors import require
 from runner.space import Point
 
 RUN_ID = re.compile(r"r[0-9a-f]{11}")  # a letter first, or Hydra would read 12345e67 as a number
+OPENING = 8  # trials that spread over the space before any is guided
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,14 @@ class SearchSpec:
     def count(self) -> int:
         """How many trials the search has when it is finished."""
         return 1 if self.name == "none" else self.trials
+
+    @property
+    def guided(self) -> bool:
+        """Whether trials are chosen by the results of earlier ones."""
+        return self.name in ("pso", "tpe")
+
+    @property
+    def most_in_flight(self) -> int:
+        """A guided search that started all its trials at once would be a random one."""
+        unasked = max(OPENING, -(-self.count // 2)) if self.guided else self.count
+        return min(self.parallel or unasked, self.count)

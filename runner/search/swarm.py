@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.search.cube import Array, Cube
+from runner.search.spec import OPENING
 from runner.search.surrogate import Surrogate
 
 PARTICLES = 5
-OPENING = 8  # trials that spread over the space before any is guided
 COPIES = 80  # shared evenly among the particles
 STEPS = 3  # that each copy takes on the surrogate
 _MUTATION = 0.2  # the chance that a choice is drawn afresh

@@ -1,69 +1,87 @@
 """One trial, from its assignment to its line in the journal. Runs here or in a Ray worker."""
 
 import gc
+import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from functools import partial
 
 import torch
 
 from runner.data.market import Prepared
+from runner.errors import SpotswarmError
 from runner.search.journal import Journal, Trial
-from runner.search.pruning import hopeless
-from runner.search.schedule import Assignment, Setback
+from runner.search.messages import Assignment, Brief, Link, Report, Unfinished
+from runner.search.pruning import Curve, hopeless, rungs, yet_to_reach
 from runner.store.bundle import WEIGHTS
 from runner.store.checkpoints import Checkpoints, pack, unpack
 from runner.store.cipher import WrongKeyError
+from runner.store.claim import last_attempt
 from runner.store.files import DamagedError, Store, StoreError, sha256, to_json
 from runner.store.sealed import seal, unseal
-from runner.train.device import best_device
+from runner.train.device import best_device, device_lost, out_of_memory
 from runner.train.loop import train
 from runner.train.outcome import Epoch
-from runner.train.spec import ModelSpec, TrainSpec
+from runner.train.stepper import Stepper
 
 WEIGHTS_FORMAT = 1
 _COPIES = ("", "-copy")  # so that one damaged file costs no training
+_POLL_SECONDS = 0.03
+_PATIENCE_SECONDS = 10.0  # with a rival that has not started, and may need this trial's room
 
 
-@dataclass(frozen=True)
-class Brief:
-    """What all trials of one attempt at a run have in common."""
-
-    model: ModelSpec
-    train: TrainSpec
-    seed: int
-    journal: Journal
-    threads: int
+class DeviceLostError(SpotswarmError):
+    """CUDA has failed, and will do no more work in this process."""
 
 
-@dataclass(frozen=True)
-class Unfinished:
-    setback: Setback
-    error: str = ""
+def require_store(journal: Journal) -> None:
+    """Call it in a worker that may be on another machine than its search."""
+    if last_attempt(journal.run) < journal.attempt:
+        raise StoreError(
+            f"A node of the Ray cluster cannot see {journal.run.root}. Use a bucket as the store."
+        )
+
+
+def work_alone(
+    brief: Brief, prepared: Prepared, assignment: Assignment, link: Link
+) -> Trial | Unfinished:
+    """`work`, for a trial that has its process to itself."""
+    end = work(brief, prepared, assignment, link, Stepper(best_device()))
+    if torch.cuda.is_initialized():  # give its memory back, for its neighbours and its successor
+        gc.collect()
+        torch.cuda.empty_cache()
+    return end
 
 
 def work(
-    brief: Brief,
-    prepared: Prepared,
-    assignment: Assignment,
-    on_epoch: Callable[[int, float], None],
-    interrupted: Callable[[], bool],
+    brief: Brief, prepared: Prepared, assignment: Assignment, link: Link, stepper: Stepper
 ) -> Trial | Unfinished:
-    """Train one trial, and record its end. Only a fault of the store is raised."""
+    """Train one trial, and record its end. Only a fault of the store or the device is raised."""
     trial, journal = assignment.trial, brief.journal
     # If its journal entry is lost, a number can get other settings, which these files do not fit.
     name = f"trials/{trial.number:05d}-{sha256(to_json(trial.params))[:8]}"
     folder = journal.run / name
     # One that has been to its end before, and lost its weights, must not lose its place as well.
-    rivals = () if any(n.startswith("best-") for n in folder.list()) else assignment.rivals
+    prune = assignment.prune and not any(n.startswith("best-") for n in folder.list())
+    report, scored = Report(), list[Epoch]()
 
-    def carry_on(epochs: Sequence[Epoch]) -> bool:
-        curve = [epoch.objective for epoch in epochs]
-        on_epoch(len(curve), min(curve))
-        return not hopeless(curve, rivals, brief.train.epochs)
+    def on_fallback(reason: str) -> None:
+        nonlocal report
+        link.report(report := replace(report, fallback=reason))
 
-    torch.set_num_threads(brief.threads)
+    def on_epoch(epochs: Sequence[Epoch]) -> bool | None:
+        nonlocal report
+        scored[:], curve = epochs, tuple(epoch.objective for epoch in epochs)
+        link.report(report := replace(report, curve=curve, steps=epochs[-1].step))
+        judged = prune and len(curve) in rungs(brief.train.epochs)
+        if not judged or brief.train.is_done(curve):
+            return True
+        return _survives(trial.number, curve, brief.train.epochs, link)
+
+    link.report(report)
+    stepper.call(partial(torch.set_num_threads, brief.threads))
     try:
         outcome = train(
             brief.model,
@@ -71,19 +89,27 @@ def work(
             prepared,
             brief.train,
             seed=brief.seed,  # the same for all, so that trials differ by their settings alone
-            device=best_device(),
+            device=stepper,
             checkpoints=Checkpoints(folder / "checkpoints", journal.attempt),
-            curves=journal.run / f"curves/{trial.number:05d}",
-            on_epoch=carry_on,
-            interrupted=interrupted,
+            curves=journal.run / f"curves/{trial.number:05d}" if brief.curves else None,
+            on_epoch=on_epoch,
+            on_fallback=on_fallback,
+            interrupted=link.stopping,
         )
     except (StoreError, WrongKeyError):
         raise
     except Exception as error:
-        if _out_of_memory(error):
+        if out_of_memory(error):
             return Unfinished("out_of_memory", str(error).partition("\n")[0])
         folder.write(f"error-{journal.attempt:04d}.txt", traceback.format_exc().encode())
-        trial = replace(trial, status="failed", error=f"{type(error).__name__}: {error}")
+        said = f"{type(error).__name__}: {error}"
+        if stepper.call(device_lost):
+            raise DeviceLostError(
+                f"The GPU failed ({said.splitlines()[0]}). Repeat the command; if it happens "
+                "again, add train.engine=eager."
+            ) from error
+        # Later trials may have been measured against its scores, so those stay.
+        trial = replace(trial, status="failed", error=said, epochs=tuple(map(asdict, scored)))
     else:
         if outcome.status == "interrupted":
             return Unfinished("interrupted")
@@ -108,11 +134,21 @@ def work(
     return trial
 
 
-def free_device() -> None:
-    """Give the last trial's memory back to the card, for its neighbours and its successor."""
-    if torch.cuda.is_initialized():
-        gc.collect()
-        torch.cuda.empty_cache()
+def _survives(number: int, curve: Curve, epochs: int, link: Link) -> bool | None:
+    """Judge a trial at a rung against all with lower numbers, waiting for them if need be.
+
+    None if it should pause instead.
+    """
+    give_way_at = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        rivals = [rival for other, rival in link.rivals().items() if other < number]
+        if (verdict := hopeless(curve, rivals, epochs)) is not None:
+            return not verdict
+        if all(rival.state == "training" for rival in yet_to_reach(len(curve), rivals)):
+            give_way_at = time.monotonic() + _PATIENCE_SECONDS
+        if link.stopping() or time.monotonic() > give_way_at:
+            return None
+        time.sleep(_POLL_SECONDS)
 
 
 def read_weights(run: Store, trial: Trial) -> dict[str, torch.Tensor] | None:
@@ -122,10 +158,3 @@ def read_weights(run: Store, trial: Trial) -> dict[str, torch.Tensor] | None:
             if files := unseal(run / f"{trial.weights}{copy}", WEIGHTS_FORMAT):
                 return unpack(files[WEIGHTS])
     return None
-
-
-def _out_of_memory(error: Exception) -> bool:
-    # Only CUDA's own allocator has a class for it; the CPU's, cuBLAS and MPS just say so.
-    words = ("out of memory", "can't allocate memory", "_ALLOC_FAILED")
-    said = isinstance(error, RuntimeError) and any(word in str(error) for word in words)
-    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)

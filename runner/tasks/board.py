@@ -11,16 +11,10 @@ from runner.run import Run
 from runner.search.journal import Trial, ranked
 from runner.search.progress import Progress
 from runner.space import Value
-from runner.tasks.output import Output
+from runner.tasks.output import Output, duration
 
 _ROWS = 10
 _REDRAW_SECONDS = 0.5
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def setting(value: Value) -> str:

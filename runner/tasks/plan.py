@@ -25,6 +25,8 @@ from runner.tasks.output import Output
 from runner.tasks.placement import terms_of
 from runner.tasks.proposal import Proposal
 
+_TOTALS = ("hours", "local_hours", "sooner_here", "expected_usd", "worst_case_usd", "fits_budget")
+
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     bars_of = cache(load_bars)
@@ -43,7 +45,7 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
     whole = Proposal.of(runs, list(efforts.values()), job.plan.prices)
     if out.json:
         totals = whole.fields()
-        command = {k: totals[k] for k in ("hours", "expected_usd", "worst_case_usd", "fits_budget")}
+        command = {key: totals[key] for key in _TOTALS}
         for study in studies:
             alone = Proposal.of(study.runs, [efforts[r.id] for r in study.runs], job.plan.prices)
             out.record({"run_id": study.runs[0].id, **alone.fields(), "command": command})

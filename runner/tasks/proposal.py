@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from runner.cloud.allowance import VOLUME_DAYS, volume_usd
+from runner.cloud.allowance import START_UP_SECONDS, VOLUME_DAYS, volume_usd
 from runner.cloud.controller import SETTING, config_file, controller_state
 from runner.cloud.effort import Effort
 from runner.cloud.market import Market, survey
@@ -20,6 +20,8 @@ from runner.ledger.records import Launch, Offer
 from runner.run import Run
 from runner.store import cipher
 from runner.store.files import Store, is_bucket
+from runner.tasks.estimate import local_hours
+from runner.tasks.output import duration
 
 _MOST_ROWS = 12
 
@@ -30,6 +32,7 @@ class Proposal:
     market: Market
     efforts: Sequence[Effort]
     plan: Plan
+    local_hours: float | None  # None if it is not known, or a trial does not fit here
 
     @classmethod
     def of(cls, runs: Sequence[Run], efforts: Sequence[Effort], prices: str) -> "Proposal":
@@ -43,11 +46,17 @@ class Proposal:
             detach=job.detach,
         )
         plan = make_plan(market.offers, market.cards, efforts, setting, limits_of(runs), set_up())
-        return cls(job, market, efforts, plan)
+        return cls(job, market, efforts, plan, local_hours(efforts))
 
-    @property
-    def estimated_from(self) -> str:
-        return " and ".join(dict.fromkeys(effort.source for effort in self.efforts))
+    def source_on(self, card: str) -> str:
+        return " and ".join(dict.fromkeys(effort.source_on(card) for effort in self.efforts))
+
+    def is_estimate(self, quote: Quote) -> bool:
+        """Whether its hours rest on our model of a card."""
+        return any(e.hours is None and quote.offer.gpu not in e.measured for e in self.efforts)
+
+    def sooner_here(self, quote: Quote) -> bool:
+        return self.local_hours is not None and self.local_hours <= _hours_with_start_up(quote)
 
     def fields(self) -> dict[str, Any]:
         plan, shown = self.plan, self.plan.shown
@@ -57,7 +66,10 @@ class Proposal:
             "price_source": self.market.source,
             "price_date": self.market.dated,
             "hours": shown and shown.offer.hours,
-            "hours_source": self.estimated_from,
+            "hours_source": self.source_on(shown.offer.gpu if shown else self.job.gpu.name),
+            "hours_estimated": shown and self.is_estimate(shown),
+            "local_hours": self.local_hours,
+            "sooner_here": shown and self.sooner_here(shown),
             "expected_usd": shown and shown.total_usd,
             "worst_case_usd": plan.worst_case_usd,
             "fits_budget": shown is not None and plan.allows(shown),
@@ -85,11 +97,11 @@ class Proposal:
     def view(self, shown: Quote) -> RenderableType:
         plan, offer = self.plan, shown.offer
         vram = max(effort.trial_vram_gb for effort in self.efforts)
-        scaled = "" if self.estimated_from == "plan.hours" else ", scaled to the card"
         facts = Table.grid(padding=(0, 2))
         facts.add_column(no_wrap=True)
         facts.add_row("Prices", f"Estimates, from {self.market.about}.")
-        facts.add_row("Time", f"{offer.hours:.2f} hours, from {self.estimated_from}{scaled}.")
+        facts.add_row("Time", self._time(shown))
+        facts.add_row("Here", self._here(shown))
         facts.add_row("Trials", f"{shown.parallel} at a time, each up to {vram:.1f} GB.")
         if (idle := offer.nodes - shown.parallel) > 0:
             facts.add_row("Idle", f"{idle} of the nodes, paid all the same. Lower gpu.nodes.")
@@ -110,7 +122,29 @@ class Proposal:
         facts.add_row("Asleep", _asleep(offer, plan.setting))
         if cipher.is_on():
             facts.add_row("Encrypted", "Bars and results. The machine gets keys for these alone.")
-        return Group(_table(plan), "", facts)
+        return Group(_table(plan, self.local_hours), "", facts)
+
+    def _time(self, quote: Quote) -> str:
+        text = (
+            f"{duration(quote.offer.hours * 3600)} after {duration(START_UP_SECONDS)} of start-up, "
+            f"from {self.source_on(quote.offer.gpu)}."
+        )
+        estimate = " This is an estimate, until a run on that card replaces it."
+        return text + estimate * self.is_estimate(quote)
+
+    def _here(self, quote: Quote) -> str:
+        if self.local_hours is None:
+            if self.job.plan.hours is not None:
+                return "Not timed, because plan.hours is given."
+            return "A trial does not fit this machine's GPU."
+        text = f"About {duration(self.local_hours * 3600)}, from {self.source_on('local')}."
+        if self.sooner_here(quote):
+            text += " Running here is sooner than renting, and free: use gpu=local."
+        return text
+
+
+def _hours_with_start_up(quote: Quote) -> float:
+    return quote.offer.hours + START_UP_SECONDS / 3600
 
 
 def limits_of(runs: Sequence[Run]) -> Limits:
@@ -141,10 +175,10 @@ def _offer_fields(quote: Quote) -> dict[str, Any]:
     }
 
 
-def _table(plan: Plan) -> Table:
+def _table(plan: Plan, local_hours: float | None) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("offer")
-    for title in ("$/hour", "GPU", "start-up", "storage", "total"):
+    for title in ("time", "$/hour", "GPU", "start-up", "storage", "total"):
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("")
     for index, quote in enumerate(plan.quotes):
@@ -154,11 +188,14 @@ def _table(plan: Plan) -> Table:
             remark = quote.obstacle or ("" if plan.allows(quote) else "over budget")
             table.add_row(
                 quote.offer.label,
+                duration(_hours_with_start_up(quote) * 3600),
                 f"{quote.offer.usd_per_hour:.2f}",
                 *(f"${usd:.2f}" for usd in sums),
                 "chosen" if picked else remark,
                 style="bold" if picked else None,
             )
+    if local_hours is not None:
+        table.add_row("this machine", duration(local_hours * 3600), "0.00", "", "", "", "$0.00")
     return table
 
 

@@ -26,7 +26,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             folder = folder_of_run(job.store, model.run_id) / f"refit-{key}"
             out.note(f"Training run {model.run_id}'s settings on all {len(bars):,} bars.")
             with stopping_on_signals(stop):
-                refit(model.files, bars, folder, stop.is_set)
+                refit(model.files, bars, job, folder, stop.is_set)
             bundle, last = (folder / BUNDLE).root, iso(bars.stamps()[-1])
             fields = {"bundle": bundle, "last_trained_bar": last, "synthetic": bars.synthetic}
             out.record({"run_id": model.run_id, "judged": False} | fields)

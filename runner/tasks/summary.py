@@ -143,7 +143,11 @@ def _record(result: Result) -> dict[str, Any]:
         for trial in result["trials"]
     ]
     keys = ("bundle", "report", "cost_usd", *_FIELDS, "evidence")
-    return {key: result[key] for key in keys if key in result} | {"trials": trials}
+    record = {key: result[key] for key in keys if key in result} | {"trials": trials}
+    record["engine"] = result.get("engine", "eager")  # the only one before it was recorded
+    if result["device"] != "cpu":
+        record["gpu_utilisation"] = result.get("gpu_utilisation")
+    return record
 
 
 def _show(result: Result, out: Output) -> None:
@@ -166,7 +170,9 @@ def _show(result: Result, out: Output) -> None:
         rows.add_row("Pinball", ", ".join(ratios))
     rows.add_row("Trained", f"on bars up to {result['last_trained_bar']}")
     trials = f"trial {result['best_trial']} was best of {len(result['trials'])}"
-    rows.add_row("Search", f"{trials}, on {result['device']}, for {cost_text(result['cost_usd'])}")
+    busy = result.get("gpu_utilisation")
+    device = result["device"] + ("" if busy is None else f" ({busy:.0%} busy)")
+    rows.add_row("Search", f"{trials}, on {device}, for {cost_text(result['cost_usd'])}")
     out.show("")
     out.show(rows)
     out.write(f"Report   {_short(result['report'])}\nBundle   {_short(result['bundle'])}")

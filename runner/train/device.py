@@ -1,25 +1,19 @@
-"""Where to train, and how much memory a trial takes there."""
+"""Where to train, and what its faults look like."""
 
-import gc
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
 
 import torch
 
-from runner.data.market import Prepared
 from runner.errors import InputError
-from runner.space import Point
-from runner.train.chance import private_randomness, reseed
-from runner.train.learner import make_learner
-from runner.train.spec import ModelSpec
-
-_MEASURED_STEPS = 2
+from runner.train.outcome import Card
 
 
 def best_device() -> torch.device:
+    # CUDA reads it as it starts. By default the streams of 32 trials would share 8 queues.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     if not torch.cuda.is_available():
         return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     # Without it, cuDNN's LSTM may not repeat its results. It is read at the first product.
@@ -59,44 +53,30 @@ def tensor_cores(enabled: bool = True) -> Iterator[None]:
         matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic = before
 
 
-def measure_peak(model: ModelSpec, params: Point, prepared: Prepared, device: torch.device) -> int:
-    """Bytes of tensor memory, bars included, at the peak of a few steps and a validation."""
-    gc.collect()
-    if device.type == "cuda":
-        return _peak_on_card(model, params, prepared, device)
-    return _peak_on_cpu(model, params, prepared)  # Apple's allocator reports no peak
+def name_of(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
-def _peak_on_card(model: ModelSpec, params: Point, prepared: Prepared, device: torch.device) -> int:
-    """What the allocator reserves: that is what the card loses, and what a trial's share limits."""
-    torch.cuda.init()  # the allocator has no statistics to reset until then
-    torch.cuda.empty_cache()
-    before = torch.cuda.memory_reserved(device)
-    torch.cuda.reset_peak_memory_stats(device)
+def card_of(device: torch.device) -> Card | None:
+    if device.type != "cuda":
+        return None
+    properties = torch.cuda.get_device_properties(device)
+    return Card(f"GPU-{properties.uuid}", properties.total_memory / 2**30)
+
+
+def out_of_memory(error: Exception) -> bool:
+    # Only CUDA's own allocator has a class for it; the CPU's, cuBLAS and MPS just say so.
+    words = ("out of memory", "can't allocate memory", "_ALLOC_FAILED")
+    said = isinstance(error, RuntimeError) and any(word in str(error) for word in words)
+    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def device_lost() -> bool:
+    """After an illegal access or a failed assert, CUDA refuses all work until the process ends."""
+    if not torch.cuda.is_initialized():
+        return False
     try:
-        _rehearse(model, params, prepared, device)
-        return torch.cuda.max_memory_reserved(device) - before
-    finally:
-        gc.collect()
-        torch.cuda.empty_cache()
-
-
-def _peak_on_cpu(model: ModelSpec, params: Point, prepared: Prepared) -> int:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler reports its start and stop
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        _rehearse(model, params, prepared, torch.device("cpu"))
-    assert profile.kineto_results is not None
-    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-    changes = (e.nbytes() for e in sorted(events, key=lambda e: e.start_ns()))
-    features = prepared.features
-    shared = (features.values, features.volatility, features.clock, prepared.targets)
-    return int(max(accumulate(changes))) + sum(array.nbytes for array in shared)
-
-
-def _rehearse(model: ModelSpec, params: Point, prepared: Prepared, device: torch.device) -> None:
-    with private_randomness(device), tensor_cores():
-        reseed(0, 0, device)
-        learner = make_learner(model, params, prepared, device)
-        for number in range(_MEASURED_STEPS):
-            learner.step(number, 0.0)
-        learner.validate()
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False

@@ -1,6 +1,6 @@
 """How every forecaster learns: pinball loss on windows drawn from the training part."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -13,12 +13,15 @@ from runner.judge.baselines import pinball
 from runner.models.adam import Adam
 from runner.models.base import QUANTILES, Figures, Forecaster, Settings
 from runner.train.average import Average
-from runner.train.forecasts import Windows, forecast
+from runner.train.forecasts import Windows, start_forecast
+from runner.train.scalars import Scalars
 from runner.train.state import join
 
 _CLIP = 1.0
 _AVERAGED_STEPS = 200
 _FEWEST_SCORED = 16  # windows at once
+_GPU_SCORED_BARS = 2**15  # at once, by a small network, whose time goes into launching kernels
+_SMALL_NETWORK = 500_000  # weights
 
 
 class Forecasting:
@@ -48,7 +51,11 @@ class Forecasting:
         train = prepared.splits.train
         self._usual = float(prepared.features.volatility[train.start : train.stop].mean())
 
-    def step(self, number: int, progress: float) -> Figures:
+    def scalars(self, number: int, progress: float, rate: float) -> Scalars:
+        return Scalars(number, progress, rate, self._average.weight(number))
+
+    def step(self, scalars: Scalars) -> Figures:
+        self.optimiser.rate = scalars.rate
         train = self._prepared.splits.train
         ends = torch.randint(train.start, train.stop, (self._batch,), device=self._device)
         loss = ends.new_zeros((), dtype=torch.float32)
@@ -57,7 +64,7 @@ class Forecasting:
             share.backward()
             loss += share.detach()
         norm = self.optimiser.step()
-        self._average.update(number)
+        self._average.update(scalars.average_weight)
         return {"loss": loss * self._usual, "gradient_norm": norm}
 
     def loss(self, ends: Tensor) -> Tensor:
@@ -82,14 +89,15 @@ class Forecasting:
         loss: Tensor = (miss * (self._quantiles - (miss < 0).float())).mean() / self._usual
         return loss
 
-    def validate(self) -> float:
+    def start_validation(self) -> Callable[[], float]:
         prepared, rows = self._prepared, self._prepared.splits.validation
-        # Without gradients, twice the windows need no more memory than a step.
-        batch = max(2 * self._batch // self._parts, _FEWEST_SCORED)
-        quantiles = forecast(
-            self._average.network, self._windows, prepared.multiples[-1], rows, batch
+        quantiles = start_forecast(
+            self._average.network, self._windows, prepared.multiples[-1], rows, self._scored()
         )
-        return float(pinball(quantiles, prepared.outcomes(rows)).mean())
+        return lambda: float(pinball(quantiles(), prepared.outcomes(rows)).mean())
+
+    def parts(self) -> Iterable[object]:
+        return self.network.modules()
 
     def weights(self) -> Mapping[str, Tensor]:
         return self._average.network.state_dict()
@@ -98,6 +106,16 @@ class Forecasting:
         return join(
             network=self.network.state_dict(), average=self.weights(), adam=self.optimiser.state()
         )
+
+    def _scored(self) -> int:
+        """How many windows a validation takes at once."""
+        if self._device.type != "cuda":
+            # Without gradients, twice the windows need no more memory than a step.
+            return max(2 * self._batch // self._parts, _FEWEST_SCORED)
+        if sum(weight.numel() for weight in self.network.parameters()) <= _SMALL_NETWORK:
+            return max(_GPU_SCORED_BARS // self.network.lookback, _FEWEST_SCORED)
+        # A graph keeps its step's memory, so this comes on top.
+        return max(self._batch // 2, _FEWEST_SCORED)
 
     def _check(self, output: Tensor, batch: int) -> None:
         counts = (self.network.lookback,) if self.network.every_bar else (1, len(self._multiples))

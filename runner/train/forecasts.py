@@ -1,7 +1,7 @@
 """Running a forecaster over bars. Windows are gathered batch by batch, never all at once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -40,11 +40,18 @@ class Windows:
         return past.to(dtype), torch.cat([angles.sin(), angles.cos()], -1)
 
 
-@torch.no_grad()
 def forecast(
     network: Forecaster, windows: Windows, multiples: Sequence[float], rows: range, batch: int
 ) -> NDArray[np.float32]:
     """The quantiles of the log return over the horizon, in order: (rows, 3)."""
+    return start_forecast(network, windows, multiples, rows, batch)()
+
+
+@torch.no_grad()
+def start_forecast(
+    network: Forecaster, windows: Windows, multiples: Sequence[float], rows: range, batch: int
+) -> Callable[[], NDArray[np.float32]]:
+    """Queue a `forecast` on the device. The result waits for it."""
     wanted = np.arange(rows.start, rows.stop)
     ahead = np.zeros_like(wanted)
     if network.every_bar:
@@ -56,10 +63,14 @@ def forecast(
         resident(ends, windows.device).split(batch), outputs.split(batch), strict=True
     ):
         out.copy_(network(*windows.cut(windows.rows(part), dtype))[:, -kept:])
-    corrections = outputs.cpu().numpy()[window, kept - 1 - ahead]
-    volatility = windows.features.volatility[wanted, None]
-    quantiles = volatility * (np.array(multiples) + corrections)
-    return np.sort(quantiles, axis=1).astype(np.float32)
+
+    def finish() -> NDArray[np.float32]:
+        corrections = outputs.cpu().numpy()[window, kept - 1 - ahead]
+        volatility = windows.features.volatility[wanted, None]
+        quantiles = volatility * (np.array(multiples) + corrections)
+        return np.sort(quantiles, axis=1).astype(np.float32)
+
+    return finish
 
 
 def _bars_to_window_end(features: Features, rows: range, shared: int) -> NDArray[np.int64]:

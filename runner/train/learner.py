@@ -1,33 +1,36 @@
 """What the loop needs of a model that learns, whichever kind it is."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from runner.data.market import Prepared
-from runner.models.adam import Adam
 from runner.models.base import Figures, Forecaster
 from runner.space import Point
 from runner.train.forecasting import Forecasting
 from runner.train.registry import build
+from runner.train.scalars import Scalars
 from runner.train.spec import ModelSpec
 from runner.train.trading import Trading
 
 
 class Learner(Protocol):
     @property
-    def optimiser(self) -> Adam: ...
-
-    @property
     def bars_per_step(self) -> int: ...
 
-    def step(self, number: int, progress: float) -> Figures:
+    def scalars(self, number: int, progress: float, rate: float) -> Scalars:
+        """The Python numbers of one step."""
+
+    def step(self, scalars: Scalars) -> Figures:
         """Learn once, without waiting for the device."""
 
-    def validate(self) -> float:
-        """The score of `weights` on the validation part. Lower is better."""
+    def start_validation(self) -> Callable[[], float]:
+        """Queue the scoring of `weights`. The result waits for the score; lower is better."""
+
+    def parts(self) -> Iterable[object]:
+        """The objects of the model's own code that a step runs."""
 
     def weights(self) -> Mapping[str, Tensor]: ...
 

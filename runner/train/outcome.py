@@ -10,12 +10,29 @@ Status = Literal["done", "pruned", "diverged", "interrupted"]
 
 
 @dataclass(frozen=True)
+class Card:
+    uuid: str  # as NVML knows it
+    total_gb: float
+
+
+@dataclass(frozen=True)
 class Epoch:
     number: int  # from 1
     step: int  # steps taken by its end
     loss: float  # the mean over its training steps
     objective: float  # on validation: pinball loss, or dollars lost. Lower is better.
     diagnostics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EpochWork:
+    """What one epoch of a trial comes to, with its validation."""
+
+    steps: int
+    kernels: float  # operations in its steps
+    flops: float  # of matrix products
+    bytes: float  # read and written
+    core_seconds: float  # on one core of this machine
 
 
 @dataclass(frozen=True)

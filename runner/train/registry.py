@@ -11,7 +11,7 @@ from runner.data.market import leads_of
 from runner.data.splits import WARM_UP
 from runner.errors import InputError, require
 from runner.models.base import Forecaster, Inputs, Network, Settings
-from runner.models.registry import BUILT_IN, find
+from runner.models.registry import BUILT_IN, PRESETS, find
 from runner.train.spec import ModelSpec
 
 _LONGEST_LOOKBACK = WARM_UP - WINDOW
@@ -44,7 +44,8 @@ def _kind(model: ModelSpec) -> type[Network]:
     if model.code is None:
         if kind is None:
             raise InputError(
-                f"There is no model {model.name}. The built-in ones are {', '.join(BUILT_IN)}. "
+                f"There is no model {model.name}. The built-in ones are "
+                f"{', '.join(BUILT_IN + PRESETS)}. "
                 f"For your own, put {model.name}.py beside {model.name}.yaml."
             )
         return kind

@@ -2,12 +2,25 @@
 
 import hashlib
 import re
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
 from runner.train.spec import ModelSpec
 
 _IMPORTED = re.compile(r"^\s*(?:from|import) runner\.models\.(\w+)", re.MULTILINE)
+# Run ids follow this fingerprint, and users' runs must still be found after an upgrade. So a file
+# that we have edited without changing what it learns counts as its first released text. Each is
+# listed by the start of its SHA-256, so that anyone else's edit does start a new run.
+FIRST_RELEASE = Path(__file__).with_name("first_models.zip")
+EQUIVALENT = {
+    "adam.py": "0b7a5713735c2752",
+    "base.py": "ddffcd5c543f9a59",
+    "dqn.py": "d9a1e2f109bbf9ce",
+    "mamba2.py": "bb9c143a731e5129",
+    "registry.py": "85b752edbb81e556",
+    "ssd.py": "73d7877196dc417e",
+}
 
 
 def source_digest(model: ModelSpec) -> str:
@@ -20,6 +33,17 @@ def source_digest(model: ModelSpec) -> str:
     while waiting:
         name = waiting.pop()
         if name in files and name not in sources:
-            sources[name] = files[name].read_text(encoding="utf-8")
+            sources[name] = counted_text(files[name])
             waiting += _IMPORTED.findall(sources[name])
-    return hashlib.sha256("\0".join(sources[name] for name in sorted(sources)).encode()).hexdigest()
+    return _sha256("\0".join(sources[name] for name in sorted(sources)))
+
+
+def counted_text(file: Path) -> str:
+    text = file.read_text(encoding="utf-8")
+    if _sha256(text)[:16] == EQUIVALENT.get(file.name):
+        return zipfile.Path(FIRST_RELEASE, file.name).read_text(encoding="utf-8")
+    return text
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

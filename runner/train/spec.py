@@ -2,11 +2,18 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from runner.errors import InputError, require
 from runner.space import Dimension, Point, Value
+
+Engine = Literal["auto", "eager", "graphs"]
+
+_FEWEST_STEPS = 32  # in an epoch, so that few bars still get some training
+# A step's fixed cost, as so much memory to pass over. On a GPU, launching kernels is most of it.
+_STEP_BYTES, _GPU_STEP_BYTES = 4e6, 2e8
 
 
 @dataclass(frozen=True)
@@ -15,6 +22,7 @@ class TrainSpec:
     steps_per_epoch: int | None = None  # None leaves it to the model and the length of the bars
     patience: int = 8  # epochs without a better validation score before a trial ends
     checkpoint_seconds: float = 60.0
+    engine: Engine = "auto"
 
     def __post_init__(self) -> None:
         for key in ("epochs", "steps_per_epoch", "patience"):
@@ -22,6 +30,22 @@ class TrainSpec:
             require(value is None or value >= 1, f"train.{key}", value, "1 or more")
         seconds = self.checkpoint_seconds
         require(0 < seconds < math.inf, "train.checkpoint_seconds", seconds, "above 0")
+
+    def engine_on(self, device_type: str) -> Literal["eager", "graphs"]:
+        if self.engine == "auto":
+            return "graphs" if device_type == "cuda" else "eager"
+        return self.engine
+
+    def epoch_steps(self, train_bars: int, bars_per_step: int) -> int:
+        return self.steps_per_epoch or max(-(-train_bars // bars_per_step), _FEWEST_STEPS)
+
+    def last_epoch(self, curve: Sequence[float]) -> int:
+        """Where a trial with these validation scores ends, unless it scores better before."""
+        best = curve.index(min(curve)) + 1 if curve else 0
+        return min(self.epochs, best + self.patience)
+
+    def is_done(self, curve: Sequence[float]) -> bool:
+        return len(curve) >= self.last_epoch(curve)
 
 
 @dataclass(frozen=True)
@@ -59,6 +83,10 @@ class ModelSpec:
     def peak_bytes(self, params: Mapping[str, Value], bars: int) -> float:
         sizes = {**self.params, **params, "bars": bars}
         return sum(t.bytes * math.prod(float(sizes[name]) for name in t.per) for t in self.memory)
+
+    def step_cost(self, params: Mapping[str, Value], on_gpu: bool = False) -> float:
+        """Roughly in proportion to a step's time, for comparing the settings of one model."""
+        return (_GPU_STEP_BYTES if on_gpu else _STEP_BYTES) + self.peak_bytes(params, bars=0)
 
     def largest_params(self) -> Point:
         """The corner of the search space that needs the most memory."""

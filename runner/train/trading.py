@@ -1,6 +1,6 @@
 """How every agent learns: its own practice in the trading environment, scored by the backtest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ from runner.data.tensors import resident
 from runner.judge.backtest import net_profit
 from runner.models.base import ACTIONS, Agent, Figures, Settings
 from runner.train.average import Average
+from runner.train.scalars import Scalars
 from runner.train.state import join
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _GPU_ROWS_AT_ONCE = 1024, 8192
 _AVERAGED_STEPS = 10
 
 
@@ -35,19 +36,25 @@ class Trading:
         self.optimiser = self._practice.optimiser
         self.bars_per_step = self._practice.bars_per_step
 
-    def step(self, number: int, progress: float) -> Figures:
-        if self._free_bars:
-            # However short the training, its second half pays full costs.
-            played = number * self.bars_per_step / self._free_bars
-            self._environment.cost_share = min(max(played, 2 * progress), 1.0)
-        figures = self._practice.step(number, progress)
-        self._average.update(number)
+    def scalars(self, number: int, progress: float, rate: float) -> Scalars:
+        played = number * self.bars_per_step / self._free_bars if self._free_bars else 1.0
+        # However short the training, its second half pays full costs.
+        cost_share = min(max(played, 2 * progress), 1.0)
+        return Scalars(number, progress, rate, self._average.weight(number), cost_share)
+
+    def step(self, scalars: Scalars) -> Figures:
+        self.optimiser.rate, self._environment.cost_share = scalars.rate, scalars.cost_share
+        figures = self._practice.step(scalars.number, scalars.progress)
+        self._average.update(scalars.average_weight)
         return figures
 
-    def validate(self) -> float:
+    def start_validation(self) -> Callable[[], float]:
         rows = self._prepared.splits.validation
-        positions = act(self._average.network, self._prepared.features, rows)
-        return 0.0 - float(net_profit(self._prepared, rows, positions).sum())
+        positions = start_acting(self._average.network, self._prepared.features, rows)
+        return lambda: 0.0 - float(net_profit(self._prepared, rows, positions()).sum())
+
+    def parts(self) -> Iterable[object]:
+        return (*self.network.modules(), self._practice)
 
     def weights(self) -> Mapping[str, Tensor]:
         return self._average.network.state_dict()
@@ -61,15 +68,21 @@ class Trading:
         )
 
 
-@torch.no_grad()
 def act(network: Agent, features: Features, rows: range) -> NDArray[np.int8]:
     """The positions that an agent holds at `rows`."""
+    return start_acting(network, features, rows)()
+
+
+@torch.no_grad()
+def start_acting(network: Agent, features: Features, rows: range) -> Callable[[], NDArray[np.int8]]:
+    """Queue an `act` on the device. The result waits for it."""
     weight, seen = next(network.parameters()), with_memory(rows)
     values = resident(features.values[seen.start : seen.stop], weight.device)
     held = torch.arange(ACTIONS, device=weight.device) - 1
     choices = torch.empty(len(seen), ACTIONS, dtype=torch.int8, device=weight.device)
-    for part, out in zip(values.split(_ROWS_AT_ONCE), choices.split(_ROWS_AT_ONCE), strict=True):
+    at_once = _GPU_ROWS_AT_ONCE if weight.is_cuda else _ROWS_AT_ONCE
+    for part, out in zip(values.split(at_once), choices.split(at_once), strict=True):
         observations = weight.new_empty(len(part), ACTIONS, part.shape[1] + 1)
         observations[..., :-1], observations[..., -1] = part[:, None], held
         out.copy_(network(observations.flatten(0, 1)).argmax(-1).view_as(out) - 1)
-    return follow(choices.cpu().numpy())
+    return lambda: follow(choices.cpu().numpy())

@@ -10,10 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from runner.cloud.pulse import FORMAT, folder_of
-from runner.cloud.utilization import Utilization
 from runner.credentials import LEDGER_URL
 from runner.errors import InputError
 from runner.ledger.records import Share
+from runner.search.utilization import Utilization
 from runner.serve import metrics
 from runner.serve.slots import Slot
 from tests.cloud.samples import a_launch

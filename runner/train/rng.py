@@ -22,8 +22,12 @@ def private_randomness(device: torch.device) -> Iterator[None]:
         yield
 
 
+def step_seed(seed: int, step: int) -> int:
+    return int.from_bytes(sha256(f"{seed} {step}".encode()).digest()[:7])
+
+
 def reseed(seed: int, step: int, device: torch.device) -> None:
-    mixed = int.from_bytes(sha256(f"{seed} {step}".encode()).digest()[:7])
+    mixed = step_seed(seed, step)
     torch.default_generator.manual_seed(mixed)
     if device.type == "cuda":
         with torch.cuda.device(device):

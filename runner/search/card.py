@@ -1,0 +1,61 @@
+"""The graph engine's worker: one process for a card, which trains many trials side by side.
+
+It needs no Ray. `pool.py` runs it as a Ray actor.
+"""
+
+import gc
+import os
+import sys
+from collections.abc import Mapping
+
+from runner.data.market import Prepared
+from runner.search import probe
+from runner.search.cluster import restore_home
+from runner.search.journal import Trial
+from runner.search.messages import Assignment, Brief, Link, Unfinished
+from runner.search.worker import DeviceLostError, require_store, work
+from runner.train.device import best_device, device_lost
+from runner.train.spec import ModelSpec, TrainSpec
+from runner.train.stepper import SharedStepper
+
+# The stepper lets go of the interpreter at each operation, and should soon have it back.
+_SWITCH_SECONDS = 2e-4
+
+
+class CardWorker:
+    """Call `train` from a thread for each trial, and the other methods between searches."""
+
+    def __init__(self) -> None:
+        restore_home()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # or each full collection would walk all of torch, and stall every trial
+        self._stepper = SharedStepper(best_device())
+
+    def probe(self, model: ModelSpec, prepared: Prepared) -> tuple[probe.Probe | None, str | None]:
+        """The card's memory, and why the model cannot train as a graph, if it cannot."""
+        fault = probe.capture_fault(self._stepper, model, prepared)
+        found = None if fault else probe.probe(model, prepared, "graphs")
+        if device_lost():
+            os._exit(1)
+        return found, fault
+
+    def useful_trials(
+        self, model: ModelSpec, prepared: Prepared, spec: TrainSpec, most: int
+    ) -> int:
+        return probe.useful_trials(self._stepper, model, prepared, spec, most)
+
+    def train(
+        self,
+        brief: Brief,
+        prepared: Prepared,
+        assignment: Assignment,
+        link: Link,
+        keys: Mapping[str, str],
+    ) -> Trial | Unfinished:
+        """`keys` is what the environment needs to open the run's files."""
+        os.environ.update(keys)
+        require_store(brief.journal)
+        try:
+            return work(brief, prepared, assignment, link, self._stepper)
+        except DeviceLostError:
+            os._exit(1)  # only a new process can use the card. The search finds the guilty trial.

@@ -100,8 +100,8 @@ def without_ray():
     """A patch that lays a whole search out as a single training is, which saves Ray's start."""
     from runner.search.workers import Workers
 
-    def as_one(workers, model, search, prepared):
-        return lay_out(workers, model, replace(search, trials=1), prepared)
+    def as_one(workers, model, search, *others):
+        return lay_out(workers, model, replace(search, trials=1), *others)
 
     lay_out = Workers.lay_out
     return patch.object(Workers, "lay_out", as_one)

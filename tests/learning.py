@@ -1,5 +1,6 @@
 """Small markets and short trainings for the tests of models, training and prediction."""
 
+import itertools
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "own-model" / "model"
 ROLL = 1500
 _SMALL = {
     "mamba2": {"lookback": 40, "width": 16, "batch": 4},
+    "mamba2_large": {"lookback": 40, "width": 32, "layers": 1, "state": 8, "batch": 2},
     "tft": {"lookback": 6, "hidden": 8, "batch": 64, "dropout": 0.1},
     "dqn": {"episodes": 16, "batch": 32, "replay": 1024, "target_steps": 3},
     "ppo": {"episodes": 8, "batch": 100},
@@ -57,3 +59,19 @@ def small(name, **changes):
 def run(model, spec=None, prepared=None, seed=0, **options):
     prepared, spec = prepared or small_market(), spec or TrainSpec(2, 4)
     return train(model, model.params, prepared, spec, seed=seed, device=CPU, **options)
+
+
+class KilledError(Exception):
+    pass
+
+
+def after(steps, kill=False):
+    polls = itertools.count()
+
+    def interrupted():
+        now = next(polls) == steps
+        if now and kill:
+            raise KilledError
+        return now
+
+    return interrupted

@@ -13,7 +13,7 @@ import pytest
 
 from runner.search.journal import Journal
 from runner.store.files import Store
-from tests.drive import MODELS, SPOTSWARM, TOY, forked, spawned, spotswarm, wait_for
+from tests.drive import MODELS, ROOT, SPOTSWARM, TOY, forked, spawned, spotswarm, wait_for
 
 
 def checkpointed(store):
@@ -38,6 +38,19 @@ def test_a_training_killed_at_random_ends_with_the_same_weights(model, store, ba
     assert resumed["weights_sha256"] == alone["weights_sha256"]
     assert resumed["resumed"] and not alone["resumed"]
     assert resumed["trials"][0]["resumed_step"] == step > 0
+
+
+@pytest.mark.parametrize("model", [*MODELS, "gru"])
+def test_the_graph_engine_killed_ends_with_the_eager_weights(model, bars):
+    job = (bars, f"model={model}", "search=none", "train.epochs=2", "train.steps_per_epoch=5")
+    job += ("--config-dir", str(ROOT / "examples/own-model"), "output=json")
+    graphs = (*job, "train.engine=graphs", "train.checkpoint_seconds=1e-6")
+    process = forked(*graphs, doom=(14, 0.001))
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+    resumed = spotswarm(*graphs).record
+    assert resumed["engine"] == "graphs" and resumed["trials"][0]["resumed_step"] > 0
+    assert resumed["weights_sha256"] == spotswarm(*job, "store=eager").record["weights_sha256"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -28,14 +28,15 @@ from runner.ledger.records import Leg, Rental, Share
 from runner.models.base import Forecaster
 from runner.run import Run
 from runner.search import machine as cards
-from runner.search import workers
 from runner.search.cluster import local_ray
+from runner.search.layout import Cluster
 from runner.search.sizing import CUDA_CONTEXT_GB, GB, HEADROOM
 from runner.search.spec import SearchSpec
 from runner.store.checkpoints import Checkpoints
 from runner.store.files import Store
 from runner.tasks.follow import lock_of
-from runner.train.device import measure_peak
+from runner.train.memory import measure_peak
+from runner.train.outcome import Card
 from runner.train.spec import MemoryTerm
 from tests.cloud.samples import SPOT, a_launch, give_key, write_catalogs
 from tests.drive import ONCE, ROOT, TOY, need, spotswarm
@@ -178,21 +179,19 @@ def test_a_trials_share_of_the_card_follows_from_its_measured_peak(monkeypatch):
     peak = measure_peak(model, model.params, small_market(), CPU)
     card = round(3.5 * (peak + CUDA_CONTEXT_GB * GB) / (1 - HEADROOM))
 
-    def probe(model, prepared):
+    def probe(*args):
         """The real one, in a Ray worker, on a card whose tensors are the CPU's."""
-        from runner.search import machine
+        from runner.search import probe
 
         with (
-            mock.patch.object(machine, "best_device", return_value=torch.device("cuda")),
-            mock.patch.object(machine, "measure_peak", lambda *a: measure_peak(*a[:3], CPU)),
+            mock.patch.object(probe, "card_of", return_value=Card("GPU-0", card / GB)),
             mock.patch("torch.cuda.mem_get_info", return_value=(card, card)),
-            mock.patch("torch.cuda.get_device_name", return_value="a stand-in"),
         ):
-            return machine.probe(model, prepared)
+            return probe.probe(*args)
 
-    monkeypatch.setattr(cards, "probe", probe)
+    monkeypatch.setattr("runner.search.layout.probe", probe)
     monkeypatch.setattr(cards, "free_ram_gb", lambda: 64.0)
-    layout = workers._lay_out_on_ray(model, SearchSpec(), small_market())
+    layout = Cluster(model, SearchSpec(), small_market()).for_eager(None)
     assert (layout.packing.per_card, layout.packing.limit) == (3, "GPU memory")
     assert peak < layout.card_fraction * card < card / 3
 

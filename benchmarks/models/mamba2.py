@@ -81,7 +81,9 @@ def speed(prepared: Prepared) -> Iterator[tuple[str, dict[str, float]]]:
         settings = _COMMON | {"width": size, "lookback": size}
         # Ours takes a batch in parts on a CPU, so the peer may too.
         candidates = {
-            f"chunk {chunk}, {parts} parts": _peer_step(prepared, settings, chunk, parts)
+            f"chunk {chunk}, {parts} parts": peer_step(
+                Peer(settings | {"chunk": chunk}, INPUTS), prepared, settings, parts
+            )
             for chunk, parts in product((8, 16, 32), (1, size // 32, size // 16))
         }
         best = fastest(candidates, rounds=2)
@@ -89,18 +91,22 @@ def speed(prepared: Prepared) -> Iterator[tuple[str, dict[str, float]]]:
         yield f"width and length {size} (peer: {best})", times
 
 
-def _peer_step(prepared: Prepared, settings: Point, chunk: int, parts: int) -> Step:
-    peer = Peer(settings | {"chunk": chunk}, INPUTS)
+def peer_step(
+    peer: Forecaster, prepared: Prepared, settings: Settings, parts: int, bf16: bool = False
+) -> Step:
+    device = next(peer.parameters()).device
     optimiser = torch.optim.AdamW(peer.parameters(), 1e-3, fused=True)
-    windows = Windows(prepared.features, prepared.horizon, peer.lookback, CPU)
-    targets = torch.from_numpy(prepared.targets[:, -1] / prepared.features.volatility)
-    quantiles, rows = torch.tensor(QUANTILES), prepared.splits.train
+    windows = Windows(prepared.features, prepared.horizon, peer.lookback, device)
+    targets = torch.from_numpy(prepared.targets[:, -1] / prepared.features.volatility).to(device)
+    quantiles, rows = torch.tensor(QUANTILES, device=device), prepared.splits.train
 
     def step() -> None:
         optimiser.zero_grad()
-        for ends in torch.randint(rows.start, rows.stop, (int(settings["batch"]),)).chunk(parts):
+        batch = torch.randint(rows.start, rows.stop, (int(settings["batch"]),), device=device)
+        for ends in batch.chunk(parts):
             cut = windows.rows(ends)
-            miss = targets[cut][..., None] - peer(*windows.cut(cut))
+            with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+                miss = targets[cut][..., None] - peer(*windows.cut(cut))
             (torch.maximum(quantiles * miss, (quantiles - 1) * miss).mean() / parts).backward()
         nn.utils.clip_grad_norm_(peer.parameters(), 1.0, foreach=True)
         optimiser.step()

@@ -29,8 +29,8 @@ def race(
     For a given seed, every method meets the same durations and the same noise. The durations
     stand for a real search's logical clock, so results arrive as `runner.search.order` has them.
     """
-    rng = np.random.default_rng([seed, *problem.name.encode()])
-    durations, errors = rng.lognormal(0, 0.5, trials), rng.normal(0, noise, trials)
+    durations, luck = durations_of(problem, seed, trials)
+    errors = noise * luck
     running: list[tuple[float, int]] = []
     regrets: list[float] = []
     now = 0.0
@@ -45,6 +45,12 @@ def race(
     if np.isnan(regrets).all():
         return math.inf
     return max(regrets[np.nanargmin(regrets + errors)], REGRET_FLOOR)
+
+
+def durations_of(problem: Problem, seed: int, trials: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each trial's duration, and its noise in standard deviations."""
+    rng = np.random.default_rng([seed, *problem.name.encode()])
+    return rng.lognormal(0, 0.5, trials), rng.normal(0, 1, trials)
 
 
 def score(ratios: Iterable[float]) -> float:

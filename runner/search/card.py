@@ -8,6 +8,8 @@ import os
 import sys
 from collections.abc import Mapping
 
+import torch
+
 from runner.data.market import Prepared
 from runner.search import probe
 from runner.search.cluster import restore_home
@@ -25,15 +27,15 @@ _SWITCH_SECONDS = 2e-4
 class CardWorker:
     """Call `train` from a thread for each trial, and the other methods between searches."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device | None = None) -> None:
         restore_home()
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # or each full collection would walk all of torch, and stall every trial
-        self._stepper = SharedStepper(best_device())
+        self.stepper = SharedStepper(device or best_device())
 
     def probe(self, model: ModelSpec, prepared: Prepared) -> tuple[probe.Probe | None, str | None]:
         """The card's memory, and why the model cannot train as a graph, if it cannot."""
-        fault = probe.capture_fault(self._stepper, model, prepared)
+        fault = probe.capture_fault(self.stepper, model, prepared)
         found = None if fault else probe.probe(model, prepared, "graphs")
         if device_lost():
             os._exit(1)
@@ -42,7 +44,7 @@ class CardWorker:
     def useful_trials(
         self, model: ModelSpec, prepared: Prepared, spec: TrainSpec, most: int
     ) -> int:
-        return probe.useful_trials(self._stepper, model, prepared, spec, most)
+        return probe.useful_trials(self.stepper, model, prepared, spec, most)
 
     def train(
         self,
@@ -56,6 +58,6 @@ class CardWorker:
         os.environ.update(keys)
         require_store(brief.journal)
         try:
-            return work(brief, prepared, assignment, link, self._stepper)
+            return work(brief, prepared, assignment, link, self.stepper)
         except DeviceLostError:
             os._exit(1)  # only a new process can use the card. The search finds the guilty trial.

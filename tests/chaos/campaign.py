@@ -29,9 +29,8 @@ _JOBS = {
     "bucket": _SEARCH,
     "encrypted bucket": _SEARCH,
     "single": (*_TINY, "search=none", "train.epochs=2"),
-    # Side by side, only a search that does not learn from its trials repeats itself exactly.
     "Ray": (
-        *("search=random", "search.prune=false", "search.parallel=2", "search.threads=1"),
+        *("search.parallel=2", "search.threads=1"),
         *("search.trials=5", "train.epochs=4", "train.steps_per_epoch=4"),
         "train.checkpoint_seconds=1e-6",
     ),

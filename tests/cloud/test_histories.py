@@ -18,6 +18,7 @@ from runner.cloud.sight import OutageError
 from runner.cloud.spec import GpuSpec
 from runner.cloud.supervisor import Supervisor
 from runner.ledger.records import Launch, Offer, Place
+from runner.search.spec import SearchSpec
 from tests.cloud.simulated import SimulatedCloud
 
 HISTORIES = 10_000
@@ -41,7 +42,7 @@ def a_launch(rng):
         if rng.random() < 0.2:
             nodes = rng.randint(2, 4)
             offers = [replace(o, nodes=nodes, usd_per_hour=o.usd_per_hour * nodes) for o in offers]
-        effort = Effort(1, 1.0, 0.0, "", hours=rng.uniform(0.1, 3))
+        effort = Effort(SearchSpec("none"), 1.0, hours=rng.uniform(0.1, 3))
         setting = Setting(rng.random() < 0.7, rng.random() < 0.8, rng.choice((0, 10, 10)))
         limits = Limits(rng.uniform(0.3, 10), rng.uniform(1, 50), rng.choice((2, 6, 24)))
         plan = make_plan(offers, CARDS, [effort], setting, limits, STEPS)

@@ -8,15 +8,20 @@ from runner.cloud.allowance import allowed_seconds, worst_usd
 from runner.cloud.cards import cards
 from runner.cloud.effort import Effort
 from runner.cloud.plan import Limits, Setting, make_plan
+from runner.cloud.speed import trial_seconds
+from runner.search.spec import SearchSpec
+from runner.train.outcome import EpochWork
 from tests.cloud.samples import ON_DEMAND, SPOT
 
 HOURLY = replace(SPOT, provider="vast", usd_per_hour=0.25, billing_seconds=3600)
 SMALL = replace(SPOT, gpu="a4000", usd_per_hour=0.1)
+TINY = EpochWork(steps=100, kernels=5e4, flops=1e10, bytes=5e9, core_seconds=1.2)
+LARGE = EpochWork(steps=32, kernels=6e4, flops=4e13, bytes=3e12, core_seconds=900)
 BUCKET = Setting(bucket=True, controller=True)
 
 
 def plan(offers, hours=1.0, gb=1.0, setting=BUCKET, usd=10.0, set_up=("runpod", "vast")):
-    effort = Effort(30, gb, 60.0, "a test", hours)
+    effort = Effort(SearchSpec("random", trials=32), gb, hours, LARGE, epochs=20)
     return make_plan(offers, cards(), [effort], setting, Limits(usd, 50, 24), set_up)
 
 
@@ -30,6 +35,16 @@ def test_a_faster_card_can_be_cheaper_at_a_higher_price():
     assert plan([slow, SPOT], hours=None).pick.offer.gpu == "rtx4090"
 
 
+def test_a_small_model_is_bound_by_the_host_and_a_large_one_by_the_card():
+    def seconds(work, card, at_once=16, graphs=True):
+        return trial_seconds(work, 20, cards()[card], at_once, graphs)
+
+    assert seconds(TINY, "h100") == seconds(TINY, "rtx4090") < seconds(TINY, "rtx4090", at_once=1)
+    assert seconds(TINY, "rtx4090", graphs=False) > 2 * seconds(TINY, "rtx4090")
+    assert seconds(LARGE, "t4") > 3 * seconds(LARGE, "rtx4090")
+    assert seconds(LARGE, "t4", at_once=2) == seconds(LARGE, "t4", at_once=3)
+
+
 def test_the_cheapest_card_must_fit():
     assert plan([SPOT, SMALL], gb=10).pick.offer.gpu == "a4000"
     assert plan([SPOT, SMALL], gb=18).pick.offer.gpu == "rtx4090"
@@ -37,7 +52,7 @@ def test_the_cheapest_card_must_fit():
 
 def test_every_node_counts():
     two = replace(ON_DEMAND, nodes=2, usd_per_hour=2 * ON_DEMAND.usd_per_hour)
-    alone, together = (plan([offer]).pick for offer in (ON_DEMAND, two))
+    alone, together = (plan([offer], gb=6).pick for offer in (ON_DEMAND, two))
     for figure in ("gpu_usd", "storage_usd", "start_up_usd", "parallel"):
         assert getattr(together, figure) == pytest.approx(2 * getattr(alone, figure))
     assert together.needs_usd > 2 * alone.needs_usd

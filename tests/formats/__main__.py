@@ -20,7 +20,7 @@ from runner.ledger.ledger import Ledger
 from runner.ledger.tables import REVISION
 from runner.store import cipher
 from runner.store.files import to_json
-from runner.train import loop
+from runner.train.trainer import Trainer
 from tests.drive import MODELS, bars_file, spotswarm, without_ray
 from tests.formats.recipe import KEPT, KEY, fill_ledger, small, versions
 
@@ -45,7 +45,7 @@ def keep_files(into):
         assert (
             spotswarm("task=promote", f"run={record['run_id']}", "name=m", "store=store").code == 0
         )
-        with patch.object(loop._Trial, "end_epoch", side_effect=KeyboardInterrupt):
+        with patch.object(Trainer, "_score", side_effect=KeyboardInterrupt):
             spotswarm(*search, "search.trials=2")
     skipped = shutil.ignore_patterns("report.html", "curves")
     shutil.copytree(Path("store", record["run_id"]), into / "run", ignore=skipped)

@@ -16,11 +16,15 @@ from runner.run import Run
 from runner.search.journal import Journal
 from runner.search.worker import read_weights
 from runner.store.bundle import read_bundle
+from runner.store.checkpoints import Checkpoints
 from runner.store.cipher import is_encrypted
 from runner.store.claim import attempts
 from runner.store.files import Store
 from runner.store.promotions import Promotions
 from runner.store.results import finished
+from runner.train.source import source_digest
+from runner.train.spec import TrainSpec
+from tests import learning
 from tests.drive import MODELS, ROOT, spotswarm, without_ray
 from tests.formats.recipe import KEPT, KEY, fill_ledger, small, versions
 
@@ -65,15 +69,36 @@ def test_a_run_opens_whole_and_its_search_carries_on_from_its_checkpoint(kept, b
     assert read_weights(old, Journal(old).read()[0])
     assert [holder.released for holder in attempts(old)] == [True, True]
 
-    # The id follows the models' source, which may have changed since.
     search = (bars, *small("ppo"), "search.trials=3")
     (job,) = Composer().jobs(search)
-    shutil.copytree(old.root, Run.of(job, load_bars(job.dataset)).folder.root)
+    assert Run.of(job, load_bars(job.dataset)).id == facts(kept)["run_id"]
+    shutil.copytree(old.root, Path("runs", facts(kept)["run_id"]))
     with without_ray():
         answer = spotswarm(*search)
     trials = answer.record["trials"]
     assert trials[0]["seconds"] == trial["seconds"] and "damaged" not in answer.err
     assert [(t["resumed_step"], t["steps"]) for t in trials] == [(0, 4), (1, 4), (0, 4)]
+
+
+@pytest.mark.parametrize("engine", ["eager", "graphs"])
+@pytest.mark.parametrize("name", [*MODELS, "gru"])
+def test_a_released_checkpoint_is_found_and_resumes_in_mid_epoch(name, engine, tmp_path):
+    with tarfile.open(KEPT / "checkpoints-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    then = json.loads((tmp_path / "facts.json").read_text())[name]
+    model, fallbacks = learning.small(name, **then["changes"]), []
+    assert source_digest(model) == then["source_digest"], "See EQUIVALENT in train/source.py"
+
+    options = {
+        "checkpoints": Checkpoints(Store.at(tmp_path / name)),
+        "on_fallback": fallbacks.append,
+    }
+    outcome = learning.run(model, TrainSpec(2, 4, engine=engine), **options)
+    assert (outcome.status, outcome.resumed_step, outcome.steps, fallbacks) == ("done", 6, 8, [])
+    # DQN draws other rows from its replay memory than the release did.
+    assert outcome.epochs[-1].loss == pytest.approx(
+        then["loss"], rel=0.3 if name == "dqn" else 1e-4
+    )
 
 
 def test_a_promotion_opens_and_can_be_rolled_back_to(kept, folder):

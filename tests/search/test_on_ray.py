@@ -14,8 +14,8 @@ from runner.errors import Stopped
 from runner.search.cluster import local_ray
 from runner.search.journal import Journal
 from runner.search.search import search
-from runner.search.sizing import Machine, pack
-from runner.search.workers import Layout, Workers
+from runner.search.sizing import Layout, Machine, pack
+from runner.search.workers import Workers
 from runner.store.claim import claimed
 from runner.store.files import Store
 from tests.drive import TOY
@@ -24,9 +24,9 @@ from tests.drive import TOY
 class OnACard(Workers):
     """Trials of 6 GB, as if a probe had found 24 GB free."""
 
-    def lay_out(self, model, search, prepared):
-        packing = pack(6, Machine(8, 64, (24,)), search.count)
-        return Layout(packing, "a logical card", on_ray=True, cpus=1)
+    def lay_out(self, model, search, train, prepared):
+        packing = pack(6, Machine(8, 64, (24,)), search)
+        return Layout(packing, "a logical card", "eager", on_ray=True, cpus=1)
 
 
 @pytest.fixture(scope="module", autouse=True)

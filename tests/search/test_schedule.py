@@ -4,31 +4,33 @@ import pytest
 
 from runner.errors import InputError
 from runner.search.journal import Journal, best_points
-from runner.search.pruning import hopeless, projected, rungs
+from runner.search.messages import Brief
+from runner.search.pruning import Rival, hopeless, projected, rungs
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec
 from runner.space import Dimension
 from runner.store.files import Store
-from runner.train.spec import ModelSpec
+from runner.train.spec import ModelSpec, TrainSpec
 from tests.drive import flip_a_bit
 
 MODEL = ModelSpec("m", {"x": 0.5, "fixed": 1}, {"x": Dimension(0.0, 1.0)})
 
 
-def schedule_in(folder, trials=12, parallel=1, model=MODEL, **search):
+def schedule_in(folder, trials=12, parallel=1, model=MODEL, shared=False, **search):
     journal = Journal(Store.at(folder), 1)
-    packing = Packing(parallel, parallel, 1, "")
-    return Schedule(model, SearchSpec(trials=trials, **search), 0, journal, packing), journal
+    packing = Packing(parallel, parallel, 1, "", shared)
+    brief = Brief(model, TrainSpec(epochs=1), 0, journal, 1)
+    return Schedule(brief, SearchSpec(trials=trials, **search), packing), journal
 
 
 def finish(schedule, journal, assignment, status="done"):
     score = (assignment.trial.params["x"] - 0.3) ** 2
     trial = replace(
-        assignment.trial, status=status, objective=score, epochs=({"objective": score},)
+        assignment.trial, status=status, objective=score, epochs=({"objective": score, "step": 1},)
     )
     journal.write(trial)
-    schedule.ended(trial)
+    schedule.returned(trial.number, trial)
 
 
 def run_out(schedule, journal, status="done"):
@@ -115,18 +117,35 @@ def test_a_trial_that_keeps_killing_its_process_fails(tmp_path):
     assert (tries, journal.read()[0].status) == (3, "failed")
 
 
+@pytest.mark.parametrize("guilty", [0, 3, 7])
+def test_of_the_trials_in_a_process_that_dies_only_the_guilty_one_fails(tmp_path, guilty):
+    schedule, journal = schedule_in(tmp_path, trials=8, parallel=8, shared=True)
+    deaths = 0
+    while together := list(iter(schedule.next, None)):
+        dies = guilty in schedule.running
+        deaths += dies
+        for each in together:
+            if dies:
+                schedule.set_back(each.trial.number, "crashed", "signal 11")
+            else:
+                finish(schedule, journal, each)
+    failed = [number for number, trial in journal.read().items() if trial.status != "done"]
+    assert (failed, deaths) == ([guilty], 3 + 3)  # three halvings, then three deaths alone
+
+
 def test_a_bug_in_every_trial_ends_the_search_early(tmp_path):
     assert len(run_out(*schedule_in(tmp_path, trials=30), status="failed")) == 5
 
 
 def test_only_trials_behind_at_a_rung_are_hopeless():
-    rivals = [[score] * 50 for score in (1, 2, 3, 4, 5)]
+    rivals = [Rival([score] * 50, "ended") for score in (1, 2, 3, 4, 5)]
     rung = rungs(50)[0]
     assert hopeless([4.5] * rung, rivals, 50)
     assert not hopeless([0.5] + [9] * (rung - 1), rivals, 50)  # its best epoch counts
     assert not hopeless([4.5] * (rung + 1), rivals, 50)
     assert not hopeless([4.5] * rung, rivals[:1], 50)
-    assert not hopeless([0.0] * rung, [[0.0] * 50] * 9, 50)  # agents that do not trade yet tie
+    idle = [Rival([0.0] * 50, "ended")] * 9  # agents that do not trade yet tie
+    assert not hopeless([0.0] * rung, idle, 50)
     assert rungs(1) == []
 
 

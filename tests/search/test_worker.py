@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,11 +7,14 @@ from runner.config.composer import Composer
 from runner.data.market import prepare
 from runner.data.sample import generate_bars
 from runner.search.journal import Journal, Trial
-from runner.search.schedule import Assignment
-from runner.search.worker import Brief, read_weights, work
+from runner.search.messages import Assignment, Brief, Unfinished
+from runner.search.pruning import Rival
+from runner.search.worker import read_weights, work_alone
 from runner.store.files import Store
 from runner.train.registry import ensure
 from tests.drive import TOY, flip_a_bit
+
+UNBEATABLE = Rival((-1.0, -1.0), "ended")
 
 
 @pytest.fixture
@@ -21,8 +25,10 @@ def train(tmp_path):
 
     def train(attempt, rivals=()):
         brief = Brief(job.model, job.train, 0, Journal(Store.at(tmp_path), attempt), 1)
-        assignment = Assignment(Trial(0, job.model.params), 1, rivals)
-        return work(brief, prepared, assignment, lambda *epoch: None, lambda: False)
+        # The trial is number 3, so a fourth rival is a later one.
+        standings = dict(zip((0, 1, 2, 4), rivals, strict=False))
+        link = SimpleNamespace(report=id, rivals=lambda: standings, stopping=lambda: False)
+        return work_alone(brief, prepared, Assignment(Trial(3, job.model.params), 1, True), link)
 
     return train
 
@@ -36,9 +42,22 @@ def test_the_weights_survive_damage_to_one_copy(train, tmp_path):
 
 
 def test_a_trial_that_trains_again_for_its_weights_is_not_pruned_by_later_rivals(train, tmp_path):
-    unbeatable = ((-1.0, -1.0),) * 3
+    unbeatable = [UNBEATABLE] * 3
     first = train(1)
     again = train(2, unbeatable)
     assert (again.status, again.objective) == ("done", first.objective)
     shutil.rmtree(tmp_path / "trials")
     assert train(3, unbeatable).status == "pruned"
+
+
+def test_a_trial_is_not_judged_by_later_ones(train):
+    assert train(1, [UNBEATABLE, UNBEATABLE, Rival((), "ended"), UNBEATABLE]).status == "done"
+
+
+def test_a_trial_gives_way_to_a_rival_that_cannot_start_and_is_judged_on_resuming(
+    train, monkeypatch
+):
+    monkeypatch.setattr("runner.search.worker._PATIENCE_SECONDS", 0.1)
+    assert train(1, [UNBEATABLE, UNBEATABLE, Rival((), "waiting")]) == Unfinished("interrupted")
+    trial = train(2, [UNBEATABLE] * 3)
+    assert (trial.status, trial.resumed_step, trial.steps) == ("pruned", 2, 2)

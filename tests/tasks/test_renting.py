@@ -14,7 +14,7 @@ from runner.data.load import load_bars
 from runner.ledger.ledger import Ledger
 from runner.run import Run
 from runner.store.cipher import WrongKeyError
-from runner.store.files import DamagedError
+from runner.store.files import DamagedError, Store
 from runner.tasks.follow import LogPrinter
 from runner.tasks.node import arguments_of
 from runner.tasks.output import Output
@@ -72,12 +72,36 @@ def test_a_sweep_pays_for_one_start_up():
     )
 
 
-def test_the_estimate_says_where_it_is_from(bars):
-    plan = (*TOY, bars, *ONCE, "task=plan", "gpu=rtx4090", "output=json")
-    assert "probe" in spotswarm(*plan).record["hours_source"]
-    assert spotswarm(*TOY, bars, *ONCE).code == 0
-    short, long = (spotswarm(*plan, f"train.epochs={n}").record for n in (3, 30_000))
-    assert "earlier runs" in short["hours_source"] and short["hours"] < long["hours"]
+def test_the_plan_says_when_this_machine_is_sooner(bars):
+    plan = (*TOY, bars, *ONCE, "task=plan", "gpu=rtx4090")
+    short, long = (spotswarm(*plan, f"train.epochs={n}", "output=json").record for n in (3, 10**7))
+    assert short["sooner_here"] and 0 < short["local_hours"] < 5 / 60 < long["local_hours"]
+    said = " ".join(spotswarm(*plan).out.split())
+    assert "this machine" in said and "sooner than renting" in said and "is an estimate" in said
+
+    slow = (*plan, "model.params.pause=0.05", "train.epochs=10000")
+    assert spotswarm(*slow, "output=json").record["sooner_here"] is False
+    assert "sooner than renting" not in " ".join(spotswarm(*slow).out.split())
+
+
+def test_a_run_replaces_the_estimate_only_for_the_machine_or_card_that_it_ran_on(bars):
+    def plan(gpu="rtx4090"):
+        job = (*TOY, bars, *ONCE, "train.epochs=3600", "task=plan", f"gpu={gpu}", "output=json")
+        return spotswarm(*job).record
+
+    run = Store.at("runs") / spotswarm(*TOY, bars, *ONCE, "output=json").record["run_id"]
+    result = run.read_record("result.json", 1) | {"steps_per_second": 5.0}  # a second an epoch
+    run.write_record("result.json", 1, result)
+    here = plan()
+    assert here["local_hours"] == pytest.approx(1, abs=0.01)
+    assert here["hours_estimated"] and "probe" in here["hours_source"]
+
+    card = {"device": "NVIDIA GeForce RTX 4090", "cards": 1, "vram_gb": 23.6, "engine": "graphs"}
+    run.write_record("result.json", 1, result | card | {"attempts": [{"host": "a pod"}]})
+    rented = plan()
+    assert rented["hours"] == pytest.approx(1, abs=0.01) != rented["local_hours"]
+    assert not rented["hours_estimated"] and "earlier runs" in rented["hours_source"]
+    assert plan("rtx3090")["hours_estimated"]
 
 
 def test_with_no_cloud_it_shows_the_price_and_stays_here(capsys):

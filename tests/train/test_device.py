@@ -1,23 +1,18 @@
-import json
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmarks import gpu_check
 from benchmarks.presets import preset
 from runner.errors import InputError
 from runner.models.registry import BUILT_IN
 from runner.store.checkpoints import Checkpoints
 from runner.store.files import Store
-from runner.train.device import best_device, has_kernels, measure_peak, tensor_cores
+from runner.train.device import best_device, has_kernels, tensor_cores
 from runner.train.learner import make_learner
 from runner.train.loop import train
+from runner.train.memory import measure_peak
 from runner.train.spec import TrainSpec
-from tests.drive import ROOT
 from tests.learning import CPU, EXAMPLE, small, small_market
 
 META = torch.device("meta")
@@ -58,7 +53,7 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(name):
     model = tiny(name)
     learner = make_learner(model, model.params, small_market(), META)
     with OnlyMeta():
-        figures = learner.step(0, 0.0)
+        figures = learner.step(learner.scalars(0, 0.0, 1e-3))
     assert all(tensor.is_meta for tensor in (*figures.values(), *learner.state().values()))
 
 
@@ -133,29 +128,3 @@ def test_tf32_is_switched_on_only_for_the_while():
     with tensor_cores(not before):
         assert torch.backends.cuda.matmul.allow_tf32 != before
     assert torch.backends.cuda.matmul.allow_tf32 == before
-
-
-def test_the_gpu_check_says_when_there_is_no_gpu(monkeypatch, capsys):
-    monkeypatch.setattr(gpu_check, "best_device", lambda: CPU)
-    assert gpu_check.main([]) == 0
-    said, last = capsys.readouterr().out.splitlines()
-    assert "no GPU" in said and json.loads(last) == {"gpu": None}
-
-
-def test_the_gpu_check_can_be_rehearsed_on_the_cpu(monkeypatch, capsys):
-    monkeypatch.setattr(gpu_check, "market", small_market)
-    monkeypatch.setattr(gpu_check, "preset", small)
-    assert gpu_check.main(["--device=cpu", "--packed=1", "--seconds=0.01"]) == 0
-    result = json.loads(capsys.readouterr().out.splitlines()[-1])
-    assert result["gpu"] is None
-    assert all(result[name]["gradient_error"] == 0 < result[name]["peak_mb"] for name in BUILT_IN)
-
-
-def test_the_gpu_check_needs_only_the_packages_that_it_names():
-    absent = "hydra omegaconf pydantic ray sky scipy rich boto3 cryptography databento_dbn"
-    script = (
-        f"import sys; sys.modules.update(dict.fromkeys({absent.split()}));"
-        "from benchmarks import gpu_check as check;"
-        "print(check.learner_of('tft', check.market(), check.CPU).bars_per_step)"
-    )
-    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT)) > 0

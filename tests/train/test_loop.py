@@ -1,4 +1,3 @@
-import itertools
 import struct
 from dataclasses import replace
 
@@ -16,26 +15,10 @@ from runner.models.registry import BUILT_IN
 from runner.store.checkpoints import Checkpoints, pack
 from runner.store.files import Store
 from runner.train.forecasting import Forecasting
-from runner.train.loop import rate_share
 from runner.train.registry import build
 from runner.train.spec import TrainSpec
-from tests.learning import CPU, run, small, small_market
-
-
-class KilledError(Exception):
-    pass
-
-
-def after(steps, kill=False):
-    polls = itertools.count()
-
-    def interrupted():
-        now = next(polls) == steps
-        if now and kill:
-            raise KilledError
-        return now
-
-    return interrupted
+from runner.train.step import rate_share
+from tests.learning import CPU, KilledError, after, run, small, small_market
 
 
 @pytest.mark.parametrize("name", [*BUILT_IN, "gru"])
@@ -73,9 +56,9 @@ def test_patience_ends_a_trial_with_its_best_weights(monkeypatch):
 
     def validate(learner):
         weights.append(pack(learner.weights()))
-        return next(scores)
+        return lambda: next(scores)
 
-    monkeypatch.setattr(Forecasting, "validate", validate)
+    monkeypatch.setattr(Forecasting, "start_validation", validate)
     outcome = run(small("gru"), TrainSpec(9, 2, patience=2))
     assert (outcome.status, len(outcome.epochs), outcome.objective) == ("done", 4, 1.0)
     assert pack(outcome.weights) == weights[1] != weights[3]
@@ -128,7 +111,7 @@ def test_a_batch_taken_in_parts_has_the_same_gradient():
         network = build(model, model.params, 5)
         network.cached_bars = cached_bars
         learner = Forecasting(network, model.params, small_market(), CPU)
-        learner.step(0, 0.0)
+        learner.step(learner.scalars(0, 0.0, 0.0))
         gradients.append(learner.optimiser.state()["mean"])
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-8)
 

@@ -34,6 +34,14 @@ class Toy(Forecaster):
         if trouble == "dies_once" and not (mark := Path(self.settings["log"] + ".died")).exists():
             mark.touch()
             os._exit(1)
+        if trouble == "dies_beside_a_checkpoint":
+            run = Path(self.settings["log"]).with_suffix("")
+            corrections.sum().item()  # so that it trains eagerly, and gets here at each step
+            time.sleep(0.05)
+            if any(run.glob("trials/00000-*/*/*/manifest.json")) or any(run.glob("*/*/best-*")):
+                os._exit(1)
+        if trouble == "reads":
+            corrections.sum().item()
         return corrections * torch.nan if trouble == "diverges" else corrections
 
 

@@ -1,0 +1,1 @@
+"""Checks and measures training on a GPU, with neither Ray nor Hydra."""

@@ -1,0 +1,53 @@
+"""What the parts of the check share: the device, the bars, and the sizes to work at."""
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import torch
+
+from benchmarks.presets import preset
+from runner.data.market import Prepared, prepare
+from runner.data.sample import generate_bars
+from runner.search.utilization import Utilization
+from runner.space import Point
+from runner.train.device import card_of
+from runner.train.spec import ModelSpec, TrainSpec
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Rig:
+    device: torch.device
+    bars: int = 180_000  # as in half a year of one-minute bars
+    train: TrainSpec = field(default_factory=TrainSpec)
+    seconds: float = 1.5  # for each measurement of speed
+    processes: int = 8  # of the eager engine
+    counts: tuple[int, ...] = (1, 2, 4, 8, 16, 32)  # of trials in the graph engine's worker
+    trials: int = 30
+    smaller: Point = field(default_factory=dict)  # settings, for the models that have them
+
+    @classmethod
+    def rehearsal(cls) -> "Rig":
+        """So small that a CPU gets through every part of the check. Its figures mean nothing."""
+        smaller: Point = {"batch": 16, "lookback": 8, "width": 32, "layers": 1}
+        smaller |= {"episodes": 4, "episode_bars": 4, "passes": 1}
+        return cls(CPU, 3000, TrainSpec(3, 2), 0.01, 2, (1, 2), 4, smaller)
+
+    @property
+    def prepared(self) -> Prepared:
+        return _market(self.bars)
+
+    def model(self, name: str) -> ModelSpec:
+        model = preset(name)
+        changes = {key: value for key, value in self.smaller.items() if key in model.params}
+        space = {key: dimension for key, dimension in model.space.items() if key not in changes}
+        return replace(model, params=model.params | changes, space=space)
+
+    def meter(self) -> Utilization:
+        return Utilization([card.uuid for card in [card_of(self.device)] if card])
+
+
+@cache
+def _market(bars: int) -> Prepared:
+    return prepare(generate_bars(bars, edge=0.3), horizon=5)

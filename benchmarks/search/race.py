@@ -2,13 +2,15 @@
 
 import heapq
 import math
+from collections import deque
 from collections.abc import Iterable
 from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks.search.methods import Method
+from benchmarks.search.methods import Method, Ours
 from benchmarks.search.problems import Problem
+from runner.search.order import lag_of
 
 TRIALS = 30
 WORKERS = 3
@@ -27,13 +29,15 @@ def race(
     """The true regret of the trial that looked best, which is the one that a user would keep.
 
     For a given seed, every method meets the same durations and the same noise. The durations
-    stand for a real search's logical clock, so results arrive as `runner.search.order` has them.
+    stand for a real search's logical clock, so our methods get results as `runner.search.order` has
+    them, some a little late. The others get each result at once.
     """
     durations, luck = durations_of(problem, seed, trials)
     errors = noise * luck
     running: list[tuple[float, int]] = []
     regrets: list[float] = []
-    now = 0.0
+    now, ended = 0.0, deque[int]()
+    lag = lag_of(workers) if isinstance(method, Ours) else 0
     while running or len(regrets) < trials:
         free = len(running) < workers and len(regrets) < trials
         if free and (point := method.ask()) is not None:
@@ -41,7 +45,10 @@ def race(
             regrets.append(problem.regret(point))
         else:
             now, trial = heapq.heappop(running)
-            method.tell(trial, float(regrets[trial] + errors[trial]))
+            ended.append(trial)
+            while len(ended) > (lag if len(regrets) < trials else 0):
+                trial = ended.popleft()
+                method.tell(trial, float(regrets[trial] + errors[trial]))
     if np.isnan(regrets).all():
         return math.inf
     return max(regrets[np.nanargmin(regrets + errors)], REGRET_FLOOR)

@@ -6,7 +6,7 @@ comes free first there, and learns only from the trials that have ended there by
 """
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -17,12 +17,21 @@ class Span(NamedTuple):
     ended: bool  # if not, `length` is the least that it can come to
 
 
-def ended_before(spans: Iterable[Span], lanes: int) -> set[int] | None:
-    """The trials that end before the one after `spans` starts; None until that is certain."""
+def lag_of(lanes: int) -> int:
+    """How many of the latest results a new trial goes without.
+
+    The logical clock only roughly follows the real one. With many lanes, some trial would nearly
+    always be late, and keep all new ones waiting.
+    """
+    return lanes // 4
+
+
+def ended_before(spans: Sequence[Span], lanes: int) -> set[int] | None:
+    """The trials that the one after `spans` learns from; None until that is certain."""
     running: list[tuple[float, int, bool]] = []
     ended: set[int] = set()
     now = 0.0
-    for number, span in enumerate(spans):
+    for number, span in enumerate(spans[: max(0, len(spans) - lag_of(lanes))]):
         heapq.heappush(running, (now + span.length, number, span.ended))
         if len(running) == lanes:
             now, first, certain = heapq.heappop(running)

@@ -131,12 +131,13 @@ class Schedule:
         """To the next epoch at which the trial could end in good order. One that failed lasts as
         long, so that a span never shrinks."""
         report = self._standing(trial)
-        if not (curve := report.curve):
-            return Span(0.0, trial.ended)
+        curve = report.curve
+        # Before its first epoch, all we know is the fewest steps that one can have.
+        steps = report.steps // len(curve) if curve else self._train.epoch_steps(0, 1)
         checks = rungs(self._train.epochs) if self._search.prune else []
         epochs = min([self._train.last_epoch(curve), *(n for n in checks if n >= len(curve))])
         cost = self._model.step_cost(trial.params, on_gpu=bool(self._packing.per_card))
-        return Span(epochs * (report.steps // len(curve)) * cost, trial.ended)
+        return Span(epochs * steps * cost, trial.ended)
 
     def _waiting(self) -> list[Trial]:
         unfinished = (trial for trial in self.trials.values() if not trial.ended)
@@ -151,7 +152,7 @@ class Schedule:
         known: set[int] | None = set()
         if self._search.guided and number >= max(OPENING, len(first)):
             lanes = self._search.parallel or self._packing.parallel
-            known = ended_before(map(self._span, earlier), lanes)
+            known = ended_before([self._span(trial) for trial in earlier], lanes)
         if known is None:
             return None
         point = first[number] if number < len(first) else self._suggest(earlier, known)

@@ -13,7 +13,7 @@ Engine = Literal["auto", "eager", "graphs"]
 
 _FEWEST_STEPS = 32  # in an epoch, so that few bars still get some training
 # A step's fixed cost, as so much memory to pass over. On a GPU, launching kernels is most of it.
-_STEP_BYTES, _GPU_STEP_BYTES = 4e6, 2e8
+_STEP_BYTES, _GPU_STEP_BYTES = 6e6, 2e8
 
 
 @dataclass(frozen=True)

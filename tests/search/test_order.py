@@ -108,6 +108,7 @@ def test_a_trial_learns_from_those_that_have_ended_on_the_logical_clock():
     assert ended_before([long, short, short, short, short], lanes=2) == {0, 1, 2, 3}
     assert ended_before([Span(4, False), short], lanes=2) == {1}
     assert ended_before([Span(2, False), short], lanes=2) is None
+    assert ended_before([short] * 6, lanes=4) == {0, 1}  # and not yet 2, which ended last
 
 
 def test_the_benchmark_gives_the_swarm_what_the_logical_order_would():

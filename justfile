@@ -44,7 +44,7 @@ lint:
 bench name *args:
     name=$1; shift; exec python -m "benchmarks.$name" "$@"
 
-# Check each model on this machine's GPU against the CPU, and measure its speed and memory.
+# Check both engines on this machine's GPU against the CPU, and measure them.
 gpu-check *args:
     python -m benchmarks.gpu_check "$@"
 

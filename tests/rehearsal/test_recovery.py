@@ -46,6 +46,17 @@ def test_the_same_on_real_bars(user):
     preempt_once(user, "dataset=nq", f"dataset.path={REAL_BARS}")
 
 
+@pytest.mark.skipif(not REAL_BARS.exists(), reason="the real bars in ../shared are not here")
+def test_a_search_with_the_graph_engine_on_real_bars(user):
+    job = ("model=mamba2", "dataset=nq", f"dataset.path={REAL_BARS}", "train.engine=graphs")
+    effort = ("search.trials=4", "search.parallel=2", "train.epochs=2")
+    (result,) = user.start(*RENT, *job, *effort).records()
+
+    assert (result["engine"], result["parallel"], len(result["trials"])) == ("graphs", 2, 4)
+    assert runner.load(result["bundle"])
+    user.assert_all_is_settled()
+
+
 def test_three_interruptions_and_then_on_demand(user):
     command = user.start(*RENT, *TINY)
     for count, interrupt in enumerate(

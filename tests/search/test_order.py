@@ -63,7 +63,7 @@ def searched(seed, parallel, slots=None, trials=30, kill=0.0):
         most = max(most, len(running))
         (number,) = rng.choices(list(running), [speed for _, speed in running.values()])
         if status := advance(schedule, number, curve := running[number][0]):
-            epochs = tuple({"objective": s, "step": 7 * n} for n, s in enumerate(curve, 1))
+            epochs = tuple({"objective": s, "step": 40 * n} for n, s in enumerate(curve, 1))
             trial = replace(journal[number], status=status, objective=min(curve), epochs=epochs)
             journal.write(trial)
             schedule.returned(number, trial)
@@ -81,7 +81,7 @@ def advance(schedule, number, curve):
     if math.isnan(latest := score(schedule.trials[number].params, len(curve) + 1)):
         return "diverged"
     curve.append(latest)
-    schedule.reported(number, Report(tuple(curve), 7 * len(curve)))
+    schedule.reported(number, Report(tuple(curve), 40 * len(curve)))
     return None
 
 

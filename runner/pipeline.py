@@ -17,6 +17,7 @@ from runner.judge.verdict import decide, on_forecasts
 from runner.predictor import Predictor
 from runner.run import RESULTS_VERSION, Run
 from runner.search.journal import Journal
+from runner.search.probe import use_threads
 from runner.search.progress import Progress
 from runner.search.search import Found, search
 from runner.search.workers import Workers
@@ -47,7 +48,7 @@ def execute(
                     "touch. Leave the run to it."
                 ) from None
             raise
-        torch.set_num_threads(found.layout.packing.threads)
+        use_threads(job.model, prepared, job.search.threads)
         predictor = Predictor.fit(job.model, found.best.params, found.weights, prepared)
         files = predictor.to_files()
         result = _describe(run, found, files) | _judge(run, predictor, prepared)

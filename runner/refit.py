@@ -7,17 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-import torch
-
 from runner.data.bars import Bars, iso
 from runner.data.market import prepare
 from runner.data.splits import Splits
 from runner.errors import InputError, SpotswarmError, Stopped
 from runner.job import Job
 from runner.predictor import Predictor
-from runner.search.machine import cores
 from runner.search.monitor import warn_of_fallback
-from runner.search.sizing import GB, threads_for
+from runner.search.probe import use_threads
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.checkpoints import Checkpoints
 from runner.store.claim import claimed
@@ -49,8 +46,7 @@ def refit(
     prepared = replace(prepared, splits=everything)
     changes = {"patience": provenance["best_epoch"], "engine": job.train.engine}
     memory = tuple(MemoryTerm(t["bytes"], tuple(t["per"])) for t in config["model"]["memory"])
-    trial_gb = replace(model, memory=memory).peak_bytes({}, len(bars)) / GB
-    torch.set_num_threads(job.search.threads or threads_for(trial_gb, cores()))
+    use_threads(replace(model, memory=memory), prepared, job.search.threads)
     with claimed(folder) as claim:
         outcome = train(
             model,

@@ -1,5 +1,7 @@
 """A schedule, as the searcher that Tune asks for trials and tells of their results."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +19,8 @@ from runner.search.schedule import Schedule
 from runner.search.trainable import Order
 from runner.store.files import StoreError
 
+_START_SECONDS = 20.0  # after which a trial that has not begun may be short of a process
+
 
 class Feed(Searcher):
     """Tune ends a process for which it has no trial, and a new one takes seconds to start. So
@@ -26,6 +30,7 @@ class Feed(Searcher):
         super().__init__()
         self._schedule, self._mailbox, self._pool = schedule, mailbox, pool
         self._orders: dict[str, tuple[Assignment, str | None]] = {}  # by Tune's id, with the card
+        self._unheard: dict[str, float] = {}  # when each got its order, until it reports
         self._standing_by: list[str] = []
         self._held: Assignment | None = None  # the next one, until there is a place for it
         self._published: Mapping[int, Rival] | None = None
@@ -36,7 +41,7 @@ class Feed(Searcher):
         self.exchange()
         if (assignment := self._held) and self._order(trial_id, assignment):
             return {"id": trial_id, "slots": assignment.slots}
-        if len(self._standing_by) < self._wanted_by():
+        if len(self._standing_by) < self._standby_room():
             self._standing_by.append(trial_id)
             return {"id": trial_id, "slots": 1}
         return None if self._orders or self._standing_by or self._held else Searcher.FINISHED
@@ -52,7 +57,7 @@ class Feed(Searcher):
                 if not (held and fits and self._order(self._standing_by[0], held)):
                     break
                 self._standing_by.pop(0)
-        while len(self._standing_by) > self._wanted_by():
+        while len(self._standing_by) > self._standby_room():
             self._mailbox.put(f"order/{self._standing_by.pop()}", Order(None))
         self._publish()
 
@@ -89,9 +94,11 @@ class Feed(Searcher):
     def save(self, checkpoint_path: str) -> None:
         """Tune asks for our state, all of which is in the journal."""
 
-    def _wanted_by(self) -> int:
-        """How many Tune trials should stand by. They give way to one that needs more room."""
-        return 0 if self.stopping or self._held else self._schedule.awaited
+    def _standby_room(self) -> int:
+        """How many Tune trials should stand by. They give way to one that needs their room."""
+        since = min((self._unheard.get(each, math.inf) for each in self._orders), default=math.inf)
+        stalled = time.monotonic() - since > _START_SECONDS  # as when a cluster has lost a node
+        return 0 if self.stopping or self._held or stalled else self._schedule.awaited
 
     def _order(self, tune_id: str, assignment: Assignment) -> bool:
         """False if no card has room for it yet."""
@@ -106,10 +113,12 @@ class Feed(Searcher):
         self._publish()  # it must find all earlier trials among its rivals
         self._mailbox.put(f"order/{tune_id}", Order(assignment, card))
         self._orders[tune_id], self._held = (assignment, card), None
+        self._unheard[tune_id] = time.monotonic()
         return True
 
     def _hear(self, tune_id: str) -> None:
         if report := self._mailbox.get(f"report/{tune_id}"):
+            self._unheard.pop(tune_id, None)
             self._schedule.reported(self._orders[tune_id][0].trial.number, report)
 
     def _publish(self) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 
 from runner.data.market import Prepared
-from runner.search.sizing import CUDA_CONTEXT_GB, GB, saturation
+from runner.search.machine import cores
+from runner.search.sizing import CUDA_CONTEXT_GB, GB, saturation, threads_for
 from runner.search.throughput import throughputs
 from runner.train.device import best_device, card_of, name_of
 from runner.train.loop import train
@@ -28,6 +29,11 @@ class Probe:
 
 def estimated_gb(model: ModelSpec, prepared: Prepared) -> float:
     return model.peak_bytes(model.largest_params(), len(prepared)) / GB
+
+
+def use_threads(model: ModelSpec, prepared: Prepared, wanted: int | None) -> None:
+    """Set torch's threads for work on a model that has this machine to itself."""
+    torch.set_num_threads(wanted or threads_for(estimated_gb(model, prepared), cores()))
 
 
 def probe(model: ModelSpec, prepared: Prepared, engine: Engine) -> Probe | None:

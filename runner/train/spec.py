@@ -76,7 +76,9 @@ class ModelSpec:
             )
         for name, limit in self.limits.items():
             value = self.params[name]
-            require(value in limit, f"model.params.{name}", value, str(limit))
+            quoted = isinstance(value, str) and re.fullmatch(r"[\d.e+-]+|true|false", value)
+            rule = f"{limit}, without quotes" if quoted else str(limit)
+            require(value in limit, f"model.params.{name}", value, rule)
             if name in self.space:
                 _require_within(name, self.space[name], limit)
 

@@ -62,6 +62,11 @@ def test_a_broken_model_is_refused_with_the_cause(changes, words):
         ensure(replace(GRU, **changes))
 
 
+def test_a_number_in_quotes_is_refused_as_that():
+    with pytest.raises(InputError, match="from 1 to 1024, without quotes"):
+        small("gru", width="32")
+
+
 def test_a_wrong_output_and_a_long_lookback_are_refused():
     with pytest.raises(InputError, match=r"must be \(32, 8, 3\)"):
         run(replace(GRU, code=GRU.code.replace("return forecast", "return forecast[:, -1]")))

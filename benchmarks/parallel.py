@@ -20,8 +20,8 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.searches import arguments, job_of, prepared_from, run_search
-from runner.data.market import Prepared
+from benchmarks.searches import arguments, dataset_from, job_of, run_search
+from runner.data.dataset import Dataset
 from runner.job import Job
 from runner.search.pruning import Rival
 from runner.search.schedule import Schedule
@@ -36,31 +36,31 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--only", choices=["speedup", "order", "pruning"])
     args = parser.parse_args()
-    prepared, figures = prepared_from(args.bars), {}
+    dataset, figures = dataset_from(args.bars), {}
     with Workers() as workers:
         if args.only in (None, "speedup"):
-            figures |= speedup(prepared, workers)
+            figures |= speedup(dataset, workers)
         if args.only in (None, "order"):
-            figures |= order(prepared, workers, args.seeds)
+            figures |= order(dataset, workers, args.seeds)
         if args.only in (None, "pruning"):
-            figures |= pruning(prepared, workers, args.seeds)
+            figures |= pruning(dataset, workers, args.seeds)
     print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
 
 
-def speedup(prepared: Prepared, workers: Workers) -> dict[str, float]:
+def speedup(dataset: Dataset, workers: Workers) -> dict[str, float]:
     same = ("search=random", "search.prune=false")
     job = job_of(*same)
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
 
         def bare(processes: int, points: Sequence[Point]) -> float:
-            futures = [pool.submit(_bare, job, prepared, points) for _ in range(processes)]
+            futures = [pool.submit(_bare, job, dataset, points) for _ in range(processes)]
             return fmean(future.result() for future in futures)
 
         bare(2, [job.model.params])  # both processes import and warm up
-        two = run_search(job_of(*same, "search.parallel=2"), prepared, workers)
+        two = run_search(job_of(*same, "search.parallel=2"), dataset, workers)
         points = [trial.params for trial in two.trials[:_BARE_TRIALS]]
         pairs = [(bare(2, points), bare(1, points))]
-        one = run_search(job_of(*same, "search.parallel=1"), prepared, workers)
+        one = run_search(job_of(*same, "search.parallel=1"), dataset, workers)
         pairs.append((bare(1, points), bare(2, points))[::-1])
     if [t.objective for t in one.trials] != [t.objective for t in two.trials]:
         raise SystemExit("The two searches did not train the same trials.")
@@ -76,25 +76,25 @@ def speedup(prepared: Prepared, workers: Workers) -> dict[str, float]:
     return {"speedup": one.seconds / two.seconds, "ceiling": ceiling}
 
 
-def _bare(job: Job, prepared: Prepared, points: Sequence[Point]) -> float:
+def _bare(job: Job, dataset: Dataset, points: Sequence[Point]) -> float:
     torch.set_num_threads(1)
     began = time.monotonic()
     for params in points:
-        train(job.model, params, prepared, job.train, seed=job.seed, device=torch.device("cpu"))
+        train(job.model, params, dataset, job.train, seed=job.seed, device=torch.device("cpu"))
     return time.monotonic() - began
 
 
-def order(prepared: Prepared, workers: Workers, seeds: int) -> dict[str, float]:
+def order(dataset: Dataset, workers: Workers, seeds: int) -> dict[str, float]:
     pairs = []
     for seed in range(seeds):
         job = job_of(f"seed={seed}", "search.parallel=2")
-        ordered = run_search(job, prepared, workers)
+        ordered = run_search(job, dataset, workers)
         # With every trial and every score known beforehand, there is nothing to wait for.
         points = tuple(trial.params for trial in ordered.trials)
         scores = {trial.number: Rival(trial.curve, "ended") for trial in ordered.trials}
         with patch.object(Schedule, "rivals", return_value=scores):
             free = run_search(
-                replace(job, search=replace(job.search, points=points)), prepared, workers
+                replace(job, search=replace(job.search, points=points)), dataset, workers
             )
         if [t.curve for t in free.trials] != [t.curve for t in ordered.trials]:
             raise SystemExit("The two searches did not train the same trials.")
@@ -106,11 +106,11 @@ def order(prepared: Prepared, workers: Workers, seeds: int) -> dict[str, float]:
     return {"order": sum(free for free, _ in pairs) / sum(ordered for _, ordered in pairs)}
 
 
-def pruning(prepared: Prepared, workers: Workers, seeds: int) -> dict[str, float]:
+def pruning(dataset: Dataset, workers: Workers, seeds: int) -> dict[str, float]:
     steps, kept = [], []
     for seed in range(seeds):
         full, pruned = (
-            run_search(job_of("search=random", f"seed={seed}", prune), prepared, workers)
+            run_search(job_of("search=random", f"seed={seed}", prune), dataset, workers)
             for prune in ("search.prune=false", "search.prune=true")
         )
         middle = median(trial.objective for trial in full.trials if trial.objective is not None)

@@ -6,18 +6,18 @@ Each figure is the best validation loss ÷ that of the default settings, as a me
 import json
 from statistics import fmean
 
-from benchmarks.searches import arguments, job_of, prepared_from, run_search
+from benchmarks.searches import arguments, dataset_from, job_of, run_search
 from runner.search.workers import Workers
 
 
 def main() -> None:
     args = arguments(__doc__).parse_args()
-    prepared = prepared_from(args.bars)
+    dataset = dataset_from(args.bars)
     ratios: dict[str, list[float]] = {"pso": [], "tpe": [], "random": []}
     with Workers() as workers:
         for seed in range(args.seeds):
             for method, found in ratios.items():
-                done = run_search(job_of(f"search={method}", f"seed={seed}"), prepared, workers)
+                done = run_search(job_of(f"search={method}", f"seed={seed}"), dataset, workers)
                 assert done.trials[0].objective is not None  # the first trial has the defaults
                 found.append(done.best / done.trials[0].objective)
                 print(f"seed {seed} {method}: {found[-1]:.5f} in {done.steps} steps", flush=True)

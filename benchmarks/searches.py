@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.config.composer import Composer
+from runner.data.dataset import Dataset, make_dataset
 from runner.data.load import load_bars
-from runner.data.market import Prepared, prepare
 from runner.job import Job
 from runner.search.journal import Journal, Trial
-from runner.search.progress import Progress
+from runner.search.monitor import Progress
 from runner.search.search import search
 from runner.search.workers import Workers
 from runner.store.claim import claimed
 from runner.store.files import Store
+from runner.train.workload import NetworkWorkload
 
 NQ = Path(__file__).parents[2] / "shared/data/bars/NQ_1m_180d.parquet"
 # Short trials, so that hundreds of them fit in minutes on two cores.
@@ -48,14 +49,14 @@ def job_of(*overrides: str) -> Job:
     return job
 
 
-def prepared_from(file: Path) -> Prepared:
+def dataset_from(file: Path) -> Dataset:
     if not file.exists():
         sys.exit(f"{file} is not here. Name a file of one-minute NQ bars with --bars.")
-    dataset = job_of(f"dataset.path={file}", f"dataset.last_days={DAYS}").dataset
-    return prepare(load_bars(dataset), dataset.horizon)
+    spec = job_of(f"dataset.path={file}", f"dataset.last_days={DAYS}").dataset
+    return make_dataset(load_bars(spec), spec.horizon)
 
 
-def run_search(job: Job, prepared: Prepared, workers: Workers) -> Searched:
+def run_search(job: Job, dataset: Dataset, workers: Workers) -> Searched:
     ends: dict[int, float] = {}
     asked: list[float] = []
 
@@ -66,7 +67,8 @@ def run_search(job: Job, prepared: Prepared, workers: Workers) -> Searched:
 
     with tempfile.TemporaryDirectory() as folder, claimed(Store.at(folder)) as claim:
         journal = Journal(Store.at(folder), claim.attempt)
-        found = search(job, prepared, journal, workers, watch, lambda: False)
+        workload = NetworkWorkload(job.model, dataset, job.train, job.seed)
+        found = search(workload, job.search, journal, workers, watch, lambda: False)
     first, last = min(ends[t.number] - t.seconds for t in found.trials), max(ends.values())
     assert found.best.objective is not None
     return Searched(found.trials, found.best.objective, last - first, last - asked[0])

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from runner import pipeline
 from runner.config.composer import Composer
-from runner.data.market import Prepared, prepare
+from runner.data.dataset import Dataset, make_dataset
 from runner.data.sample import generate_bars
 from runner.data.splits import WARM_UP
 from runner.judge.baselines import buy_and_hold, momentum
@@ -33,20 +33,20 @@ DAY = 23 * 60
 PLANTED_BARS = 60_000
 
 
-def slow_trend(prepared: Prepared, rows: range) -> ArrayLike:
+def slow_trend(dataset: Dataset, rows: range) -> ArrayLike:
     """The sign of the last 480 bars' return, looked at every 100 bars."""
-    level = np.cumsum(prepared.returns)
+    level = np.cumsum(dataset.returns)
     looked = rows.start + np.arange(len(rows)) // 100 * 100
     return np.sign(level[looked] - level[looked - 480])
 
 
-def fade(prepared: Prepared, rows: range) -> ArrayLike:
+def fade(dataset: Dataset, rows: range) -> ArrayLike:
     """Against momentum: many small gains and a few large losses, which t takes least well."""
-    return -momentum(prepared, rows)
+    return -momentum(dataset, rows)
 
 
 # Each with whether it pays costs. A fast strategy that does would never be seen to win.
-STRATEGIES: dict[str, tuple[Callable[[Prepared, range], ArrayLike], bool]] = {
+STRATEGIES: dict[str, tuple[Callable[[Dataset, range], ArrayLike], bool]] = {
     "buy and hold": (buy_and_hold, True),
     "slow trend": (slow_trend, True),
     "slow trend, free": (slow_trend, False),
@@ -67,21 +67,21 @@ def main() -> None:
     print(json.dumps(figures))
 
 
-def has_edge(prepared: Prepared, rows: range, positions: ArrayLike) -> bool:
-    profits = block_profits(prepared, rows, positions).tolist()
+def has_edge(dataset: Dataset, rows: range, positions: ArrayLike) -> bool:
+    profits = block_profits(dataset, rows, positions).tolist()
     return decide(profits, len(rows) // DAY, looks=1).verdict == "edge"
 
 
 def false_edge(markets: int) -> float:
     edges: Counter[tuple[str, int]] = Counter()
     for seed in range(markets):
-        paying = prepare(generate_bars(WARM_UP + max(DAYS) * DAY + 5, seed), 5)
+        paying = make_dataset(generate_bars(WARM_UP + max(DAYS) * DAY + 5, seed), 5)
         free = replace(paying, terms=replace(paying.terms, fee_usd=0, slippage_ticks=0))
         for days in DAYS:
             rows = range(WARM_UP, WARM_UP + days * DAY)
             for name, (strategy, pays) in STRATEGIES.items():
-                prepared = paying if pays else free
-                edges[name, days] += has_edge(prepared, rows, strategy(prepared, rows))
+                dataset = paying if pays else free
+                edges[name, days] += has_edge(dataset, rows, strategy(dataset, rows))
     for name in STRATEGIES:
         shares = "  ".join(f"{days} days {edges[name, days] / markets:.1%}" for days in DAYS)
         print(f"driftless, {name:<17} {shares}", flush=True)
@@ -91,8 +91,8 @@ def false_edge(markets: int) -> float:
 def power(markets: int) -> float:
     edges = 0
     for seed in range(markets):
-        prepared = prepare(generate_bars(PLANTED_BARS, seed, edge=0.2), 5)
-        edges += has_edge(prepared, prepared.splits.test, momentum(prepared, prepared.splits.test))
+        dataset = make_dataset(generate_bars(PLANTED_BARS, seed, edge=0.2), 5)
+        edges += has_edge(dataset, dataset.splits.test, momentum(dataset, dataset.splits.test))
     print(f"planted at 0.2, momentum after costs: {edges / markets:.1%}", flush=True)
     return edges / markets
 

@@ -15,7 +15,7 @@ RUN apt-get update \
 
 # CUDA 12.6 runs on older drivers than later builds do, and supports every card that we offer.
 ARG TORCH_BACKEND=cu126
-COPY constraints.txt runner/cloud/install.py /tmp/
+COPY constraints.txt runner/cloud/agent/install.py /tmp/
 RUN pip install --no-cache-dir uv \
     && uv venv /opt/spotswarm \
     && cd /tmp \

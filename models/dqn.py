@@ -93,11 +93,11 @@ class Replay:
         settings, device = self._agent.settings, self._memory.device
         shape = (settings["episode_bars"], settings["episodes"])
         explores = torch.rand(shape, device=device) < epsilon
-        whims = torch.randint(ACTIONS, shape, device=device)
+        random_actions = torch.randint(ACTIONS, shape, device=device)
 
         def choose(step: int, observations: Tensor) -> Tensor:
             best = self._online.forward(observations.t())[1:].max(0).indices
-            return torch.where(explores[step], whims[step], best)
+            return torch.where(explores[step], random_actions[step], best)
 
         return self._environment.play(choose, shape[1], shape[0])
 
@@ -105,16 +105,17 @@ class Replay:
         """From rows of `transitions` to the arguments of `differentiate`."""
         agent = self._agent
         now, later, action, reward, discount = rows.t().split([agent.observed] * 2 + [1] * 3)
-        worth = reward + discount * (agent.duel @ agent.network(later, self._target))
-        return now, later, agent.duel[action[0].long()].t().contiguous(), worth
+        td_target = reward + discount * (agent.duel @ agent.network(later, self._target))
+        return now, later, agent.duel[action[0].long()].t().contiguous(), td_target
 
-    def differentiate(self, now: Tensor, later: Tensor, taken: Tensor, worth: Tensor) -> Tensor:
+    def differentiate(self, now: Tensor, later: Tensor, taken: Tensor, td_target: Tensor) -> Tensor:
         """Set the gradient of one batch's Huber loss, and return its errors.
 
-        `taken` (4, batch) picks the action's Q from the outputs. `worth` (3, batch) is the target
+        `taken` (4, batch) picks the action's Q from the outputs. `td_target` (3, batch) has one
         for each next action: the online network chooses among them, which is double Q-learning.
         """
         best = self._online.forward(later)[1:].max(0, keepdim=True).indices
-        error = (self._online.forward(now) * taken).sum(0, keepdim=True).sub_(worth.gather(0, best))
+        q_taken = (self._online.forward(now) * taken).sum(0, keepdim=True)
+        error = q_taken.sub_(td_target.gather(0, best))
         self._online.backward(taken * error.clamp(-1, 1).div_(error.shape[1]))
         return error

@@ -35,11 +35,11 @@ def advantages(rewards: Tensor, values: Tensor, discount: float, smoothing: floa
 
     The last value counts, because an episode ends only by running out of time.
     """
-    surprises = rewards + discount * values[1:] - values[:-1]
+    td_errors = rewards + discount * values[1:] - values[:-1]
     steps = torch.arange(len(rewards), device=rewards.device)
     later = (steps - steps[:, None]).clamp(min=0)
     fading: Tensor = (float(discount * smoothing) ** later).triu()
-    return fading @ surprises
+    return fading @ td_errors
 
 
 class Rollouts:

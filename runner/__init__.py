@@ -3,18 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from runner.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from runner.data.load import read_bars
-    from runner.loading import load
+    from runner.predict.predictor import load
     from runner.search.searcher import SwarmSearch
 
 __all__ = ["SwarmSearch", "load", "read_bars"]
-__version__ = "0.1.0"
 
 # Each of these takes up to seconds to import, so it waits until it is used.
 _HOMES = {
     "SwarmSearch": "runner.search.searcher",
-    "load": "runner.loading",
+    "load": "runner.predict.predictor",
     "read_bars": "runner.data.load",
 }
 

@@ -1,4 +1,4 @@
-"""Arguments in, frozen jobs out to their task, and an exit code back."""
+"""The command line: it turns arguments into frozen jobs, and hands them to a file in `tasks/`."""
 
 import argparse
 import os
@@ -11,21 +11,22 @@ from itertools import pairwise
 
 import yaml
 
-import runner
 from runner import credentials
 from runner.config import completion, spelling
 from runner.config.composer import Composer
 from runner.config.usage import usage
+from runner.console.output import Output
 from runner.errors import InputError, SpotswarmError
 from runner.job import Job
 from runner.store import cipher
-from runner.tasks.output import Output
+from runner.version import __version__
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
 _FLAGS = ("--cfg", "--config-dir", "--help", "--multirun", "--shell-completion", "--version")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
     argv = list(sys.argv[1:] if argv is None else argv)
     # Read when torch loads. Threads that spin while they wait collapse on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             following = dict(pairwise(argv)).get(unknown[0])
             raise spelling.stray_flag(unknown[0], following, composer.files.keys())
         elif args.version:
-            out.write(f"spotswarm {runner.__version__}")
+            out.write(f"spotswarm {__version__}")
         elif args.shell_completion:
             if text := completion.answer(args.overrides, _FLAGS):
                 out.write(text)
@@ -89,9 +90,8 @@ def _as_yaml(jobs: list[Job]) -> str:
         for part in ("space", "limits"):
             dimensions = values["model"][part]
             for name, fields in dimensions.items():
-                dimensions[name] = {
-                    k: v for k, v in fields.items() if v is not None and v is not False
-                }
+                given = {key: value for key, value in fields.items() if value is not None}
+                dimensions[name] = {k: v for k, v in given.items() if v is not False}
         return values
 
     return yaml.safe_dump_all(map(tidy, jobs), sort_keys=False, allow_unicode=True).rstrip()

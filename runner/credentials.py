@@ -69,7 +69,7 @@ def listed(name: str) -> list[str]:
     return os.environ.get(name, "").split()
 
 
-def hide(text: str) -> str:
+def redact(text: str) -> str:
     """`text` without any secret that we know of, and without the password of any URL."""
     for value in sorted(_values(), key=len, reverse=True):
         text = text.replace(value, "***")
@@ -81,7 +81,7 @@ def refuse_secrets(config: object, key: str = "") -> None:
     if isinstance(config, dict | list | tuple):
         for name, value in config.items() if isinstance(config, dict) else enumerate(config):
             refuse_secrets(value, f"{key}.{name}" if key else str(name))
-    elif isinstance(config, str) and hide(config) != config:
+    elif isinstance(config, str) and redact(config) != config:
         raise InputError(
             f"{key} holds a secret, and a config is saved with its run. Take it out: secrets come "
             "from the environment, such as AWS_SECRET_ACCESS_KEY, or from Vault."
@@ -89,6 +89,7 @@ def refuse_secrets(config: object, key: str = "") -> None:
 
 
 def read_vault(*, history: bool = False) -> Kept:
+    """Our secrets in Vault; with `history`, also when each last changed."""
     import hvac
     from hvac.exceptions import Forbidden, InvalidPath, VaultError
 

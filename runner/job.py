@@ -11,13 +11,12 @@ from typing import Any, Literal
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from runner.cloud.spec import BudgetSpec, GpuSpec, PlanSpec, ProviderSpec, require_offered
+from runner.cloud.spec import BudgetSpec, CostsSpec, GpuSpec, PlanSpec, ProviderSpec
+from runner.cron import ServeSpec
 from runner.data.spec import DatasetSpec
 from runner.errors import InputError, require
 from runner.judge.spec import JudgeSpec
-from runner.ledger.spec import CostsSpec
 from runner.search.spec import SearchSpec
-from runner.serve.spec import ServeSpec
 from runner.train.spec import ModelSpec, TrainSpec
 
 
@@ -29,6 +28,8 @@ class TaskSpec:
 
 @dataclass(frozen=True)
 class Job:
+    """All the config of one job. Each part keeps its own keys and checks in its `spec.py`."""
+
     model: ModelSpec
     task: TaskSpec = field(default_factory=TaskSpec)
     dataset: DatasetSpec = field(default_factory=DatasetSpec)
@@ -62,7 +63,7 @@ class Job:
         scheme, is_uri, _ = self.store.partition("://")
         known = bool(self.store) and (not is_uri or scheme in ("s3", "gs", "gcs", "file"))
         require(known, "store", self.store, "a folder, or an s3:// or gs:// bucket")
-        require_offered(self.provider, self.gpu)
+        self.provider.require_offered(self.gpu)
         for name, value in (item for point in self.search.points for item in point.items()):
             if name not in self.model.params:
                 known_settings = choose_from(name, list(self.model.params))

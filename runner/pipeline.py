@@ -1,6 +1,5 @@
 """Bars, search, judge, bundle: the same steps on this machine and on a rented one."""
 
-import json
 import platform
 import time
 from collections.abc import Callable
@@ -9,38 +8,43 @@ from typing import Any
 
 import torch
 
-import runner
-from runner.data.market import Prepared, prepare
+from runner.data.dataset import Dataset, make_dataset
 from runner.errors import Stopped
+from runner.judge.conclusions import judgement
 from runner.judge.scores import block_profits, equity_curves, predict_rows, score, variable_weights
-from runner.judge.verdict import decide, on_forecasts
-from runner.predictor import Predictor
+from runner.judge.verdict import decide
+from runner.predict.predictor import Predictor
+from runner.result import Result, fields_of
 from runner.run import RESULTS_VERSION, Run
 from runner.search.journal import Journal
-from runner.search.probe import use_threads
-from runner.search.progress import Progress
-from runner.search.search import Found, search
+from runner.search.monitor import Progress
+from runner.search.search import SearchResult, search
 from runner.search.workers import Workers
 from runner.store.bundle import WEIGHTS
 from runner.store.claim import ClaimError, attempts, claimed
 from runner.store.files import sha256, to_json
-from runner.store.results import Result, record_result
-from runner.train.registry import ensure
+from runner.store.results import record_result
+from runner.train.registry import check_model
+from runner.train.workload import NetworkWorkload
+from runner.version import __version__
 
 
 def execute(
-    run: Run, workers: Workers, watch: Callable[[Progress], None], stopping: Callable[[], bool]
+    run: Run, workers: Workers, watch: Callable[[Progress], None], should_stop: Callable[[], bool]
 ) -> None:
     """Take a run from wherever the store has it to its result."""
     job = run.job
-    ensure(job.model)
-    prepared = prepare(run.bars, job.dataset.horizon)
+    check_model(job.model)
+    dataset = make_dataset(run.bars, job.dataset.horizon)
+    workload = NetworkWorkload(job.model, dataset, job.train, job.seed)
     with claimed(run.folder) as claim:
         journal = Journal(run.folder, claim.attempt)
+
+        def must_stop() -> bool:
+            return should_stop() or claim.lost.is_set()
+
         try:
-            found = search(
-                job, prepared, journal, workers, watch, lambda: stopping() or claim.lost.is_set()
-            )
+            found = search(workload, job.search, journal, workers, watch, must_stop)
         except Stopped:
             if claim.lost.is_set():
                 raise ClaimError(
@@ -48,36 +52,24 @@ def execute(
                     "touch. Leave the run to it."
                 ) from None
             raise
-        use_threads(job.model, prepared, job.search.threads)
-        predictor = Predictor.fit(job.model, found.best.params, found.weights, prepared)
+        workload.use_threads(job.search.threads)
+        predictor = Predictor.fit(job.model, found.best.params, found.weights, dataset)
         files = predictor.to_files()
-        result = _describe(run, found, files) | _judge(run, predictor, prepared)
+        result = _judge(run, found, predictor, dataset, sha256(files[WEIGHTS]))
         files["config.json"] = to_json(_config(run, found))
         files["provenance.json"] = to_json(_provenance(run, result))
         record_result(run.folder, result, files)
 
 
-def _judge(run: Run, predictor: Predictor, prepared: Prepared) -> Result:
+def _judge(
+    run: Run, found: SearchResult, predictor: Predictor, dataset: Dataset, digest: str
+) -> Result:
     """The only step that sees the test part."""
-    rows, looks = prepared.splits.test, run.job.judge.looks or 1
-    predictions = predict_rows(predictor, run.bars, rows)
-    test = score(predictions, prepared, rows)
-    profits = block_profits(prepared, rows, predictions["position"]).tolist()
-    verdict = decide(profits, test["days"], looks)
-    return {
-        "test": test,
-        "verdict": verdict.verdict,
-        "verdict_text": verdict.sentence,
-        "forecast_text": on_forecasts(test, looks) if "pinball" in test else None,
-        "looks": looks,
-        "variable_weights": variable_weights(predictor, prepared, rows),
-        "block_profits": profits,
-        "equity": equity_curves(predictions, prepared, rows),
-    }
-
-
-def _describe(run: Run, found: Found, files: dict[str, bytes]) -> Result:
-    bars, layout, facts = run.bars, found.layout, json.loads(files["model.json"])
+    bars, layout, facts = run.bars, found.layout, predictor.facts
+    rows, looks = dataset.splits.test, run.job.judge.looks or 1
+    predictions = predict_rows(predictor, bars, rows)
+    test = score(predictions, dataset, rows)
+    profits = block_profits(dataset, rows, predictions["position"]).tolist()
     return {
         "run_id": run.id,
         "model": run.job.model.name,
@@ -87,7 +79,7 @@ def _describe(run: Run, found: Found, files: dict[str, bytes]) -> Result:
         "bars": len(bars),
         "bars_sha256": bars.digest(),
         "side_usd": bars.terms.side_usd,
-        "warnings": bars.warnings,
+        "warnings": list(bars.warnings),
         "seed": run.job.seed,
         "search": run.job.search.name,
         "searched": list(run.job.model.space),
@@ -111,11 +103,16 @@ def _describe(run: Run, found: Found, files: dict[str, bytes]) -> Result:
             for a in attempts(run.folder)
         ],
         "finished_at": time.time(),
-        "weights_sha256": sha256(files[WEIGHTS]),
+        "weights_sha256": digest,
+        "test": test,
+        **judgement(decide(profits, test["days"], looks), test, looks),
+        "variable_weights": variable_weights(predictor, dataset, rows),
+        "block_profits": profits,
+        "equity": equity_curves(predictions, dataset, rows),
     }
 
 
-def _config(run: Run, found: Found) -> dict[str, Any]:
+def _config(run: Run, found: SearchResult) -> dict[str, Any]:
     """What decided the model. Where it ran and what it might cost are no part of that."""
     job = run.job.to_dict()
     del job["model"]["code"], job["train"]["engine"]
@@ -126,10 +123,10 @@ def _config(run: Run, found: Found) -> dict[str, Any]:
 def _provenance(run: Run, result: Result) -> dict[str, Any]:
     best = next(trial for trial in result["trials"] if trial["number"] == result["best_trial"])
     kept = ("run_id", "bars_sha256", "synthetic", "device", "finished_at", "verdict", "test")
-    return {key: result[key] for key in kept} | {
+    return fields_of(result, kept) | {
         "best_epoch": min(best["epochs"], key=lambda epoch: epoch["objective"])["number"],
         "results_version": RESULTS_VERSION,
-        "spotswarm": runner.__version__,
+        "spotswarm": __version__,
         "torch": str(torch.__version__),
         "python": platform.python_version(),
     }

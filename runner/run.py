@@ -5,14 +5,18 @@ from typing import Any
 
 from runner.data.bars import Bars
 from runner.data.splits import split
+from runner.errors import InputError
 from runner.job import Job
-from runner.search.journal import best_points
+from runner.search.journal import Journal, ranked
+from runner.space import Point
 from runner.store.files import Store, sha256, to_json
 from runner.store.results import finished
 from runner.train.source import source_digest
+from runner.train.spec import ModelSpec
 
 # Raise this whenever the same settings and bars would train to another result.
 RESULTS_VERSION = 1
+_WARM_POINTS = 3
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,15 @@ class Run:
 
     @property
     def folder(self) -> Store:
-        return folder_of_run(self.job.store, self.id)
+        return run_folder(self.job.store, self.id)
 
     def is_finished(self) -> bool:
         """Whether the store has its result, with all its trials and a whole bundle."""
         return finished(self.folder, self.job.search.count) is not None
 
 
-def folder_of_run(store: str, run_id: str) -> Store:
+def run_folder(store: str, run_id: str) -> Store:
+    """A run's place in the store, with its own key where files are encrypted."""
     return (Store.at(store) / run_id).private(run_id)
 
 
@@ -60,3 +65,14 @@ def _deciding(job: Job, bars: Bars) -> dict[str, Any]:
         "bars": [bars.digest(), job.dataset.horizon],
         "seed": job.seed,
     }
+
+
+def best_points(run: Store, model: ModelSpec) -> tuple[Point, ...]:
+    """An earlier run's best settings, for a search of `model` to start from."""
+    best = ranked(Journal(run).read().values())[:_WARM_POINTS]
+    if not best:
+        raise InputError(f"{run.root} has no finished trial to start from. Check the id and store.")
+    if best[0].params.keys() != model.params.keys():
+        raise InputError(f"{run.root} tuned another model. Start from a run of {model.name}.")
+    inside = ({k: t.params[k] for k, d in model.space.items() if t.params[k] in d} for t in best)
+    return tuple(inside)

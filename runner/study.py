@@ -17,7 +17,7 @@ from runner.store.files import Store
 class Study:
     job: Job
     runs: tuple[Run, ...]  # the first has all bars and the job's own seed: it gives the bundle
-    looks: int = 1  # at its whole test period, itself counting as one
+    looks: int = 1  # how many runs, itself included, have been judged on its test period
 
     @classmethod
     def of(cls, job: Job, bars: Bars) -> "Study":

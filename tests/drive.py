@@ -67,7 +67,7 @@ def forked(*args, doom=None):
     store. Unlike a kill from outside, that moment does not depend on the machine's load.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["runner.cli", "runner.tasks.here", "runner.tasks.run"])
+    context.set_forkserver_preload(["runner.cli", "runner.execution.local", "runner.tasks.run"])
     process = context.Process(target=_child, args=(args, dict(os.environ), Path.cwd(), doom))
     process.start()
     return process
@@ -100,8 +100,8 @@ def without_ray():
     """A patch that lays a whole search out as a single training is, which saves Ray's start."""
     from runner.search.workers import Workers
 
-    def as_one(workers, model, search, *others):
-        return lay_out(workers, model, replace(search, trials=1), *others)
+    def as_one(workers, workload, search):
+        return lay_out(workers, workload, replace(search, trials=1))
 
     lay_out = Workers.lay_out
     return patch.object(Workers, "lay_out", as_one)

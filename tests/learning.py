@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.presets import preset
 from runner.data.bars import PRICES, SCHEMA
-from runner.data.market import prepare
+from runner.data.dataset import make_dataset
 from runner.data.sample import generate_bars
 from runner.train.loop import train
 from runner.train.spec import TrainSpec
@@ -48,7 +48,7 @@ def small_bars():
 
 @cache
 def small_market():
-    return prepare(small_bars(), 5)
+    return make_dataset(small_bars(), 5)
 
 
 def small(name, **changes):
@@ -56,9 +56,9 @@ def small(name, **changes):
     return replace(model, params=model.params | _SMALL[name] | changes)
 
 
-def run(model, spec=None, prepared=None, seed=0, **options):
-    prepared, spec = prepared or small_market(), spec or TrainSpec(2, 4)
-    return train(model, model.params, prepared, spec, seed=seed, device=CPU, **options)
+def run(model, spec=None, dataset=None, seed=0, **options):
+    dataset, spec = dataset or small_market(), spec or TrainSpec(2, 4)
+    return train(model, model.params, dataset, spec, seed=seed, device=CPU, **options)
 
 
 class KilledError(Exception):
@@ -68,10 +68,10 @@ class KilledError(Exception):
 def after(steps, kill=False):
     polls = itertools.count()
 
-    def interrupted():
+    def should_stop():
         now = next(polls) == steps
         if now and kill:
             raise KilledError
         return now
 
-    return interrupted
+    return should_stop

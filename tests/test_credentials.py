@@ -27,7 +27,7 @@ MARKER = "MarkerSecret/0123456789"
 )
 def test_secrets_are_hidden_in_text(text, hidden, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", MARKER)
-    assert credentials.hide(text) == hidden
+    assert credentials.redact(text) == hidden
 
 
 @pytest.mark.parametrize("store", [f"s3://id:{MARKER}@bucket", f"runs/{MARKER}", "s3://id:pw@b"])

@@ -70,7 +70,7 @@ def reader(furnished, folder, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
     assert not set_up()  # so a command that names only a card runs here, and asks no cloud
     monkeypatch.setitem(sys.modules, "sky", None)
-    monkeypatch.setattr("runner.cloud.cards.cards_here", list)
+    monkeypatch.setattr("runner.cloud.pricing.cards.cards_here", list)
     monkeypatch.setitem(registry._KINDS, "gru", None)  # a page registers it
     monkeypatch.syspath_prepend(folder / "work/examples/own-model/model")
     launch = a_launch("swarm-1a2b3c4d", created=time.time())
@@ -219,3 +219,10 @@ def test_the_config_page_lists_every_key_and_no_other():
             assert [k for k in keys if not {k, k.partition(".")[2]} & set(explained)] == []
         listed |= set(keys if first[0].endswith(".*") else first)
     assert listed == {re.sub(r"^(model\.\w+)\..*", r"\1.NAME", key) for key in KEYS}
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|\.csv|/))`", (ROOT / "docs/architecture.md").read_text())
+    homes = (ROOT, ROOT / "runner", ROOT / "runner/cloud")
+    assert len(named) > 50
+    assert not [name for name in named if not any((home / name).exists() for home in homes)]

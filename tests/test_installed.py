@@ -87,7 +87,7 @@ def test_the_main_job_runs_from_the_wheel_and_stays_on_loopback(wheel, folder):
     answer = spawned(*job, command=[*watched, program], cwd="empty", env=environment)
 
     assert [trial["status"] for trial in answer.record["trials"]] == ["done", "done"]
-    assert "$0.29" in answer.err and "no cloud" in answer.err.lower()
+    assert "$0.34" in answer.err and "no cloud" in answer.err.lower()
     addresses = re.findall(r'inet_addr\("(.*?)"\)|inet_pton\(AF_INET6, "(.*?)"', trace.read_text())
     assert len(addresses) > 10
     assert {v4 or v6 for v4, v6 in addresses} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

@@ -8,7 +8,7 @@ import re
 import socket
 import sys
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -18,26 +18,29 @@ import torch
 import yaml
 from filelock import FileLock
 
-from runner.cloud import install, machine, pulse, task
-from runner.cloud.guard import Desk
-from runner.cloud.sight import Heartbeat
+from benchmarks.memory import measure_peak
+from runner.cloud import machine
+from runner.cloud.agent import heartbeat, install
+from runner.cloud.agent.guard import NodeState
+from runner.cloud.backend import Heartbeat
+from runner.cloud.backends.skypilot import task
 from runner.config.composer import Composer
 from runner.data.load import load_bars
+from runner.execution.monitor import lock_of
+from runner.hardware import CUDA_CONTEXT_GB, GB
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Leg, Rental, Share
+from runner.ledger.records import Rental, RunShare, Submission
 from runner.models.base import Forecaster
 from runner.run import Run
-from runner.search import machine as cards
 from runner.search.cluster import local_ray
 from runner.search.layout import Cluster
-from runner.search.sizing import CUDA_CONTEXT_GB, GB, HEADROOM
+from runner.search.sizing import HEADROOM
 from runner.search.spec import SearchSpec
 from runner.store.checkpoints import Checkpoints
 from runner.store.files import Store
-from runner.tasks.follow import lock_of
-from runner.train.memory import measure_peak
 from runner.train.outcome import Card
-from runner.train.spec import MemoryTerm
+from runner.train.spec import MemoryTerm, TrainSpec
+from runner.train.workload import NetworkWorkload
 from tests.cloud.samples import SPOT, a_launch, give_key, write_catalogs
 from tests.drive import ONCE, ROOT, TOY, need, spotswarm
 from tests.learning import CPU, small, small_market
@@ -67,7 +70,7 @@ def home(folder, monkeypatch):
     """With SkyPilot's catalogs and no key. Importing SkyPilot is an error."""
     monkeypatch.setenv("HOME", str(folder / "home"))
     monkeypatch.setitem(sys.modules, "sky", None)
-    monkeypatch.setattr("runner.cloud.cards.cards_here", list)
+    monkeypatch.setattr("runner.cloud.pricing.cards.cards_here", list)
     write_catalogs(folder / "home")
     return folder / "home"
 
@@ -84,7 +87,7 @@ def test_no_task_mounts_a_bucket():
     for provider in ("runpod", "vast"):
         offer = replace(SPOT, provider=provider)
         launch = a_launch(store="s3://bucket/runs", offers=(offer,))
-        made = [task.leg_task(launch, Leg(1, 0, 0.0, 1.0), Path("/workdir"))]
+        made = [task.submission_task(launch, Submission(1, 0, 0.0, 1.0), Path("/workdir"))]
         made += [task.own_task(offer, launch.store, Path("/workdir"), None, 1.0)]
         assert [each["envs"]["SPOTSWARM_STORE"] for each in made] == [launch.store] * 2
         tasks += made
@@ -115,13 +118,14 @@ def test_status_flags_a_machine_that_has_fallen_silent(home, folder):
     now = time.time()
     launch = a_launch(created=now - 1000, store=str(folder / "runs"))
     Ledger().reserve(launch, 100, 0)
-    launch.legs = [Leg(1, 0, now - 1000, now + 1000)]
+    launch.submissions = [Submission(1, 0, now - 1000, now + 1000)]
     launch.rentals = [Rental("m", 1, now - 990, now, True, None, True, None, 0.1)]
     Ledger().save(launch)
 
     def warnings(age):
-        beat = asdict(Heartbeat(1, began=now - 900, beat=time.time() - age))
-        pulse.folder_of(launch.store, launch.name).write_record("1-a.json", pulse.FORMAT, beat)
+        beat = Heartbeat(1, began=now - 900, beat=time.time() - age)
+        folder = heartbeat.heartbeat_folder(launch.store, launch.name)
+        heartbeat.write_heartbeat(folder, "1-a.json", beat)
         with FileLock(lock_of(launch.name).lock_file):  # as a supervisor that hangs holds it
             return spotswarm("task=status").err
 
@@ -134,10 +138,10 @@ def test_the_hours_of_an_earlier_attempt_count_after_a_restart(home, folder):
     need("rsync")
     give_key(home)
     (job,) = Composer().jobs(RENTAL)
-    shares = (Share(Run.of(job, load_bars(job.dataset)).id, "mamba2", 6, 1.0),)
+    shares = (RunShare(Run.of(job, load_bars(job.dataset)).id, "mamba2", 6, 1.0),)
     launch = a_launch(created=time.time(), store=str(folder / "runs"), runs=shares)
     Ledger().reserve(launch, 100, 0)
-    launch.legs, launch.outcome = [Leg(1, 0, 0.0, 1.0, ended=1.0)], "stopped"
+    launch.submissions, launch.outcome = [Submission(1, 0, 0.0, 1.0, ended=1.0)], "stopped"
     launch.rentals = [Rental("m", 1, 0.0, 3 * 3600.0, False, None, True, None, 0.9)]
     Ledger().save(launch)
 
@@ -153,7 +157,7 @@ def test_a_rented_machine_installs_into_an_environment_of_its_own(home, monkeypa
     assert create[1] == "venv" and create[-1] == str(own)
     assert fill[fill.index("--python") + 1] == str(own / "bin/python")
     monkeypatch.setenv("RAY_ADDRESS", "SkyPilot's")
-    assert "RAY_ADDRESS" not in machine._job_environment(Desk())
+    assert "RAY_ADDRESS" not in machine._job_environment(NodeState())
 
 
 @pytest.fixture(scope="module")
@@ -179,19 +183,18 @@ def test_a_trials_share_of_the_card_follows_from_its_measured_peak(monkeypatch):
     peak = measure_peak(model, model.params, small_market(), CPU)
     card = round(3.5 * (peak + CUDA_CONTEXT_GB * GB) / (1 - HEADROOM))
 
-    def probe(*args):
-        """The real one, in a Ray worker, on a card whose tensors are the CPU's."""
-        from runner.search import probe
+    class OnACard(NetworkWorkload):
+        def probe(self, engine):
+            """The real one, in a Ray worker, on a card whose tensors are the CPU's."""
+            with (
+                mock.patch("runner.train.workload.card_of", return_value=Card("GPU-0", card / GB)),
+                mock.patch("runner.train.workload.peak_on_card", lambda *a: measure_peak(*a[:4])),
+                mock.patch("torch.cuda.mem_get_info", return_value=(card, card)),
+            ):
+                return super().probe(engine)
 
-        with (
-            mock.patch.object(probe, "card_of", return_value=Card("GPU-0", card / GB)),
-            mock.patch("torch.cuda.mem_get_info", return_value=(card, card)),
-        ):
-            return probe.probe(*args)
-
-    monkeypatch.setattr("runner.search.layout.probe", probe)
-    monkeypatch.setattr(cards, "free_ram_gb", lambda: 64.0)
-    layout = Cluster(model, SearchSpec(), small_market()).for_eager(None)
+    monkeypatch.setattr("runner.hardware.free_ram_gb", lambda: 64.0)
+    layout = Cluster(OnACard(model, small_market(), TrainSpec()), SearchSpec()).for_eager(None)
     assert (layout.packing.per_card, layout.packing.limit) == (3, "GPU memory")
     assert peak < layout.card_fraction * card < card / 3
 

@@ -9,17 +9,16 @@ import torch
 
 import runner
 from benchmarks.presets import preset
-from runner.data.market import prepare
+from runner.backtest import net_profit, pinball
+from runner.data.dataset import make_dataset
 from runner.data.sample import generate_bars
 from runner.errors import InputError
-from runner.judge.backtest import net_profit
-from runner.judge.baselines import pinball
 from runner.models import registry
-from runner.predictor import Predictor
+from runner.predict.predictor import Predictor
+from runner.predict.quantise import dequantise, quantise
 from runner.store.bundle import write_bundle
 from runner.store.checkpoints import pack, unpack
 from runner.store.files import Store, to_json
-from runner.train.quantise import dequantise, quantise
 from runner.train.spec import TrainSpec
 from tests.learning import EXAMPLE, edit, run, small, small_bars, small_market
 
@@ -46,18 +45,18 @@ def saved(name, folder, **changes):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_loaded_bundle_predicts_what_validation_scored(name, tmp_path):
     predictor, outcome, whole = trained(name)
-    prepared, rows = small_market(), small_market().splits.validation
+    dataset, rows = small_market(), small_market().splits.validation
     recent = TABLE[rows.start - predictor.bars_needed + 1 : rows.stop]
     predicted = runner.load(saved(name, tmp_path)).predict(recent)
     assert predicted["timestamp"] == TABLE["timestamp"][rows.start : rows.stop]
     assert predicted == whole.slice(rows.start - predictor.bars_needed + 1, len(rows))
     if name in ("dqn", "ppo"):
         assert predicted.column_names == ["timestamp", "position"]
-        assert -net_profit(prepared, rows, predicted["position"]).sum() == outcome.objective
+        assert -net_profit(dataset, rows, predicted["position"]).sum() == outcome.objective
     else:
         quantiles = np.column_stack([predicted[q] for q in ("q10", "q50", "q90")])
         assert (np.diff(quantiles) >= 0).all()
-        loss = pinball(quantiles, prepared.outcomes(rows)).mean()
+        loss = pinball(quantiles, dataset.outcomes(rows)).mean()
         assert loss == pytest.approx(outcome.objective, rel=1e-2 if name == "tft" else 1e-5)
 
 
@@ -85,9 +84,9 @@ def test_other_test_bars_give_the_same_bundle(name):
     first = small_market().splits.test.start
     other = pa.concat_tables([PLAIN[:first], generate_bars(len(PLAIN), seed=9).table[first:]])
     model, bundles = small(name), []
-    for prepared in (small_market(), prepare(replace(small_bars(), table=other), 5)):
-        weights = run(model, prepared=prepared).weights
-        bundles.append(Predictor.fit(model, model.params, weights, prepared).to_files())
+    for dataset in (small_market(), make_dataset(replace(small_bars(), table=other), 5)):
+        weights = run(model, dataset=dataset).weights
+        bundles.append(Predictor.fit(model, model.params, weights, dataset).to_files())
     assert bundles[0] == bundles[1]
 
 

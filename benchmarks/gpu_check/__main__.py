@@ -20,11 +20,11 @@ import torch
 
 from benchmarks.gpu_check import agreement, large, search, speed
 from benchmarks.gpu_check.rig import Rig
+from benchmarks.memory import measure_peak
 from runner.models.registry import BUILT_IN
 from runner.search.card import CardWorker
-from runner.search.probe import capture_fault
 from runner.train.device import best_device, name_of
-from runner.train.memory import measure_peak
+from runner.train.workload import NetworkWorkload
 
 PARTS = ("models", "search", "resume", "large")
 TARGETS = {
@@ -40,8 +40,8 @@ def check_model(rig: Rig, name: str, worker: CardWorker, processes: Executor) ->
     model = rig.model(name)
     return agreement.disagreement(rig, name) | {
         "waits_for_device": agreement.waits_for_device(rig, name),
-        "fallback": capture_fault(worker.stepper, model, rig.prepared),
-        "peak_mb": round(measure_peak(model, model.params, rig.prepared, rig.device) / 1e6, 1),
+        "fallback": NetworkWorkload(model, rig.dataset, rig.train).capture_fault(worker.stepper),
+        "peak_mb": round(measure_peak(model, model.params, rig.dataset, rig.device) / 1e6, 1),
         "steps_per_s": speed.rates(rig, name, processes, worker.stepper),
     }
 

@@ -4,10 +4,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.gpu_check.rig import CPU, Rig
-from runner.train.device import tensor_cores
-from runner.train.learner import make_learner
-from runner.train.rng import reseed
-from runner.train.step import Step
+from runner.train.device import reseed, tensor_cores
+from runner.train.step import Step, make_learner
 
 # Rounding can tip one of an agent's thousands of choices, which moves the gradient a little.
 TOLERANCE = 1e-2
@@ -27,7 +25,7 @@ class DrawsOnTheCpu(TorchFunctionMode):
 def step_of(rig: Rig, name: str, device: torch.device, **changes: float) -> Step:
     model = rig.model(name)
     reseed(0, 0, device)
-    learner = make_learner(model, model.params | changes, rig.prepared, device)
+    learner = make_learner(model, model.params | changes, rig.dataset, device)
     return Step(learner, float(model.params["learning_rate"]), _STEPS, 0, device)
 
 

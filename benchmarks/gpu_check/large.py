@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.gpu_check.rig import Rig
+from benchmarks.memory import measure_peak
 from runner.models import Forecaster, Settings
-from runner.search.probe import capture_fault
-from runner.search.throughput import throughputs
 from runner.train.device import tensor_cores
-from runner.train.memory import measure_peak
 from runner.train.stepper import SharedStepper
+from runner.train.throughput import throughputs
+from runner.train.workload import NetworkWorkload
 
 MODEL = "mamba2_large"
 _TIMED_STEPS = 3
@@ -26,13 +26,13 @@ def beside_peers(rig: Rig, stepper: SharedStepper) -> dict[str, object]:
     model = rig.model(MODEL)
     # One long epoch, because the peers do not validate either.
     spec = replace(rig.train, steps_per_epoch=10**6, engine="graphs")
-    with closing(throughputs(stepper, model, rig.prepared, spec, [1], 3 * rig.seconds)) as rates:
+    with closing(throughputs(stepper, model, rig.dataset, spec, [1], 3 * rig.seconds)) as rates:
         ours = 1000 / next(rates)[1]
-    peak_gb = measure_peak(model, model.params, rig.prepared, rig.device) / 2**30
+    peak_gb = measure_peak(model, model.params, rig.dataset, rig.device) / 2**30
     peers = {"transformers": _transformers, "mamba_ssm": _mamba_ssm}
     times = {name: _best_ms(rig, model.params, build) for name, build in peers.items()}
     return {
-        "fallback": capture_fault(stepper, model, rig.prepared),
+        "fallback": NetworkWorkload(model, rig.dataset, rig.train).capture_fault(stepper),
         "peak_gb": round(peak_gb, 2),
         "ms": round(ours, 1),
         **{f"{name}_ms": ms and round(ms, 1) for name, ms in times.items()},
@@ -54,7 +54,7 @@ def _best_ms(rig: Rig, settings: Settings, build: Callable[[Settings], Forecaste
         if chunk not in times:
             with suppress(torch.OutOfMemoryError), tensor_cores():
                 peer = build({**settings, "chunk": chunk}).to(rig.device)
-                times[chunk] = _step_ms(rig, peer_step(peer, rig.prepared, settings, parts, bf16))
+                times[chunk] = _step_ms(rig, peer_step(peer, rig.dataset, settings, parts, bf16))
     return min(times.values(), default=None)
 
 

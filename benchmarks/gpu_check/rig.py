@@ -6,9 +6,9 @@ from functools import cache
 import torch
 
 from benchmarks.presets import preset
-from runner.data.market import Prepared, prepare
+from runner.data.dataset import Dataset, make_dataset
 from runner.data.sample import generate_bars
-from runner.search.utilization import Utilization
+from runner.hardware import Utilization
 from runner.space import Point
 from runner.train.device import card_of
 from runner.train.spec import ModelSpec, TrainSpec
@@ -35,7 +35,7 @@ class Rig:
         return cls(CPU, 3000, TrainSpec(3, 2), 0.01, 2, (1, 2), 4, smaller)
 
     @property
-    def prepared(self) -> Prepared:
+    def dataset(self) -> Dataset:
         return _market(self.bars)
 
     def model(self, name: str) -> ModelSpec:
@@ -49,5 +49,5 @@ class Rig:
 
 
 @cache
-def _market(bars: int) -> Prepared:
-    return prepare(generate_bars(bars, edge=0.3), horizon=5)
+def _market(bars: int) -> Dataset:
+    return make_dataset(generate_bars(bars, edge=0.3), horizon=5)

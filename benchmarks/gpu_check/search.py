@@ -10,16 +10,18 @@ from multiprocessing import get_context
 
 from benchmarks.gpu_check.rig import CPU, Rig
 from benchmarks.gpu_check.speed import eager_trial_rate
+from runner.hardware import MOST_STREAMS
 from runner.search.card import CardWorker
 from runner.search.journal import Journal, Trial
-from runner.search.messages import Brief
+from runner.search.messages import TrialContext
 from runner.search.schedule import Schedule
-from runner.search.sizing import MOST_STREAMS, Packing
+from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec
 from runner.search.workers import DirectLink
 from runner.store.claim import claimed
 from runner.store.files import Store
 from runner.train.spec import TrainSpec
+from runner.train.workload import NetworkWorkload
 
 MODEL = "mamba2"
 _MOST_SECONDS = 150  # for the search, so that a slow card too is through in eight minutes
@@ -27,21 +29,21 @@ _KILLED = SearchSpec("random", trials=4, parallel=4, prune=False)
 
 
 def run_search(
-    rig: Rig, worker: CardWorker, search: SearchSpec, folder: str, stopping: Callable[[], bool]
+    rig: Rig, worker: CardWorker, search: SearchSpec, folder: str, should_stop: Callable[[], bool]
 ) -> list[Trial]:
     parallel, run = search.most_in_flight, Store.at(folder)
     packing = Packing(parallel, parallel * (rig.device != CPU), 1, "", shared=True)
     with claimed(run) as claim, ThreadPoolExecutor(MOST_STREAMS) as threads:
         journal, spec = Journal(run, claim.attempt), replace(rig.train, engine="graphs")
-        brief = Brief(rig.model(MODEL), spec, 0, journal, threads=1, curves=False)
-        schedule, running = Schedule(brief, search, packing), {}
+        workload = NetworkWorkload(rig.model(MODEL), rig.dataset, spec)
+        context = TrialContext(journal, threads=1, curves=False)
+        schedule, running = Schedule(workload, journal, search, packing), {}
         while True:
-            while not stopping() and (assignment := schedule.next()):
+            while not should_stop() and (assignment := schedule.next()):
                 number = assignment.trial.number
-                link = DirectLink(schedule, number, lambda: None, stopping)
-                running[threads.submit(worker.train, brief, rig.prepared, assignment, link, {})] = (
-                    number
-                )
+                link = DirectLink(schedule, number, lambda: None, should_stop)
+                training = threads.submit(worker.train, context, workload, assignment, link, {})
+                running[training] = number
             if not running:
                 return list(schedule.trials.values())
             for ended in wait(running, 0.05, FIRST_COMPLETED).done:

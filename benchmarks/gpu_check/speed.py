@@ -8,10 +8,10 @@ from functools import partial
 import torch
 
 from benchmarks.gpu_check.rig import CPU, Rig
-from runner.search.throughput import throughputs
 from runner.space import Point
 from runner.train.loop import train
 from runner.train.stepper import SharedStepper
+from runner.train.throughput import throughputs
 
 
 def eager_rate(rig: Rig, name: str, device: torch.device, start: float = 0.0) -> float:
@@ -37,9 +37,7 @@ def _timed(
 
     torch.set_num_threads(1)
     spec = replace(rig.train, epochs=10**6, patience=10**6, engine="eager")
-    train(
-        model, model.params | params, rig.prepared, spec, seed=0, device=device, on_epoch=on_epoch
-    )
+    train(model, model.params | params, rig.dataset, spec, seed=0, device=device, on_epoch=on_epoch)
     return (marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1])
 
 
@@ -55,6 +53,6 @@ def rates(rig: Rig, name: str, processes: Executor, stepper: SharedStepper) -> d
     eager = {1: round(alone, 1), rig.processes: round(sum(each.result() for each in together), 1)}
 
     spec = replace(rig.train, engine="graphs")
-    measured = throughputs(stepper, rig.model(name), rig.prepared, spec, rig.counts, rig.seconds)
+    measured = throughputs(stepper, rig.model(name), rig.dataset, spec, rig.counts, rig.seconds)
     graphs = {count: round(rate, 1) for count, rate in measured}
     return {"core": round(core, 1), "eager": eager, "graphs": graphs}

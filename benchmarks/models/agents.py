@@ -12,9 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from benchmarks.models.timing import race
 from benchmarks.presets import preset
+from runner.data.dataset import Dataset
 from runner.data.features import NAMES, SIGNED
-from runner.data.fills import sides
-from runner.data.market import Prepared
+from runner.data.positions import sides
 from runner.models import Agent, Settings
 from runner.space import Point
 
@@ -38,10 +38,10 @@ _EPISODE_BARS = 1024  # the peer handles each time limit in Python, so long epis
 class Market(VecEnv):
     """The product's market, vectorised in NumPy, with its mirroring and its warm-up of costs."""
 
-    def __init__(self, prepared: Prepared, count: int, free_bars: float, seed: int) -> None:
-        self._prepared, self._free_bars, self._played = prepared, free_bars, 0
-        self._rng, self._part = np.random.default_rng(seed), prepared.splits.train
-        self._unit = np.sqrt(np.mean(prepared.moves_usd[self._part.start : self._part.stop] ** 2))
+    def __init__(self, dataset: Dataset, count: int, free_bars: float, seed: int) -> None:
+        self._dataset, self._free_bars, self._played = dataset, free_bars, 0
+        self._rng, self._part = np.random.default_rng(seed), dataset.splits.train
+        self._unit = np.sqrt(np.mean(dataset.moves_usd[self._part.start : self._part.stop] ** 2))
         self._no_news: list[dict[str, Any]] = [{} for _ in range(count)]
         super().__init__(count, spaces.Box(-5, 5, (len(NAMES) + 1,)), spaces.Discrete(3))
 
@@ -53,7 +53,7 @@ class Market(VecEnv):
 
     def _observe(self) -> np.ndarray:
         seen = np.empty((self.num_envs, len(NAMES) + 1), np.float32)
-        seen[:, :-1], seen[:, -1] = self._prepared.features.values[self._rows], self._held
+        seen[:, :-1], seen[:, -1] = self._dataset.features.values[self._rows], self._held
         seen[:, : len(SIGNED)] *= self._signs[:, None]
         return seen
 
@@ -61,7 +61,7 @@ class Market(VecEnv):
         self._position = actions - 1
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        market, rows, position = self._prepared, self._rows, self._position
+        market, rows, position = self._dataset, self._rows, self._position
         side = market.terms.side_usd * min(self._played / max(self._free_bars, 1), 1)
         costs = side * sides(self._held, position, market.reopens[rows], np.False_)
         rewards = (position * self._signs * market.moves_usd[rows] - costs) / self._unit
@@ -83,10 +83,10 @@ class Market(VecEnv):
 
 
 def make_peer(
-    name: str, settings: Settings, prepared: Prepared, bars: int, seed: int = 0
+    name: str, settings: Settings, dataset: Dataset, bars: int, seed: int = 0
 ) -> sb3.PPO | sb3.DQN:
     """The peer with our settings, for a training of `bars` bars."""
-    market = Market(prepared, settings["episodes"], min(settings["cost_warm_up"], bars / 2), seed)
+    market = Market(dataset, settings["episodes"], min(settings["cost_warm_up"], bars / 2), seed)
     per_step = settings["episodes"] * settings["episode_bars"]
     common = {
         "learning_rate": lambda left: settings["learning_rate"] * (0.1 + 0.9 * max(left, 0)),
@@ -140,15 +140,15 @@ class Greedy(Agent):
         return torch.nn.functional.one_hot(self.policy._predict(observations, True), 3)
 
 
-def speed(name: str, prepared: Prepared) -> Iterator[tuple[str, dict[str, float]]]:
+def speed(name: str, dataset: Dataset) -> Iterator[tuple[str, dict[str, float]]]:
     for case, given in CASES[name].items():
         # One-step targets, because the peer's n-step buffer is slower than its plain one.
         shape = {"episode_bars": 32} if name == "ppo" else {"episode_bars": 16, "n_step": 1}
         settings = preset(name).params | {"width": 64, "layers": 2} | shape | given
         bars = int(settings["episodes"]) * int(settings["episode_bars"])
-        peer = make_peer(name, settings, prepared, bars)
+        peer = make_peer(name, settings, dataset, bars)
 
         def step(peer: sb3.PPO | sb3.DQN = peer, bars: int = bars) -> None:
             peer.learn(bars, reset_num_timesteps=False, log_interval=None)
 
-        yield case, race(name, settings, prepared, {"peer": step}, rounds=11)
+        yield case, race(name, settings, dataset, {"peer": step}, rounds=11)

@@ -7,7 +7,7 @@ from statistics import geometric_mean, mean
 import torch
 
 from benchmarks.models import agents, learning, mamba2, tft
-from runner.data.market import Prepared
+from runner.data.dataset import Dataset
 from runner.models.registry import BUILT_IN
 
 PARTS = ("parity", "reward", "goal", "speed")
@@ -15,11 +15,9 @@ FORECASTERS = {"mamba2": mamba2, "tft": tft}
 TOLERANCE = 1e-4
 
 
-def speed(name: str, prepared: Prepared) -> float:
+def speed(name: str, dataset: Dataset) -> float:
     ratios = []
-    cases = (
-        FORECASTERS[name].speed(prepared) if name in FORECASTERS else agents.speed(name, prepared)
-    )
+    cases = FORECASTERS[name].speed(dataset) if name in FORECASTERS else agents.speed(name, dataset)
     for case, times in cases:
         ratios.append(times["peer"] / times["ours"])
         each = ", ".join(f"{who} {1000 * taken:.0f} ms" for who, taken in times.items())
@@ -32,10 +30,10 @@ def main(arguments: list[str]) -> int:
         sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(PARTS + BUILT_IN)}.")
     parts = [part for part in PARTS if part in arguments] or PARTS
     torch.manual_seed(0)
-    prepared, ratios, matches = learning.planted(0), {}, True
+    dataset, ratios, matches = learning.planted(0), {}, True
     for name in [name for name in BUILT_IN if name in arguments] or BUILT_IN:
         if "parity" in parts and name in FORECASTERS:
-            difference = FORECASTERS[name].parity(prepared)
+            difference = FORECASTERS[name].parity(dataset)
             matches &= difference <= TOLERANCE
             print(f"{name} parity: outputs differ by {difference:.1e}; {TOLERANCE:.0e} is allowed")
         if "reward" in parts and name not in FORECASTERS:
@@ -48,7 +46,7 @@ def main(arguments: list[str]) -> int:
                 f"{name} goal: ours {times['ours']:.2f} s, peer {times['peer']:.2f} s", flush=True
             )
         if "speed" in parts:
-            ratios[name] = speed(name, prepared)
+            ratios[name] = speed(name, dataset)
     print(json.dumps(ratios))
     return 0 if matches else 1
 

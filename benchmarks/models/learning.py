@@ -10,11 +10,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 from benchmarks.models.agents import Greedy, make_peer
 from benchmarks.models.timing import CPU
 from benchmarks.presets import preset
-from runner.data.market import Prepared, prepare
+from runner.backtest import net_profit, pinball
+from runner.data.dataset import Dataset, make_dataset
 from runner.data.sample import generate_bars
-from runner.judge.backtest import net_profit
-from runner.judge.baselines import ewma, momentum, pinball
-from runner.train.loop import Epoch, train
+from runner.judge.baselines import ewma, momentum
+from runner.train.loop import train
+from runner.train.outcome import Epoch
 from runner.train.registry import build
 from runner.train.spec import TrainSpec
 from runner.train.trading import act
@@ -25,8 +26,8 @@ PROFIT_GOAL = 1.0  # of momentum's profit on validation
 _SEEDS = 5
 
 
-def planted(seed: int, count: int = 60_000) -> Prepared:
-    return prepare(generate_bars(count, seed, edge=0.3), horizon=5)
+def planted(seed: int, count: int = 60_000) -> Dataset:
+    return make_dataset(generate_bars(count, seed, edge=0.3), horizon=5)
 
 
 def reward(name: str) -> dict[str, list[float]]:
@@ -35,15 +36,15 @@ def reward(name: str) -> dict[str, list[float]]:
     steps = REWARD_BARS // _bars_per_step(name)
     dollars: dict[str, list[float]] = {"ours": [], "peer": []}
     for seed in range(_SEEDS):
-        prepared = planted(seed)
-        outcome = train(model, model.params, prepared, TrainSpec(1, steps), seed=seed, device=CPU)
-        ours = build(model, model.params, prepared.horizon)
+        dataset = planted(seed)
+        outcome = train(model, model.params, dataset, TrainSpec(1, steps), seed=seed, device=CPU)
+        ours = build(model, model.params, dataset.horizon)
         ours.load_state_dict(outcome.weights)
-        peer = make_peer(name, model.params, prepared, REWARD_BARS, seed)
+        peer = make_peer(name, model.params, dataset, REWARD_BARS, seed)
         peer.learn(REWARD_BARS, log_interval=None)
         for who, agent in (("ours", ours), ("peer", Greedy(peer))):
-            rows = prepared.splits.test
-            profit = net_profit(prepared, rows, act(agent, prepared.features, rows))
+            rows = dataset.splits.test
+            profit = net_profit(dataset, rows, act(agent, dataset.features, rows))
             dollars[who].append(float(profit.sum()))
     return dollars
 
@@ -52,18 +53,18 @@ def seconds_to_goal(name: str) -> dict[str, float]:
     """Mean CPU seconds to reach the goal, validations included. Infinite if a seed never does."""
     times: dict[str, list[float]] = {"ours": [], "peer": []}
     for seed in range(3):
-        prepared = planted(seed, 30_000)
-        rows = prepared.splits.validation
+        dataset = planted(seed, 30_000)
+        rows = dataset.splits.validation
         if name in ("dqn", "ppo"):
-            goal = -PROFIT_GOAL * net_profit(prepared, rows, momentum(prepared, rows)).sum()
+            goal = -PROFIT_GOAL * net_profit(dataset, rows, momentum(dataset, rows)).sum()
             spec = TrainSpec(64, 2**13 // _bars_per_step(name), patience=64)
-            times["peer"].append(_peer_agent(name, prepared, spec, goal, seed))
+            times["peer"].append(_peer_agent(name, dataset, spec, goal, seed))
         else:
-            goal = FORECAST_GOAL * pinball(ewma(prepared, rows), prepared.outcomes(rows)).mean()
+            goal = FORECAST_GOAL * pinball(ewma(dataset, rows), dataset.outcomes(rows)).mean()
             spec = TrainSpec(12, 32, patience=12)
             # The peer's network runs in our loop, so it shares our loading, loss and averaging.
-            times["peer"].append(_in_our_loop(name, f"{name}_peer", prepared, spec, goal, seed))
-        times["ours"].append(_in_our_loop(name, name, prepared, spec, goal, seed))
+            times["peer"].append(_in_our_loop(name, f"{name}_peer", dataset, spec, goal, seed))
+        times["ours"].append(_in_our_loop(name, name, dataset, spec, goal, seed))
     return {who: mean(taken) for who, taken in times.items()}
 
 
@@ -73,32 +74,32 @@ def _bars_per_step(name: str) -> int:
 
 
 def _in_our_loop(
-    name: str, key: str, prepared: Prepared, spec: TrainSpec, goal: float, seed: int
+    name: str, key: str, dataset: Dataset, spec: TrainSpec, goal: float, seed: int
 ) -> float:
     def short_of_goal(epochs: Sequence[Epoch]) -> bool:
         return epochs[-1].objective > goal
 
     model, began = replace(preset(name), name=key), time.process_time()
     outcome = train(
-        model, model.params, prepared, spec, seed=seed, device=CPU, on_epoch=short_of_goal
+        model, model.params, dataset, spec, seed=seed, device=CPU, on_epoch=short_of_goal
     )
     return float("inf") if short_of_goal(outcome.epochs) else time.process_time() - began
 
 
-def _peer_agent(name: str, prepared: Prepared, spec: TrainSpec, goal: float, seed: int) -> float:
-    epoch_bars, rows = spec.steps_per_epoch * _bars_per_step(name), prepared.splits.validation
+def _peer_agent(name: str, dataset: Dataset, spec: TrainSpec, goal: float, seed: int) -> float:
+    epoch_bars, rows = spec.steps_per_epoch * _bars_per_step(name), dataset.splits.validation
 
     class UntilGoal(BaseCallback):
         reached = False
 
         def _on_rollout_start(self) -> None:
             if self.num_timesteps and self.num_timesteps % epoch_bars == 0:
-                positions = act(Greedy(self.model), prepared.features, rows)
-                self.reached = -net_profit(prepared, rows, positions).sum() <= goal
+                positions = act(Greedy(self.model), dataset.features, rows)
+                self.reached = -net_profit(dataset, rows, positions).sum() <= goal
 
         def _on_step(self) -> bool:
             return not self.reached
 
     began, watch, bars = time.process_time(), UntilGoal(), spec.epochs * epoch_bars
-    make_peer(name, preset(name).params, prepared, bars, seed).learn(bars, watch, log_interval=None)
+    make_peer(name, preset(name).params, dataset, bars, seed).learn(bars, watch, log_interval=None)
     return time.process_time() - began if watch.reached else float("inf")

@@ -9,7 +9,7 @@ from transformers import Mamba2Config, Mamba2Model
 
 from benchmarks.models.timing import CPU, Step, fastest, race
 from benchmarks.presets import preset
-from runner.data.market import Prepared
+from runner.data.dataset import Dataset
 from runner.models import QUANTILES, Forecaster, Inputs, Settings, register
 from runner.space import Point
 from runner.train.forecasts import Windows
@@ -46,11 +46,11 @@ class Peer(Forecaster):
         return self.quantiles(stream)
 
 
-def parity(prepared: Prepared) -> float:
+def parity(dataset: Dataset) -> float:
     """The largest difference in outputs, given the same weights, at a length that leaves a rest."""
     model = preset("mamba2")
     settings = model.params | {"width": 64, "lookback": 101}
-    ours, peer = build(model, settings, prepared.horizon), Peer(settings, INPUTS)
+    ours, peer = build(model, settings, dataset.horizon), Peer(settings, INPUTS)
     with torch.no_grad():
         for weight in peer.parameters():
             weight.add_(0.1 * torch.randn_like(weight))  # so that no gain is 1 and no bias 0
@@ -71,34 +71,34 @@ def parity(prepared: Prepared) -> float:
             }
             weights |= {f"blocks.{number}.{name}": weight for name, weight in block.items()}
         ours.load_state_dict(weights)
-        windows = Windows(prepared.features, prepared.horizon, 101, CPU)
+        windows = Windows(dataset.features, dataset.horizon, 101, CPU)
         inputs = windows.cut(windows.rows(torch.arange(1000, 9000, 500)))
         return float((ours(*inputs) - peer(*inputs)).abs().max())
 
 
-def speed(prepared: Prepared) -> Iterator[tuple[str, dict[str, float]]]:
+def speed(dataset: Dataset) -> Iterator[tuple[str, dict[str, float]]]:
     for size, rounds in ((64, 21), (128, 9)):
         settings = _COMMON | {"width": size, "lookback": size}
         # Ours takes a batch in parts on a CPU, so the peer may too.
         candidates = {
             f"chunk {chunk}, {parts} parts": peer_step(
-                Peer(settings | {"chunk": chunk}, INPUTS), prepared, settings, parts
+                Peer(settings | {"chunk": chunk}, INPUTS), dataset, settings, parts
             )
             for chunk, parts in product((8, 16, 32), (1, size // 32, size // 16))
         }
         best = fastest(candidates, rounds=2)
-        times = race("mamba2", settings, prepared, {"peer": candidates[best]}, rounds)
+        times = race("mamba2", settings, dataset, {"peer": candidates[best]}, rounds)
         yield f"width and length {size} (peer: {best})", times
 
 
 def peer_step(
-    peer: Forecaster, prepared: Prepared, settings: Settings, parts: int, bf16: bool = False
+    peer: Forecaster, dataset: Dataset, settings: Settings, parts: int, bf16: bool = False
 ) -> Step:
     device = next(peer.parameters()).device
     optimiser = torch.optim.AdamW(peer.parameters(), 1e-3, fused=True)
-    windows = Windows(prepared.features, prepared.horizon, peer.lookback, device)
-    targets = torch.from_numpy(prepared.targets[:, -1] / prepared.features.volatility).to(device)
-    quantiles, rows = torch.tensor(QUANTILES, device=device), prepared.splits.train
+    windows = Windows(dataset.features, dataset.horizon, peer.lookback, device)
+    targets = torch.from_numpy(dataset.targets[:, -1] / dataset.features.volatility).to(device)
+    quantiles, rows = torch.tensor(QUANTILES, device=device), dataset.splits.train
 
     def step() -> None:
         optimiser.zero_grad()

@@ -16,15 +16,15 @@ import torch
 import yaml
 
 from benchmarks.presets import preset
+from runner.backtest import net_profit, pinball
 from runner.data.bars import Bars
+from runner.data.dataset import Dataset, make_dataset
 from runner.data.load import load_bars
-from runner.data.market import Prepared, prepare
 from runner.data.sample import generate_bars
 from runner.data.spec import DatasetSpec
-from runner.judge.backtest import net_profit
-from runner.judge.baselines import ewma, momentum, pinball
+from runner.judge.baselines import ewma, momentum
 from runner.models.registry import BUILT_IN
-from runner.predictor import Predictor
+from runner.predict.predictor import Predictor
 from runner.train.loop import train
 from runner.train.spec import TrainSpec
 
@@ -33,15 +33,15 @@ REAL = ROOT.parent / "shared" / "data" / "bars"
 FILES = {"nq": "NQ_1m_180d", "es": "ES_1m_79d", "zn": "ZN_1m_53d", "6e": "6E_1m_39d"}
 
 
-def fit(name: str, prepared: Prepared, seed: int) -> tuple[Predictor, float]:
+def fit(name: str, dataset: Dataset, seed: int) -> tuple[Predictor, float]:
     """The predictor and its validation objective."""
     model, began = preset(name), time.process_time()
     outcome = train(
-        model, model.params, prepared, TrainSpec(), seed=seed, device=torch.device("cpu")
+        model, model.params, dataset, TrainSpec(), seed=seed, device=torch.device("cpu")
     )
     spent = time.process_time() - began
     print(f"{name}: {len(outcome.epochs)} epochs in {spent:.0f} CPU seconds", file=sys.stderr)
-    return Predictor.fit(model, model.params, outcome.weights, prepared), outcome.objective
+    return Predictor.fit(model, model.params, outcome.weights, dataset), outcome.objective
 
 
 def predict(predictor: Predictor, bars: Bars, rows: range) -> pa.Table:
@@ -52,30 +52,30 @@ def planted(name: str) -> list[float]:
     shares = []
     for seed in range(5):
         bars = generate_bars(60_000, seed, edge=0.3)
-        prepared = prepare(bars, horizon=5)
-        rows = prepared.splits.test
-        positions = predict(fit(name, prepared, seed)[0], bars, rows)["position"]
-        ours = net_profit(prepared, rows, positions).sum()
-        shares.append(round(ours / net_profit(prepared, rows, momentum(prepared, rows)).sum(), 2))
+        dataset = make_dataset(bars, horizon=5)
+        rows = dataset.splits.test
+        positions = predict(fit(name, dataset, seed)[0], bars, rows)["position"]
+        ours = net_profit(dataset, rows, positions).sum()
+        shares.append(round(ours / net_profit(dataset, rows, momentum(dataset, rows)).sum(), 2))
     return shares
 
 
-def real(name: str, dataset: str) -> dict[str, float]:
-    terms = yaml.safe_load((ROOT / "conf" / "dataset" / f"{dataset}.yaml").read_text())
-    bars = load_bars(DatasetSpec(**terms, path=str(REAL / f"{FILES[dataset]}.parquet")))
-    prepared = prepare(bars, horizon=5)
-    predictor, objective = fit(name, prepared, seed=0)
-    rows, validation = prepared.splits.test, prepared.splits.validation
+def real(name: str, instrument: str) -> dict[str, float]:
+    terms = yaml.safe_load((ROOT / "conf" / "dataset" / f"{instrument}.yaml").read_text())
+    bars = load_bars(DatasetSpec(**terms, path=str(REAL / f"{FILES[instrument]}.parquet")))
+    dataset = make_dataset(bars, horizon=5)
+    predictor, objective = fit(name, dataset, seed=0)
+    rows, validation = dataset.splits.test, dataset.splits.validation
 
     def baseline(part: range) -> float:
-        return pinball(ewma(prepared, part), prepared.outcomes(part)).mean()
+        return pinball(ewma(dataset, part), dataset.outcomes(part)).mean()
 
     quantiles = np.column_stack(
         predict(predictor, bars, rows).select(["q10", "q50", "q90"]).columns
     )
     figures = {
         "validation": objective / baseline(validation),
-        "test": pinball(quantiles, prepared.outcomes(rows)).mean() / baseline(rows),
+        "test": pinball(quantiles, dataset.outcomes(rows)).mean() / baseline(rows),
     }
     if int8 := json.loads(predictor.to_files()["model.json"])["int8"]:
         figures["int8_size"] = int8["bytes_after"] / int8["bytes_before"]

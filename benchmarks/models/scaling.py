@@ -14,7 +14,7 @@ from multiprocessing import get_context
 import torch
 
 from benchmarks.presets import preset
-from runner.data.market import prepare
+from runner.data.dataset import make_dataset
 from runner.data.sample import generate_bars
 from runner.models.registry import BUILT_IN
 from runner.train.loop import train
@@ -26,9 +26,9 @@ SIZES = (180_000, 1_800_000)
 def one_epoch(name: str, count: int) -> tuple[float, float]:
     """CPU seconds, and gigabytes at the peak, which includes making and preparing the bars."""
     torch.set_num_threads(1)
-    model, prepared = preset(name), prepare(generate_bars(count), horizon=5)
+    model, dataset = preset(name), make_dataset(generate_bars(count), horizon=5)
     began = time.process_time()
-    train(model, model.params, prepared, TrainSpec(1), seed=0, device=torch.device("cpu"))
+    train(model, model.params, dataset, TrainSpec(1), seed=0, device=torch.device("cpu"))
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     return time.process_time() - began, peak / 1e9

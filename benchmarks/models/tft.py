@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from benchmarks.models.timing import CPU, race
 from benchmarks.presets import preset
+from runner.data.dataset import Dataset
 from runner.data.features import CLOCK, NAMES
-from runner.data.market import Prepared
 from runner.models import QUANTILES, Forecaster, Inputs, Settings, register
 from runner.models.tft import EMBEDDING, GRID, to_levels
 from runner.space import Point
@@ -69,16 +69,16 @@ class Peer(Forecaster):
 
 
 @torch.no_grad()
-def parity(prepared: Prepared) -> float:
+def parity(dataset: Dataset) -> float:
     """The largest difference in outputs, given the same weights and the same rounded inputs."""
     model = preset("tft")
     settings = model.params | _CASE
     peer = Peer(settings, Inputs(len(NAMES), len(CLOCK), _LEADS)).eval()
     for weight in peer.parameters():
         weight.add_(0.1 * torch.randn_like(weight))  # so that no gain is 1 and no bias 0
-    ours = build(model, settings, prepared.horizon).eval()
+    ours = build(model, settings, dataset.horizon).eval()
     ours.load_state_dict(_translate(peer.body))
-    windows = Windows(prepared.features, prepared.horizon, 60, CPU)
+    windows = Windows(dataset.features, dataset.horizon, 60, CPU)
     cut = windows.cut(windows.rows(torch.arange(1000, 9000, 500)))
     past, future = (to_levels(values) / GRID for values in cut)
     return float((ours(past, future) - peer(past, future)).abs().max())
@@ -137,12 +137,12 @@ def _residual(module: nn.Module, context: Tensor | None = None) -> dict[str, Ten
     return weights
 
 
-def speed(prepared: Prepared) -> Iterator[tuple[str, dict[str, float]]]:
+def speed(dataset: Dataset) -> Iterator[tuple[str, dict[str, float]]]:
     peer = Peer(_CASE, Inputs(len(NAMES), len(CLOCK), _LEADS)).body
     optimiser = torch.optim.AdamW(peer.parameters(), 1e-3, fused=True)
-    target = prepared.returns / prepared.features.volatility
-    dataset = _dataset(prepared.features.values, target, int(_CASE["lookback"]))
-    batches = iter(dataset.to_dataloader(train=True, batch_size=_CASE["batch"]))
+    target = dataset.returns / dataset.features.volatility
+    theirs = _dataset(dataset.features.values, target, int(_CASE["lookback"]))
+    batches = iter(theirs.to_dataloader(train=True, batch_size=_CASE["batch"]))
     loaded = next(batches)
 
     def learn(inputs: dict[str, Tensor], outcomes: tuple[Tensor, None]) -> None:
@@ -152,4 +152,4 @@ def speed(prepared: Prepared) -> Iterator[tuple[str, dict[str, float]]]:
         optimiser.step()
 
     peers = {"peer": lambda: learn(*next(batches)), "peer without loading": lambda: learn(*loaded)}
-    yield "hidden 32, encoder 60", race("tft", _CASE, prepared, peers, rounds=15)
+    yield "hidden 32, encoder 60", race("tft", _CASE, dataset, peers, rounds=15)

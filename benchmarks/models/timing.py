@@ -7,7 +7,7 @@ from statistics import median
 import torch
 
 from benchmarks.presets import preset
-from runner.data.market import Prepared
+from runner.data.dataset import Dataset
 from runner.space import Point
 from runner.train.loop import train
 from runner.train.spec import TrainSpec
@@ -30,7 +30,7 @@ def fastest(candidates: Mapping[str, Step], rounds: int = 3) -> str:
 
 
 def race(
-    name: str, settings: Point, prepared: Prepared, peers: Mapping[str, Step], rounds: int
+    name: str, settings: Point, dataset: Dataset, peers: Mapping[str, Step], rounds: int
 ) -> dict[str, float]:
     """Median seconds for a step of the product's own loop, as "ours", and for each peer's.
 
@@ -50,5 +50,5 @@ def race(
 
     model, spec = preset(name), TrainSpec(epochs=1, steps_per_epoch=1000)
     params = model.params | settings
-    train(model, params, prepared, spec, seed=0, device=CPU, interrupted=between_steps)
+    train(model, params, dataset, spec, seed=0, device=CPU, should_stop=between_steps)
     return {who: median(taken[_WARM_UP:]) for who, taken in times.items()}

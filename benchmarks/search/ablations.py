@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from runner.search import swarm
-from runner.search.cube import Array, Cube
+from runner.search.encoding import Array, UnitCube
 from runner.search.surrogate import Surrogate
 from runner.space import Point, Space
 
 
 class Half:
     def __init__(self, guided: bool, space: Space, seed: int) -> None:
-        self.guided, self.cube, self.seed = guided, Cube(space), seed
+        self.guided, self.cube, self.seed = guided, UnitCube(space), seed
         self.rows: list[Array] = []
         self.losses: dict[int, float] = {}
 

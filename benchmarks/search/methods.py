@@ -8,7 +8,7 @@ import numpy as np
 import optuna
 from optuna import distributions
 
-from runner.search.cube import Cube
+from runner.search.encoding import UnitCube
 from runner.search.samplers import Observation, suggest
 from runner.space import Dimension, Point, Space
 
@@ -41,7 +41,7 @@ class Textbook:
     SIZE = 20
 
     def __init__(self, space: Space, seed: int) -> None:
-        self.cube, self.rng = Cube(space), np.random.default_rng(seed)
+        self.cube, self.rng = UnitCube(space), np.random.default_rng(seed)
         self.here = self.rng.random((self.SIZE, len(space)))
         self.velocity = (self.rng.random(self.here.shape) - self.here) / 2
         self.best, self.best_loss = self.here.copy(), np.full(self.SIZE, np.inf)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.search.cube import Array
+from runner.search.encoding import Array
 from runner.space import Dimension, Point, Space
 
 

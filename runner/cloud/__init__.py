@@ -1,1 +1,1 @@
-"""Offers, SkyPilot tasks and their supervision."""
+"""Renting: the supervisor and its policy, which reach machines only through a `Backend`."""

@@ -14,7 +14,7 @@ GOOGLE_KEY = "SPOTSWARM_GOOGLE_KEY"
 # SkyPilot copies every key that it finds to every machine. For these clouds a setting stops that.
 WITHHELD = ("aws", "azure", "gcp", "kubernetes", "nebius", "oci", "ssh", "vast")
 # For these there is no such setting, so set-up removes them before it does anything else.
-_UNSTOPPABLE = {
+_ALWAYS_UPLOADED = {
     "runpod": ".runpod/config.toml",
     "lambda": ".lambda_cloud/lambda_keys",
     "paperspace": ".paperspace/config.json",
@@ -43,7 +43,8 @@ _NOT_FOR_SKYPILOT = (KEYS, RUN_KEYS, LEDGER_URL, NOTIFY, "PGPASSWORD", "VAULT_TO
 
 
 def foreign_keys(home: Path, provider: str) -> list[Path]:
-    files = (home / file for owner, file in _UNSTOPPABLE.items() if owner != provider)
+    """Other clouds' key files, which SkyPilot copies to a machine whatever we ask."""
+    files = (home / file for owner, file in _ALWAYS_UPLOADED.items() if owner != provider)
     return [file for file in files if file.exists()]
 
 

@@ -3,6 +3,7 @@
 Usage: python -m runner.cloud.machine setup|run. Like the guard, it needs only Python 3.10.
 """
 
+import json
 import os
 import shutil
 import signal
@@ -13,9 +14,10 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, Any
 
-from runner.cloud.guard import IDLE_SECONDS, SET_UP_SECONDS, Desk, Terms
-from runner.cloud.install import NodeError, check_card, install_commands, venv_python
+from runner.cloud.agent.guard import IDLE_SECONDS, SET_UP_SECONDS, Deadlines, NodeState
+from runner.cloud.agent.install import NodeError, check_card, install_commands, venv_python
 from runner.cloud.keys import GOOGLE_KEY, remove_foreign_keys
 
 ORDER = "order.json"
@@ -24,57 +26,61 @@ SAVE_SECONDS = 60  # before the deadline, for the last checkpoints
 EXIT_CODES = {"done": 0, "failed": 1, "stopped": 3, None: 143}
 
 
-def set_up(desk: Desk) -> int:
+def setup(state: NodeState) -> int:
+    """Start the guard, remove keys that are not needed, and install. Returns the exit code."""
     now = time.time()
     hours = float(os.environ.get("HOURS") or 0)
     deadline = float(os.environ.get("SPOTSWARM_DEADLINE") or now + hours * 3600)
     linger = float(os.environ.get("SPOTSWARM_LINGER") or IDLE_SECONDS)
     is_head = os.environ.get("SKYPILOT_SETUP_NODE_RANK", "0") == "0"
     head = None if is_head else os.environ["SKYPILOT_SETUP_NODE_IPS"].split()[0]
-    desk.open(Terms(now, deadline, linger, head))
-    guard = [sys.executable, "-m", "runner.cloud.guard"]
-    _detach(guard, _guard_environment(), desk.folder / "guard.log")
+    state.open(Deadlines(now, deadline, linger, head))
+    guard = [sys.executable, "-m", "runner.cloud.agent.guard"]
+    _detach(guard, _guard_environment(), state.folder / "guard.log")
     remove_foreign_keys(Path.home(), os.environ.get("SPOTSWARM_PROVIDER"))
     if os.environ.get("SPOTSWARM_FETCHING"):
-        return _end(desk, "done")
+        return _end(state, "done")
 
     limit = min(deadline - SAVE_SECONDS, now + SET_UP_SECONDS)
     try:
         for command in install_commands(check_card()):
-            if time.time() >= limit or _within(command, dict(os.environ), limit, limit, desk):
+            if time.time() >= limit or _within(command, dict(os.environ), limit, limit, state):
                 late = time.time() >= limit
                 raise NodeError("Set-up ran out of time." if late else "Installing failed.")
     except NodeError as error:
         print(f"Error: {error}", flush=True)  # noqa: T201
-        return _end(desk, "stopped" if time.time() >= deadline - SAVE_SECONDS else "failed")
+        return _end(state, "stopped" if time.time() >= deadline - SAVE_SECONDS else "failed")
     return 0
 
 
-def run(desk: Desk) -> int:
+def run(state: NodeState) -> int:
+    """Start the heartbeat, and run the job until it ends or its deadline comes."""
     if os.environ.get("SPOTSWARM_FETCHING"):
         return 0
-    deadline, python, env = desk.terms().deadline, str(venv_python()), _job_environment(desk)
-    job = [python, "-m", "runner.tasks.node"]
-    if desk.terms().head:
-        # It works until its head has saved all and gone. Were it to fail, SkyPilot would kill the
-        # head, which alone can tell home how the job ended.
-        _within(job, env, deadline, deadline, desk)
+    deadline, python, env = state.deadlines().deadline, str(venv_python()), _job_environment(state)
+    # A staged folder says what to run in it. Any other is a plain checkout.
+    order = json.loads(Path(ORDER).read_bytes()) if Path(ORDER).exists() else {}
+    job = [python, "-m", order.get("main", "runner.cloud.agent.checkout")]
+    if state.deadlines().head:
+        # A worker node never reports a failure: SkyPilot would then kill the head node, and only
+        # that one can record how the job ended.
+        _within(job, env, deadline, deadline, state)
         return 0
     if Path(INBOX).is_dir():
         _seed(Path(INBOX), Path(os.environ["SPOTSWARM_STORE"]).expanduser())
     if os.environ.get("SPOTSWARM_LAUNCH"):
-        desk.write("beat", time.time())  # so that a pulse which never starts is missed, too
-        _detach([python, "-m", "runner.cloud.pulse"], env, desk.folder / "pulse.log")
+        state.write("beat", time.time())  # so that the guard also notices if none ever comes
+        _detach([python, "-m", "runner.cloud.agent.heartbeat"], env, state.folder / "heartbeat.log")
 
     ended_from_outside = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: ended_from_outside.set())
     stop_at = deadline - SAVE_SECONDS
-    code = _within(job, env, stop_at, deadline, desk, ended_from_outside.is_set)
+    code = _within(job, env, stop_at, deadline, state, ended_from_outside.is_set)
     if code == 0:
-        return _end(desk, "done")
+        return _end(state, "done")
     if ended_from_outside.is_set():
-        return _end(desk, None)
-    return _end(desk, "stopped" if time.time() >= stop_at else "failed")
+        return _end(state, None)
+    return _end(state, "stopped" if time.time() >= stop_at else "failed")
 
 
 def _within(
@@ -82,20 +88,13 @@ def _within(
     env: dict[str, str],
     stop_at: float,
     kill_at: float,
-    desk: Desk,
-    wanted_gone: Callable[[], bool] = lambda: False,
+    state: NodeState,
+    should_stop: Callable[[], bool] = lambda: False,
 ) -> int:
     """Run a command, ask it to stop at one time, and kill it at the other."""
-    with desk.log.open("ab") as log, desk.log.open("rb") as echo:
+    with state.log.open("ab") as log, state.log.open("rb") as echo:
         echo.seek(0, os.SEEK_END)
-        process = subprocess.Popen(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+        process = subprocess.Popen(command, env=env, start_new_session=True, **_writing_to(log))
         asked = False
         while True:
             with suppress(subprocess.TimeoutExpired):
@@ -106,28 +105,25 @@ def _within(
                 return process.returncode
             if time.time() >= kill_at:
                 os.killpg(process.pid, signal.SIGKILL)
-            elif not asked and (time.time() >= stop_at or wanted_gone()):
+            elif not asked and (time.time() >= stop_at or should_stop()):
                 asked = True
                 process.terminate()  # it alone, for its workers have checkpoints to write
 
 
-def _end(desk: Desk, outcome: str | None) -> int:
-    desk.write("ended", {"at": time.time(), "outcome": outcome})
-    desk.wait_for_beat(time.time())
+def _end(state: NodeState, outcome: str | None) -> int:
+    state.write("ended", {"at": time.time(), "outcome": outcome})
+    state.wait_for_beat(time.time())
     return EXIT_CODES[outcome]
 
 
 def _detach(command: Sequence[str], env: dict[str, str], log: Path) -> None:
     """SkyPilot kills a job's descendants when it ends, so these must not be among them."""
     with log.open("ab") as output:
-        subprocess.run(
-            ["setsid", "--fork", *command],
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            check=True,
-        )
+        subprocess.run(["setsid", "--fork", *command], env=env, check=True, **_writing_to(output))
+
+
+def _writing_to(log: IO[bytes]) -> dict[str, Any]:
+    return {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
 
 
 def _guard_environment() -> dict[str, str]:
@@ -137,11 +133,11 @@ def _guard_environment() -> dict[str, str]:
     return env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
 
 
-def _job_environment(desk: Desk) -> dict[str, str]:
+def _job_environment(state: NodeState) -> dict[str, str]:
     # We run inside a worker of SkyPilot's Ray, whose settings are not for ours.
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     if key := env.pop(GOOGLE_KEY, None):
-        file = desk.folder / "google-key.json"
+        file = state.folder / "google-key.json"
         file.touch(0o600)
         file.write_text(key)
         env["GOOGLE_APPLICATION_CREDENTIALS"] = str(file)
@@ -163,4 +159,4 @@ def _seed(inbox: Path, store: Path) -> None:
 if __name__ == "__main__":
     with suppress(PermissionError):  # SkyPilot's Ray starts us behind everything else
         os.setpriority(os.PRIO_PROCESS, 0, 0)
-    sys.exit({"setup": set_up, "run": run}[sys.argv[1]](Desk()))
+    sys.exit({"setup": setup, "run": run}[sys.argv[1]](NodeState()))

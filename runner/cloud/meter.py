@@ -1,87 +1,90 @@
-"""From what can be seen to what each machine has cost: never too little, and not much more.
+"""Works out what each machine has cost: never too little, and not much more.
 
-SkyPilot learns of a machine's end late, by a whole night if this computer slept. But a machine
-ends itself by known rules, so its last heartbeat says how long it can have lived.
+SkyPilot learns of a machine's end late, by a whole night if this computer slept. But a machine ends
+itself by known rules, so its last heartbeat says how long it can have lived.
 """
 
 import math
 
-from runner.cloud.allowance import TAIL_SECONDS, other_nodes_seconds, rental_usd, volume_usd
-from runner.cloud.guard import SILENCE_SECONDS
-from runner.cloud.sight import Attempt, Heartbeat, Sight
-from runner.ledger.records import Launch, Leg, Rental
+from runner.cloud.agent.guard import SILENCE_SECONDS
+from runner.cloud.backend import Heartbeat, MachineStatus, Snapshot
+from runner.cloud.pricing.billing import TAIL_SECONDS, other_nodes_seconds, rental_usd, volume_usd
+from runner.ledger.records import Launch, Rental, Submission
 
 _LEAVING_SECONDS = 45  # from a machine's last word to its end
 _LONGEST_REFUSAL_SECONDS = 45  # a request that took longer is taken to have had a machine
 _CLOCK_SLACK_SECONDS = 10
 
 
-def book(launch: Launch, sight: Sight, now: float) -> None:
+def update_costs(launch: Launch, snapshot: Snapshot, now: float) -> None:
     """Bring the launch's rentals and its volume's rent up to date."""
     rentals = {rental.machine: rental for rental in launch.rentals}
-    for attempt in sight.attempts:
-        earlier = rentals.get(attempt.machine)
-        rentals[attempt.machine] = _rental(launch, attempt, earlier, sight, now)
+    for status in snapshot.machines:
+        earlier = rentals.get(status.machine)
+        rentals[status.machine] = _rental(launch, status, earlier, snapshot, now)
     launch.rentals = list(rentals.values())
     if volume := launch.volume:
         volume.cost_usd = volume_usd(launch.volume_gb, now - volume.created)
 
 
-def heartbeat_of(machine: str, sight: Sight) -> Heartbeat | None:
+def heartbeat_of(machine: str, snapshot: Snapshot) -> Heartbeat | None:
     """A machine does not know SkyPilot's name for it, so they are matched by time."""
-    for heartbeat in sight.heartbeats or ():
+    for heartbeat in snapshot.heartbeats or ():
         owner = None
-        for attempt in sight.attempts:
-            started = attempt.start <= heartbeat.began + _CLOCK_SLACK_SECONDS
-            if attempt.leg == heartbeat.leg and started:
-                owner = attempt.machine
+        for status in snapshot.machines:
+            started = status.start <= heartbeat.began + _CLOCK_SLACK_SECONDS
+            if status.submission == heartbeat.submission and started:
+                owner = status.machine
         if owner == machine:
             return heartbeat
     return None
 
 
 def _rental(
-    launch: Launch, attempt: Attempt, earlier: Rental | None, sight: Sight, now: float
+    launch: Launch, status: MachineStatus, earlier: Rental | None, snapshot: Snapshot, now: float
 ) -> Rental:
-    leg, heartbeat = launch.legs[attempt.leg - 1], heartbeat_of(attempt.machine, sight)
-    is_open = attempt.end is None and leg.ended is None and (earlier is None or earlier.running)
-    seen = now if is_open and sight.alive else earlier.seen if earlier else None
-    existed = bool(seen or heartbeat or attempt.up or (earlier and earlier.confirmed))
+    submission = launch.submissions[status.submission - 1]
+    heartbeat = heartbeat_of(status.machine, snapshot)
+    is_open = status.end is None and submission.ended is None and (not earlier or earlier.running)
+    seen = now if is_open and snapshot.alive else earlier.seen if earlier else None
+    existed = bool(seen or heartbeat or status.up or (earlier and earlier.confirmed))
 
-    noticed = now if attempt.end is None else attempt.end + 1  # SkyPilot drops the fraction
+    noticed = now if status.end is None else status.end + 1  # SkyPilot drops the fraction
     if earlier is not None and not earlier.running:
         noticed = min(noticed, earlier.end)
-    latest = _latest_end(launch, leg, attempt, heartbeat)
-    latest += other_nodes_seconds(launch.offer_of(leg))
+    latest = _latest_end(launch, submission, status, heartbeat)
+    latest += other_nodes_seconds(launch.offer_of(submission))
     if seen and seen > latest:
         latest = math.inf  # it has outlived its own rules
-    end = max(attempt.start, min(noticed, latest))
-    running = is_open and now <= latest and not (existed and sight.alive is False)
+    end = max(status.start, min(noticed, latest))
+    running = is_open and now <= latest and not (existed and snapshot.alive is False)
 
-    confirmed = existed or (not running and end - attempt.start > _LONGEST_REFUSAL_SECONDS)
+    confirmed = existed or (not running and end - status.start > _LONGEST_REFUSAL_SECONDS)
     outcome = heartbeat.outcome if heartbeat else earlier.outcome if earlier else None
-    cost = rental_usd(launch.offer_of(leg), end - attempt.start, rounded=confirmed)
-    return Rental(
-        attempt.machine, leg.number, attempt.start, end, running, seen, confirmed, outcome, cost
-    )
+    cost = rental_usd(launch.offer_of(submission), end - status.start, rounded=confirmed)
+    span = (status.start, end, running, seen)
+    return Rental(status.machine, submission.number, *span, confirmed, outcome, cost)
 
 
-def _latest_end(launch: Launch, leg: Leg, attempt: Attempt, heartbeat: Heartbeat | None) -> float:
-    latest = max(leg.deadline, attempt.start) + TAIL_SECONDS
+def _latest_end(
+    launch: Launch, submission: Submission, status: MachineStatus, heartbeat: Heartbeat | None
+) -> float:
+    latest = max(submission.deadline, status.start) + TAIL_SECONDS
     if heartbeat is None:
         return latest
     if heartbeat.ended is not None and not launch.keep_alive:
         latest = min(latest, heartbeat.ended + TAIL_SECONDS)
-    if _hears_last_word(launch, leg):
+    if _has_last_heartbeat(launch, submission):
         silence = 0 if heartbeat.leaving else SILENCE_SECONDS
         latest = min(latest, heartbeat.beat + silence + _LEAVING_SECONDS)
     return latest
 
 
-def _hears_last_word(launch: Launch, leg: Leg) -> bool:
-    """A heartbeat that was copied from the machine itself may have had later ones."""
-    keeping = launch.offer_of(leg).keeping
+def _has_last_heartbeat(launch: Launch, submission: Submission) -> bool:
+    """Whether we have the machine's very last heartbeat. One copied over ssh may not be that."""
+    keeping = launch.offer_of(submission).keeping
     if keeping != "volume":
         return keeping == "bucket"
-    replaced = min((v.leg for v in launch.volumes if v.leg > leg.number), default=math.inf)
-    return any(leg.number < later.number < replaced and later.pulled for later in launch.legs)
+    number = submission.number
+    until = min((v.submission for v in launch.volumes if v.submission > number), default=math.inf)
+    return any(number < later.number < until and later.pulled for later in launch.submissions)

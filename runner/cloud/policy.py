@@ -1,19 +1,13 @@
-"""When to end a leg, and what to rent next. Pure."""
+"""When to end a submission, and what to rent next. Pure."""
 
 from dataclasses import dataclass
 
-from runner.cloud.allowance import (
-    EXTRA_START_SECONDS,
-    PRICE_MARGIN,
-    START_UP_SECONDS,
-    allowed_seconds,
-    rental_usd,
-    volume_hold_usd,
-)
-from runner.cloud.guard import LINGER_SECONDS, SET_UP_SECONDS
+from runner.cloud.agent.guard import LINGER_SECONDS, SET_UP_SECONDS
+from runner.cloud.backend import Snapshot
 from runner.cloud.meter import heartbeat_of
-from runner.cloud.sight import Sight
-from runner.ledger.records import Ending, Launch, Leg, Offer, Outcome
+from runner.cloud.pricing import billing
+from runner.cloud.pricing.billing import EXTRA_START_SECONDS, PRICE_MARGIN, START_UP_SECONDS
+from runner.ledger.records import Ending, Launch, Offer, Outcome, Submission
 
 MOST_INTERRUPTIONS = 3
 STALE_SECONDS = 180  # without a heartbeat
@@ -34,53 +28,52 @@ class Choice:
     fetching: bool = False
 
 
-def ending_of(launch: Launch, leg: Leg, sight: Sight, now: float, awake: float) -> Ending | None:
-    """Why the leg should end now, if it should. We have been watching since `awake`."""
-    if leg.fetching and (leg.pulled or now > leg.deadline):
-        return "fetched" if leg.pulled else "interrupted"
+def ending_of(
+    launch: Launch, submission: Submission, snapshot: Snapshot, now: float, awake: float
+) -> Ending | None:
+    """Why the submission should end now, if it should. We have been watching since `awake`."""
+    if submission.fetching and (submission.pulled or now > submission.deadline):
+        return "fetched" if submission.pulled else "interrupted"
     if reported := result_of(launch):
-        ended = max((beat.ended or 0 for beat in sight.heartbeats or ()), default=0)
-        tidying = launch.offer_of(leg).managed and now < ended + _TIDY_SECONDS
-        return None if tidying and sight.phase == "active" else reported
-    match sight.phase:
-        case "succeeded" if launch.offer_of(leg).keeping == "bucket":
+        ended = max((beat.ended or 0 for beat in snapshot.heartbeats or ()), default=0)
+        tidying = launch.offer_of(submission).managed and now < ended + _TIDY_SECONDS
+        return None if tidying and snapshot.phase == "active" else reported
+    match snapshot.phase:
+        case "succeeded" if launch.offer_of(submission).keeping == "bucket":
             return "done"
         case "failed":
-            stopped = any(r.outcome == "stopped" for r in launch.rentals if r.leg == leg.number)
-            return "stopped" if stopped or now > leg.deadline - LINGER_SECONDS else "failed"
+            stopped = any(rental.outcome == "stopped" for rental in launch.rentals_of(submission))
+            return "stopped" if stopped or now > submission.deadline - LINGER_SECONDS else "failed"
         case "refused" | "cancelled":
-            return sight.phase
+            return snapshot.phase
         case "lost":
             return "interrupted"
-    if now > leg.deadline + LINGER_SECONDS:
+    if now > submission.deadline + LINGER_SECONDS:
         return "stopped"
-    if launch.offer_of(leg).spot and _on_demand(launch, _options(launch, awake)):
+    if launch.offer_of(submission).spot and _on_demand(launch, _options(launch, awake)):
         return "interrupted"
-    return _silence(launch, leg, sight, now, max(awake, leg.started))
+    return _silence(launch, submission, snapshot, now, max(awake, submission.started))
 
 
-def ending_for_onlooker(
-    launch: Launch, leg: Leg, sight: Sight, now: float, awake: float
+def ending_when_watching(
+    launch: Launch, submission: Submission, snapshot: Snapshot, now: float, awake: float
 ) -> Ending | None:
-    """Someone who will rent no replacement leaves a controller to its own attempts."""
-    ending = ending_of(launch, leg, sight, now, awake)
-    still_trying = launch.offer_of(leg).managed and sight.phase == "active"
+    """As `ending_of`, for a command that will rent no replacement: it lets SkyPilot keep trying."""
+    ending = ending_of(launch, submission, snapshot, now, awake)
+    still_trying = launch.offer_of(submission).managed and snapshot.phase == "active"
     return None if still_trying and ending in ("interrupted", "refused") else ending
 
 
 def result_of(launch: Launch) -> Ending | None:
     """An ending that no further machine would change. A bug is not retried."""
-    heard = [rental.outcome for rental in launch.rentals] + [leg.ending for leg in launch.legs]
+    heard = [r.outcome for r in launch.rentals] + [s.ending for s in launch.submissions]
     return "done" if "done" in heard else "failed" if "failed" in heard else None
 
 
 def interruptions(launch: Launch) -> int:
     """Spot machines that ended in the middle of their work."""
-    return sum(
-        launch.offer_of(launch.legs[rental.leg - 1]).spot
-        for rental in launch.rentals
-        if rental.confirmed and not rental.running and rental.outcome is None
-    )
+    ended = (rental for rental in launch.rentals if rental.confirmed and not rental.running)
+    return sum(launch.offer_of(rental).spot for rental in ended if rental.outcome is None)
 
 
 def choose(launch: Launch, since: float) -> Choice | None:
@@ -90,6 +83,7 @@ def choose(launch: Launch, since: float) -> Choice | None:
 
 
 def choose_to_fetch(launch: Launch, since: float) -> Choice | None:
+    """The first offer that the budget allows for reading a volume."""
     left = unspent_usd(launch)
     for index in _willing(launch, since):
         if fetch_usd(launch.offers[index]) <= left:
@@ -103,21 +97,19 @@ def unspent_usd(launch: Launch) -> float:
 
 
 def fetch_usd(offer: Offer) -> float:
-    return rental_usd(offer, EXTRA_START_SECONDS) * PRICE_MARGIN
+    """The most that reading a volume can cost."""
+    return billing.rental_usd(offer, EXTRA_START_SECONDS) * PRICE_MARGIN
 
 
 def unfetched(launch: Launch) -> bool:
     """Whether the volume may hold work that has not come home."""
     if launch.volume is None or any(r.outcome in ("done", "failed") for r in launch.rentals):
         return False
-    legs = launch.legs[launch.volume.leg - 1 :]
-    pulled = max(leg.pulled or 0.0 for leg in legs)
-    working = {leg.number for leg in legs if not leg.fetching and leg.ending != "failed"}
-    return any(
-        rental.confirmed and rental.end > max(pulled, rental.start) + _UNWATCHED_SECONDS
-        for rental in launch.rentals
-        if rental.leg in working
-    )
+    submissions = launch.submissions[launch.volume.submission - 1 :]
+    pulled = max(submission.pulled or 0.0 for submission in submissions)
+    working = (each for each in submissions if not each.fetching and each.ending != "failed")
+    rentals = (rental for each in working for rental in launch.rentals_of(each) if rental.confirmed)
+    return any(rental.end > max(pulled, rental.start) + _UNWATCHED_SECONDS for rental in rentals)
 
 
 def why_not(launch: Launch) -> Outcome:
@@ -125,20 +117,22 @@ def why_not(launch: Launch) -> Outcome:
     return "unavailable" if _affordable(launch, range(len(launch.offers))) else "stopped"
 
 
-def _silence(launch: Launch, leg: Leg, sight: Sight, now: float, since: float) -> Ending | None:
-    machine = next((r for r in reversed(launch.rentals) if r.leg == leg.number), None)
-    managed = launch.offer_of(leg).managed
+def _silence(
+    launch: Launch, submission: Submission, snapshot: Snapshot, now: float, since: float
+) -> Ending | None:
+    """Whether to give up on a machine that does not come, or no longer sends heartbeats."""
+    machine = next(reversed(launch.rentals_of(submission)), None)
+    managed = launch.offer_of(submission).managed
     if machine is None:
         return "interrupted" if now > since + _NO_MACHINE_SECONDS else None
     if machine.outcome == "stopped":
         return "stopped"
     if machine.running:
-        if sight.heartbeats is None:
+        if snapshot.heartbeats is None:
             return None
-        heartbeat = heartbeat_of(machine.machine, sight)
-        last, patience = (
-            (heartbeat.beat, STALE_SECONDS) if heartbeat else (machine.start, _START_SECONDS)
-        )
+        heartbeat = heartbeat_of(machine.machine, snapshot)
+        last = heartbeat.beat if heartbeat else machine.start
+        patience = STALE_SECONDS if heartbeat else _START_SECONDS
         return "interrupted" if now > max(last, since) + patience else None
     if not machine.confirmed:
         patience = _REFUSED_SECONDS if managed else _NO_MACHINE_SECONDS
@@ -158,24 +152,22 @@ def _on_demand(launch: Launch, options: list[Choice]) -> Choice | None:
 
 
 def _willing(launch: Launch, since: float) -> list[int]:
-    """The offers not yet given up on. Work on a volume can only continue in its zone."""
-    served = {rental.leg for rental in launch.rentals if rental.confirmed}
+    """The offers that have not failed too often. Work on a volume must stay in its zone."""
+    served = {rental.submission for rental in launch.rentals if rental.confirmed}
     last_served = max(served, default=0)
     strikes = [0] * len(launch.offers)
-    for leg in launch.legs:
-        if leg.ended is None or leg.ended < since:
+    for submission in launch.submissions:
+        if submission.ended is None or submission.ended < since:
             continue
-        if leg.ending == "refused" and leg.number >= last_served:
-            strikes[leg.offer] += MOST_INTERRUPTIONS
-        elif leg.ending == "interrupted":
-            preempted = launch.offer_of(leg).spot and leg.number in served and not leg.fetching
-            strikes[leg.offer] += not preempted
+        if submission.ending == "refused" and submission.number >= last_served:
+            strikes[submission.offer] += MOST_INTERRUPTIONS
+        elif submission.ending == "interrupted":
+            worked = submission.number in served and not submission.fetching
+            preempted = worked and launch.offer_of(submission).spot  # no fault of the offer
+            strikes[submission.offer] += not preempted
     zone = launch.volume.zone if launch.volume and unfetched(launch) else None
-    return [
-        index
-        for index, offer in enumerate(launch.offers)
-        if strikes[index] < MOST_INTERRUPTIONS and zone in (None, offer.zone)
-    ]
+    in_zone = (index for index, offer in enumerate(launch.offers) if zone in (None, offer.zone))
+    return [index for index in in_zone if strikes[index] < MOST_INTERRUPTIONS]
 
 
 def _affordable(launch: Launch, indices: range | list[int]) -> list[Choice]:
@@ -184,16 +176,16 @@ def _affordable(launch: Launch, indices: range | list[int]) -> list[Choice]:
     progress, accepted = 0.0, launch.offers[0].usd_per_hour
     for rental in launch.rentals:
         if rental.confirmed:
-            offer = launch.offer_of(launch.legs[rental.leg - 1])
+            offer = launch.offer_of(rental)
             progress += max(0, rental.end - rental.start - START_UP_SECONDS) / 3600 / offer.hours
             accepted = max(accepted, offer.usd_per_hour)
-    ran_out = any(leg.ending == "stopped" for leg in launch.legs)
+    ran_out = any(submission.ending == "stopped" for submission in launch.submissions)
 
     choices = []
     for index in indices:
         offer = launch.offers[index]
-        paid = allowed_seconds(offer, usd - volume_hold_usd(offer, launch.volume_gb))
-        seconds = min(paid, time_left * 3600)
+        spendable = usd - billing.volume_hold_usd(offer, launch.volume_gb)
+        seconds = min(billing.allowed_seconds(offer, spendable), time_left * 3600)
         needed = START_UP_SECONDS + offer.hours * 3600 * max(1 - progress, _LEAST_LEFT)
         if offer.usd_per_hour <= accepted:
             needed = min(needed, _WORTHWHILE_SECONDS)

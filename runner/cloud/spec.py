@@ -1,11 +1,10 @@
-"""The `gpu`, `provider`, `budget` and `plan` config groups. Imports nothing heavy."""
+"""The `gpu`, `provider`, `budget`, `plan` and `costs` config groups. Imports nothing heavy."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Literal
 
 from runner.cloud.providers import PROVIDERS
-from runner.errors import InputError, require
+from runner.errors import InputError, require, require_positive
 
 SMALLEST_VOLUME_GB = 10  # RunPod's rule
 
@@ -28,8 +27,7 @@ class GpuSpec:
                 "gpu.nodes counts rented machines, so name a card or use gpu=cheapest. "
                 "For a Ray cluster of your own, use search.address."
             )
-        for key in ("vram_gb", "speed", "tflops", "gb_per_s"):
-            _require_above_zero(f"gpu.{key}", getattr(self, key))
+        require_positive(self, "gpu", "vram_gb", "speed", "tflops", "gb_per_s")
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,23 @@ class ProviderSpec:
         require(self.name in ("auto", "local", *PROVIDERS), "provider", self.name, known)
         for name in self.allowed:
             require(name in PROVIDERS, "provider.allowed", name, known)
-        _require_above_zero("provider.max_usd_per_hour", self.max_usd_per_hour)
+        require_positive(self, "provider", "max_usd_per_hour")
         possible = self.volume_gb == 0 or self.volume_gb >= SMALLEST_VOLUME_GB
         require(possible, "provider.volume_gb", self.volume_gb, f"0, or {SMALLEST_VOLUME_GB} up")
+
+    def require_offered(self, gpu: GpuSpec) -> None:
+        if self.gpus and gpu.name not in (*self.gpus, "cheapest", "local"):
+            raise InputError(
+                f"provider={self.name} does not offer gpu={gpu.name}. "
+                f"Choose from: cheapest, {', '.join(self.gpus)}."
+            )
+        able = [name for name, each in PROVIDERS.items() if each.several_nodes]
+        named = [self.name] if self.name in PROVIDERS else self.allowed
+        if gpu.nodes > 1 and named and not {*named} & {*able}:
+            raise InputError(
+                f"SkyPilot cannot rent gpu.nodes={gpu.nodes} at {' or '.join(named)}. Put the "
+                f"cards in one machine with gpu.count, or choose from: {', '.join(able)}."
+            )
 
 
 @dataclass(frozen=True)
@@ -60,10 +72,8 @@ class BudgetSpec:
     billed_usd: float | None = None  # what a launch really cost, for task=bill
 
     def __post_init__(self) -> None:
-        for key in ("month_usd", "run_usd", "billed_usd"):
-            value = getattr(self, key)
-            require(value is None or 0 <= value < math.inf, f"budget.{key}", value, "0 or more")
-        _require_above_zero("budget.hours", self.hours)
+        require_positive(self, "budget", "month_usd", "run_usd", "billed_usd", zero=True)
+        require_positive(self, "budget", "hours")
 
 
 @dataclass(frozen=True)
@@ -73,23 +83,20 @@ class PlanSpec:
     write: str | None = None  # a folder for a task that plain SkyPilot can launch
 
     def __post_init__(self) -> None:
-        _require_above_zero("plan.hours", self.hours)
+        require_positive(self, "plan", "hours")
 
 
-def require_offered(provider: ProviderSpec, gpu: GpuSpec) -> None:
-    if provider.gpus and gpu.name not in (*provider.gpus, "cheapest", "local"):
-        raise InputError(
-            f"provider={provider.name} does not offer gpu={gpu.name}. "
-            f"Choose from: cheapest, {', '.join(provider.gpus)}."
-        )
-    able = [name for name, each in PROVIDERS.items() if each.several_nodes]
-    named = [provider.name] if provider.name in PROVIDERS else provider.allowed
-    if gpu.nodes > 1 and named and not {*named} & {*able}:
-        raise InputError(
-            f"SkyPilot cannot rent gpu.nodes={gpu.nodes} at {' or '.join(named)}. Put the cards "
-            f"in one machine with gpu.count, or choose from: {', '.join(able)}."
-        )
+@dataclass(frozen=True)
+class CostsSpec:
+    month_hours: float | None = None  # None: what serve.cron comes to
+    usd_per_hour: float | None = None  # None: the card's cheapest offer, or what has been paid
+    reserved_usd_per_hour: float | None = None  # paid for every hour of the month
+    card_usd: float | None = None
+    watts: float | None = None
+    usd_per_kwh: float = 0.12
+    years: float = 3.0  # for which a bought card lasts
 
-
-def _require_above_zero(key: str, value: float | None) -> None:
-    require(value is None or 0 < value < math.inf, key, value, "above 0")
+    def __post_init__(self) -> None:
+        require_positive(self, "costs", "usd_per_hour", "reserved_usd_per_hour", "years")
+        may_be_zero = ("month_hours", "card_usd", "watts", "usd_per_kwh")
+        require_positive(self, "costs", *may_be_zero, zero=True)

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from runner.cloud import policy
-from runner.cloud.meter import book, heartbeat_of
+from runner.cloud.backend import Backend, Snapshot
+from runner.cloud.meter import heartbeat_of, update_costs
 from runner.cloud.policy import Choice
-from runner.cloud.sight import OutageError, Sight, Site
-from runner.ledger.records import Ending, Event, Launch, Leg, Outcome, Volume
+from runner.errors import OutageError
+from runner.ledger.records import Ending, Event, EventKind, Launch, Outcome, Submission, Volume
 
 # finish: rent what it takes. fetch: rent only to read a volume. watch: rent nothing.
 # cancel: end it now. discard: that, and remove a volume even with results on it.
@@ -19,99 +20,103 @@ Intent = Literal["finish", "fetch", "watch", "cancel", "discard"]
 # kept: a finished machine stays for debugging. held: only a volume with results is left.
 State = Literal["starting", "working", "ending", "kept", "held", "closed"]
 
-_DOZE_SECONDS = 150  # a longer gap between two looks means that this computer slept
+_SLEEP_SECONDS = 150  # a longer gap between two looks means that this computer slept
 _PULL_SECONDS = 30
+_CANCELLING = ("cancel", "discard")
 
 
 class Supervisor:
     def __init__(
         self,
         launch: Launch,
-        site: Site,
+        backend: Backend,
         save: Callable[[Launch, Sequence[Event]], None],
         clock: Callable[[], float],
         intent: Intent,
     ) -> None:
         self.launch, self.intent = launch, intent
-        self.sight = Sight((), ())
-        self._site, self._write, self._clock = site, save, clock
-        self._began = self._awake = self._looked = clock()
+        self.snapshot = Snapshot((), ())
+        self._backend, self._write, self._clock = backend, save, clock
+        self._began = self._awake = self._polled = clock()
         self._happened: list[Event] = []
 
     def step(self) -> State:
-        """Look, book what was seen, and do the next thing. An OutageError changes nothing."""
-        launch, leg = self.launch, self.launch.leg
+        """Poll, book the costs, and do the next thing. An OutageError changes nothing."""
+        launch, submission = self.launch, self.launch.active
         if launch.outcome:
             return "closed"
-        if leg is not None:
-            self._pull(leg)
-        now = self._look()
+        if submission is not None:
+            self._pull(submission)
+        now = self._poll()
         if now is None:
             return "starting"
-        return self._between_legs(now) if leg is None else self._tend(leg, now)
+        return self._choose_next(now) if submission is None else self._check(submission, now)
 
-    def _pull(self, leg: Leg) -> None:
+    def _pull(self, submission: Submission) -> None:
         launch, now = self.launch, self._clock()
-        last_chance = self.intent in ("cancel", "discard")
-        due = leg.ending is None and (last_chance or now >= (leg.pulled or 0.0) + _PULL_SECONDS)
-        if due and launch.offer_of(leg).keeping != "bucket" and self._site.pull(launch, leg):
-            leg.pulled = now
+        due = self.intent in _CANCELLING or now >= (submission.pulled or 0.0) + _PULL_SECONDS
+        needed = submission.ending is None and launch.offer_of(submission).keeping != "bucket"
+        if due and needed and self._backend.pull(launch, submission):
+            submission.pulled = now
 
-    def _look(self) -> float | None:
-        """The time of the sight, or None if we dozed off while looking, so that it is old."""
+    def _poll(self) -> float | None:
+        """The time of the snapshot. None if this computer slept meanwhile, so that it is stale."""
         before, lost = self._clock(), policy.interruptions(self.launch)
-        sight = self._site.look(self.launch)
+        snapshot = self._backend.poll(self.launch)
         now = self._clock()
-        if now > self._looked + _DOZE_SECONDS or sight.heartbeats is None:
+        if now > self._polled + _SLEEP_SECONDS or snapshot.heartbeats is None:
             self._awake = now
-        self._looked = now
-        if now > before + _DOZE_SECONDS:
+        self._polled = now
+        if now > before + _SLEEP_SECONDS:
             return None
-        self.sight = sight
-        book(self.launch, sight, now)
-        leg, count = self.launch.leg, policy.interruptions(self.launch)
-        if count > lost and leg and not leg.ending and sight.phase == "active":
-            unheard = self._awake == now and self.launch.offer_of(leg).keeping != "bucket"
+        self.snapshot = snapshot
+        update_costs(self.launch, snapshot, now)
+        submission, count = self.launch.active, policy.interruptions(self.launch)
+        if count > lost and submission and not submission.ending and snapshot.phase == "active":
+            unheard = self._awake == now and self.launch.offer_of(submission).keeping != "bucket"
             news = "ended while we were away" if unheard else f"was interrupted ({count} so far)"
             self._note(now, "recovery", f"The spot machine {news}.")
         self._save()
         return now
 
-    def _tend(self, leg: Leg, now: float) -> State:
-        launch, sight = self.launch, self.sight
-        machine = next((r for r in launch.rentals if r.leg == leg.number and r.running), None)
-        if leg.ending is None:
-            leg.ending = self._ending(leg, now)
-            if leg.ending is None:
-                heard = machine and heartbeat_of(machine.machine, sight)
+    def _check(self, submission: Submission, now: float) -> State:
+        launch, snapshot, name = self.launch, self.snapshot, self.launch.name_of(submission)
+        machine = next((rental for rental in launch.rentals_of(submission) if rental.running), None)
+        if submission.ending is None:
+            submission.ending = self._ending(submission, now)
+            if submission.ending is None:
+                heard = machine and heartbeat_of(machine.machine, snapshot)
                 return "working" if heard else "starting"
-            leg.error = sight.error
-            if leg.ending == "interrupted" and machine and not leg.fetching:
-                self._note(now, "shutdown", f"Giving up on {launch.name_of(leg)}.")
+            submission.error = snapshot.error
+            if submission.ending == "interrupted" and machine and not submission.fetching:
+                self._note(now, "shutdown", f"Giving up on {name}.")
             self._save()
-        wanted = self.intent not in ("cancel", "discard") and leg.ending in ("done", "failed")
-        if launch.keep_alive and wanted and machine:
+        worth_keeping = self.intent not in _CANCELLING and submission.ending in (
+            "done",
+            "failed",
+        )
+        if launch.keep_alive and worth_keeping and machine:
             return "kept"
-        if sight.left:
-            self._site.end(launch, leg)
+        if snapshot.remains:
+            self._backend.end(launch, submission)
             return "ending"
-        leg.ended = now
-        book(launch, sight, now)
-        if leg.ending == "refused":
-            reason = leg.error or "None is free."
-            self._note(now, "refusal", f"Could not get {launch.offer_of(leg).label}. {reason}")
+        submission.ended = now
+        update_costs(launch, snapshot, now)
+        if submission.ending == "refused":
+            label, reason = launch.offer_of(submission).label, submission.error or "None is free."
+            self._note(now, "refusal", f"Could not get {label}. {reason}")
         else:
-            self._note(now, "shutdown", f"Nothing of {launch.name_of(leg)} is running any more.")
+            self._note(now, "shutdown", f"Nothing of {name} is running any more.")
         self._save()
-        return self._between_legs(now)
+        return self._choose_next(now)
 
-    def _ending(self, leg: Leg, now: float) -> Ending | None:
-        if self.intent in ("cancel", "discard"):
+    def _ending(self, submission: Submission, now: float) -> Ending | None:
+        if self.intent in _CANCELLING:
             return policy.result_of(self.launch) or "cancelled"
-        decide = policy.ending_for_onlooker if self.intent == "watch" else policy.ending_of
-        return decide(self.launch, leg, self.sight, now, self._awake)
+        decide = policy.ending_when_watching if self.intent == "watch" else policy.ending_of
+        return decide(self.launch, submission, self.snapshot, now, self._awake)
 
-    def _between_legs(self, now: float) -> State:
+    def _choose_next(self, now: float) -> State:
         launch = self.launch
         outcome = self._settled()
         choice = None
@@ -124,9 +129,9 @@ class Supervisor:
                 return "held"
         volume = launch.volume
         if volume and (choice is None or launch.offers[choice.offer].zone != volume.zone):
-            self._site.remove(launch, volume)
+            self._backend.remove(launch, volume)
             volume.removed = self._clock()
-            book(launch, self.sight, volume.removed)
+            update_costs(launch, self.snapshot, volume.removed)
         if choice is not None:
             self._rent(choice, now)
             return "starting"
@@ -142,37 +147,36 @@ class Supervisor:
         result = policy.result_of(self.launch)
         if result is not None:
             return "done" if result == "done" else "failed"
-        cancelled = any(leg.ending == "cancelled" for leg in self.launch.legs)
-        return "cancelled" if cancelled or self.intent in ("cancel", "discard") else None
+        cancelled = any(submission.ending == "cancelled" for submission in self.launch.submissions)
+        return "cancelled" if cancelled or self.intent in _CANCELLING else None
 
     def _rent(self, choice: Choice, now: float) -> None:
         launch, offer = self.launch, self.launch.offers[choice.offer]
-        leg = Leg(len(launch.legs) + 1, choice.offer, now, now + choice.seconds, choice.fetching)
+        number = len(launch.submissions) + 1
+        submission = Submission(number, choice.offer, now, now + choice.seconds, choice.fetching)
         if choice.fetching:
             self._note(now, "launch", f"Renting {offer.label} briefly, to fetch the results.")
         else:
-            moved = bool(launch.legs) and launch.legs[-1].offer != choice.offer
-            self._note(
-                now,
-                "fallback" if moved else "launch",
-                f"Renting {offer.label} for ${offer.usd_per_hour:.2f} an hour, as "
-                f"{launch.name_of(leg)}. It stops by itself in {choice.seconds / 3600:.2f} hours.",
-            )
+            moved = bool(launch.submissions) and launch.submissions[-1].offer != choice.offer
+            name, hours = launch.name_of(submission), choice.seconds / 3600
+            text = f"Renting {offer.label} for ${offer.usd_per_hour:.2f} an hour, as {name}. "
+            text += f"It stops by itself in {hours:.2f} hours."
+            self._note(now, "fallback" if moved else "launch", text)
         if offer.zone is not None and launch.volume is None:
-            launch.volumes.append(Volume(offer.zone, leg.number, now))
-        launch.legs.append(leg)
+            launch.volumes.append(Volume(offer.zone, submission.number, now))
+        launch.submissions.append(submission)
         self._save()
         try:
-            self._site.submit(launch, leg)
+            self._backend.submit(launch, submission)
         except OutageError as error:
-            # It may have gone through all the same, so it is ended like any other leg.
-            leg.ending, leg.error = "refused", str(error)
+            # It may have gone through all the same, so it is ended like any other submission.
+            submission.ending, submission.error = "refused", str(error)
             self._save()
 
     def _note(
         self,
         now: float,
-        kind: Literal["launch", "recovery", "fallback", "shutdown", "refusal"],
+        kind: EventKind,
         text: str,
     ) -> None:
         self._happened.append(Event(now, kind, text))

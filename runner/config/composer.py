@@ -42,9 +42,8 @@ class Composer:
                     f"The experiment's job {own} is not a list of overrides. "
                     "Write each one like this: - [model=tft, dataset=es]"
                 )
-            for paired in expand(
-                [o for o in own if key_of(o) not in keys], self.files.groups, True
-            ):
+            untyped = [override for override in own if key_of(override) not in keys]
+            for paired in expand(untyped, self.files.groups, True):
                 yield paired + typed
 
     def _job(self, overrides: list[str]) -> Job:

@@ -13,6 +13,7 @@ from runner.config import schema, spelling
 from runner.config.spelling import Groups
 from runner.errors import InputError
 
+_ONLY_BY_NAME = ("mamba2_large",)  # too costly to be swept up by a wildcard
 _HOLD_COMMAS = ("dataset.columns", "serve.cron")
 
 
@@ -76,7 +77,8 @@ def _values(key: str, typed: str, groups: Groups, multirun: bool) -> list[str]:
     if not parsed.is_sweep_override():
         return [typed]
     if isinstance(pattern := parsed.value(), Glob) and key in groups:
-        return pattern.filter(list(groups[key]))
+        options = (o for o in groups[key] if o not in _ONLY_BY_NAME or o in pattern.include)
+        return pattern.filter(list(options))
     if parsed.is_discrete_sweep() and not isinstance(pattern, Glob):
         return list(parsed.sweep_string_iterator())
     raise InputError(f"{key}={typed} is no list of values. Use a,b,c or range(start,stop).")

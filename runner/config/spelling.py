@@ -29,6 +29,7 @@ def match(key: str, typed: str, options: Sequence[str]) -> str | None:
 
 
 def option(group: str, typed: str, options: Sequence[str]) -> str:
+    """The option that `typed` means, or an error that suggests one."""
     if found := match(group, typed, options):
         return found
     fix = choose_from(typed, options)
@@ -51,9 +52,8 @@ def no_such_key(key: str, known: Sequence[str]) -> InputError:
     fix = f"Did you mean {guess}? " if guess else ""
     section = (guess or key).rpartition(".")[0]
     beside = [name.rpartition(".")[2] for name in known if name.rpartition(".")[0] == section]
-    fix += (
-        f"{section} has: {', '.join(beside)}." if section and beside else "See --cfg job for all."
-    )
+    others = f"{section} has: {', '.join(beside)}."
+    fix += others if section and beside else "See --cfg job for all."
     return InputError(f"There is no config key {key}. {fix}")
 
 

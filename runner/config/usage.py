@@ -26,14 +26,8 @@ Exit codes: 0 done, 1 the job failed, 2 bad config or input, 3 budget."""
 def usage(files: ConfigFiles, flags: str) -> str:
     tasks = {name: files.option("task", name).get("about", "") for name in files.groups["task"]}
     groups = {name: ", ".join(options) for name, options in files.groups.items() if name != "task"}
-    return "\n\n".join(
-        [
-            flags.rstrip(),
-            _section("Tasks (task=NAME, or NAME as the first word; run is the default):", tasks),
-            _section("Config groups:", groups),
-            _EXAMPLES,
-        ]
-    )
+    of_tasks = _section("Tasks (task=NAME, or NAME as the first word; run is the default):", tasks)
+    return "\n\n".join([flags.rstrip(), of_tasks, _section("Config groups:", groups), _EXAMPLES])
 
 
 def _section(title: str, entries: dict[str, str]) -> str:

@@ -95,11 +95,8 @@ def facts_of(table: pa.Table) -> dict[str, Any]:
         return {}
     facts: dict[str, Any] = json.loads(text)
     del facts["format"]
-    return facts | {
-        "terms": Terms(**facts["terms"]),
-        "rolls": tuple(facts["rolls"]),
-        "warnings": tuple(facts["warnings"]),
-    }
+    tuples = {key: tuple(facts[key]) for key in ("rolls", "warnings")}
+    return facts | tuples | {"terms": Terms(**facts["terms"])}
 
 
 def iso(stamp_ns: int) -> str:

@@ -41,6 +41,7 @@ def drop_bad(
 
 
 def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    """Drop, mend or refuse the rows whose prices cannot be those of a bar."""
     opened, high, low, close = (rows.values[price] for price in PRICES)
     top, bottom = np.maximum(opened, close), np.minimum(opened, close)
     sound = (low > _ZERO) & (low <= bottom) & (top <= high) & (high < _NO_PRICE)
@@ -92,6 +93,7 @@ def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
 
 
 def check_volume(rows: Rows, findings: Findings) -> Rows:
+    """Take a missing or negative volume as 0."""
     volume = rows.values["volume"]
     bad = ~((volume >= 0) & (volume < _NO_PRICE))
     if not bad.any():
@@ -102,6 +104,7 @@ def check_volume(rows: Rows, findings: Findings) -> Rows:
 
 
 def in_time_order(rows: Rows, findings: Findings) -> Rows:
+    """Sort the rows by their stamps."""
     steps = np.diff(rows.stamps)
     files = rows.origins.file_of(rows.origin) if len(rows.origins.files) > 1 else None
     if files is not None:
@@ -137,9 +140,8 @@ def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Row
     if not agree.all() and spec.conflicts == "refuse":
         raise _conflict(rows, one[~agree], other[~agree], spec)
     findings.dropped(int(agree.sum()), "as exact duplicates")
-    findings.dropped(
-        int((~agree).sum()), f"in conflict with a duplicate, keeping the {spec.conflicts}"
-    )
+    why = f"in conflict with a duplicate, keeping the {spec.conflicts}"
+    findings.dropped(int((~agree).sum()), why)
     keep = np.ones(len(rows), bool)
     keep[one if spec.conflicts == "last" else other] = False
     return rows.take(keep)
@@ -147,11 +149,8 @@ def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Row
 
 def _conflict(rows: Rows, ones: np.ndarray, others: np.ndarray, spec: DatasetSpec) -> InputError:
     one, other = int(ones[0]), int(others[0])
-    name = next(
-        name
-        for name in ("close", *rows.values)
-        if rows.values[name][one] != rows.values[name][other]
-    )
+    differs = {name: column[one] != column[other] for name, column in rows.values.items()}
+    name = next(name for name in ("close", *differs) if differs[name])
     values = [f"{rows.values[name][row]:.10g} ({rows.where(row)})" for row in (one, other)]
     stamps = rows.stamps[ones]
     months = stamps.astype("datetime64[ns]").astype("datetime64[M]").astype(np.int64) % 12 + 1

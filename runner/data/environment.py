@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.data.fills import sides
-from runner.data.market import Prepared
-from runner.data.tensors import coin_flips, mirror_, resident
+from runner.data.dataset import Dataset
+from runner.data.positions import sides
+from runner.data.tensors import coin_flips, mirror_, on_device
 from runner.errors import InputError
 from runner.models.base import ACTIONS, Episodes
 
@@ -20,16 +20,16 @@ class TradingEnvironment:
     """
 
     def __init__(
-        self, prepared: Prepared, rows: range, device: torch.device, *, mirror: bool = False
+        self, dataset: Dataset, rows: range, device: torch.device, *, mirror: bool = False
     ) -> None:
         part = slice(rows.start, rows.stop)
-        moves = prepared.moves_usd[part]
+        moves = dataset.moves_usd[part]
         self.reward_usd = float(np.sqrt(np.mean(moves**2))) or 1.0
         self.cost_share: float | Tensor = 1.0  # lowered early on, so that an agent dares to trade
-        self._side = prepared.terms.side_usd / self.reward_usd
-        self._features = resident(prepared.features.values[rows.start : rows.stop + 1], device)
-        self._moves = resident((moves / self.reward_usd).astype(np.float32), device)
-        self._reopens = resident(prepared.reopens[part], device)
+        self._side = dataset.terms.side_usd / self.reward_usd
+        self._features = on_device(dataset.features.values[rows.start : rows.stop + 1], device)
+        self._moves = on_device((moves / self.reward_usd).astype(np.float32), device)
+        self._reopens = on_device(dataset.reopens[part], device)
         self._mirror, self._device = mirror, device
 
     def play(self, choose: Callable[[int, Tensor], Tensor], episodes: int, steps: int) -> Episodes:

@@ -84,6 +84,7 @@ def fit_features(bars: Bars, rows: range) -> tuple[Features, Scaler]:
 
 
 def make_features(bars: Bars, scaler: Scaler) -> Features:
+    """The features of new bars, under the scaler of a trained model."""
     return _scale(_unscaled(bars, log_returns(bars), scaler.floor), scaler)
 
 
@@ -111,6 +112,7 @@ def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
 
 
 def _columns(block: list[Floats], tick: float, floor: float) -> Iterator[Floats]:
+    """The volatility, and then each feature in the order of `NAMES`."""
     returns, clock, high, low, close, volume = block
     volatility = np.sqrt(_recent(returns**2, 10) + floor**2)
     yield volatility

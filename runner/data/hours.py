@@ -52,6 +52,7 @@ class Session:
 def check_hours(
     stamps: Stamps, step: int, spec: DatasetSpec, zoneless: bool, findings: Findings
 ) -> None:
+    """Report bars outside the exchange's session, which often means a wrong time zone."""
     session = Session.of(spec)
     if session is None or step > HOUR:
         return
@@ -79,6 +80,7 @@ def check_hours(
 
 
 def check_gaps(stamps: Stamps, step: int, spec: DatasetSpec, findings: Findings) -> None:
+    """Report missing stretches and uneven spacing."""
     steps = np.diff(stamps)
     rows = np.flatnonzero(steps != step)
     if step < DAY and np.count_nonzero((steps[rows] + SECOND) % step > 2 * SECOND) > len(steps) / 2:

@@ -17,8 +17,8 @@ from runner.data.jumps import check_spikes, configured_rolls, warn_of_leaps
 from runner.data.period import resampled, within_period
 from runner.data.products import choose_product, tell_contracts
 from runner.data.read.files import read_sheets
+from runner.data.read.layout import Sheet
 from runner.data.read.parse import count_rows, parse_rows
-from runner.data.read.sheet import Sheet
 from runner.data.read.zones import NO_ZONE
 from runner.data.rows import Origins, Rows, usual_step
 from runner.data.sample import SYNTHETIC, TERMS, generate_bars
@@ -45,6 +45,7 @@ class Reading:
 
 
 def load_bars(spec: DatasetSpec) -> Bars:
+    """The clean bars that a `dataset` config names."""
     return read_dataset(spec).bars
 
 
@@ -65,15 +66,8 @@ def read_bars(
     the `dataset` key of its name does. What was dropped, mended or assumed is passed to
     `warnings.warn`, and what cannot be read raises `InputError`.
     """
-    spec = DatasetSpec(
-        path=os.fspath(path),
-        timezone=timezone,
-        symbol=symbol,
-        stamps=stamps,
-        date_order=date_order,
-        decimal=decimal,
-        columns=columns,
-    )
+    spec = DatasetSpec(path=os.fspath(path), symbol=symbol, timezone=timezone, stamps=stamps)
+    spec = replace(spec, date_order=date_order, decimal=decimal, columns=columns)
     bars = read_dataset(spec, for_trading=False).bars
     for text in bars.warnings:
         warnings.warn(text, stacklevel=2)

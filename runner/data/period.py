@@ -66,9 +66,8 @@ def resampled(
         "close": rows.values["close"][last],
         "volume": np.add.reduceat(rows.values["volume"], first),
     }
-    unfinished = " The last one may be unfinished." * bool(
-        rows.stamps[-1] + step < starts[-1] + size
-    )
+    ends_early = bool(rows.stamps[-1] + step < starts[-1] + size)
+    unfinished = " The last one may be unfinished." * ends_early
     joined = f"Joined {counted(len(rows), 'bar')} into {len(first):,} of {duration(size / SECOND)}."
     findings.add("dropped", joined + unfinished, len(rows) - len(first))
     return replace(rows.take(first), stamps=starts[first], values=values), size, rolls

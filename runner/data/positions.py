@@ -1,12 +1,43 @@
-"""From what a model would do with each position held, to the positions that it does hold."""
+"""Which position a model holds, and the one rule for fills that training and the backtest share.
+
+A position chosen at a bar's close is filled at the next bar's open, and valued at the open after
+that. Where a roll comes between, it is closed at the old contract's last close.
+"""
+
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from runner.data.bars import Bars
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = TypeVar("Array", NDArray[Any], "Tensor")
 MEMORY = 128  # rows; a power of two
 
 
-def follow(choices: NDArray[np.int8]) -> NDArray[np.int8]:
+def fills(bars: Bars) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """For each row: a long contract's gain in dollars, and whether its fill follows a roll."""
+    opens, closes, starts = bars.column("open"), bars.column("close"), bars.starts_contract()
+    moves = np.zeros(len(bars))
+    moves[:-2] = np.where(starts[2:], closes[1:-1], opens[2:]) - opens[1:-1]
+    return moves * bars.terms.point_value, np.append(starts[1:], False)
+
+
+def sides(held: Array, position: Array, reopens: Array, last: Array) -> Array:
+    """Contracts bought and sold to go from `held` to `position`.
+
+    A position held over a roll is closed and opened again. One taken at the `last` row of a part
+    is closed as well.
+    """
+    change = abs(position - held)
+    traded: Array = change + reopens * (abs(position) + abs(held) - change) + last * abs(position)
+    return traded
+
+
+def resolve_positions(choices: NDArray[np.int8]) -> NDArray[np.int8]:
     """`choices` (rows, 3) is the position wanted when short, flat and long.
 
     Each row's position is the one reached by starting flat `MEMORY` rows earlier, so that it

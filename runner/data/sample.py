@@ -36,15 +36,9 @@ def generate_bars(count: int = 30_000, seed: int = 0, edge: float = 0.0) -> Bars
     path = np.round(path / TERMS.tick_size) * TERMS.tick_size
     close = path[:, -1]
     opened = np.concatenate([[_START_PRICE], close[:-1]])
-    columns = [
-        _trading_minutes(count),
-        opened,
-        np.maximum(opened, path.max(axis=1)),
-        np.minimum(opened, path.min(axis=1)),
-        close,
-        np.ceil(400 * activity**2 * rng.lognormal(0, 0.4, count)),
-    ]
-    table = pa.table(columns, schema=SCHEMA)
+    high, low = np.maximum(opened, path.max(axis=1)), np.minimum(opened, path.min(axis=1))
+    volume = np.ceil(400 * activity**2 * rng.lognormal(0, 0.4, count))
+    table = pa.table([_trading_minutes(count), opened, high, low, close, volume], schema=SCHEMA)
     return Bars(table, 60.0, TERMS, "sample", rows=count, warnings=(SYNTHETIC,), synthetic=True)
 
 

@@ -1,12 +1,11 @@
 """The `dataset` config group. Imports nothing heavy, so that a bad value is refused at once."""
 
-import math
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from runner.errors import InputError, require
+from runner.errors import InputError, require, require_positive
 
 COLUMNS = ("timestamp", "date", "time", "open", "high", "low", "close", "volume", "symbol")
 CHOICES = {
@@ -64,12 +63,8 @@ class DatasetSpec:
             value = getattr(self, key)
             require(value is None or value.strip() != "", f"dataset.{key}", "''", "filled in")
         require(1 <= self.horizon <= 1000, "dataset.horizon", self.horizon, "1 to 1000 bars")
-        for key in ("tick_size", "point_value", "price_scale", "last_days"):
-            value = getattr(self, key)
-            require(value is None or 0 < value < math.inf, f"dataset.{key}", value, "above 0")
-        for key in ("fee_usd", "slippage_ticks"):
-            value = getattr(self, key)
-            require(value is None or 0 <= value < math.inf, f"dataset.{key}", value, "0 or more")
+        require_positive(self, "dataset", "tick_size", "point_value", "price_scale", "last_days")
+        require_positive(self, "dataset", "fee_usd", "slippage_ticks", zero=True)
         self._check_zones()
         for key, choices in CHOICES.items():
             value = getattr(self, key)

@@ -1,6 +1,7 @@
 """Chronological parts for training, validation and the test."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from runner.errors import InputError
 
@@ -20,19 +21,19 @@ class Splits:
 
 
 def bars_needed(horizon: int) -> int:
+    """The fewest bars that give each part enough rows."""
     return -(-(_SMALLEST_PART + _purge(horizon)) * 100 // 15) + WARM_UP
 
 
 def split(count: int, horizon: int) -> Splits:
+    """70%, 15% and 15% of the rows, each part less the rows whose outcome lies in the next."""
     if count < bars_needed(horizon):
         raise InputError(
             f"The bars are too short to train on: there are {count:,}, and training, validation "
             f"and the test need {bars_needed(horizon):,}. Export a longer period."
         )
     first, second, purge = count * 70 // 100, count * 85 // 100, _purge(horizon)
-    return Splits(
-        range(WARM_UP, first - purge), range(first, second - purge), range(second, count - purge)
-    )
+    return Splits(*(range(a, b - purge) for a, b in pairwise((WARM_UP, first, second, count))))
 
 
 def _purge(horizon: int) -> int:

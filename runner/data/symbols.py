@@ -35,6 +35,7 @@ class Symbol:
 
 @lru_cache(maxsize=65_536)
 def parse_symbol(text: str) -> Symbol:
+    """A symbol's product and contract, in any vendor's spelling."""
     written = text.strip().upper()[:80]
     bare = re.sub(_TRIMMINGS, "", written)
     for pattern in _CONTRACTS:
@@ -42,9 +43,9 @@ def parse_symbol(text: str) -> Symbol:
             return _contract(match)
     if match := re.fullmatch(_CONTINUOUS, bare) or re.fullmatch(_CONTINUOUS, written):
         return Symbol(_ALIASES.get(match["root"], match["root"]), future=True)
-    legs = re.match(rf"{_CONTRACTS[0]}( ?[-/:] ?\w*[{_CODES}]\d| [CP]\d)", bare)
+    submissions = re.match(rf"{_CONTRACTS[0]}( ?[-/:] ?\w*[{_CODES}]\d| [CP]\d)", bare)
     # ESZ4-ESH5, ES:BF Z4-H5-M5, UD:ZN: TL 0219823765, NOB 05-02 U4
-    if match := legs or re.match(rf"{_ROOT}(:\w\w[ :]| \d\d-\d\d [{_CODES}]\d)", bare):
+    if match := submissions or re.match(rf"{_ROOT}(:\w\w[ :]| \d\d-\d\d [{_CODES}]\d)", bare):
         return Symbol(_ALIASES.get(match["root"], match["root"]), future=True, spread=True)
     if written.startswith(("@", "/", "F.US.")):
         return Symbol(_ALIASES.get(bare, bare), future=True)
@@ -66,6 +67,7 @@ def symbol_in_name(path: str) -> str | None:
 
 
 def root_in_name(path: str) -> str | None:
+    """The product, such as ES, that a file's name gives."""
     symbol = symbol_in_name(path)
     return parse_symbol(symbol).root if symbol else None
 
@@ -76,6 +78,7 @@ def dataset_root(spec: DatasetSpec) -> str | None:
 
 
 def wanted_root(spec: DatasetSpec) -> str | None:
+    """The product that the config asks for."""
     return parse_symbol(spec.symbol).root if spec.symbol else dataset_root(spec)
 
 

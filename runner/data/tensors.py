@@ -10,7 +10,7 @@ from torch import Tensor
 from runner.data.features import NAMES, SIGNED
 
 
-def resident(array: NDArray[Any], device: torch.device) -> Tensor:
+def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
     """On a CPU this shares the array's memory, so never write to it."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")

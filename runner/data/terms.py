@@ -29,6 +29,7 @@ def known_product(root: str | None) -> dict[str, Any]:
 def contract_terms(
     close: NDArray[np.float64], root: str | None, spec: DatasetSpec, findings: Findings
 ) -> Terms:
+    """Tick, point value and fee: as given, as known for the product, or else assumed."""
     given = {key: value for key in _KEYS if (value := getattr(spec, key)) is not None}
     prices = close[:: len(close) // _SAMPLE + 1]
     known = {} if len(given) == len(_KEYS) else known_product(root)

@@ -1,1 +1,1 @@
-"""Baselines, the backtest and the verdict."""
+"""A finished model's scores beside the baselines, and the verdict that follows from them."""

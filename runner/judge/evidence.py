@@ -27,6 +27,7 @@ class Evidence:
 
 
 def block_bars(interval_s: float, horizon: int = 0) -> int:
+    """How many bars make one block."""
     return max(1, round(_BLOCK_SECONDS / interval_s), _HORIZONS_PER_BLOCK * horizon)
 
 
@@ -37,7 +38,8 @@ def in_blocks(values: ArrayLike, size: int) -> NDArray[np.float64]:
     return np.add.reduceat(series, np.arange(count) * len(series) // count)
 
 
-def weigh(blocks: ArrayLike) -> Evidence:
+def t_test(blocks: ArrayLike) -> Evidence:
+    """Student's one-sided test that the blocks have a mean above zero."""
     sums = np.asarray(blocks, np.float64)
     count = len(sums)
     spread = float(sums.std(ddof=1)) if count > 1 else 0.0
@@ -48,6 +50,6 @@ def weigh(blocks: ArrayLike) -> Evidence:
     return Evidence(count, p_value, ratio, float(stdtrit(count - 1, 1 - LEVEL)) / math.sqrt(count))
 
 
-def convincing(evidence: Evidence, looks: int) -> bool:
+def is_significant(evidence: Evidence, looks: int) -> bool:
     """Each of `looks` tries on the same period is one more chance to be lucky."""
     return evidence.blocks >= FEWEST_BLOCKS and evidence.p_value * looks < LEVEL

@@ -10,6 +10,8 @@ _FOLDER = "judged"
 
 @dataclass(frozen=True)
 class Look:
+    """One run judged on one test period. Each is one more chance to be lucky there."""
+
     run: str
     trials: int  # a search that is extended and judged again has had a second look
     start: str  # ISO 8601 in UTC, so that text order is time order
@@ -29,11 +31,8 @@ def note_look(store: Store, look: Look) -> None:
 
 def read_looks(store: Store) -> set[Look]:
     names = (name.replace(".", ":").split("_") for name in (store / _FOLDER).list())
-    return {
-        Look(parts[0], int(parts[1]), parts[2], parts[3], parts[4] == "synthetic")
-        for parts in names
-        if len(parts) == 5 and parts[1].isdigit()
-    }
+    ours = (parts for parts in names if len(parts) == 5 and parts[1].isdigit())
+    return {Look(run, int(n), start, end, kind == "synthetic") for run, n, start, end, kind in ours}
 
 
 def count_looks(look: Look, others: Iterable[Look]) -> int:

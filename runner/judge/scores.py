@@ -1,20 +1,20 @@
 """A model's predictions on some rows, scored beside the baselines. Plain data out."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import ArrayLike
 
+from runner.backtest import gross_profit, net_profit, pinball, sides_traded
 from runner.data.bars import Bars, iso
+from runner.data.dataset import Dataset
 from runner.data.features import NAMES, Floats
-from runner.data.market import Prepared
-from runner.judge.backtest import gross_profit, net_profit, sides_traded
-from runner.judge.baselines import FORECASTS, POSITIONS, pinball
-from runner.judge.evidence import FEWEST_BLOCKS, block_bars, in_blocks, weigh
-from runner.predictor import Predictor
+from runner.judge.baselines import FORECASTS, POSITIONS
+from runner.judge.evidence import FEWEST_BLOCKS, block_bars, in_blocks, t_test
+from runner.predict.predictor import Predictor
+from runner.result import Equity, ForecastScores, Scores, TradingScores
 
 _YEAR_NS = 365.25 * 86_400e9
 _DAY_NS = 86_400 * 10**9
@@ -28,42 +28,42 @@ def predict_rows(predictor: Predictor, bars: Bars, rows: range) -> pa.Table:
     return predictor.predict(bars.to_table().slice(first, rows.stop - first))
 
 
-def score(predictions: pa.Table, prepared: Prepared, rows: range) -> dict[str, Any]:
-    stamps = prepared.features.stamps
-    scores = {
+def score(predictions: pa.Table, dataset: Dataset, rows: range) -> Scores:
+    """Score the predictions for `rows` as trades and, where they have quantiles, as forecasts."""
+    stamps = dataset.features.stamps
+    quality: ForecastScores = {}
+    if "q50" in predictions.column_names:
+        quantiles = np.column_stack([predictions[name] for name in ("q10", "q50", "q90")])
+        quality = forecasting(dataset, rows, quantiles)
+    return {
         "start": iso(stamps[rows.start]),
         "end": iso(stamps[rows.stop - 1]),
         "bars": len(rows),
-        "days": trading_days(prepared, rows),
-        **trading(prepared, rows, predictions["position"]),
-        "strategies": {
-            name: trading(prepared, rows, strategy(prepared, rows))
-            for name, strategy in POSITIONS.items()
-        },
+        "days": trading_days(dataset, rows),
+        **trading(dataset, rows, predictions["position"]),
+        "strategies": {k: trading(dataset, rows, f(dataset, rows)) for k, f in POSITIONS.items()},
+        **quality,
     }
-    if "q50" in predictions.column_names:
-        quantiles = np.column_stack([predictions[name] for name in ("q10", "q50", "q90")])
-        scores |= forecasting(prepared, rows, quantiles)
-    return scores
 
 
-def trading_days(prepared: Prepared, rows: range) -> int:
+def trading_days(dataset: Dataset, rows: range) -> int:
     """How many usual days of bars the rows amount to."""
-    _, per_day = np.unique(prepared.features.stamps // _DAY_NS, return_counts=True)
+    _, per_day = np.unique(dataset.features.stamps // _DAY_NS, return_counts=True)
     return max(1, round(len(rows) / float(np.median(per_day))))
 
 
-def block_profits(prepared: Prepared, rows: range, positions: ArrayLike) -> Floats:
-    size = block_bars(prepared.features.interval_s)
-    return in_blocks(net_profit(prepared, rows, positions), size)
+def block_profits(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
+    """The net profit in each block of bars, which is what the verdict tests."""
+    size = block_bars(dataset.features.interval_s)
+    return in_blocks(net_profit(dataset, rows, positions), size)
 
 
-def trading(prepared: Prepared, rows: range, positions: ArrayLike) -> dict[str, Any]:
-    equity = np.cumsum(net_profit(prepared, rows, positions))
-    sides = float(sides_traded(prepared, rows, positions).sum())
-    gross = float(gross_profit(prepared, rows, positions).sum())
-    evidence = weigh(block_profits(prepared, rows, positions))
-    stamps = prepared.features.stamps
+def trading(dataset: Dataset, rows: range, positions: ArrayLike) -> TradingScores:
+    equity = np.cumsum(net_profit(dataset, rows, positions))
+    sides = float(sides_traded(dataset, rows, positions).sum())
+    gross = float(gross_profit(dataset, rows, positions).sum())
+    evidence = t_test(block_profits(dataset, rows, positions))
+    stamps = dataset.features.stamps
     bars_a_year = len(stamps) * _YEAR_NS / float(stamps[-1] - stamps[0])
     yearly = math.sqrt(bars_a_year * evidence.blocks / len(rows))
     return {
@@ -73,19 +73,19 @@ def trading(prepared: Prepared, rows: range, positions: ArrayLike) -> dict[str, 
         "p_value": evidence.p_value,
         "max_drawdown_usd": round(float((np.maximum.accumulate(equity).clip(0) - equity).max()), 2),
         "sides": int(sides),
-        "sides_per_day": sides / trading_days(prepared, rows),
-        "break_even_usd": gross / sides if sides else None,  # the cost per side that takes it all
+        "sides_per_day": sides / trading_days(dataset, rows),
+        "break_even_usd": gross / sides if sides else None,
     }
 
 
-def forecasting(prepared: Prepared, rows: range, quantiles: Floats) -> dict[str, Any]:
-    outcomes = prepared.outcomes(rows)
-    forecasts = {"model": quantiles} | {name: f(prepared, rows) for name, f in FORECASTS.items()}
+def forecasting(dataset: Dataset, rows: range, quantiles: Floats) -> ForecastScores:
+    outcomes = dataset.outcomes(rows)
+    forecasts = {"model": quantiles} | {name: f(dataset, rows) for name, f in FORECASTS.items()}
     losses = {name: pinball(forecast, outcomes) for name, forecast in forecasts.items()}
-    size = block_bars(prepared.features.interval_s, prepared.horizon)
+    size = block_bars(dataset.features.interval_s, dataset.horizon)
 
     def p_value(name: str) -> float:
-        evidence = weigh(in_blocks(losses[name] - losses["model"], size))
+        evidence = t_test(in_blocks(losses[name] - losses["model"], size))
         # One half says neither better nor worse.
         return evidence.p_value if evidence.blocks >= FEWEST_BLOCKS and evidence.margin else 0.5
 
@@ -94,35 +94,30 @@ def forecasting(prepared: Prepared, rows: range, quantiles: Floats) -> dict[str,
         "baselines": {name: float(losses[name].mean()) for name in FORECASTS},
         "p_values": {name: p_value(name) for name in FORECASTS},
         "coverage": {
-            name: (outcomes[:, None] < forecast).mean(axis=0).tolist()
-            for name, forecast in forecasts.items()
+            k: (outcomes[:, None] < q).mean(axis=0).tolist() for k, q in forecasts.items()
         },
     }
 
 
-def equity_curves(predictions: pa.Table, prepared: Prepared, rows: range) -> dict[str, Any]:
+def equity_curves(predictions: pa.Table, dataset: Dataset, rows: range) -> Equity:
     """Each strategy's running profit, at few enough points to draw."""
     shown = np.unique(np.linspace(0, len(rows) - 1, _CURVE_POINTS).round().astype(int))
     positions = {"model": predictions["position"]}
-    positions |= {name: strategy(prepared, rows) for name, strategy in POSITIONS.items()}
-    return {
-        "stamps": [iso(stamp) for stamp in prepared.features.stamps[rows.start + shown]],
-        "usd": {
-            name: np.cumsum(net_profit(prepared, rows, held))[shown].round(2).tolist()
-            for name, held in positions.items()
-        },
-    }
+    positions |= {name: strategy(dataset, rows) for name, strategy in POSITIONS.items()}
+    curves = {name: np.cumsum(net_profit(dataset, rows, held)) for name, held in positions.items()}
+    stamps = [iso(stamp) for stamp in dataset.features.stamps[rows.start + shown]]
+    return {"stamps": stamps, "usd": {k: usd[shown].round(2).tolist() for k, usd in curves.items()}}
 
 
 def variable_weights(
-    predictor: Predictor, prepared: Prepared, rows: range
+    predictor: Predictor, dataset: Dataset, rows: range
 ) -> dict[str, float] | None:
     """The mean weight of each feature, for a network that selects variables as TFT does."""
     weigh_variables = getattr(predictor._network, "variable_weights", None)
     if weigh_variables is None:
         return None
     every = -(-len(rows) // _WEIGHED_ROWS)
-    values = prepared.features.values[rows.start : rows.stop : every]
+    values = dataset.features.values[rows.start : rows.stop : every]
     with torch.no_grad():
         weights = weigh_variables(torch.tensor(values, dtype=torch.float64))
     return dict(zip(NAMES, weights.tolist(), strict=True))

@@ -1,11 +1,11 @@
 """The verdict, as `edge` or `no_edge` and in one plain sentence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
-from runner.judge.evidence import FEWEST_BLOCKS, LEVEL, convincing, weigh
+from runner.judge.evidence import FEWEST_BLOCKS, LEVEL, is_significant, t_test
+from runner.result import Scores
 
 _BASELINES = {
     "unconditional": "unconditional quantiles",
@@ -25,12 +25,12 @@ def dollars(amount: float) -> str:
 
 
 def decide(profits: Sequence[float], days: int, looks: int) -> Verdict:
-    """From the net profit of each block of the test, and the runs judged on its period."""
-    evidence, total = weigh(profits), sum(profits)
+    """The verdict, from each test block's net profit and the number of looks at its period."""
+    evidence, total = t_test(profits), sum(profits)
     span = f"{days} test day{'s' * (days != 1)}"
     made = f"it made {dollars(total)} after costs in {span}"
     tries = f", with {looks} runs judged on this period, on any instrument" if looks > 1 else ""
-    if convincing(evidence, looks):
+    if is_significant(evidence, looks):
         return Verdict("edge", f"Evidence of an edge: {made}, more than luck explains{tries}.")
     if not any(profits):
         reason = f"it made no trade in {span}"
@@ -43,7 +43,7 @@ def decide(profits: Sequence[float], days: int, looks: int) -> Verdict:
     return Verdict("no_edge", f"No evidence of an edge: {reason}.")
 
 
-def on_forecasts(test: Mapping[str, Any], looks: int) -> str:
+def on_forecasts(test: Scores, looks: int) -> str:
     """A sentence on a forecaster's quantiles, which can be good where its trading is not."""
     groups: dict[str, list[str]] = {"better than": [], "not clearly different from": []}
     groups["worse than"] = []
@@ -53,19 +53,3 @@ def on_forecasts(test: Mapping[str, Any], looks: int) -> str:
         groups[list(groups)[0 if better else 2 if worse else 1]].append(name)
     parts = [f"{how} {' and '.join(names)}" for how, names in groups.items() if names]
     return f"Its forecasts of the range of moves are {'; '.join(parts)}."
-
-
-def pool(results: Sequence[Mapping[str, Any]], looks: int) -> Verdict:
-    """One verdict on several runs: the mean of the seeds, on one fold after the other.
-
-    Seeds share their test bars, so they steady the figure but add no days to the test.
-    """
-    folds: dict[str, list[Mapping[str, Any]]] = {}
-    for result in results:
-        folds.setdefault(result["test"]["start"], []).append(result)
-    profits = [
-        fmean(block)
-        for seeds in folds.values()
-        for block in zip(*(result["block_profits"] for result in seeds), strict=True)
-    ]
-    return decide(profits, sum(seeds[0]["test"]["days"] for seeds in folds.values()), looks)

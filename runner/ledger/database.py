@@ -8,10 +8,9 @@ from typing import Any
 from sqlalchemy import URL, Connection, NullPool, create_engine, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from runner.credentials import LEDGER_URL, hide
-from runner.errors import InputError
-from runner.ledger.errors import LedgerError
-from runner.ledger.home import signpost
+from runner.credentials import LEDGER_URL, redact
+from runner.errors import InputError, LedgerError
+from runner.ledger.home import moved_marker
 from runner.ledger.tables import REVISION, VIEW, gate, metadata
 
 _PATIENCE_SECONDS = 60  # for another process's transaction
@@ -74,7 +73,7 @@ class Database:
                 if self.file:
                     # Left to itself, sqlite3 keeps reads and new tables out of the transaction.
                     db.exec_driver_sql("BEGIN IMMEDIATE")
-                    _refuse_if_moved(signpost(self.file.parent))
+                    _refuse_if_moved(moved_marker(self.file.parent))
                 else:
                     # A laptop that falls asleep in its turn must not keep the others waiting.
                     db.exec_driver_sql(
@@ -89,12 +88,9 @@ class Database:
         try:
             yield
         except (SQLAlchemyError, OSError) as error:
-            cause = " ".join(hide(str(getattr(error, "orig", error))).split())
-            fix = (
-                "Check the disk, or restore the file."
-                if self.file
-                else f"Check that its server is up, and that {LEDGER_URL} is right."
-            )
+            cause = " ".join(redact(str(getattr(error, "orig", error))).split())
+            of_server = f"Check that its server is up, and that {LEDGER_URL} is right."
+            fix = "Check the disk, or restore the file." if self.file else of_server
             raise LedgerError(
                 f"The ledger {self.where} cannot be used: {cause}\n"
                 f"Nothing new is rented without it. {fix}"
@@ -116,6 +112,7 @@ class Database:
 
 
 def upgrade(db: Connection, to: str = "head") -> None:
+    """Run the migrations that the database lacks."""
     # Importing Alembic takes longer than a whole plan may.
     from alembic.config import Config
     from alembic.runtime.environment import EnvironmentContext

@@ -10,6 +10,7 @@ from runner.credentials import LEDGER_URL
 
 
 def home() -> Path:
+    """The folder of the ledger, the locks and the staged launches."""
     chosen = os.environ.get("SPOTSWARM_HOME")
     return Path(chosen).expanduser().absolute() if chosen else user_data_path("spotswarm")
 
@@ -24,10 +25,10 @@ def ledger_url() -> str | None:
 
 def has_ledger() -> bool:
     """Whether there is anything to open. It connects to nothing."""
-    return bool(ledger_url()) or ledger_file().exists() or signpost(home()).exists()
+    return bool(ledger_url()) or ledger_file().exists() or moved_marker(home()).exists()
 
 
-def signpost(folder: Path) -> Path:
+def moved_marker(folder: Path) -> Path:
     """A file that names the server to which this home's ledger has moved."""
     return folder / "ledger.moved"
 

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from runner.errors import BudgetError, InputError
+from runner.errors import AlreadyLaunchedError, BudgetError, InputError
 from runner.ledger import rows
 from runner.ledger.database import Database
-from runner.ledger.errors import AlreadyLaunchedError
 from runner.ledger.home import identity, ledger_file, ledger_url
 from runner.ledger.move import move_in
-from runner.ledger.records import Entry, Event, Launch, Line
+from runner.ledger.records import CostRow, Entry, Event, Launch, month_of
 from runner.ledger.tables import events, launches, shares
 
 
@@ -166,14 +165,14 @@ class Ledger:
         with self._db.reading() as db:
             return rows.load(db, (launches.c.created >= since) | launches.c.outcome.is_(None))
 
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[CostRow]:
         with self._db.reading() as db:
             return rows.lines(db)
 
     def current(self, moment: float) -> list[Launch]:
         """The launches of this month, and older ones that have not ended."""
         with self._db.reading() as db:
-            this_month = launches.c.month == rows.month_of(moment)
+            this_month = launches.c.month == month_of(moment)
             return rows.load(db, this_month | launches.c.outcome.is_(None))
 
     def of_runs(self, run_ids: Collection[str], store: str | None = None) -> list[Launch]:
@@ -197,7 +196,7 @@ class Ledger:
 
 
 def _held_usd(db: Connection, moment: float) -> float:
-    return sum(each.held_usd for each in rows.load(db, launches.c.month == rows.month_of(moment)))
+    return sum(each.held_usd for each in rows.load(db, launches.c.month == month_of(moment)))
 
 
 def _of_runs(db: Connection, run_ids: Collection[str], store: str | None) -> list[Launch]:

@@ -6,15 +6,15 @@ from filelock import FileLock
 from sqlalchemy import Connection, select
 
 from runner.credentials import LEDGER_URL
+from runner.errors import LedgerError
 from runner.ledger import rows, tables
 from runner.ledger.database import Database
-from runner.ledger.errors import LedgerError
-from runner.ledger.home import signpost
+from runner.ledger.home import moved_marker
 
 
 def move_in(server: Database, file: Path, home: str) -> None:
     """Copy `file` the first time. From then on, this home refuses any other ledger."""
-    sign, key = signpost(file.parent), f"home {home}"
+    sign, key = moved_marker(file.parent), f"home {home}"
     with FileLock(sign.with_suffix(".lock")):
         if not sign.exists():
             old = Database(file)
@@ -39,13 +39,13 @@ def move_in(server: Database, file: Path, home: str) -> None:
 def _copy(source: Connection, target: Connection, home: str) -> None:
     """Only what is missing, so that a move that was cut short can be repeated."""
     there = set(target.scalars(select(tables.launches.c.name)))
-    for row in source.execute(select(tables.launches)).mappings():
+    for row in rows.by_key(source, select(tables.launches)):
         if row["name"] not in there:
-            target.execute(tables.launches.insert(), dict(row) | {"home": row["home"] or home})
-    for table in (tables.shares, tables.legs, tables.rentals, tables.volumes):
-        for row in source.execute(select(table)).mappings():
+            target.execute(tables.launches.insert(), row | {"home": row["home"] or home})
+    for table in (tables.shares, tables.submissions, tables.rentals, tables.volumes):
+        for row in rows.by_key(source, select(table)):
             if row["launch"] not in there:
-                target.execute(table.insert(), dict(row))
+                target.execute(table.insert(), row)
     for key in source.scalars(select(tables.marks.c.key)):
         rows.mark(target, key)
 

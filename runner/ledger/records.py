@@ -1,10 +1,12 @@
 """What the ledger knows, as plain data. Times are Unix seconds.
 
-A launch is one command's reservation. Each leg of it is one submission to SkyPilot, at one
-offer. Each rental is one machine of a leg; a leg has several when SkyPilot recovers it.
+A launch is one command's reservation. It makes submissions, one after the other, each for one
+offer. A rental is one machine of a submission, which has several if SkyPilot recovers it.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Literal
 
 Keeping = Literal["bucket", "volume", "laptop"]  # where results are safe when a machine ends
@@ -25,6 +27,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Offer:
+    """Some cards at one provider, at one price."""
+
     provider: str
     gpu: str
     accelerator: str  # SkyPilot's name for the card
@@ -54,7 +58,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Share:
+class RunShare:
     """One run of a launch."""
 
     run_id: str
@@ -64,22 +68,26 @@ class Share:
 
 
 @dataclass(slots=True)
-class Leg:
+class Submission:
+    """One request to a backend, with the deadline that its money buys."""
+
     number: int
     offer: int  # an index into the launch's offers
     started: float
     deadline: float  # when the machine stops work by itself
     fetching: bool = False  # rented only to read the volume
-    ending: Ending | None = None  # set once we want it gone
-    ended: float | None = None  # set once it is confirmed gone
+    ending: Ending | None = None  # why it is to end, once that is decided
+    ended: float | None = None  # when it was confirmed gone
     pulled: float | None = None  # when its files last came home
     error: str | None = None
 
 
 @dataclass(slots=True)
 class Rental:
+    """One machine, and what it has cost."""
+
     machine: str
-    leg: int
+    submission: int
     start: float
     end: float  # or, while it runs, when we last looked
     running: bool
@@ -91,8 +99,10 @@ class Rental:
 
 @dataclass(slots=True)
 class Volume:
+    """A network disk that outlives machines, where there is no bucket."""
+
     zone: str
-    leg: int  # the first that used it
+    submission: int  # the first that used it
     created: float
     removed: float | None = None
     cost_usd: float = 0.0
@@ -100,17 +110,19 @@ class Volume:
 
 @dataclass(slots=True)
 class Launch:
+    """One command's reserved money, and all that was rented with it."""
+
     name: str
     created: float
     store: str
-    runs: tuple[Share, ...]
+    runs: tuple[RunShare, ...]
     offers: tuple[Offer, ...]  # best first
     reserved_usd: float
     hours: float  # of rented time, at most
     volume_gb: int = 0
     keep_alive: bool = False
     image: str | None = None
-    legs: list[Leg] = field(default_factory=list)
+    submissions: list[Submission] = field(default_factory=list)
     rentals: list[Rental] = field(default_factory=list)
     volumes: list[Volume] = field(default_factory=list)
     outcome: Outcome | None = None  # set once nothing of it is left, which frees the reservation
@@ -132,24 +144,28 @@ class Launch:
         return sum(rental.end - rental.start for rental in self.rentals) / 3600
 
     @property
-    def leg(self) -> Leg | None:
-        """The leg that may still have a machine."""
-        return self.legs[-1] if self.legs and self.legs[-1].ended is None else None
+    def active(self) -> Submission | None:
+        """The submission that may still have a machine."""
+        return next((last for last in self.submissions[-1:] if last.ended is None), None)
 
     @property
     def volume(self) -> Volume | None:
         return self.volumes[-1] if self.volumes and self.volumes[-1].removed is None else None
 
-    def offer_of(self, leg: Leg) -> Offer:
-        return self.offers[leg.offer]
+    def offer_of(self, part: Submission | Rental) -> Offer:
+        submission = self.submissions[part.submission - 1] if isinstance(part, Rental) else part
+        return self.offers[submission.offer]
 
-    def name_of(self, leg: Leg) -> str:
-        """SkyPilot's name for a leg."""
-        return f"{self.name}-{leg.number}"
+    def rentals_of(self, submission: Submission) -> list[Rental]:
+        return [rental for rental in self.rentals if rental.submission == submission.number]
+
+    def name_of(self, submission: Submission) -> str:
+        """The name that a submission's machines go by."""
+        return f"{self.name}-{submission.number}"
 
 
 @dataclass(frozen=True)
-class Line:
+class CostRow:
     """A row of the view ml_training_costs: one run's part of one provider and card."""
 
     launch: str
@@ -177,3 +193,23 @@ class Entry:
     launch: str | None
     kind: EventKind
     text: str
+
+
+def month_of(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m}"
+
+
+@dataclass(frozen=True)
+class MonthBudget:
+    """Where a month stands against its cap."""
+
+    spent_usd: float
+    reserved_usd: float  # what open launches hold beyond that
+
+    @classmethod
+    def of(cls, launches: Iterable[Launch], month: str) -> "MonthBudget":
+        own = [launch for launch in launches if month_of(launch.created) == month]
+        return cls(sum(e.cost_usd for e in own), sum(e.held_usd - e.cost_usd for e in own))
+
+    def left_usd(self, cap_usd: float) -> float:
+        return max(0.0, cap_usd - self.spent_usd - self.reserved_usd)

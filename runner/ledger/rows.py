@@ -4,38 +4,20 @@ import socket
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
-from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, select
 
-from runner.credentials import hide, user_name
-from runner.ledger import tables
-from runner.ledger.records import (
-    Entry,
-    Event,
-    Launch,
-    Leg,
-    Line,
-    Offer,
-    Place,
-    Rental,
-    Share,
-    Volume,
-)
+from runner.credentials import redact, user_name
+from runner.ledger import records, tables
+from runner.ledger.records import CostRow, Entry, Event, Launch, Offer, Place, month_of
 
-T = TypeVar("T", Launch, Leg, Rental, Share, Volume)
 ENTRIES = select(*(tables.events.c[field.name] for field in fields(Entry)))
 
 
-def month_of(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m}"
-
-
 def insert(db: Connection, launch: Launch, home: str) -> None:
-    values = {key: value for key, value in asdict(launch).items() if key in tables.launches.c}
-    values |= {"month": month_of(launch.created), "cancelled": False, "home": home}
-    db.execute(tables.launches.insert(), values)
+    values = asdict(launch) | {"month": month_of(launch.created), "cancelled": False, "home": home}
+    db.execute(tables.launches.insert(), _only(tables.launches, values))
     _replace(db, tables.shares, launch, [asdict(share) for share in launch.runs])
     update(db, launch)
 
@@ -44,18 +26,15 @@ def update(db: Connection, launch: Launch) -> None:
     """Write what supervision changes. A bill and a wish to cancel come from other processes."""
     ours = tables.launches.c.name == launch.name
     db.execute(tables.launches.update().where(ours).values(outcome=launch.outcome))
-    legs = [asdict(leg) | {"error": leg.error and storable(leg.error)} for leg in launch.legs]
-    _replace(db, tables.legs, launch, legs)
+    rows = [asdict(s) | {"error": s.error and storable(s.error)} for s in launch.submissions]
+    _replace(db, tables.submissions, launch, rows)
     _replace(db, tables.volumes, launch, [asdict(volume) for volume in launch.volumes])
-    rentals = []
-    for rental in launch.rentals:
-        offer = launch.offer_of(launch.legs[rental.leg - 1])
-        terms = {key: getattr(offer, key) for key in ("provider", "gpu", "spot", "usd_per_hour")}
-        rentals.append(asdict(rental) | terms)
-    _replace(db, tables.rentals, launch, rentals)
+    rows = [asdict(launch.offer_of(rental)) | asdict(rental) for rental in launch.rentals]
+    _replace(db, tables.rentals, launch, rows)
 
 
 def note(db: Connection, event: Event, launch: str | None) -> None:
+    """Add an event to the audit trail."""
     who = storable(f"{user_name()}@{socket.gethostname()}")
     entry = Entry(event.at, who, launch, event.kind, storable(event.text))
     db.execute(tables.events.insert(), asdict(entry))
@@ -75,41 +54,47 @@ def is_marked(db: Connection, key: str) -> bool:
 
 def storable(text: str) -> str:
     """Without secrets, and without the bytes of a log or a path that a database would refuse."""
-    return hide(text).replace("\0", "").encode(errors="replace").decode()
+    return redact(text).replace("\0", "").encode(errors="replace").decode()
 
 
 def load(db: Connection, *conditions: ColumnElement[bool]) -> list[Launch]:
     """Oldest first."""
     query = select(tables.launches).where(*conditions).order_by("created", "name")
-    found = [dict(row) for row in db.execute(query).mappings()]
+    found = by_key(db, query)
     if not found:
         return []
     names = select(tables.launches.c.name).where(*conditions)
 
-    def parts(kind: type[T], table: Table, *order: str) -> dict[str, list[T]]:
+    def parts(kind: Any, table: Table, *order: str) -> dict[str, list[Any]]:
         of_launch = defaultdict(list)
-        query = select(table).where(table.c.launch.in_(names)).order_by(*order)
-        for part in db.execute(query).mappings():
-            of_launch[part["launch"]].append(_record(kind, dict(part)))
+        query = select(table).where(table.c.launch.in_(names)).order_by(*table.c[order])
+        for part in by_key(db, query):
+            of_launch[part["launch"]].append(_record(kind, part))
         return of_launch
 
-    shares = parts(Share, tables.shares, "run_id")
-    legs = parts(Leg, tables.legs, "number")
-    rentals = parts(Rental, tables.rentals, "start", "leg", "machine")
-    volumes = parts(Volume, tables.volumes, "leg")
+    lists = {
+        "runs": parts(records.RunShare, tables.shares, "run_id"),
+        "submissions": parts(records.Submission, tables.submissions, "number"),
+        "rentals": parts(records.Rental, tables.rentals, "start", "submission", "machine"),
+        "volumes": parts(records.Volume, tables.volumes, "submission"),
+    }
     for row in found:
-        name = row["name"]
-        row["offers"], row["runs"] = tuple(map(_offer, row["offers"])), tuple(shares[name])
-        row |= {"legs": legs[name], "rentals": rentals[name], "volumes": volumes[name]}
+        row |= {key: by_launch[row["name"]] for key, by_launch in lists.items()}
+        row["offers"], row["runs"] = tuple(map(_offer, row["offers"])), tuple(row["runs"])
     return [_record(Launch, row) for row in found]
 
 
-def lines(db: Connection) -> list[Line]:
+def by_key(db: Connection, query: Select[Any]) -> list[dict[str, Any]]:
+    """The rows under their columns' keys, which are the names of the records' fields."""
+    return [dict(zip(query.selected_columns.keys(), row, strict=True)) for row in db.execute(query)]
+
+
+def lines(db: Connection) -> list[CostRow]:
     """Oldest first."""
     rows = db.execute(select(tables.costs).order_by("trained_at", "id"))
     return [
-        Line(key.partition("/")[0], f"{at:%Y-%m}", model, gpu, provider, float(seconds), float(usd))
-        for key, model, gpu, provider, seconds, usd, at in rows
+        CostRow(key.partition("/")[0], f"{at:%Y-%m}", model, gpu, cloud, float(seconds), float(usd))
+        for key, model, gpu, cloud, seconds, usd, at in rows
     ]
 
 
@@ -117,11 +102,15 @@ def _offer(values: dict[str, Any]) -> Offer:
     return replace(Offer(**values), places=tuple(Place(**place) for place in values["places"]))
 
 
-def _record(kind: type[T], row: Mapping[str, Any]) -> T:
+def _record(kind: Any, row: Mapping[str, Any]) -> Any:
     return kind(**{field.name: row[field.name] for field in fields(kind)})
 
 
 def _replace(db: Connection, table: Table, launch: Launch, rows: list[dict[str, Any]]) -> None:
     db.execute(table.delete().where(table.c.launch == launch.name))
     if rows:
-        db.execute(table.insert(), [row | {"launch": launch.name} for row in rows])
+        db.execute(table.insert(), [_only(table, row | {"launch": launch.name}) for row in rows])
+
+
+def _only(table: Table, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key in table.c}

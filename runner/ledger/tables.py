@@ -1,124 +1,64 @@
-"""The ledger's tables as they are now. Each change needs a new file in migrations/."""
+"""The ledger's tables as they are now. Their columns are the fields of the records.
 
-from sqlalchemy import (
-    JSON,
-    Boolean,
-    Column,
-    DateTime,
-    Double,
-    ForeignKey,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-)
+So a change to a stored record, like any change here, needs a new file in migrations/.
+"""
+
+from dataclasses import fields
+from types import NoneType
+from typing import Any, get_args
+
+import sqlalchemy as sa
+from sqlalchemy import Column, Table
+
+from runner.ledger.records import Entry, Launch, Offer, Rental, RunShare, Submission, Volume
 
 REVISION = "0002"
 VIEW = "ml_training_costs"
-metadata = MetaData()
+metadata = sa.MetaData()
+_TYPES: dict[Any, Any] = {int: sa.Integer, float: sa.Double, bool: sa.Boolean}  # all else is text
+OF_THE_OFFER = ("provider", "gpu", "spot", "usd_per_hour")
+_STORED_NAMES = {"submission": "leg"}
+
+
+def _columns(record: Any, *primary: str, without: tuple[str, ...] = ()) -> list[Column[Any]]:
+    columns = []
+    for key, kind in ((f.name, f.type) for f in fields(record) if f.name not in without):
+        optional = NoneType in get_args(kind)
+        plain = get_args(kind)[0] if optional else kind
+        stored = _STORED_NAMES.get(key, key), _TYPES.get(plain, sa.Text)
+        columns.append(Column(*stored, key=key, nullable=optional, primary_key=key in primary))
+    return columns
+
+
+def _part_of_launch(name: str, *columns: Column[Any]) -> Table:
+    launch = Column("launch", sa.Text, sa.ForeignKey("launches.name"), primary_key=True)
+    return Table(name, metadata, launch, *columns)
+
 
 # One row, which every transaction that writes updates first. That makes writers take turns.
-gate = Table("gate", metadata, Column("turn", Integer, nullable=False))
-
+gate = Table("gate", metadata, Column("turn", sa.Integer, nullable=False))
 launches = Table(
     "launches",
     metadata,
-    Column("name", Text, primary_key=True),
-    Column("month", Text, nullable=False, index=True),
-    Column("created", Double, nullable=False),
-    Column("store", Text, nullable=False),
-    Column("offers", JSON, nullable=False),
-    Column("reserved_usd", Double, nullable=False),
-    Column("hours", Double, nullable=False),
-    Column("volume_gb", Integer, nullable=False),
-    Column("keep_alive", Boolean, nullable=False),
-    Column("image", Text),
-    Column("outcome", Text),
-    Column("billed_usd", Double),
-    Column("cancelled", Boolean, nullable=False),
-    Column("home", Text),  # the identity of the home that made it; NULL for the file's own
+    *_columns(Launch, "name", without=("runs", "offers", "submissions", "rentals", "volumes")),
+    Column("month", sa.Text, nullable=False, index=True),
+    Column("offers", sa.JSON, nullable=False),
+    Column("cancelled", sa.Boolean, nullable=False),
+    Column("home", sa.Text),  # the identity of the home that made it; NULL for the file's own
 )
-
-shares = Table(
-    "shares",
-    metadata,
-    Column("launch", Text, ForeignKey("launches.name"), primary_key=True),
-    Column("run_id", Text, primary_key=True),
-    Column("model", Text, nullable=False),
-    Column("trials", Integer, nullable=False),
-    Column("part", Double, nullable=False),
-)
-
-legs = Table(
-    "legs",
-    metadata,
-    Column("launch", Text, ForeignKey("launches.name"), primary_key=True),
-    Column("number", Integer, primary_key=True),
-    Column("offer", Integer, nullable=False),
-    Column("started", Double, nullable=False),
-    Column("deadline", Double, nullable=False),
-    Column("fetching", Boolean, nullable=False),
-    Column("ending", Text),
-    Column("ended", Double),
-    Column("pulled", Double),
-    Column("error", Text),
-)
-
-rentals = Table(
+shares = _part_of_launch("shares", *_columns(RunShare, "run_id"))
+submissions = _part_of_launch("legs", *_columns(Submission, "number"))
+volumes = _part_of_launch("volumes", *_columns(Volume, "submission"))
+rentals = _part_of_launch(
     "rentals",
-    metadata,
-    Column("launch", Text, ForeignKey("launches.name"), primary_key=True),
-    Column("machine", Text, primary_key=True),
-    Column("leg", Integer, nullable=False),
-    Column("start", Double, nullable=False),
-    Column("end", Double, nullable=False),
-    Column("running", Boolean, nullable=False),
-    Column("seen", Double),
-    Column("confirmed", Boolean, nullable=False),
-    Column("outcome", Text),
-    Column("cost_usd", Double, nullable=False),
-    # These repeat the leg's offer, for those who query the ledger.
-    Column("provider", Text, nullable=False),
-    Column("gpu", Text, nullable=False),
-    Column("spot", Boolean, nullable=False),
-    Column("usd_per_hour", Double, nullable=False),
+    *_columns(Rental, "machine"),
+    # These repeat the submission's offer, for those who query the ledger.
+    *(column for column in _columns(Offer) if column.name in OF_THE_OFFER),
 )
-
-volumes = Table(
-    "volumes",
-    metadata,
-    Column("launch", Text, ForeignKey("launches.name"), primary_key=True),
-    Column("leg", Integer, primary_key=True),
-    Column("zone", Text, nullable=False),
-    Column("created", Double, nullable=False),
-    Column("removed", Double),
-    Column("cost_usd", Double, nullable=False),
-)
-
-# The columns of the view that we read ourselves.
-costs = Table(
-    VIEW,
-    MetaData(),
-    Column("id", Text),
-    Column("model_name", Text),
-    Column("gpu_type", Text),
-    Column("provider", Text),
-    Column("duration_seconds", Double),
-    Column("cost_usd", Double),
-    Column("trained_at", DateTime),
-)
-
 # Things that are to happen once only, and have.
-marks = Table("marks", metadata, Column("key", Text, primary_key=True))
-
+marks = Table("marks", metadata, Column("key", sa.Text, primary_key=True))
 # The audit trail. Triggers refuse to change or remove a row.
-events = Table(
-    "events",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("at", Double, nullable=False),
-    Column("who", Text, nullable=False),
-    Column("launch", Text),
-    Column("kind", Text, nullable=False),
-    Column("text", Text, nullable=False),
-)
+events = Table("events", metadata, Column("id", sa.Integer, primary_key=True), *_columns(Entry))
+# The columns of the view that we read ourselves.
+_READ = ("id", "model_name", "gpu_type", "provider", "duration_seconds", "cost_usd")
+costs = sa.table(VIEW, *map(sa.column, _READ), sa.column("trained_at", sa.DateTime))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 WIDTH, HEIGHT = 460, 250
@@ -51,16 +51,9 @@ def plot(
     up = _scale(y_ticks[0], y_ticks[-1], HEIGHT - _BOTTOM, _TOP)
     if x_ticks is None:
         x_ticks = [x for x in ticks(min(xs), max(xs)) if x % 1 == 0 and min(xs) <= x <= max(xs)]
-    return Chart(
-        [
-            Series(s.name, [(across(x), up(y)) for x, y in finite], s.tone, s.mark)
-            for s, finite in drawn
-            if finite
-        ],
-        [(across(x), x_label(x)) for x in x_ticks],
-        [(up(y), y_label(y)) for y in y_ticks],
-        x_title,
-    )
+    placed = [replace(s, points=[(across(x), up(y)) for x, y in at]) for s, at in drawn if at]
+    x_axis = [(across(x), x_label(x)) for x in x_ticks]
+    return Chart(placed, x_axis, [(up(y), y_label(y)) for y in y_ticks], x_title)
 
 
 def ticks(low: float, high: float) -> list[float]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import PurePath
 from typing import Any
@@ -13,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from runner.judge.verdict import dollars
 from runner.report.charts import Chart, Series, plot
 from runner.report.importance import FEWEST_TRIALS, importance
-from runner.store.results import Result
+from runner.result import Result, Scores
 
 _NAMES = {
     "model": "This model",
@@ -31,20 +30,17 @@ _QUANTILES = (10, 50, 90)
 
 def run_page(result: Result, rentals: Sequence[Mapping[str, Any]] = ()) -> str:
     """Each of `rentals` has `label`, `began` and `ended` (epoch seconds), `outcome` and `usd`."""
-    return (
-        _templates()
-        .get_template("run.html")
-        .render(
-            run=result,
-            test=result["test"],
-            equity=_equity(result),
-            calibration=_calibration(result["test"]),
-            learning=_learning(result),
-            progress=_progress(result),
-            importance=importance(result["trials"], result["searched"]),
-            fewest_trials=FEWEST_TRIALS,
-            timeline=_timeline(rentals or _attempts(result)),
-        )
+    return _render(
+        "run.html",
+        run=result,
+        test=result["test"],
+        equity=_equity(result),
+        calibration=_calibration(result["test"]),
+        learning=_learning(result),
+        progress=_progress(result),
+        importance=importance(result["trials"], result["searched"]),
+        fewest_trials=FEWEST_TRIALS,
+        timeline=_timeline(rentals or _attempts(result)),
     )
 
 
@@ -61,30 +57,18 @@ def sweep_page(
     ]
     edges = sum(result["verdict"] == "edge" for result in results)
     count = f"Evidence of an edge in {edges} of" if edges else "No evidence of an edge in any of"
-    return (
-        _templates()
-        .get_template("sweep.html")
-        .render(
-            rows=rows,
-            unfinished=unfinished,
-            headline=headline or f"{count} {len(results)} finished runs.",
-            synthetic=any(result["synthetic"] for result in results),
-        )
-    )
+    headline = headline or f"{count} {len(results)} finished runs."
+    synthetic = any(result["synthetic"] for result in results)
+    page = {"rows": rows, "unfinished": unfinished, "headline": headline, "synthetic": synthetic}
+    return _render("sweep.html", **page)
 
 
-@cache
-def _templates() -> Environment:
+def _render(name: str, **values: object) -> str:
     loader = PackageLoader("runner.report", ".")
-    templates = Environment(
-        loader=loader,
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    templates.trim_blocks = templates.lstrip_blocks = True
     templates.filters |= {"dollars": dollars, "title_of": _NAMES.__getitem__, "moment": _moment}
-    return templates
+    return templates.get_template(name).render(values)
 
 
 def _equity(result: Result) -> Chart | None:
@@ -108,7 +92,7 @@ def _score_label(result: Result) -> Callable[[float], str]:
     return (lambda loss: f"{1e4 * loss:.7g}") if "pinball" in result["test"] else _brief
 
 
-def _calibration(test: Mapping[str, Any]) -> Chart | None:
+def _calibration(test: Scores) -> Chart | None:
     series = [Series("Perfect", [(q, 0.0) for q in _QUANTILES], "faint")]
     for name in ("linear", "ewma", "model") if "coverage" in test else ():
         shares = zip(_QUANTILES, test["coverage"][name], strict=True)
@@ -157,14 +141,8 @@ def _attempts(result: Result) -> list[dict[str, Any]]:
 def _timeline(spans: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     first = min(span["began"] for span in spans)
     whole = max(1e-3, max(span["ended"] for span in spans) - first)
-    return [
-        {
-            **span,
-            "left": 100 * (span["began"] - first) / whole,
-            "width": 100 * max(0, span["ended"] - span["began"]) / whole,
-        }
-        for span in spans
-    ]
+    bars = ((span, span["began"] - first, max(0, span["ended"] - span["began"])) for span in spans)
+    return [{**span, "left": 100 * at / whole, "width": 100 * n / whole} for span, at, n in bars]
 
 
 def _moment(seconds: float) -> str:

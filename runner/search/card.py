@@ -10,14 +10,13 @@ from collections.abc import Mapping
 
 import torch
 
-from runner.data.market import Prepared
-from runner.search import probe
 from runner.search.cluster import restore_home
 from runner.search.journal import Trial
-from runner.search.messages import Assignment, Brief, Link, Unfinished
+from runner.search.messages import Assignment, Link, TrialContext, Unfinished
 from runner.search.worker import DeviceLostError, require_store, work
+from runner.search.workload import Workload
 from runner.train.device import best_device, device_lost
-from runner.train.spec import ModelSpec, TrainSpec
+from runner.train.outcome import Probe
 from runner.train.stepper import SharedStepper
 
 # The stepper lets go of the interpreter at each operation, and should soon have it back.
@@ -33,31 +32,29 @@ class CardWorker:
         gc.freeze()  # or each full collection would walk all of torch, and stall every trial
         self.stepper = SharedStepper(device or best_device())
 
-    def probe(self, model: ModelSpec, prepared: Prepared) -> tuple[probe.Probe | None, str | None]:
+    def probe(self, workload: Workload) -> tuple[Probe | None, str | None]:
         """The card's memory, and why the model cannot train as a graph, if it cannot."""
-        fault = probe.capture_fault(self.stepper, model, prepared)
-        found = None if fault else probe.probe(model, prepared, "graphs")
+        fault = workload.capture_fault(self.stepper)
+        found = None if fault else workload.probe("graphs")
         if device_lost():
             os._exit(1)
         return found, fault
 
-    def useful_trials(
-        self, model: ModelSpec, prepared: Prepared, spec: TrainSpec, most: int
-    ) -> int:
-        return probe.useful_trials(self.stepper, model, prepared, spec, most)
+    def useful_trials(self, workload: Workload, most: int) -> int:
+        return workload.useful_trials(self.stepper, most)
 
     def train(
         self,
-        brief: Brief,
-        prepared: Prepared,
+        context: TrialContext,
+        workload: Workload,
         assignment: Assignment,
         link: Link,
         keys: Mapping[str, str],
     ) -> Trial | Unfinished:
         """`keys` is what the environment needs to open the run's files."""
         os.environ.update(keys)
-        require_store(brief.journal)
+        require_store(context.journal)
         try:
-            return work(brief, prepared, assignment, link, self.stepper)
+            return work(context, workload, assignment, link, self.stepper)
         except DeviceLostError:
             os._exit(1)  # only a new process can use the card. The search finds the guilty trial.

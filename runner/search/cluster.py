@@ -135,6 +135,7 @@ def _signals_kept() -> Iterator[None]:
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set these variables within the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

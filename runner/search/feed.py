@@ -9,15 +9,14 @@ from typing import Any
 
 from ray.tune.search import Searcher
 
-from runner.errors import SpotswarmError
+from runner.errors import SpotswarmError, StoreError
 from runner.search.journal import Trial
 from runner.search.mailbox import Mailbox
 from runner.search.messages import Assignment, Setback, Unfinished
 from runner.search.pool import CardPool
 from runner.search.pruning import Rival
 from runner.search.schedule import Schedule
-from runner.search.trainable import Order
-from runner.store.files import StoreError
+from runner.search.trainable import Instruction
 
 _START_SECONDS = 20.0  # after which a trial that has not begun may be short of a process
 
@@ -58,7 +57,7 @@ class Feed(Searcher):
                     break
                 self._standing_by.pop(0)
         while len(self._standing_by) > self._standby_room():
-            self._mailbox.put(f"order/{self._standing_by.pop()}", Order(None))
+            self._mailbox.put(f"order/{self._standing_by.pop()}", Instruction(None))
         self._publish()
 
     def on_trial_complete(
@@ -107,11 +106,11 @@ class Feed(Searcher):
             taken: Counter[str] = Counter()
             for other, its_card in self._orders.values():
                 taken[its_card or ""] += other.slots
-            card = self._pool.place(assignment.slots, taken, self._schedule.whole)
+            card = self._pool.place(assignment.slots, taken, self._schedule.card_slots)
             if card is None:
                 return False
         self._publish()  # it must find all earlier trials among its rivals
-        self._mailbox.put(f"order/{tune_id}", Order(assignment, card))
+        self._mailbox.put(f"order/{tune_id}", Instruction(assignment, card))
         self._orders[tune_id], self._held = (assignment, card), None
         self._unheard[tune_id] = time.monotonic()
         return True

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from runner.search.cube import Array
+from runner.search.encoding import Array
 
 _FITTED = 60  # rows that choose the kernel; the cost grows with the cube of their number
 _JITTER = 1e-6  # keeps the covariance of nearly equal rows invertible
@@ -109,14 +109,8 @@ def _fit(gaps: Array, scores: Array) -> _Kernel:
         misfit, gradient = _Kernel(centre + spread * z).misfit(gaps, scores)
         return misfit + float(z @ z) / 2, spread * gradient + z
 
-    best = minimize(
-        cost,
-        np.zeros(len(centre)),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(-4, 4)] * len(centre),
-        options={"maxiter": 12, "ftol": 3e-3},
-    )
+    limits = {"bounds": [(-4, 4)] * len(centre), "options": {"maxiter": 12, "ftol": 3e-3}}
+    best = minimize(cost, np.zeros(len(centre)), jac=True, method="L-BFGS-B", **limits)
     # Rounded, so that a last digit that differs between processors rarely changes a trial.
     return _Kernel(centre + spread * best.x.round(3))
 

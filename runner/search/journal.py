@@ -10,14 +10,12 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from runner.errors import InputError
+from runner.errors import DamagedError
 from runner.space import Point
-from runner.store.files import DamagedError, Store
-from runner.train.spec import ModelSpec
+from runner.store.files import Store
 
 FORMAT = 1
 _EVENT = re.compile(r"(\d+)-(asked|ended)-\d+\.json")
-_WARM_POINTS = 3
 log = logging.getLogger(__name__)
 
 Status = Literal["asked", "done", "pruned", "diverged", "failed", "too_large"]
@@ -25,6 +23,8 @@ Status = Literal["asked", "done", "pruned", "diverged", "failed", "too_large"]
 
 @dataclass(frozen=True)
 class Trial:
+    """One set of settings, and what came of it so far."""
+
     number: int
     params: Point
     status: Status = "asked"
@@ -67,7 +67,7 @@ class Journal:
                 trials[number] = Trial(**body | {"epochs": tuple(body["epochs"])})
         return dict(sorted(trials.items()))
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Give every event its two whole copies again. Only the run's holder may."""
         for name in self._events():
             bodies = {folder: _whole(folder, name) for folder in self._folders}
@@ -111,14 +111,3 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that trained to their end, best first."""
     done = [trial for trial in trials if trial.status == "done"]
     return sorted(done, key=lambda trial: (trial.objective, trial.number))
-
-
-def best_points(run: Store, model: ModelSpec) -> tuple[Point, ...]:
-    """An earlier run's best settings, for a search of `model` to start from."""
-    best = ranked(Journal(run).read().values())[:_WARM_POINTS]
-    if not best:
-        raise InputError(f"{run.root} has no finished trial to start from. Check the id and store.")
-    if best[0].params.keys() != model.params.keys():
-        raise InputError(f"{run.root} tuned another model. Start from a run of {model.name}.")
-    inside = ({k: t.params[k] for k, d in model.space.items() if t.params[k] in d} for t in best)
-    return tuple(inside)

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import ray
 
-from runner.data.market import Prepared
+from runner import hardware
 from runner.errors import InputError, SpotswarmError
-from runner.search import machine
+from runner.hardware import CUDA_CONTEXT_GB, GB
 from runner.search.pool import CardPool
-from runner.search.probe import Probe, estimated_gb, probe
-from runner.search.sizing import CUDA_CONTEXT_GB, GB, Layout, Machine, Packing, pack
+from runner.search.sizing import Layout, Machine, Packing, pack
 from runner.search.spec import SearchSpec
+from runner.search.workload import Workload
 from runner.train.device import best_device, name_of
-from runner.train.spec import Engine, ModelSpec, TrainSpec
+from runner.train.outcome import Probe
+from runner.train.spec import Engine
 
 _PROBE_SECONDS = 300  # on a shared cluster, no card may ever come free
 _WAITING_CPUS = 0.01  # for a Tune trial that only follows a card's worker
@@ -22,8 +24,8 @@ _WAITING_CPUS = 0.01  # for a Tune trial that only follows a card's worker
 class Cluster:
     """The nodes that one search can use: where some have GPUs, only those."""
 
-    def __init__(self, model: ModelSpec, search: SearchSpec, prepared: Prepared) -> None:
-        self._model, self._search, self._prepared = model, search, prepared
+    def __init__(self, workload: Workload, search: SearchSpec) -> None:
+        self._workload, self._search = workload, search
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         nodes = [node for node in nodes if node.get("CPU")]
         if not nodes:
@@ -31,18 +33,18 @@ class Cluster:
         self.nodes = [node for node in nodes if node.get("GPU")] or nodes
         self.cards = int(sum(node.get("GPU", 0) for node in self.nodes))
 
-    def for_graphs(self, pool: CardPool, train: TrainSpec) -> Layout | str:
+    def for_graphs(self, pool: CardPool) -> Layout | str:
         """The layout, or why the model cannot train as graphs."""
-        model, bars, workers = self._model, ray.put(self._prepared), list(pool.workers.values())
+        workload, workers = ray.put(self._workload), list(pool.workers.values())
         try:
-            asked = [worker.probe.remote(model, bars) for worker in workers]
+            asked = [worker.probe.remote(workload) for worker in workers]
             found = ray.get(asked, timeout=_PROBE_SECONDS)
             if fault := next((fault for _, fault in found if fault), None):
                 return str(fault)
             probes = [each for each, _ in found if each]
             packing = self._packed(probes, shared=True)
             if probes and not self._search.parallel:
-                measured = workers[0].useful_trials.remote(model, bars, train, packing.per_card)
+                measured = workers[0].useful_trials.remote(workload, packing.per_card)
                 packing = self._packed(probes, True, ray.get(measured, timeout=_PROBE_SECONDS))
         except ray.exceptions.RayError:
             return "its worker failed or hung while trying it"
@@ -50,10 +52,10 @@ class Cluster:
 
     def for_eager(self, fallback: str | None) -> Layout:
         # One probe for each card. Its process then ends, so that the memory is free again.
-        remote = ray.remote(num_gpus=1, num_cpus=0, max_calls=1)(probe)
-        bars = ray.put(self._prepared) if self.cards else self._prepared
+        remote: Any = ray.remote(num_gpus=1, num_cpus=0, max_calls=1)(lambda w: w.probe("eager"))
+        workload = ray.put(self._workload) if self.cards else self._workload
         try:
-            asked = [remote.remote(self._model, bars, "eager") for _ in range(self.cards)]
+            asked = [remote.remote(workload) for _ in range(self.cards)]
             probes = [found for found in ray.get(asked, timeout=_PROBE_SECONDS) if found]
         except ray.exceptions.RayError as error:
             raise SpotswarmError(
@@ -73,11 +75,11 @@ class Cluster:
 
     def _packed(self, probes: Sequence[Probe], shared: bool, useful: int | None = None) -> Packing:
         """For one node. All trials ask for the same share, so the smallest decides it."""
-        search, estimate = self._search, estimated_gb(self._model, self._prepared)
+        search, estimate = self._search, self._workload.estimated_gb()
         trial_gb = max((each.trial_gb for each in probes), default=estimate)
 
         def packed(node: dict[str, float]) -> Packing:
-            ram_gb = node.get("memory", 0) / GB if search.address else machine.free_ram_gb()
+            ram_gb = node.get("memory", 0) / GB if search.address else hardware.free_ram_gb()
             free = (min(each.free_gb for each in probes),) * int(node["GPU"]) if probes else ()
             here = Machine(int(node["CPU"]), ram_gb, free)
             return pack(trial_gb, here, search, shared=shared, useful=useful)

@@ -37,7 +37,7 @@ class Mailbox:
 class MailboxLink:
     def __init__(self, mailbox: Mailbox, tune_id: str) -> None:
         self._mailbox, self._tune_id = mailbox, tune_id
-        self._asked, self._stopping = 0.0, False
+        self._asked, self._should_stop = 0.0, False
 
     def report(self, report: Report) -> None:
         self._mailbox.put(f"report/{self._tune_id}", report)
@@ -46,7 +46,7 @@ class MailboxLink:
         rivals: Mapping[int, Rival] = self._mailbox.get("rivals")
         return rivals
 
-    def stopping(self) -> bool:
+    def should_stop(self) -> bool:
         if time.monotonic() - self._asked > _STOP_POLL_SECONDS:
-            self._asked, self._stopping = time.monotonic(), bool(self._mailbox.get("stop"))
-        return self._stopping
+            self._asked, self._should_stop = time.monotonic(), bool(self._mailbox.get("stop"))
+        return self._should_stop

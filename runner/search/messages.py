@@ -6,18 +6,14 @@ from typing import Literal, Protocol
 
 from runner.search.journal import Journal, Trial
 from runner.search.pruning import Rival
-from runner.train.spec import ModelSpec, TrainSpec
 
 Setback = Literal["interrupted", "out_of_memory", "crashed"]
 
 
 @dataclass(frozen=True)
-class Brief:
+class TrialContext:
     """What all trials of one attempt at a run have in common."""
 
-    model: ModelSpec
-    train: TrainSpec
-    seed: int
     journal: Journal
     threads: int
     curves: bool = True  # whether to write them for TensorBoard
@@ -25,6 +21,8 @@ class Brief:
 
 @dataclass(frozen=True)
 class Assignment:
+    """A trial that the schedule hands to a worker."""
+
     trial: Trial
     slots: int  # how many ordinary trials' room it takes
     prune: bool  # whether it may be stopped early
@@ -41,6 +39,8 @@ class Report:
 
 @dataclass(frozen=True)
 class Unfinished:
+    """What a worker returns for a trial that has to run again."""
+
     setback: Setback
     error: str = ""
 
@@ -54,5 +54,5 @@ class Link(Protocol):
     def rivals(self) -> Mapping[int, Rival]:
         """Every trial of the search. Called at a rung, until enough of them have got there."""
 
-    def stopping(self) -> bool:
+    def should_stop(self) -> bool:
         """Whether to checkpoint and return. Called before each step, so it must be quick."""

@@ -1,21 +1,51 @@
 """Follows one attempt at a search: its progress, its speed, and how its trials really train."""
 
-import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from runner.job import Job
-from runner.search.progress import Progress
+from runner.hardware import Utilization
+from runner.search.journal import Trial
+from runner.search.messages import Report
 from runner.search.schedule import Schedule
-from runner.search.sizing import Layout
-from runner.search.utilization import Utilization
+from runner.search.sizing import Layout, Packing
+from runner.train.outcome import warn_of_fallback
 
-log = logging.getLogger(__name__)
+
+@dataclass(frozen=True)
+class Progress:
+    trials: tuple[Trial, ...]
+    running: dict[int, tuple[int, float | None]]  # each one's epochs so far, and its best score
+    wanted: int
+    packing: Packing
+    device: str
+    elapsed: float = 0.0  # since the first trial of this attempt began
+    ended_before: int = 0  # trials that had ended by then
+
+    @property
+    def ended(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.ended]
+
+    def seconds_left(self, epochs: int) -> float | None:
+        """From the trials that have ended; None before the first one has."""
+        timed = [trial for trial in self.ended if trial.epochs]
+        if not timed:
+            return None
+        usual_epochs = min(epochs, sum(len(trial.epochs) for trial in timed) / len(timed))
+        begun = sum(min(epoch / usual_epochs, 0.9) for epoch, _ in self.running.values())
+        per_trial = sum(trial.seconds for trial in timed) / len(timed)
+        if (lately := len(self.ended) - self.ended_before) > 0:
+            # By the clock, which also counts choosing trials, starting them and waiting.
+            per_trial = self.elapsed * self.packing.parallel / (lately + begun)
+        left = max(0, self.wanted - len(self.ended))
+        return per_trial * max(0.0, left - begun) / max(1, min(self.packing.parallel, left))
 
 
 class Monitor:
-    def __init__(self, job: Job, layout: Layout, watch: Callable[[Progress], None]) -> None:
-        self._job, self._layout, self._watch = job, layout, watch
+    def __init__(
+        self, model: str, count: int, layout: Layout, watch: Callable[[Progress], None]
+    ) -> None:
+        self._model, self._count, self._layout, self._watch = model, count, layout, watch
         self.utilization = Utilization([card.uuid for card in layout.cards])
         self.engine = layout.engine  # "eager" too if no trial could use graphs
         self.steps_per_second: float | None = None
@@ -27,7 +57,7 @@ class Monitor:
         percent = self.utilization.take()
         return None if percent is None else round(percent / 100, 3)
 
-    def follow(self, schedule: Schedule) -> Callable[[], None]:
+    def watcher_of(self, schedule: Schedule) -> Callable[[], None]:
         """The function to call whenever the schedule may have changed."""
         before = {number for number, trial in schedule.trials.items() if trial.ended}
         began: float | None = None
@@ -45,13 +75,9 @@ class Monitor:
             new = (trial for trial in trials if trial.number not in before)
             if elapsed and (steps := sum(trial.steps - trial.resumed_step for trial in new)):
                 self.steps_per_second = steps / elapsed
-            curves = {number: report.curve for number, report in schedule.reports.items()}
-            running = {
-                number: (len(curve := curves.get(number, ())), min(curve, default=None))
-                for number in schedule.running
-            }
-            packing, device = self._layout.packing, self._layout.device
-            count = self._job.search.count
+            curves = {n: schedule.reports.get(n, Report()).curve for n in schedule.running}
+            running = {n: (len(curve), min(curve, default=None)) for n, curve in curves.items()}
+            count, packing, device = self._count, self._layout.packing, self._layout.device
             self._watch(Progress(trials, running, count, packing, device, elapsed, len(before)))
 
         return on_change
@@ -59,13 +85,4 @@ class Monitor:
     def _tell(self, fallback: str | None) -> None:
         if fallback and not self._told:
             self._told = True
-            warn_of_fallback(self._job.model.name, fallback)
-
-
-def warn_of_fallback(model: str, reason: str) -> None:
-    log.warning(
-        "%s trains eagerly where it cannot be replayed as a graph: %s. The results hold, but a "
-        "GPU is slower that way. train.engine=eager skips the attempt.",
-        model,
-        reason,
-    )
+            warn_of_fallback(self._model, fallback)

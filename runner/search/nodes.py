@@ -12,8 +12,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from runner import hardware
 from runner.errors import SpotswarmError, Stopped
-from runner.search import cluster, machine
+from runner.search import cluster
 
 PORT = 6390  # the head's; all others are left to the system
 _JOIN_SECONDS = 300
@@ -32,7 +33,7 @@ class Nodes:
 
 
 @contextmanager
-def leading(nodes: Nodes, stopping: Callable[[], bool]) -> Iterator[None]:
+def leading(nodes: Nodes, should_stop: Callable[[], bool]) -> Iterator[None]:
     """Be the head. The block begins once all have joined, since a search is laid out only once."""
     with _node(nodes):
         import ray
@@ -40,7 +41,7 @@ def leading(nodes: Nodes, stopping: Callable[[], bool]) -> Iterator[None]:
         give_up = time.monotonic() + _JOIN_SECONDS
         with cluster.joined_ray(nodes.address):
             while (joined := sum(node["Alive"] for node in ray.nodes())) < len(nodes.ips):
-                if stopping():
+                if should_stop():
                     raise Stopped
                 if time.monotonic() > give_up:
                     raise SpotswarmError(
@@ -51,7 +52,7 @@ def leading(nodes: Nodes, stopping: Callable[[], bool]) -> Iterator[None]:
         yield
 
 
-def follow(nodes: Nodes) -> None:
+def join_head(nodes: Nodes) -> None:
     """Lend this machine to the head for as long as that is there. A broken node joins again."""
     patience = _JOIN_SECONDS
     while _head_answers(nodes, patience):
@@ -84,8 +85,8 @@ def _node(nodes: Nodes) -> Iterator[Any]:
             gcs_address=None if is_head else nodes.address,
             gcs_server_port=PORT if is_head else None,
             node_ip_address=nodes.ips[nodes.rank],
-            num_cpus=machine.cores(),
-            num_gpus=machine.cards(),
+            num_cpus=hardware.cores(),
+            num_gpus=hardware.cards(),
             temp_dir=scratch,
             include_dashboard=False,
             no_monitor=True,

@@ -7,8 +7,8 @@ from typing import Any
 
 import ray
 
+from runner.hardware import MOST_STREAMS
 from runner.search.card import CardWorker
-from runner.search.sizing import MOST_STREAMS
 
 
 class CardPool:

@@ -22,7 +22,7 @@ def rungs(epochs: int) -> list[int]:
     return [rung for rung in (first, 2 * first, 4 * first) if rung < epochs]
 
 
-def hopeless(curve: Curve, rivals: Sequence[Rival], epochs: int) -> bool | None:
+def should_prune(curve: Curve, rivals: Sequence[Rival], epochs: int) -> bool | None:
     """Whether a trial is at a rung, and outside the best third of those that get there.
 
     None if that hangs on rivals which may yet get there. So the answer is the same whenever it
@@ -44,6 +44,7 @@ def hopeless(curve: Curve, rivals: Sequence[Rival], epochs: int) -> bool | None:
 
 
 def yet_to_reach(epoch: int, rivals: Sequence[Rival]) -> list[Rival]:
+    """The rivals that may still get as far as this epoch."""
     return [rival for rival in rivals if rival.state != "ended" and len(rival.curve) < epoch]
 
 

@@ -19,6 +19,7 @@ _ABRUPT = (
 
 
 def marked(variable: str, scratch: str) -> list[psutil.Process]:
+    """The processes whose environment has this mark."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from runner.errors import require
 from runner.search import swarm, tpe
-from runner.search.cube import Cube
+from runner.search.encoding import UnitCube
 from runner.space import Point, Space
 
 _DRAWS = 200  # if this many random points are all old, the space is small enough to list
@@ -33,7 +33,7 @@ def suggest(method: str, space: Space, seed: int, history: Sequence[Observation]
     `method` is pso, random or tpe. `history` is in the order in which the trials were asked for.
     """
     require(method in ("pso", "random", "tpe"), "search", method, "pso, random or tpe")
-    cube = Cube(space)
+    cube = UnitCube(space)
     seed %= 2**64  # NumPy refuses negative seeds
     rng = np.random.default_rng([seed, len(history), 1])
     favourites: Iterable[Point] = ()
@@ -48,7 +48,7 @@ def suggest(method: str, space: Space, seed: int, history: Sequence[Observation]
     return next((point for point in candidates if cube.key(point) not in tried), None)
 
 
-def _from_swarm(cube: Cube, seed: int, history: Sequence[Observation]) -> Iterable[Point]:
+def _from_swarm(cube: UnitCube, seed: int, history: Sequence[Observation]) -> Iterable[Point]:
     rows = np.array([cube.row(trial.params) for trial in history]).reshape(-1, len(cube))
     losses = np.array([math.nan if trial.loss is None else trial.loss for trial in history])
     running = np.array([trial.loss is None for trial in history], dtype=bool)

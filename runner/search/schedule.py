@@ -6,31 +6,36 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.errors import SpotswarmError
-from runner.search.journal import Trial
-from runner.search.messages import Assignment, Brief, Report, Setback, Unfinished
+from runner.search.journal import Journal, Trial
+from runner.search.messages import Assignment, Report, Setback, Unfinished
 from runner.search.order import Span, ended_before
 from runner.search.pruning import Curve, Rival, projected, rungs
 from runner.search.samplers import Observation, suggest
 from runner.search.sizing import Packing
 from runner.search.spec import OPENING, SearchSpec
+from runner.search.workload import Workload
 from runner.space import Point
 
 _MOST_CRASHES = 3  # of one trial's process, before the trial counts as failed
-_BUG = 5  # when this many trials fail and none trains, the rest would only cost money
+_MOST_FAILURES = 5  # when this many trials fail and none trains, the rest would only cost money
 
 
 class Schedule:
     """With the same number of trials at a time it asks for the same trials, whatever the order in
     which they really end: see `order.py`."""
 
-    def __init__(self, brief: Brief, search: SearchSpec, packing: Packing) -> None:
-        self._model, self._train, self._seed = brief.model, brief.train, brief.seed
-        self._journal, self._search, self._packing = brief.journal, search, packing
+    def __init__(
+        self, workload: Workload, journal: Journal, search: SearchSpec, packing: Packing
+    ) -> None:
+        self._model, self._train, self._seed = workload.model, workload.spec, workload.seed
+        self._journal, self._search, self._packing = journal, search, packing
         self.trials = self._journal.read()
         self.running: dict[int, int] = {}  # the slots of each trial under way
         self.reports: dict[int, Report] = {}  # the latest of each trial that began in this attempt
         self.exhausted = False  # the space has no new point
-        self.whole = packing.per_card or packing.parallel  # the most slots that a trial can have
+        self.card_slots = (
+            packing.per_card or packing.parallel
+        )  # the most slots that a trial can have
         self._training: set[int] = set()  # those under way that have reported since they started
         self._slots: dict[int, int] = {}
         self._crashes: Counter[int] = Counter()
@@ -43,7 +48,7 @@ class Schedule:
     @property
     def broken(self) -> bool:
         statuses = [trial.status for trial in self.trials.values() if trial.ended]
-        return len(statuses) >= _BUG and set(statuses) == {"failed"}
+        return len(statuses) >= _MOST_FAILURES and set(statuses) == {"failed"}
 
     @property
     def awaited(self) -> int:
@@ -92,13 +97,13 @@ class Schedule:
     def set_back(self, number: int, setback: Setback, error: str = "") -> None:
         """A trial stopped short. It runs again from its checkpoint, if that has a chance."""
         slots, trial = self._release(number), self.trials[number]
-        doubled = min(2 * slots, self.whole)
+        doubled = min(2 * slots, self.card_slots)
         if setback == "crashed":
             # It may have finished just before its process died.
             if (recorded := self._journal.read().get(number, trial)).ended:
                 self.trials[number] = recorded
                 return
-            if self._packing.shared and slots < self.whole:
+            if self._packing.shared and slots < self.card_slots:
                 # Any trial in the process may be guilty. With each death the suspects get fewer
                 # neighbours, and only a death that a trial dies alone counts against it.
                 self._slots[number] = doubled
@@ -107,9 +112,9 @@ class Schedule:
             if self._crashes[number] >= _MOST_CRASHES:
                 self._record(replace(trial, status="failed", error=f"Its process died: {error}"))
             elif self._crashes[number] > 1:
-                self._slots[number] = self.whole  # the kernel does not say that memory ran out
+                self._slots[number] = self.card_slots  # the kernel does not say that memory ran out
         elif setback == "out_of_memory":
-            if slots < self.whole:
+            if slots < self.card_slots:
                 self._slots[number] = doubled
             else:
                 self._record(replace(trial, status="too_large", error=error))
@@ -128,8 +133,8 @@ class Schedule:
         return Report(trial.curve, trial.epochs[-1]["step"] if trial.epochs else 0)
 
     def _span(self, trial: Trial) -> Span:
-        """To the next epoch at which the trial could end in good order. One that failed lasts as
-        long, so that a span never shrinks."""
+        """A trial's length on the logical clock: up to the next epoch at which it could end. A
+        failed one lasts as long, so that a span never shrinks."""
         report = self._standing(trial)
         curve = report.curve
         # Before its first epoch, all we know is the fewest steps that one can have.
@@ -162,7 +167,7 @@ class Schedule:
         return self._record(Trial(number, self._model.params | point))
 
     def _first_points(self) -> list[Point]:
-        """Warm-start points, then the defaults: a search ends no worse on validation than they."""
+        """Warm-start points, then the defaults, so that a search ends no worse than those."""
         given = () if self._search.name == "none" else self._search.points
         points = [self._model.params | point for point in (*given, {})]
         return [point for i, point in enumerate(points) if point not in points[:i]]
@@ -172,9 +177,8 @@ class Schedule:
         if not self._model.space:
             return None
         done = [t.curve for t in earlier if t.number in known and t.status == "done"]
-        history = [
-            Observation(t.params, _loss(t, done) if t.number in known else None) for t in earlier
-        ]
+        losses = {t.number: _loss(t, done) for t in earlier if t.number in known}
+        history = [Observation(trial.params, losses.get(trial.number)) for trial in earlier]
         return suggest(self._search.name, self._model.space, self._seed, history)
 
     def _record(self, trial: Trial) -> Trial:
@@ -190,6 +194,7 @@ def _loss(trial: Trial, done: Sequence[Curve]) -> float | None:
 
 
 def nothing_trained(trials: list[Trial]) -> SpotswarmError:
+    """The error for a search in which no trial is done."""
     statuses = Counter(trial.status for trial in trials)
     advice = {
         "diverged": "Their loss turned NaN. Lower the learning rate.",

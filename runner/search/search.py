@@ -2,28 +2,26 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
-from runner.data.market import Prepared
-from runner.errors import Stopped
-from runner.job import Job
+from runner.errors import Stopped, StoreError
 from runner.search.journal import Journal, Trial, ranked
-from runner.search.messages import Brief
-from runner.search.monitor import Monitor
-from runner.search.progress import Progress
+from runner.search.messages import TrialContext
+from runner.search.monitor import Monitor, Progress
 from runner.search.schedule import Schedule, nothing_trained
 from runner.search.sizing import Layout
+from runner.search.spec import SearchSpec
 from runner.search.worker import read_weights
 from runner.search.workers import Workers
-from runner.store.files import StoreError
+from runner.search.workload import Workload
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     trials: list[Trial]
     best: Trial
     weights: dict[str, Tensor]
@@ -36,32 +34,33 @@ class Found:
 
 
 def search(
-    job: Job,
-    prepared: Prepared,
+    workload: Workload,
+    spec: SearchSpec,
     journal: Journal,
     workers: Workers,
     watch: Callable[[Progress], None],
-    stopping: Callable[[], bool],
-) -> Found:
-    journal.mend()
+    should_stop: Callable[[], bool],
+) -> SearchResult:
+    """Run the trials that the journal lacks. `watch` hears of each change."""
+    journal.repair()
     earlier = journal.read()
     if not ranked(earlier.values()):
         # Errors may have been the machine's, and the user is trying again.
         for trial in earlier.values():
             if trial.status in ("failed", "too_large"):
                 journal.reopen(trial.number)
-    layout = workers.lay_out(job.model, job.search, job.train, prepared)
-    train = replace(job.train, engine=layout.engine)
-    brief = Brief(job.model, train, job.seed, journal, layout.packing.threads)
-    monitor = Monitor(job, layout, watch)
+    layout = workers.lay_out(workload, spec)
+    workload = workload.with_engine(layout.engine)
+    context = TrialContext(journal, layout.packing.threads)
+    monitor = Monitor(workload.model.name, spec.count, layout, watch)
     retrained: set[int] = set()
     while True:
-        schedule = Schedule(brief, job.search, layout.packing)
-        on_change = monitor.follow(schedule)
+        schedule = Schedule(workload, journal, spec, layout.packing)
+        on_change = monitor.watcher_of(schedule)
         on_change()
         if not schedule.finished:
             with monitor.utilization.sampling():
-                workers.run(layout, schedule, brief, prepared, stopping, on_change)
+                workers.run(layout, schedule, context, workload, should_stop, on_change)
         on_change()
         if not schedule.finished:
             raise Stopped
@@ -70,8 +69,9 @@ def search(
             raise nothing_trained(trials)
         best = done[0]
         if weights := read_weights(journal.run, best):
+            measured = (monitor.engine, monitor.gpu_utilisation, monitor.steps_per_second)
             found = (trials, best, weights, layout, schedule.exhausted, bool(earlier))
-            return Found(*found, monitor.engine, monitor.gpu_utilisation, monitor.steps_per_second)
+            return SearchResult(*found, *measured)
         if best.number in retrained:
             raise StoreError(f"{journal.run.root} does not keep what we write. Check the disk.")
         log.warning("The weights of trial %d are damaged. Training it again.", best.number)

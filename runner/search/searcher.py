@@ -1,4 +1,4 @@
-"""The swarm as a Ray Tune Searcher, for anyone's Tuner."""
+"""The swarm as a Ray Tune Searcher, for anyone's Tuner. Our own runs use `feed.py` instead."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from ray.tune.result import DEFAULT_METRIC
 from ray.tune.search import Searcher, sample
 
 from runner.errors import InputError
-from runner.search.cube import Cube
+from runner.search.encoding import UnitCube
 from runner.search.nested import Keys, name_of, replaced, walk
 from runner.search.samplers import Observation, suggest
 from runner.space import Dimension, Point
@@ -168,7 +168,7 @@ class _TuneSpace:
         self.dimensions = {name: _dimension(name, d) for name, (_, d) in self._domains.items()}
         self.outline = {name: repr(d) for name, d in self.dimensions.items()}
         try:
-            Cube(self.dimensions)
+            UnitCube(self.dimensions)
         except InputError as error:
             raise ValueError(str(error)) from None
 

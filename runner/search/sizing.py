@@ -1,24 +1,16 @@
 """How many trials fit on a machine at once, and what limits them. Pure arithmetic."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
+from runner.hardware import CUDA_CONTEXT_GB, MOST_STREAMS, threads_for
 from runner.search.spec import SearchSpec
 from runner.train.outcome import Card
 from runner.train.spec import Engine
 
-GB = 2**30
-CUDA_CONTEXT_GB = 0.5  # what each process takes of a card before its first tensor
 HEADROOM = 0.1  # left free for the allocator's fragmentation
 _WORKER_GB = 0.6  # host memory of a worker with torch loaded
 _CUDA_WORKER_GB = 1.8  # the same with CUDA's libraries
 _FOLLOWER_GB = 0.2  # of a Tune trial that only follows a card's worker
-MOST_STREAMS = 32  # trials in one card's worker: torch has no more streams
-_MOST_THREADS = 4
-# Below it, operations are so short that threads mostly wait for each other. On a busy machine
-# that wait can take forty times as long as the work.
-_THREADED_GB = 0.25
-_WORTHWHILE_GAIN = 1.1
 
 
 @dataclass(frozen=True)
@@ -30,6 +22,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class Packing:
+    """How many trials run at once on one machine."""
+
     parallel: int
     per_card: int  # 0 without a GPU
     threads: int  # of each trial
@@ -88,18 +82,3 @@ def pack(
     count = max(1, bounds[limit])
     threads = search.threads or (1 if cards else threads_for(trial_gb, machine.cores // count))
     return Packing(count, -(-count // cards) if cards else 0, threads, limit, shared)
-
-
-def threads_for(trial_gb: float, cores: int) -> int:
-    """For one trial on a CPU, which has these cores to itself."""
-    return 1 if trial_gb < _THREADED_GB else max(1, min(cores, _MOST_THREADS))
-
-
-def saturation(throughputs: Iterable[tuple[int, float]]) -> int:
-    """Of rising numbers of trials with their throughputs, the last that still gained a tenth."""
-    useful, best = 1, 0.0
-    for count, throughput in throughputs:
-        if throughput < _WORTHWHILE_GAIN * best:
-            break
-        useful, best = count, throughput
-    return useful

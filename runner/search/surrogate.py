@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfcx, log_ndtr
 
-from runner.search.cube import Array
+from runner.search.encoding import Array
 from runner.search.gaussian import GaussianProcess, lowest_and_spread
 
 _REMEMBERED = 250  # trials of each kind, which bounds the cost of a suggestion

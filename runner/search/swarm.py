@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.search.cube import Array, Cube
+from runner.search.encoding import Array, UnitCube
 from runner.search.spec import OPENING
 from runner.search.surrogate import Surrogate
 
@@ -43,7 +43,7 @@ class Flock:
         here, velocity, best = np.array(particles * (COPIES // PARTICLES)).swapaxes(0, 1)
         return cls(here, velocity, best, leader)
 
-    def moves(self, cube: Cube, rng: np.random.Generator) -> Array:
+    def moves(self, cube: UnitCube, rng: np.random.Generator) -> Array:
         """Where each copy goes, with an inertia, pulls and a size of jitter of its own."""
         shape, each = self.here.shape, (len(self.here), 1)
         free = (
@@ -61,7 +61,9 @@ class Flock:
         return cube.snap(np.where(cube.unordered, choices, numbers))
 
 
-def propose(cube: Cube, seed: int, rows: Array, losses: Array, running: NDArray[np.bool_]) -> Array:
+def propose(
+    cube: UnitCube, seed: int, rows: Array, losses: Array, running: NDArray[np.bool_]
+) -> Array:
     """Rows to try after these trials, the most promising first."""
     rng = np.random.default_rng([seed, len(rows)])
     if not has_bearings(losses):
@@ -87,7 +89,7 @@ def has_bearings(losses: Array) -> bool:
     return len(losses) >= OPENING and len(np.unique(losses[np.isfinite(losses)])) > 1
 
 
-def explore(cube: Cube, seed: int, rows: Array, rng: np.random.Generator) -> Array:
+def explore(cube: UnitCube, seed: int, rows: Array, rng: np.random.Generator) -> Array:
     """A Latin hypercube at first; after it, random rows, the furthest from any trial first."""
     if len(rows) < OPENING:
         strata = np.random.default_rng([seed, 0, 2]).random((OPENING, len(cube))).argsort(axis=0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from runner.errors import InputError
-from runner.search.cube import Choices, Cube, Numbers
+from runner.search.encoding import Choices, Numbers, UnitCube
 from runner.space import Point, Value
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ _ATTEMPTS = 8  # on a grid, TPE often asks for a point that it has had before
 
 
 def propose(
-    cube: Cube, seed: int, points: Sequence[Point], losses: Sequence[float | None]
+    cube: UnitCube, seed: int, points: Sequence[Point], losses: Sequence[float | None]
 ) -> Iterator[Point]:
     """What TPE would try after these trials, and then its second thoughts."""
     try:

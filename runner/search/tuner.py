@@ -11,16 +11,16 @@ import ray
 from ray import tune
 
 from runner.credentials import RUN_KEYS
-from runner.data.market import Prepared
 from runner.errors import SpotswarmError
 from runner.search.cluster import environment
 from runner.search.feed import Feed
 from runner.search.mailbox import Mailbox
-from runner.search.messages import Brief
+from runner.search.messages import TrialContext
 from runner.search.pool import CardPool
 from runner.search.schedule import Schedule
 from runner.search.sizing import Layout
-from runner.search.trainable import Context, run_trial
+from runner.search.trainable import TuneContext, run_trial
+from runner.search.workload import Workload
 from runner.store.cipher import grant
 
 # Tune would start one worker at a time, and drop it whenever a trial ends first: so short trials
@@ -34,8 +34,8 @@ class _Abandoned(Exception):
 
 def run_on_tune(
     schedule: Schedule,
-    brief: Brief,
-    prepared: Prepared,
+    context: TrialContext,
+    workload: Workload,
     layout: Layout,
     pool: CardPool | None,
     on_tick: Callable[[], bool],
@@ -44,14 +44,14 @@ def run_on_tune(
 
     With a `pool`, its workers train the trials, and Tune's own processes only follow them.
     """
-    mailbox, run = Mailbox(), brief.journal.run
+    mailbox, run = Mailbox(), context.journal.run
     feed = Feed(schedule, mailbox, pool)
     keys = {RUN_KEYS: grant([run.scope]) if run.scope and run.encrypts else ""}
-    context = Context(brief, layout, mailbox, ray.put(prepared), ray.put(keys))
+    shared = TuneContext(context, layout, mailbox, ray.put(workload), ray.put(keys))
     per_card = 0 if pool else layout.packing.per_card
 
     def trial(config: dict[str, Any]) -> None:
-        run_trial(context, config["id"])
+        run_trial(shared, config["id"])
 
     def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
         # Ray counts in ten-thousandths: rounding up would pack one trial fewer.

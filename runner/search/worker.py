@@ -10,19 +10,17 @@ from functools import partial
 
 import torch
 
-from runner.data.market import Prepared
-from runner.errors import SpotswarmError
+from runner.errors import DamagedError, SpotswarmError, StoreError
 from runner.search.journal import Journal, Trial
-from runner.search.messages import Assignment, Brief, Link, Report, Unfinished
-from runner.search.pruning import Curve, hopeless, rungs, yet_to_reach
+from runner.search.messages import Assignment, Link, Report, TrialContext, Unfinished
+from runner.search.pruning import Curve, rungs, should_prune, yet_to_reach
+from runner.search.workload import Workload
 from runner.store.bundle import WEIGHTS
 from runner.store.checkpoints import Checkpoints, pack, unpack
 from runner.store.cipher import WrongKeyError
 from runner.store.claim import last_attempt
-from runner.store.files import DamagedError, Store, StoreError, sha256, to_json
-from runner.store.sealed import seal, unseal
+from runner.store.files import Store, seal, sha256, to_json, unseal
 from runner.train.device import best_device, device_lost, out_of_memory
-from runner.train.loop import train
 from runner.train.outcome import Epoch
 from runner.train.stepper import Stepper
 
@@ -45,10 +43,10 @@ def require_store(journal: Journal) -> None:
 
 
 def work_alone(
-    brief: Brief, prepared: Prepared, assignment: Assignment, link: Link
+    context: TrialContext, workload: Workload, assignment: Assignment, link: Link
 ) -> Trial | Unfinished:
     """`work`, for a trial that has its process to itself."""
-    end = work(brief, prepared, assignment, link, Stepper(best_device()))
+    end = work(context, workload, assignment, link, Stepper(best_device()))
     if torch.cuda.is_initialized():  # give its memory back, for its neighbours and its successor
         gc.collect()
         torch.cuda.empty_cache()
@@ -56,14 +54,14 @@ def work_alone(
 
 
 def work(
-    brief: Brief, prepared: Prepared, assignment: Assignment, link: Link, stepper: Stepper
+    context: TrialContext, workload: Workload, assignment: Assignment, link: Link, stepper: Stepper
 ) -> Trial | Unfinished:
     """Train one trial, and record its end. Only a fault of the store or the device is raised."""
-    trial, journal = assignment.trial, brief.journal
+    trial, journal = assignment.trial, context.journal
     # If its journal entry is lost, a number can get other settings, which these files do not fit.
     name = f"trials/{trial.number:05d}-{sha256(to_json(trial.params))[:8]}"
     folder = journal.run / name
-    # One that has been to its end before, and lost its weights, must not lose its place as well.
+    # Do not prune a trial that finished once and is only retraining lost weights.
     prune = assignment.prune and not any(n.startswith("best-") for n in folder.list())
     report, scored = Report(), list[Epoch]()
 
@@ -75,26 +73,22 @@ def work(
         nonlocal report
         scored[:], curve = epochs, tuple(epoch.objective for epoch in epochs)
         link.report(report := replace(report, curve=curve, steps=epochs[-1].step))
-        judged = prune and len(curve) in rungs(brief.train.epochs)
-        if not judged or brief.train.is_done(curve):
+        judged = prune and len(curve) in rungs(workload.spec.epochs)
+        if not judged or workload.spec.is_done(curve):
             return True
-        return _survives(trial.number, curve, brief.train.epochs, link)
+        return _survives(trial.number, curve, workload.spec.epochs, link)
 
     link.report(report)
-    stepper.call(partial(torch.set_num_threads, brief.threads))
+    stepper.call(partial(torch.set_num_threads, context.threads))
     try:
-        outcome = train(
-            brief.model,
+        outcome = workload.train(
             trial.params,
-            prepared,
-            brief.train,
-            seed=brief.seed,  # the same for all, so that trials differ by their settings alone
             device=stepper,
             checkpoints=Checkpoints(folder / "checkpoints", journal.attempt),
-            curves=journal.run / f"curves/{trial.number:05d}" if brief.curves else None,
+            curves=journal.run / f"curves/{trial.number:05d}" if context.curves else None,
             on_epoch=on_epoch,
             on_fallback=on_fallback,
-            interrupted=link.stopping,
+            should_stop=link.should_stop,
         )
     except (StoreError, WrongKeyError):
         raise
@@ -142,11 +136,11 @@ def _survives(number: int, curve: Curve, epochs: int, link: Link) -> bool | None
     give_way_at = time.monotonic() + _PATIENCE_SECONDS
     while True:
         rivals = [rival for other, rival in link.rivals().items() if other < number]
-        if (verdict := hopeless(curve, rivals, epochs)) is not None:
+        if (verdict := should_prune(curve, rivals, epochs)) is not None:
             return not verdict
         if all(rival.state == "training" for rival in yet_to_reach(len(curve), rivals)):
             give_way_at = time.monotonic() + _PATIENCE_SECONDS
-        if link.stopping() or time.monotonic() > give_way_at:
+        if link.should_stop() or time.monotonic() > give_way_at:
             return None
         time.sleep(_POLL_SECONDS)
 

@@ -5,19 +5,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from runner.data.market import Prepared
+from runner import hardware
 from runner.errors import InputError
-from runner.search import machine
 from runner.search.cluster import joined_ray, local_ray
-from runner.search.messages import Brief, Report
-from runner.search.probe import estimated_gb
+from runner.search.messages import Report, TrialContext
 from runner.search.pruning import Rival
 from runner.search.schedule import Schedule
 from runner.search.sizing import Layout, Machine, pack
 from runner.search.spec import SearchSpec
 from runner.search.worker import work_alone
+from runner.search.workload import Workload
 from runner.train.device import best_device, card_of, name_of
-from runner.train.spec import ModelSpec, TrainSpec
 
 if TYPE_CHECKING:
     from runner.search.pool import CardPool
@@ -31,22 +29,21 @@ class Workers(ExitStack):
         self._joined: list[str | None] = []
         self._pool: CardPool | None = None
 
-    def lay_out(
-        self, model: ModelSpec, search: SearchSpec, train: TrainSpec, prepared: Prepared
-    ) -> Layout:
+    def lay_out(self, workload: Workload, search: SearchSpec) -> Layout:
+        engine_on = workload.spec.engine_on
         if search.count == 1 and not search.address:
             device = best_device()
             self._close_pool()  # its cache may hold the card's memory
-            here = Machine(machine.cores(), machine.free_ram_gb())
-            packing = pack(estimated_gb(model, prepared), here, search)
+            here = Machine(hardware.cores(), hardware.free_ram_gb())
+            packing = pack(workload.estimated_gb(), here, search)
             cards = tuple(filter(None, [card_of(device)]))
-            return Layout(packing, name_of(device), train.engine_on(device.type), False, cards)
+            return Layout(packing, name_of(device), engine_on(device.type), False, cards)
         self._start(search.address)
         from runner.search.layout import Cluster
 
-        cluster, fallback = Cluster(model, search, prepared), None
-        if train.engine_on("cuda" if cluster.cards else "cpu") == "graphs":
-            layout = cluster.for_graphs(self.pool(cluster.cards, len(cluster.nodes)), train)
+        cluster, fallback = Cluster(workload, search), None
+        if engine_on("cuda" if cluster.cards else "cpu") == "graphs":
+            layout = cluster.for_graphs(self.pool(cluster.cards, len(cluster.nodes)))
             if isinstance(layout, Layout):
                 return layout
             fallback = layout
@@ -66,31 +63,31 @@ class Workers(ExitStack):
         self,
         layout: Layout,
         schedule: Schedule,
-        brief: Brief,
-        prepared: Prepared,
-        stopping: Callable[[], bool],
+        context: TrialContext,
+        workload: Workload,
+        should_stop: Callable[[], bool],
         on_change: Callable[[], None],
     ) -> None:
         def tick() -> bool:
             on_change()
-            return not stopping()
+            return not should_stop()
 
         if layout.on_ray:
             from runner.search.tuner import run_on_tune
 
             pool = self._pool if layout.engine == "graphs" else None
-            run_on_tune(schedule, brief, prepared, layout, pool, tick)
+            run_on_tune(schedule, context, workload, layout, pool, tick)
             return
         while tick() and (assignment := schedule.next()):
             number = assignment.trial.number
-            link = DirectLink(schedule, number, on_change, stopping)
-            schedule.returned(number, work_alone(brief, prepared, assignment, link))
+            link = DirectLink(schedule, number, on_change, should_stop)
+            schedule.returned(number, work_alone(context, workload, assignment, link))
 
     def _start(self, address: str | None) -> None:
         if self._joined and self._joined != [address]:
             raise InputError("All jobs of one command need the same search.address.")
         if not self._joined:
-            ray = joined_ray(address) if address else local_ray(machine.cores(), machine.cards())
+            ray = joined_ray(address) if address else local_ray(hardware.cores(), hardware.cards())
             self.enter_context(ray)  # the pool's actors end with our connection to it
             self._joined = [address]
 
@@ -107,7 +104,7 @@ class DirectLink:
     schedule: Schedule
     number: int
     on_change: Callable[[], None]
-    stopping: Callable[[], bool]
+    should_stop: Callable[[], bool]
 
     def report(self, report: Report) -> None:
         self.schedule.reported(self.number, report)

@@ -1,1 +1,1 @@
-"""The schedule, metrics and notifications."""
+"""What task=serve needs: the server, its timetable, its child processes and its metrics."""

@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from runner.cloud.backend import Heartbeat
 from runner.cloud.policy import STALE_SECONDS
-from runner.cloud.sight import Heartbeat
-from runner.ledger.records import Launch, Line
-from runner.ledger.rows import month_of
-from runner.ledger.standing import Standing
-from runner.serve.slots import Slot
+from runner.ledger.records import CostRow, Launch, MonthBudget, month_of
+from runner.serve.timetable import Slot
 
 GAUGES = {
     "training_duration_seconds": (("model", "gpu"), "Rented time in the latest launch."),
@@ -32,7 +30,7 @@ class Sample:
     labels: tuple[str, ...] = ()
 
 
-def of_training(lines: Sequence[Line]) -> Iterator[Sample]:
+def of_training(lines: Sequence[CostRow]) -> Iterator[Sample]:
     """`lines` are oldest first."""
     latest = {(line.model, line.gpu): line.launch for line in lines}
     for labels, launch in latest.items():
@@ -49,17 +47,14 @@ def of_schedule(slot: Slot | None, now: float) -> Iterator[Sample]:
 
 
 def of_launches(launches: Sequence[Launch], now: float) -> Iterator[Sample]:
-    standing = Standing.of(launches, month_of(now))
+    standing = MonthBudget.of(launches, month_of(now))
     yield Sample("spotswarm_month_spent_usd", standing.spent_usd)
     yield Sample("spotswarm_month_reserved_usd", standing.reserved_usd)
     ages = [now - launch.created for launch in launches if not launch.outcome]
     yield Sample("spotswarm_run_age_seconds", max(ages, default=0.0), ("launch",))
-    failures = [
-        max([launch.created, *(leg.ended or leg.started for leg in launch.legs)])
-        for launch in launches
-        if launch.outcome in ("failed", "unavailable")
-    ]
-    latest = max(failures, default=0.0)
+    failed = [launch for launch in launches if launch.outcome in ("failed", "unavailable")]
+    ends = [each.ended or each.started for launch in failed for each in launch.submissions]
+    latest = max([0.0, *ends, *(launch.created for launch in failed)])
     yield Sample("spotswarm_last_failure_timestamp_seconds", latest, ("launch",))
 
 
@@ -72,9 +67,10 @@ def of_machines(
         for rental in launch.rentals:
             if not (rental.running and rental.confirmed):
                 continue
-            gpu = launch.offer_of(launch.legs[rental.leg - 1]).gpu
+            gpu = launch.offer_of(rental).gpu
             uptimes[gpu].append(now - rental.start)
-            heard = [h for h in heartbeats.get(launch.name, ()) if h.leg == rental.leg]
+            beats = heartbeats.get(launch.name, ())
+            heard = [heartbeat for heartbeat in beats if heartbeat.submission == rental.submission]
             last = max(heard, key=lambda heartbeat: heartbeat.beat, default=None)
             is_fresh = last is not None and last.beat > max(rental.start, now - STALE_SECONDS)
             if last and is_fresh and last.gpu_percent is not None:

@@ -10,13 +10,13 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from runner.cloud.pulse import folder_of, read_heartbeats
-from runner.cloud.sight import Heartbeat
+from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
+from runner.cloud.backend import Heartbeat
 from runner.errors import InputError, SpotswarmError
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 from runner.serve import gauges
-from runner.serve.slots import Slot
+from runner.serve.timetable import Slot
 
 _RECENT_SECONDS = 62 * 86400
 _STORE_SECONDS = 5  # a scrape that waited for a silent bucket would lose every other metric
@@ -80,9 +80,9 @@ def _heartbeats(launches: Sequence[Launch]) -> dict[str, list[Heartbeat]]:
 
     def listen(launch: Launch) -> None:
         with suppress(SpotswarmError):
-            heard[launch.name] = read_heartbeats(folder_of(launch.store, launch.name))
+            heard[launch.name] = read_heartbeats(heartbeat_folder(launch.store, launch.name))
 
-    threads = [threading.Thread(target=listen, args=[e], daemon=True) for e in launches if e.leg]
+    threads = [threading.Thread(target=listen, args=[e], daemon=True) for e in launches if e.active]
     deadline = time.monotonic() + _STORE_SECONDS
     for thread in threads:
         thread.start()

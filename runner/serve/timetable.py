@@ -4,19 +4,31 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock
 
-from runner.errors import InputError
+from runner.cron import ServeSpec, latest_due
+from runner.errors import DamagedError, InputError
 from runner.job import Job
 from runner.ledger.home import home
-from runner.serve.slots import Slot, SlotOutcome, latest_due
-from runner.serve.spec import ServeSpec
-from runner.store.files import DamagedError, Store, sha256, to_json
+from runner.store.files import Store, sha256, to_json
 
 FORMAT = 1
 _FILE = "timetable.json"
 _SLOTS_KEPT = 60
+# "unchanged": no job had new bars, so nothing ran.
+SlotOutcome = Literal["done", "unchanged", "failed"]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One time of the schedule, and what came of it."""
+
+    due: float
+    began: float
+    ended: float | None = None
+    outcome: SlotOutcome | None = None  # None while it runs
 
 
 @dataclass

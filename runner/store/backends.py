@@ -5,17 +5,12 @@ from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Protocol
 
-from runner.errors import InputError, SpotswarmError
+from runner.errors import InputError, StoreError
 from runner.store.folder import Folder
-from runner.store.gcs import Gcs
 from runner.store.s3 import S3, s3_endpoint, s3_region
 
 if TYPE_CHECKING:
     import pyarrow.fs
-
-
-class StoreError(SpotswarmError):
-    """The store could not be read or written."""
 
 
 class Backend(Protocol):
@@ -42,6 +37,7 @@ def is_bucket(location: str) -> bool:
 
 
 def locate(location: str) -> tuple[Backend, str]:
+    """The backend for a location, and the path within it."""
     if not is_bucket(location):
         return Folder(), location
     scheme, _, path = location.partition("://")
@@ -74,7 +70,11 @@ def connect(scheme: str, bucket: str) -> "pyarrow.fs.FileSystem":
 @cache
 def _bucket(scheme: str, name: str, access: object) -> Backend:
     """`access` renews the connection when a long-lived process is given new keys."""
-    return S3(name) if scheme == "s3" else Gcs(name)
+    if scheme == "s3":
+        return S3(name)
+    from runner.store.gcs import Gcs  # Google's client is slow to import
+
+    return Gcs(name)
 
 
 def _known(scheme: str) -> str:

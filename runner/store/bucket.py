@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
-CONNECT_SECONDS = 10
-ANSWER_SECONDS = 60
+TIMEOUTS = (10, 60)  # in seconds: to connect, and for an answer
 CONNECTIONS = 8
 # A conflict is the answer to the loser of a race, who learns the outcome by asking again.
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
@@ -22,6 +21,7 @@ class Refused(OSError):
 
 
 def failure(status: int, text: str) -> OSError:
+    """The error for an HTTP status: `Refused`, unless trying again may help."""
     passing = status in _PASSING or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED)
     return (OSError if passing else Refused)(text)
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from runner.errors import InputError
-from runner.store.files import DamagedError, Store
-from runner.store.sealed import MANIFEST, seal, unseal
+from runner.errors import DamagedError, InputError
+from runner.store.files import MANIFEST, Store, seal, unseal
 
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
@@ -15,6 +14,7 @@ def write_bundle(folder: Store, files: Mapping[str, bytes]) -> None:
 
 
 def read_bundle(folder: Store) -> dict[str, bytes]:
+    """A bundle's files, each verified against its checksum."""
     try:
         files = unseal(folder, FORMAT)
     except DamagedError as error:

@@ -9,8 +9,8 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from runner.store.files import DamagedError, Store, to_json
-from runner.store.sealed import seal, unseal
+from runner.errors import DamagedError
+from runner.store.files import Store, seal, to_json, unseal
 
 FORMAT = 1
 _KEPT = 3
@@ -50,6 +50,6 @@ class Checkpoints:
                 files = None
             if files is not None:
                 return unpack(files["tensors.safetensors"]), json.loads(files["state.json"])
-            # It would count among the last three, and push out one that is whole.
+            # Left there, the broken one would count among the last three, and push out a good one.
             self.folder.delete(name)
         return None

@@ -26,6 +26,7 @@ class WrongKeyError(InputError):
 
 
 def is_on() -> bool:
+    """Whether this process has any key."""
     return bool(_masters() or _granted())
 
 
@@ -55,6 +56,7 @@ def grant(scopes: Iterable[str]) -> str:
 
 
 def encrypt(data: bytes, scope: str) -> bytes:
+    """Encrypt under the scope's newest key."""
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     if not (keys := _keys(scope)):

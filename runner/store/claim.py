@@ -16,8 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from runner.errors import SpotswarmError
-from runner.store.files import DamagedError, Store, StoreError
+from runner.errors import DamagedError, SpotswarmError, StoreError
+from runner.store.files import Store
 
 FORMAT = 1
 LEASE_SECONDS = 30.0
@@ -31,6 +31,8 @@ class ClaimError(SpotswarmError):
 
 @dataclass(frozen=True)
 class Holder:
+    """The process that made a claim."""
+
     token: str
     host: str
     system: str  # equal for two processes only if each can see the other's pid
@@ -50,12 +52,10 @@ class Claim:
 
 @contextmanager
 def claimed(run: Store, lease: float = LEASE_SECONDS) -> Iterator[Claim]:
+    """Hold a run for the block, or raise ClaimError if a living process holds it."""
     folder = run / "claims"
-    now = time.time()
-    pid = os.getpid()
-    me = Holder(
-        uuid.uuid4().hex, socket.gethostname(), _system(), pid, _born(pid), run.root, now, now
-    )
+    now, pid, token = time.time(), os.getpid(), uuid.uuid4().hex
+    me = Holder(token, socket.gethostname(), _system(), pid, _born(pid), run.root, now, now)
     while True:
         last = last_attempt(run)
         if last and (holder := living_holder(run, last, lease)):
@@ -91,6 +91,7 @@ def claimed(run: Store, lease: float = LEASE_SECONDS) -> Iterator[Claim]:
 
 
 def last_attempt(run: Store) -> int:
+    """The number of the latest claim; 0 if there is none."""
     numbers = (name.removesuffix(".json") for name in (run / "claims").list())
     return max((int(number) for number in numbers if number.isdigit()), default=0)
 

@@ -4,24 +4,19 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runner.errors import InputError
+from runner.errors import DamagedError, InputError, StoreError
 from runner.store import cipher
-from runner.store.backends import Backend, StoreError, connect, is_bucket, locate
+from runner.store.backends import Backend, is_bucket, locate
 from runner.store.bucket import Refused
-
-__all__ = ["DamagedError", "Store", "StoreError", "connect", "is_bucket", "sha256", "to_json"]
 
 T = TypeVar("T")
 _RETRY_SECONDS = (0.5, 2.0, 5.0)
-
-
-class DamagedError(InputError):
-    """Stored bytes are not those that were written."""
+MANIFEST = "manifest.json"
 
 
 def sha256(data: bytes) -> str:
@@ -29,6 +24,7 @@ def sha256(data: bytes) -> str:
 
 
 def to_json(value: object) -> bytes:
+    """JSON in one fixed form, so that its checksum is stable."""
     return (json.dumps(value, indent=1, sort_keys=True) + "\n").encode()
 
 
@@ -161,3 +157,27 @@ class Store:
                         f"Check that {fix}, then repeat the command."
                     ) from error
                 time.sleep(pause)
+
+
+def seal(folder: Store, version: int, files: Mapping[str, bytes]) -> None:
+    """Write some files and then their manifest of checksums. Without that, they do not count."""
+    for name, data in files.items():
+        folder.write(name, data)
+    folder.write_record(MANIFEST, version, {name: sha256(data) for name, data in files.items()})
+
+
+def unseal(folder: Store, newest: int) -> dict[str, bytes] | None:
+    """Every file, verified; None if the set was never finished."""
+    manifest: dict[str, str] | None = folder.read_record(MANIFEST, newest)
+    if manifest is None:
+        return None
+    files = {}
+    for name, checksum in manifest.items():
+        if "/" in name or "\\" in name or name.startswith("."):
+            raise DamagedError(f"{folder.root} is damaged: its manifest names a file outside it.")
+        data = folder.read(name)
+        if data is None or sha256(data) != checksum:
+            fault = "is missing" if data is None else "fails its checksum"
+            raise DamagedError(f"{folder.root} is damaged: {name} {fault}.")
+        files[name] = data
+    return files

@@ -12,10 +12,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from runner.credentials import user_name
-from runner.errors import InputError, SpotswarmError
+from runner.errors import DamagedError, InputError, SpotswarmError
 from runner.store.bundle import read_bundle, write_bundle
-from runner.store.files import DamagedError, Store, sha256, to_json
-from runner.store.sealed import MANIFEST
+from runner.store.files import MANIFEST, Store, sha256, to_json
 
 FORMAT = 1
 _FOLDER = "promoted"
@@ -25,6 +24,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Change:
+    """One entry in a name's history."""
+
     number: int  # from 1
     action: Literal["promote", "rollback"]
     bundle: str  # a copy under the name's own folder, which outlives its run
@@ -36,12 +37,13 @@ class Change:
     token: str  # tells our write from another's of the same content
 
 
-def is_name(text: str) -> bool:
+def _is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
 
 
 def names(store: Store) -> list[str]:
-    return [name for name in (store / _FOLDER).list() if is_name(name)]
+    """The names under which models are promoted."""
+    return [name for name in (store / _FOLDER).list() if _is_name(name)]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Promotions:
     name: str
 
     def __post_init__(self) -> None:
-        if not is_name(self.name):
+        if not _is_name(self.name):
             raise InputError(
                 f"name={self.name} is not possible: use up to 80 letters, digits, dots, dashes "
                 "and underscores."
@@ -131,10 +133,8 @@ class Promotions:
         before: int | None,
         details: dict[str, Any],
     ) -> Change:
-        number, token = over.number + 1 if over else 1, uuid.uuid4().hex
-        change = Change(
-            number, action, bundle, run_id, before, time.time(), user_name(), details, token
-        )
+        number, token, now = over.number + 1 if over else 1, uuid.uuid4().hex, time.time()
+        change = Change(number, action, bundle, run_id, before, now, user_name(), details, token)
         if not self._folder.create_record(f"history/{number:06d}.json", FORMAT, asdict(change)):
             raise SpotswarmError(
                 f"Someone else changed {self.name} meanwhile, so this changed nothing. "
@@ -146,7 +146,7 @@ class Promotions:
 def find_bundle(path_or_name: str, store: Store) -> Store:
     """A bundle's folder, from its path or from the name under which it is promoted."""
     folder = Store.at(path_or_name)
-    if not is_name(path_or_name) or folder.read_as_stored(MANIFEST) is not None:
+    if not _is_name(path_or_name) or folder.read_as_stored(MANIFEST) is not None:
         return folder
     promotions = Promotions(store, path_or_name)
     if (current := promotions.current()) is None:

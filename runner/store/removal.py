@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.errors import DamagedError, StoreError
 from runner.store.claim import attempts, claimed, last_attempt, living_holder
-from runner.store.files import DamagedError, Store, StoreError
+from runner.store.files import Store
 from runner.store.results import FORMAT, RESULT
 
 _SEALED = r"(manifest|model|config|provenance|state)\.json|(weights|tensors)\.safetensors"

@@ -1,29 +1,26 @@
 """A run's result record. It is written last, so a run that has one is finished."""
 
-from typing import Any, TypeAlias
-
-from runner.errors import InputError
+from runner.errors import DamagedError, InputError
+from runner.result import Judgement, Result
 from runner.store.bundle import WEIGHTS, read_bundle, write_bundle
 from runner.store.cipher import is_encrypted
-from runner.store.files import DamagedError, Store, sha256
-from runner.store.sealed import MANIFEST
+from runner.store.files import MANIFEST, Store, sha256
 
 FORMAT = 1
 RESULT = "result.json"
 BUNDLE = "bundle"
 _REVISION = "verdict.json"
 
-Result: TypeAlias = dict[str, Any]
-
 
 def record_result(run: Store, result: Result, files: dict[str, bytes]) -> None:
+    """Write the bundle and then the result, which marks the run as finished."""
     run.delete(RESULT)  # of a shorter search; it must not vouch for a bundle that is half replaced
     run.delete(_REVISION)
     write_bundle(run / BUNDLE, files)
     run.write_record(RESULT, FORMAT, result)
 
 
-def revise_verdict(run: Store, fields: Result) -> None:
+def revise_verdict(run: Store, fields: Judgement) -> None:
     """Replace a finished run's verdict, for every later reader, by one that weighs more."""
     run.write_record(_REVISION, FORMAT, fields)
 
@@ -37,7 +34,7 @@ def finished(folder: Store, trials: int = 1) -> Result | None:
     return result if len(result["trials"]) >= trials or result["exhausted"] else None
 
 
-def bring_home(folder: Store, home: Store) -> Result:
+def fetch_result(folder: Store, home: Store) -> Result:
     """Verify a finished run, and copy its result and bundle to `home` if that is elsewhere."""
     whole = _whole(folder)
     if whole is None:

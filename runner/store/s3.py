@@ -8,14 +8,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
-from runner.store.bucket import (
-    ANSWER_SECONDS,
-    CONNECT_SECONDS,
-    CONNECTIONS,
-    Bucket,
-    Refused,
-    failure,
-)
+from runner.store.bucket import CONNECTIONS, TIMEOUTS, Bucket, Refused, failure
 
 _UNCONDITIONAL = (
     "This server has no conditional writes (If-None-Match), so two processes could spoil one "
@@ -43,8 +36,8 @@ class S3(Bucket):
         from botocore.config import Config
 
         config = Config(
-            connect_timeout=CONNECT_SECONDS,
-            read_timeout=ANSWER_SECONDS,
+            connect_timeout=TIMEOUTS[0],
+            read_timeout=TIMEOUTS[1],
             max_pool_connections=2 * CONNECTIONS,
             retries={"mode": "standard", "total_max_attempts": 2},
             # Several S3-compatible servers reject the checksum headers that are the default.

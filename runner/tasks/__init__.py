@@ -1,1 +1,1 @@
-"""One small file per task; the only place that prints."""
+"""One file for each command. `cli.py` calls its `execute(jobs, out)`."""

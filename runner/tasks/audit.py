@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from runner.console.output import Output
 from runner.errors import InputError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Entry
-from runner.tasks.output import Output
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:

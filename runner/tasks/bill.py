@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from runner.console.output import Output
 from runner.errors import InputError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
-from runner.tasks.follow import launch_named
-from runner.tasks.output import Output
+from runner.ledger.lookup import launch_named
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -17,7 +17,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             raise InputError(
                 "Name the launch and its bill: task=bill run=NAME budget.billed_usd=1.23"
             )
-        launch = launch_named(ledger, job, ())
+        launch = launch_named(ledger, job.run, ())
         ledger.correct(launch.name, usd, abandoned=job.approve)
         out.record({"launch": launch.name, "cost_usd": usd})
         out.show(f"{launch.name} now counts as ${usd:.4f}, in place of ${launch.cost_usd:.4f}.")

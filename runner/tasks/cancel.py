@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from runner.console.output import Output
+from runner.execution.monitor import monitor
 from runner.job import Job
 from runner.ledger.ledger import Ledger
-from runner.tasks.follow import follow, launch_named
-from runner.tasks.output import Output
+from runner.ledger.lookup import launch_named
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -14,9 +15,9 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         if job.run is None and not ledger.open_launches():
             out.note("Nothing is running.")
             continue
-        name = launch_named(ledger, job, ledger.open_launches()).name
+        name = launch_named(ledger, job.run, ledger.open_launches()).name
         ledger.ask_to_cancel(name)
-        launch, state = follow(ledger, name, "discard" if job.approve else "cancel", out)
+        launch, state = monitor(ledger, name, "discard" if job.approve else "cancel", out)
         state_now = launch.outcome or "unfetched"
         out.record({"launch": name, "state": state_now, "cost_usd": launch.cost_usd})
         if state == "held":

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from rich.filesize import decimal
 from rich.table import Table
 
+from runner.console.output import Output
 from runner.errors import InputError
 from runner.job import Job
-from runner.ledger.home import has_ledger
-from runner.run import folder_of_run
+from runner.ledger.lookup import existing_ledger
+from runner.run import run_folder
 from runner.search.spec import RUN_ID
 from runner.store.claim import ClaimError
 from runner.store.files import Store
 from runner.store.promotions import Promotions, names
 from runner.store.removal import Stored
-from runner.tasks.launch import agrees
-from runner.tasks.output import Output
 
 _DAY = 86_400
 _CLAIMED = "a process is working on it"
@@ -37,7 +36,7 @@ def _clean(job: Job, out: Output) -> None:
     if old and not job.approve:
         out.note(_table(old))
         _tell(kept, out)
-        answer = agrees(f"Remove {_amount(old)}?", out)
+        answer = out.confirm(f"Remove {_amount(old)}?")
         if answer is None:
             raise InputError(f"Nothing was removed. To remove {_amount(old)}, add approve=true.")
         # The question may have stood for hours.
@@ -67,7 +66,7 @@ def _survey(job: Job, ids: Sequence[str]) -> tuple[list[Stored], dict[str, str]]
     """The runs to remove, and why each of the others that is old enough must stay."""
     old, kept, needed = [], {}, _needed(Store.at(job.store))
     for run_id in ids:
-        folder = folder_of_run(job.store, run_id)
+        folder = run_folder(job.store, run_id)
         try:
             run = Stored.find(folder)
         except InputError as error:  # it needs a key, or a newer release
@@ -89,10 +88,8 @@ def _needed(store: Store) -> dict[str, str]:
     for name in names(store):
         if current := Promotions(store, name).current():
             reasons[current.run_id] = f"it is promoted as {name}"
-    if has_ledger():
-        from runner.ledger.ledger import Ledger
-
-        for launch in Ledger().open_launches(everywhere=True):
+    if ledger := existing_ledger():
+        for launch in ledger.open_launches(everywhere=True):
             reasons |= {share.run_id: f"{launch.name} has not ended" for share in launch.runs}
     return reasons
 

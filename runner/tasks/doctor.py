@@ -1,26 +1,40 @@
 """task=doctor: check what renting needs, and name the fix for each thing that is wrong."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
 
 from rich.table import Table
 
-from runner.cloud.cards import cards_here
-from runner.cloud.controller import SETTING, config_file, controller_state
+from runner import credentials
+from runner.cloud.backends.skypilot.controller import SETTING, config_file, controller_state
 from runner.cloud.keys import bucket_secrets
-from runner.cloud.market import allowed_providers
+from runner.cloud.pricing.cards import cards_here
+from runner.cloud.pricing.offers import allowed_providers
 from runner.cloud.providers import PROVIDERS
-from runner.credentials import hide
+from runner.console import notify
+from runner.console.output import Output
+from runner.credentials import redact
 from runner.errors import InputError, SpotswarmError
+from runner.execution.launch import require_writable
 from runner.job import Job
 from runner.ledger.ledger import Ledger
+from runner.store import cipher
 from runner.store.files import Store
-from runner.tasks.launch import require_writable
-from runner.tasks.output import Output
-from runner.tasks.secret_checks import Check, secret_checks
 
 _STYLES = {"ok": "green", "absent": "dim", "old": "yellow", "broken": "red"}
+_OLDEST_DAYS = 90
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "absent", "old", "broken"]  # what is absent is optional
+    text: str
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -29,7 +43,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     checks += [_controller(), *_providers(job)]
     table = Table.grid(padding=(0, 2))
     for check in checks:
-        table.add_row(check.name, check.state, hide(check.text), style=_STYLES[check.state])
+        table.add_row(check.name, check.state, redact(check.text), style=_STYLES[check.state])
     out.show(table)
     out.record({"checks": [asdict(check) for check in checks]})
     if broken := [check.name for check in checks if check.state == "broken"]:
@@ -66,9 +80,7 @@ def _store(job: Job) -> Check:
         bucket_secrets(job.store)
     except SpotswarmError as error:
         return Check("store", "broken", str(error))
-    hint = (
-        "" if store.remote else " With store=s3://BUCKET, this computer can sleep at any provider."
-    )
+    hint = " With store=s3://BUCKET, this computer can sleep at any provider." * (not store.remote)
     return Check("store", "ok", f"{store.root} can be written.{hint}")
 
 
@@ -99,14 +111,48 @@ def _providers(job: Job) -> Iterator[Check]:
 
 
 def _credentials(name: str) -> Check:
-    from runner.cloud import skypilot  # it takes seconds
+    from runner.cloud.backends.skypilot import client  # it takes seconds
 
     provider = PROVIDERS[name]
     try:
-        skypilot.refresh_catalog(provider.cloud)
-        fault = skypilot.credentials_fault(provider.cloud)
+        client.refresh_catalog(provider.cloud)
+        fault = client.credentials_fault(provider.cloud)
     except SpotswarmError as error:
         return Check(name, "broken", str(error))
     if fault:
         return Check(name, "broken", f"{fault}\nFor a new key, {provider.sign_in}")
     return Check(name, "ok", "Its credentials work.")
+
+
+def secret_checks() -> Iterator[Check]:
+    """The checks of keys, Vault and notifications. They show no secret."""
+    if key := cipher.newest_key_id():
+        yield Check("encryption", "ok", f"On, under the key {key}.")
+    else:
+        yield Check("encryption", "absent", f"To switch it on, set {credentials.KEYS}.")
+    yield _notifications()
+    known = list(_key_files())
+    if place := os.environ.get(credentials.VAULT):
+        since = credentials.read_vault(history=True).since
+        yield Check("vault", "ok", f"{place} holds {', '.join(sorted(since)) or 'nothing'}.")
+        known += [(f"{n} in Vault", at) for n, at in since.items() if credentials.is_from_vault(n)]
+    for what, written in known:
+        if (days := (datetime.now(UTC) - written).days) > _OLDEST_DAYS:
+            yield Check("key", "old", f"{what} has not changed for {days} days. Rotate it.")
+
+
+def _notifications() -> Check:
+    name, count = credentials.NOTIFY, len(credentials.listed(credentials.NOTIFY))
+    if not count:
+        return Check("notify", "absent", f"For messages, put apprise URLs in {name}.")
+    if wrong := notify.unreadable():
+        return Check("notify", "broken", f"Address {wrong[0]} of {name} is no URL of apprise's.")
+    return Check("notify", "ok", f"Addresses in {name}: {count}.")
+
+
+def _key_files() -> Iterator[tuple[str, datetime]]:
+    """A key is at least as old as its file. One in the environment has no known age."""
+    for provider in PROVIDERS.values():
+        files = (Path(name).expanduser() for name in provider.keys)
+        if file := next(filter(Path.is_file, files), None):
+            yield f"{provider.title}'s {file}", datetime.fromtimestamp(file.stat().st_mtime, UTC)

@@ -3,25 +3,27 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from runner.cloud.pulse import folder_of, read_heartbeats
-from runner.cloud.sight import OutageError
+from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
+from runner.cloud.backends import backend_for
+from runner.console.output import Output
+from runner.errors import OutageError
+from runner.execution.monitor import reconcile
 from runner.job import Job
 from runner.ledger.ledger import Ledger
+from runner.ledger.lookup import latest_launch
 from runner.ledger.records import Launch
-from runner.tasks.follow import latest_launch, settle
-from runner.tasks.output import Output
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     ledger = Ledger()
-    launch = latest_launch(ledger, jobs[0])
-    if launch.leg and launch.offer_of(launch.leg).keeping != "bucket":
-        settle(ledger, launch.name, out)  # which copies the log home
-    heartbeats = read_heartbeats(folder_of(launch.store, launch.name))
+    launch = latest_launch(ledger, jobs[0].run)
+    if launch.active and launch.offer_of(launch.active).keeping != "bucket":
+        reconcile(ledger, launch.name, out)  # which copies the log home
+    heartbeats = read_heartbeats(heartbeat_folder(launch.store, launch.name))
     entries = [(event.at, event.text) for event in ledger.events(launch.name)]
     entries += [(beat.began, f"The machine's log:\n{beat.log.rstrip()}") for beat in heartbeats]
-    if launch.legs and all(beat.leg != launch.legs[-1].number for beat in heartbeats):
-        entries.append((launch.legs[-1].started + 1, _set_up_log(launch)))
+    if launch.submissions and all(h.submission != len(launch.submissions) for h in heartbeats):
+        entries.append((launch.submissions[-1].started + 1, _set_up_log(launch)))
     text = "\n".join(
         f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}Z  {entry}"
         for at, entry in sorted(entries)
@@ -32,13 +34,12 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 
 def _set_up_log(launch: Launch) -> str:
-    """Before its first heartbeat, only SkyPilot has a machine's log."""
-    leg = launch.legs[-1]
-    if leg.error:
-        return leg.error
-    from runner.cloud.site import SkySite  # SkyPilot takes seconds to import
+    """Before its first heartbeat, only the backend has a machine's log."""
+    submission = launch.submissions[-1]
+    if submission.error:
+        return submission.error
 
     try:
-        return SkySite().log(launch, leg)
+        return backend_for(launch.offers).log(launch, submission)
     except OutageError:
         return "The machine has sent no log."

@@ -7,15 +7,17 @@ from typing import Any
 
 from rich.table import Table
 
+from runner.console.output import Output
+from runner.console.results import comparison
 from runner.job import Job
+from runner.result import fields_of
 from runner.search.spec import RUN_ID
 from runner.store.files import Store
 from runner.store.promotions import Change, Promotions, names
 from runner.store.results import BUNDLE, finished
-from runner.tasks.comparison import comparison
-from runner.tasks.output import Output
 
 _FIELDS = ("run_id", "model", "dataset", "synthetic", "finished_at", "last_trained_bar")
+_SCORES = ("test", "verdict", "weights_sha256")
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -29,11 +31,8 @@ def _list(store: Store, out: Output) -> None:
     results = sorted(filter(None, found.values()), key=lambda result: result["finished_at"])
     unfinished = [name for name, result in found.items() if result is None]
     histories = {name: Promotions(store, name).history() for name in names(store)}
-    runs = [
-        {key: result[key] for key in (*_FIELDS, "test", "verdict", "weights_sha256")}
-        | {"bundle": (store / result["run_id"] / BUNDLE).root}
-        for result in results
-    ]
+    keys = (*_FIELDS, *_SCORES)
+    runs = [fields_of(r, keys) | {"bundle": (store / r["run_id"] / BUNDLE).root} for r in results]
     promoted = {name: [_fields(change) for change in past] for name, past in histories.items()}
     out.record({"runs": runs, "unfinished": unfinished, "promoted": promoted})
     if results:

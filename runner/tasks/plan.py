@@ -7,23 +7,23 @@ from pathlib import Path
 
 import yaml
 
-from runner.cloud.allowance import allowed_seconds
+from runner.cloud.backends.skypilot.task import MACHINE_STORE, own_task
 from runner.cloud.keys import bucket_secrets
-from runner.cloud.plan import Plan, Quote
+from runner.cloud.pricing.billing import allowed_seconds
+from runner.cloud.pricing.plan import Plan, Quote
 from runner.cloud.providers import PROVIDERS
-from runner.cloud.stage import stage
-from runner.cloud.task import MACHINE_STORE, own_task
+from runner.console.output import Output
+from runner.console.plan import plan_fields, plan_view
 from runner.data.load import load_bars
 from runner.errors import BudgetError, InputError
+from runner.execution.placement import rental_options
+from runner.execution.planning import estimate_work, propose
+from runner.execution.staging import stage
 from runner.job import Job
 from runner.run import Run
 from runner.store import cipher
-from runner.store.files import is_bucket
+from runner.store.backends import is_bucket
 from runner.study import Study, with_looks
-from runner.tasks.estimate import efforts_of
-from runner.tasks.output import Output
-from runner.tasks.placement import terms_of
-from runner.tasks.proposal import Proposal
 
 _TOTALS = ("hours", "local_hours", "sooner_here", "expected_usd", "worst_case_usd", "fits_budget")
 
@@ -32,23 +32,23 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     bars_of = cache(load_bars)
     studies = with_looks([Study.of(job, bars_of(job.dataset)) for job in jobs])
     while studies:
-        terms = terms_of(studies[0].job)
-        _plan([study for study in studies if terms_of(study.job) == terms], out)
-        studies = [study for study in studies if terms_of(study.job) != terms]
+        options = rental_options(studies[0].job)
+        _plan([study for study in studies if rental_options(study.job) == options], out)
+        studies = [study for study in studies if rental_options(study.job) != options]
 
 
 def _plan(studies: Sequence[Study], out: Output) -> None:
     """These jobs would share one machine."""
     job = studies[0].job
     runs: list[Run] = list({run.id: run for study in studies for run in study.runs}.values())
-    efforts = dict(zip((run.id for run in runs), efforts_of(runs), strict=True))
-    whole = Proposal.of(runs, list(efforts.values()), job.plan.prices)
+    estimates = dict(zip((run.id for run in runs), estimate_work(runs), strict=True))
+    whole = propose(runs, list(estimates.values()), job.plan.prices)
     if out.json:
-        totals = whole.fields()
+        totals = plan_fields(whole)
         command = {key: totals[key] for key in _TOTALS}
         for study in studies:
-            alone = Proposal.of(study.runs, [efforts[r.id] for r in study.runs], job.plan.prices)
-            out.record({"run_id": study.runs[0].id, **alone.fields(), "command": command})
+            alone = propose(study.runs, [estimates[r.id] for r in study.runs], job.plan.prices)
+            out.record({"run_id": study.runs[0].id, **plan_fields(alone), "command": command})
 
     shown = whole.plan.shown
     if shown is None:
@@ -56,7 +56,7 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
         return
     synthetic = " (synthetic bars)" if any(run.bars.synthetic for run in runs) else ""
     out.show(f"{', '.join(study.label for study in studies)}{synthetic}\n")
-    out.show(whole.view(shown))
+    out.show(plan_view(whole, shown))
     if not whole.plan.allows(shown):
         out.warn(whole.refusal(shown))
     if job.plan.write is not None:
@@ -74,7 +74,7 @@ def _write(folder: Path, runs: Sequence[Run], plan: Plan, quote: Quote, out: Out
             "No task was written, because encryption is on: plain SkyPilot would keep your master "
             "key, and give the machine none. Rent without task=plan, perhaps with detach=true."
         )
-    if quote.offer.nodes > 1 and not plan.setting.bucket:
+    if quote.offer.nodes > 1 and not plan.options.bucket:
         raise InputError("No task was written: gpu.nodes needs a bucket as the store.")
     if not plan.allows(quote):
         raise BudgetError("No task was written, because the budget does not allow it.")

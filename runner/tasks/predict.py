@@ -6,12 +6,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from runner.console.output import Output
 from runner.data.bars import iso
 from runner.errors import InputError
+from runner.execution.model_ref import bars_for, named_bundle, open_model
 from runner.job import Job
 from runner.store.files import Store
-from runner.tasks.chosen import bars_for, chosen_bundle, open_model
-from runner.tasks.output import Output
 
 _DEFAULT = "predictions.parquet"
 _POSITIONS = {-1: "short", 0: "flat", 1: "long"}
@@ -30,7 +30,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 
 def _predict(job: Job, out: Output) -> None:
-    bundle, (folder, name) = chosen_bundle(job), _target(job)
+    bundle, (folder, name) = named_bundle(job), _target(job)
     model = open_model(job, bundle)
     bars = bars_for(job, model, out)
     table = model.predictor.predict(bars.to_table())
@@ -38,9 +38,8 @@ def _predict(job: Job, out: Output) -> None:
     if synthetic:
         table = table.append_column("synthetic", pa.repeat(True, table.num_rows))
     sink = pa.BufferOutputStream()
-    (pyarrow.csv.write_csv if name.lower().endswith(".csv") else pyarrow.parquet.write_table)(
-        table, sink
-    )
+    write = pyarrow.csv.write_csv if name.lower().endswith(".csv") else pyarrow.parquet.write_table
+    write(table, sink)
     folder.write(name, bytes(sink.getvalue()))
 
     path = (folder / name).root

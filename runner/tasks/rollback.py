@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from runner.console.output import Output
 from runner.errors import InputError
+from runner.execution.promotion import audit
 from runner.job import Job
 from runner.store.files import Store
 from runner.store.promotions import Promotions, names
-from runner.tasks.output import Output
-from runner.tasks.promote import audit
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:

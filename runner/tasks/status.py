@@ -6,66 +6,43 @@ from typing import Any
 
 from rich.table import Table
 
-from runner.cloud.glance import NO_HISTORY, history_digest, runpod_is_empty
+from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
+from runner.cloud.orphans import find_orphans
 from runner.cloud.policy import STALE_SECONDS, interruptions
-from runner.cloud.providers import PROVIDERS
-from runner.cloud.pulse import folder_of, read_heartbeats
-from runner.cloud.sight import OutageError
+from runner.console.output import Output
+from runner.errors import OutageError, StoreError
+from runner.execution.monitor import reconcile
 from runner.job import Job
 from runner.ledger.ledger import Ledger
+from runner.ledger.lookup import launch_named
 from runner.ledger.records import Launch
-from runner.store.files import StoreError
-from runner.tasks.follow import launch_named, settle
-from runner.tasks.output import Output
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     job, ledger = jobs[0], Ledger()
     for launch in ledger.open_launches():
-        settle(ledger, launch.name, out)
-    # Also where we refuse to rent: a machine from an earlier release may be left there.
-    if clouds := [name for name, provider in PROVIDERS.items() if not provider.lacks()]:
-        _look_outside(ledger, "runpod" in clouds, out)
+        reconcile(ledger, launch.name, out)
+    try:
+        for warning in find_orphans(ledger):
+            out.warn(warning)
+    except OutageError as error:
+        out.warn(f"Could not look for forgotten machines. {error}")
 
     now = time.time()
-    launches = [launch_named(ledger, job, ())] if job.run else ledger.current(now)
+    launches = [launch_named(ledger, job.run, ())] if job.run else ledger.current(now)
     table = Table(
         "launch", "runs", "state", "machine", "cost", "reserved", box=None, pad_edge=False
     )
     for launch in launches:
         fields = _fields(launch, now, bool(launch.outcome) or ledger.is_ours(launch.name))
         out.record(fields)
-        table.add_row(
-            launch.name,
-            " ".join(fields["run_ids"]),
-            fields["state"],
-            launch.offer_of(launch.legs[-1]).label if launch.legs else "",
-            f"${launch.cost_usd:.4f}",
-            "" if launch.outcome else f"${launch.reserved_usd:.2f}",
-        )
+        machine = launch.offer_of(launch.submissions[-1]).label if launch.submissions else ""
+        money = f"${launch.cost_usd:.4f}", "" if launch.outcome else f"${launch.reserved_usd:.2f}"
+        table.add_row(launch.name, " ".join(fields["run_ids"]), fields["state"], machine, *money)
         _warn(launch, fields, out)
     out.show(table if launches else "Nothing has been rented this month.")
     left = job.budget.month_usd - ledger.held_usd(now)
     out.show(f"${max(left, 0):.2f} of ${job.budget.month_usd:.2f} is left this month.")
-
-
-def _look_outside(ledger: Ledger, runpod: bool, out: Output) -> None:
-    """Book what was launched by hand, and warn of forgotten machines."""
-    digest = history_digest()
-    key = f"adopted {digest}"
-    is_booked = digest == NO_HISTORY or (digest is not None and ledger.has_had(key))
-    if is_booked and (not runpod or runpod_is_empty()):
-        return
-    from runner.cloud.outside import adopt_all, forgotten  # SkyPilot is slow to import
-
-    try:
-        adopt_all(ledger)
-        if digest:
-            ledger.once(key)
-        for warning in forgotten(ledger, runpod=runpod):
-            out.warn(warning)
-    except OutageError as error:
-        out.warn(f"Could not look for forgotten machines. {error}")
 
 
 def _fields(launch: Launch, now: float, is_ours: bool) -> dict[str, Any]:
@@ -76,31 +53,30 @@ def _fields(launch: Launch, now: float, is_ours: bool) -> dict[str, Any]:
         "state": launch.outcome or (_open_state(launch) if is_ours else "elsewhere"),
         "cost_usd": launch.cost_usd,
         "reserved_usd": launch.reserved_usd,
-        "deadline": launch.leg and launch.leg.deadline,
+        "deadline": launch.active and launch.active.deadline,
         "interruptions": interruptions(launch),
         "heartbeat_age_s": _heartbeat_age(launch, now) if is_ours else None,
     }
 
 
 def _open_state(launch: Launch) -> str:
-    if launch.leg is None:
+    if launch.active is None:
         return "unfetched" if launch.volume else "starting"
-    if launch.leg.ending:
+    if launch.active.ending:
         return "kept" if launch.keep_alive else "ending"
     return "running" if any(r.running and r.confirmed for r in launch.rentals) else "starting"
 
 
 def _heartbeat_age(launch: Launch, now: float) -> float | None:
     machine = next((rental for rental in launch.rentals if rental.running), None)
-    if launch.leg is None or machine is None:
+    if launch.active is None or machine is None:
         return None
     try:
-        heartbeats = read_heartbeats(folder_of(launch.store, launch.name))
+        heartbeats = read_heartbeats(heartbeat_folder(launch.store, launch.name))
     except StoreError:
         return None
-    return min(
-        (max(0.0, now - h.beat) for h in heartbeats if h.began > machine.start), default=None
-    )
+    ages = (max(0.0, now - each.beat) for each in heartbeats if each.began > machine.start)
+    return min(ages, default=None)
 
 
 def _warn(launch: Launch, fields: dict[str, Any], out: Output) -> None:

@@ -1,9 +1,14 @@
-"""Where to train, and what its faults look like."""
+"""Where to train, what its faults look like, and its randomness.
+
+Randomness follows from the seed and the step alone. So a checkpoint needs no random state, which
+one kind of device could not take from another, and `nn.Dropout` in a user's model needs no care.
+"""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from hashlib import sha256
 
 import torch
 
@@ -12,6 +17,7 @@ from runner.train.outcome import Card
 
 
 def best_device() -> torch.device:
+    """A CUDA card if torch can use one, then Apple's GPU, then the CPU."""
     # CUDA reads it as it starts. By default the streams of 32 trials would share 8 queues.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     if not torch.cuda.is_available():
@@ -80,3 +86,29 @@ def device_lost() -> bool:
     except RuntimeError:
         return True
     return False
+
+
+@contextmanager
+def private_randomness(device: torch.device) -> Iterator[None]:
+    """Leave torch's generators as they were found."""
+    if device.type in ("cuda", "mps"):
+        fork = torch.random.fork_rng([device], device_type=device.type)
+    else:
+        fork = torch.random.fork_rng([], device_type="cpu")
+    with fork:
+        yield
+
+
+def step_seed(seed: int, step: int) -> int:
+    return int.from_bytes(sha256(f"{seed} {step}".encode()).digest()[:7])
+
+
+def reseed(seed: int, step: int, device: torch.device) -> None:
+    """Seed torch's generators for one step of one trial."""
+    mixed = step_seed(seed, step)
+    torch.default_generator.manual_seed(mixed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(mixed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(mixed)

@@ -6,16 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from runner.data.market import Prepared
-from runner.data.tensors import coin_flips, mirror_, resident
+from runner.backtest import pinball
+from runner.data.dataset import Dataset
+from runner.data.tensors import coin_flips, mirror_, on_device
 from runner.errors import InputError
-from runner.judge.baselines import pinball
 from runner.models.adam import Adam
 from runner.models.base import QUANTILES, Figures, Forecaster, Settings
-from runner.train.average import Average
+from runner.train.ema import EMA
 from runner.train.forecasts import Windows, start_forecast
-from runner.train.scalars import Scalars
-from runner.train.state import join
+from runner.train.state import Scalars, join
 
 _CLIP = 1.0
 _AVERAGED_STEPS = 200
@@ -26,9 +25,9 @@ _SMALL_NETWORK = 500_000  # weights
 
 class Forecasting:
     def __init__(
-        self, network: Forecaster, settings: Settings, prepared: Prepared, device: torch.device
+        self, network: Forecaster, settings: Settings, dataset: Dataset, device: torch.device
     ) -> None:
-        self.network, self._prepared, self._device = network, prepared, device
+        self.network, self._dataset, self._device = network, dataset, device
         self._batch = int(settings["batch"])
         self._parts = 1
         if device.type == "cpu" and network.cached_bars:
@@ -36,27 +35,27 @@ class Forecasting:
             self._parts = min(wanted, self._batch)
         self._dropout = float(settings.get("input_dropout", 0.0))
         self._mirror = bool(settings.get("mirror", False))
-        self._average = Average(network, _AVERAGED_STEPS, device)
+        self._average = EMA(network, _AVERAGED_STEPS, device)
         decay = settings.get("weight_decay", 0.0)
         self.optimiser = Adam(network.parameters(), clip=_CLIP, decay=decay)
         # A window that forecasts once covers the bars up to its last lead.
-        covered = network.lookback if network.every_bar else len(prepared.multiples)
+        covered = network.lookback if network.every_bar else len(dataset.multiples)
         self.bars_per_step = self._batch * covered
 
-        self._windows = Windows(prepared.features, prepared.horizon, network.lookback, device)
-        self._targets = resident(prepared.targets, device)
-        self._volatility = resident(prepared.features.volatility, device)
-        self._multiples = torch.tensor(prepared.multiples, device=device)
+        self._windows = Windows(dataset.features, dataset.horizon, network.lookback, device)
+        self._targets = on_device(dataset.targets, device)
+        self._volatility = on_device(dataset.features.volatility, device)
+        self._multiples = torch.tensor(dataset.multiples, device=device)
         self._quantiles = torch.tensor(QUANTILES, device=device)
-        train = prepared.splits.train
-        self._usual = float(prepared.features.volatility[train.start : train.stop].mean())
+        train = dataset.splits.train
+        self._usual = float(dataset.features.volatility[train.start : train.stop].mean())
 
     def scalars(self, number: int, progress: float, rate: float) -> Scalars:
         return Scalars(number, progress, rate, self._average.weight(number))
 
     def step(self, scalars: Scalars) -> Figures:
         self.optimiser.rate = scalars.rate
-        train = self._prepared.splits.train
+        train = self._dataset.splits.train
         ends = torch.randint(train.start, train.stop, (self._batch,), device=self._device)
         loss = ends.new_zeros((), dtype=torch.float32)
         for part in ends.tensor_split(self._parts):
@@ -90,11 +89,11 @@ class Forecasting:
         return loss
 
     def start_validation(self) -> Callable[[], float]:
-        prepared, rows = self._prepared, self._prepared.splits.validation
+        dataset, rows = self._dataset, self._dataset.splits.validation
         quantiles = start_forecast(
-            self._average.network, self._windows, prepared.multiples[-1], rows, self._scored()
+            self._average.network, self._windows, dataset.multiples[-1], rows, self._scored()
         )
-        return lambda: float(pinball(quantiles(), prepared.outcomes(rows)).mean())
+        return lambda: float(pinball(quantiles(), dataset.outcomes(rows)).mean())
 
     def parts(self) -> Iterable[object]:
         return self.network.modules()

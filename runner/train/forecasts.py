@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runner.data.dataset import leads_of
 from runner.data.features import CLOCK_CYCLES, DAY_S, Features
-from runner.data.market import leads_of
-from runner.data.tensors import resident
+from runner.data.tensors import on_device
 from runner.models.base import QUANTILES, Forecaster
 
 
@@ -21,8 +21,8 @@ class Windows:
         self, features: Features, horizon: int, lookback: int, device: torch.device
     ) -> None:
         self.features, self.device = features, device
-        self._values = resident(features.values, device)
-        self._clock = resident(features.clock, device)
+        self._values = on_device(features.values, device)
+        self._clock = on_device(features.clock, device)
         self._back = torch.arange(1 - lookback, 1, device=device)
         # By the calendar, not by later stamps: whether a bar will trade is not known ahead.
         ahead = [lead * features.interval_s / DAY_S % 1 for lead in leads_of(horizon)]
@@ -60,7 +60,7 @@ def start_forecast(
     kept, dtype = int(ahead.max()) + 1, next(network.parameters()).dtype
     outputs = torch.empty(len(ends), kept, len(QUANTILES), dtype=dtype, device=windows.device)
     for part, out in zip(
-        resident(ends, windows.device).split(batch), outputs.split(batch), strict=True
+        on_device(ends, windows.device).split(batch), outputs.split(batch), strict=True
     ):
         out.copy_(network(*windows.cut(windows.rows(part), dtype))[:, -kept:])
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from runner.train.cuda_graph import CudaGraph
-from runner.train.rng import reseed, step_seed
-from runner.train.scalars import Scalars
+from runner.train.device import reseed, step_seed
+from runner.train.state import Scalars
 from runner.train.step import Step
 from runner.train.tape import CaptureError, Tape
 

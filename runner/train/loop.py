@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import torch
 
-from runner.data.market import Prepared
+from runner.data.dataset import Dataset
 from runner.space import Point
 from runner.store.checkpoints import Checkpoints
 from runner.store.files import Store
@@ -15,15 +15,13 @@ from runner.train.spec import ModelSpec, TrainSpec
 from runner.train.stepper import Stepper
 from runner.train.trainer import Trainer
 
-__all__ = ["Epoch", "Outcome", "train"]
-
 _CHECKPOINT_EPOCHS = 10
 
 
 def train(
     model: ModelSpec,
     params: Point,
-    prepared: Prepared,
+    dataset: Dataset,
     spec: TrainSpec,
     *,
     seed: int,
@@ -32,18 +30,18 @@ def train(
     curves: Store | None = None,
     on_epoch: Callable[[Sequence[Epoch]], bool | None] = lambda epochs: True,
     on_fallback: Callable[[str], None] = lambda reason: None,
-    interrupted: Callable[[], bool] = lambda: False,
+    should_stop: Callable[[], bool] = lambda: False,
 ) -> Outcome:
     """Train one trial, alone on a device or beside the others of a shared stepper.
 
     `on_epoch` prunes the trial by returning False. With None it pauses the trial, and is asked
-    again on resuming. `interrupted` pauses it too. `on_fallback` hears why it cannot use graphs.
+    again on resuming. `should_stop` pauses it too. `on_fallback` hears why it cannot use graphs.
     """
     stepper = device if isinstance(device, Stepper) else Stepper(device)
-    trainer = Trainer(model, params, prepared, spec, seed, stepper.device)
+    trainer = Trainer(model, params, dataset, spec, seed, stepper.device)
     drawn = 0  # epochs already in the curves
 
-    def verdict() -> Status | None:
+    def status_after_epoch() -> Status | None:
         wanted = on_epoch(tuple(trainer.epochs))
         if spec.is_done([epoch.objective for epoch in trainer.epochs]):
             return "done"
@@ -63,13 +61,13 @@ def train(
             if trainer.fallback:
                 on_fallback(trainer.fallback)
             resumed_step, drawn = trainer.steps, len(trainer.epochs)
-            status = verdict() if trainer.between_epochs else None
+            status = status_after_epoch() if trainer.between_epochs else None
             save_at = time.monotonic() + spec.checkpoint_seconds
             while status is None:
-                pause = run(trainer.advance(interrupted, save_at))
+                pause = run(trainer.advance(should_stop, save_at))
                 due = time.monotonic() >= save_at
                 if pause == "epoch":
-                    status = verdict()
+                    status = status_after_epoch()
                     due = due or len(trainer.epochs) % _CHECKPOINT_EPOCHS == 0
                 elif pause != "checkpoint":
                     status = pause
@@ -84,12 +82,6 @@ def train(
                 run(trainer.close())
 
     scored = bool(trainer.epochs) and status != "diverged"
-    return Outcome(
-        status,
-        min(epoch.objective for epoch in trainer.epochs) if scored else None,
-        trainer.best if scored else None,
-        tuple(trainer.epochs),
-        trainer.steps,
-        resumed_step,
-        trainer.seconds,
-    )
+    objective = min(epoch.objective for epoch in trainer.epochs) if scored else None
+    weights, epochs = trainer.best if scored else None, tuple(trainer.epochs)
+    return Outcome(status, objective, weights, epochs, trainer.steps, resumed_step, trainer.seconds)

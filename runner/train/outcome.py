@@ -1,5 +1,6 @@
 """What training reports. Imports nothing heavy."""
 
+import logging
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -7,12 +8,23 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Status = Literal["done", "pruned", "diverged", "interrupted"]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Card:
     uuid: str  # as NVML knows it
     total_gb: float
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a worker measured on its card."""
+
+    device: str
+    card: Card
+    free_gb: float  # before the worker came
+    trial_gb: float
 
 
 @dataclass(frozen=True)
@@ -44,3 +56,11 @@ class Outcome:
     steps: int
     resumed_step: int  # 0 for a fresh start
     seconds: float  # spent on these steps, before a resume too
+
+
+def warn_of_fallback(model: str, reason: str) -> None:
+    """Tell the user that a model could not use graphs."""
+    log.warning(
+        f"{model} trains eagerly where it cannot be replayed as a graph: {reason}. The results "
+        "hold, but a GPU is slower that way. train.engine=eager skips the attempt."
+    )

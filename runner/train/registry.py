@@ -6,8 +6,8 @@ import traceback
 from hashlib import sha256
 from types import ModuleType
 
+from runner.data.dataset import leads_of
 from runner.data.features import CLOCK, NAMES, WINDOW
-from runner.data.market import leads_of
 from runner.data.splits import WARM_UP
 from runner.errors import InputError, require
 from runner.models.base import Forecaster, Inputs, Network, Settings
@@ -17,7 +17,7 @@ from runner.train.spec import ModelSpec
 _LONGEST_LOOKBACK = WARM_UP - WINDOW
 
 
-def ensure(model: ModelSpec) -> None:
+def check_model(model: ModelSpec) -> None:
     """Refuse a model that is unknown, whose code fails, or that lacks a setting which we need."""
     needed = ["learning_rate"]
     if issubclass(_kind(model), Forecaster):
@@ -31,7 +31,7 @@ def ensure(model: ModelSpec) -> None:
 
 def build(model: ModelSpec, settings: Settings, horizon: int) -> Network:
     """A network with fresh weights, on the CPU."""
-    ensure(model)
+    check_model(model)
     network = _kind(model)(settings, Inputs(len(NAMES), len(CLOCK), len(leads_of(horizon))))
     if isinstance(network, Forecaster):
         fits = 1 <= network.lookback <= _LONGEST_LOOKBACK

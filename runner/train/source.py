@@ -16,8 +16,9 @@ FIRST_RELEASE = Path(__file__).with_name("first_models.zip")
 EQUIVALENT = {
     "adam.py": "0b7a5713735c2752",
     "base.py": "ddffcd5c543f9a59",
-    "dqn.py": "d9a1e2f109bbf9ce",
+    "dqn.py": "dd30b6598449c603",
     "mamba2.py": "bb9c143a731e5129",
+    "ppo.py": "1ed1931fe06cb898",
     "registry.py": "85b752edbb81e556",
     "ssd.py": "73d7877196dc417e",
 }
@@ -39,6 +40,7 @@ def source_digest(model: ModelSpec) -> str:
 
 
 def counted_text(file: Path) -> str:
+    """The text that stands for a model's file in run ids."""
     text = file.read_text(encoding="utf-8")
     if _sha256(text)[:16] == EQUIVALENT.get(file.name):
         return zipfile.Path(FIRST_RELEASE, file.name).read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runner.errors import InputError, require
+from runner.errors import InputError, require, require_positive
 from runner.space import Dimension, Point, Value
 
 Engine = Literal["auto", "eager", "graphs"]
@@ -28,8 +28,7 @@ class TrainSpec:
         for key in ("epochs", "steps_per_epoch", "patience"):
             value = getattr(self, key)
             require(value is None or value >= 1, f"train.{key}", value, "1 or more")
-        seconds = self.checkpoint_seconds
-        require(0 < seconds < math.inf, "train.checkpoint_seconds", seconds, "above 0")
+        require_positive(self, "train", "checkpoint_seconds")
 
     def engine_on(self, device_type: str) -> Literal["eager", "graphs"]:
         if self.engine == "auto":
@@ -58,6 +57,8 @@ class MemoryTerm:
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """A model's config: its settings, the space to search, and its memory formula."""
+
     name: str  # the registered key
     params: dict[str, Value]  # every setting, at its default
     space: dict[str, Dimension] = field(default_factory=dict)  # what a search varies

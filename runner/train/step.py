@@ -1,17 +1,59 @@
-"""A trial's whole step, run operation by operation: the eager engine."""
+"""A trial's whole step, around the learner of its kind of model. Run as it is, it is eager."""
 
 import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from runner.train.learner import Learner
-from runner.train.rng import reseed
-from runner.train.scalars import Scalars
-from runner.train.state import join
+from runner.data.dataset import Dataset
+from runner.models.base import Figures, Forecaster
+from runner.space import Point
+from runner.train.device import reseed
+from runner.train.forecasting import Forecasting
+from runner.train.registry import build
+from runner.train.spec import ModelSpec
+from runner.train.state import Scalars, join
+from runner.train.trading import Trading
 
 _WARM_UP_STEPS = 20
 _LAST_RATE = 0.1  # of the highest
+
+
+class Learner(Protocol):
+    """How one kind of model learns. `Forecasting` and `Trading` are the two that there are."""
+
+    @property
+    def bars_per_step(self) -> int: ...
+
+    def scalars(self, number: int, progress: float, rate: float) -> Scalars:
+        """The Python numbers of one step."""
+
+    def step(self, scalars: Scalars) -> Figures:
+        """Learn once, without waiting for the device."""
+
+    def start_validation(self) -> Callable[[], float]:
+        """Queue the scoring of `weights`. The result waits for the score; lower is better."""
+
+    def parts(self) -> Iterable[object]:
+        """The objects of the model's own code that a step runs."""
+
+    def weights(self) -> Mapping[str, Tensor]: ...
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that lasts between steps. A resume fills these in place."""
+
+
+def make_learner(
+    model: ModelSpec, params: Point, dataset: Dataset, device: torch.device
+) -> Learner:
+    """A fresh network on the device, with the learner for its kind."""
+    # Built on the CPU, so that a seed gives the same first weights on every device.
+    network = build(model, params, dataset.horizon).to(device)
+    if isinstance(network, Forecaster):
+        return Forecasting(network, params, dataset, device)
+    return Trading(network, params, dataset, device)
 
 
 def rate_share(step: int, total: int) -> float:

@@ -11,13 +11,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
-from runner.train.device import tensor_cores
-from runner.train.rng import private_randomness
+from runner.train.device import private_randomness, tensor_cores
 
 T = TypeVar("T")
 # Work on a device. It yields where it would wait, and goes on once all that it queued is done.
 Work: TypeAlias = Generator[None, None, T]
-Run: TypeAlias = Callable[[Work[Any]], Any]  # takes work to its end, and gives its result
+RunWork: TypeAlias = Callable[[Work[Any]], Any]  # takes work to its end, and gives its result
 
 _IDLE_SECONDS = 1e-4
 _spare_streams: list[torch.cuda.Stream] = []  # torch rotates through 32, whichever are in use
@@ -30,7 +29,7 @@ class Stepper:
         self.device = device
 
     @contextmanager
-    def lane(self) -> Iterator[Run]:
+    def lane(self) -> Iterator[RunWork]:
         """One trial's way to the device, with a stream of its own."""
         stream = None
         if self.device.type == "cuda":

@@ -7,16 +7,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runner.backtest import net_profit
+from runner.data.dataset import Dataset
 from runner.data.environment import TradingEnvironment
 from runner.data.features import Features
-from runner.data.market import Prepared
-from runner.data.positions import follow, with_memory
-from runner.data.tensors import resident
-from runner.judge.backtest import net_profit
+from runner.data.positions import resolve_positions, with_memory
+from runner.data.tensors import on_device
 from runner.models.base import ACTIONS, Agent, Figures, Settings
-from runner.train.average import Average
-from runner.train.scalars import Scalars
-from runner.train.state import join
+from runner.train.ema import EMA
+from runner.train.state import Scalars, join
 
 _ROWS_AT_ONCE, _GPU_ROWS_AT_ONCE = 1024, 8192
 _AVERAGED_STEPS = 10
@@ -24,13 +23,13 @@ _AVERAGED_STEPS = 10
 
 class Trading:
     def __init__(
-        self, network: Agent, settings: Settings, prepared: Prepared, device: torch.device
+        self, network: Agent, settings: Settings, dataset: Dataset, device: torch.device
     ) -> None:
-        self.network, self._prepared = network, prepared
+        self.network, self._dataset = network, dataset
         self._free_bars = int(settings.get("cost_warm_up", 0))
-        self._average = Average(network, _AVERAGED_STEPS, device)
+        self._average = EMA(network, _AVERAGED_STEPS, device)
         self._environment = TradingEnvironment(
-            prepared, prepared.splits.train, device, mirror=bool(settings.get("mirror", False))
+            dataset, dataset.splits.train, device, mirror=bool(settings.get("mirror", False))
         )
         self._practice = network.practice(self._environment)
         self.optimiser = self._practice.optimiser
@@ -49,9 +48,9 @@ class Trading:
         return figures
 
     def start_validation(self) -> Callable[[], float]:
-        rows = self._prepared.splits.validation
-        positions = start_acting(self._average.network, self._prepared.features, rows)
-        return lambda: 0.0 - float(net_profit(self._prepared, rows, positions()).sum())
+        rows = self._dataset.splits.validation
+        positions = start_acting(self._average.network, self._dataset.features, rows)
+        return lambda: 0.0 - float(net_profit(self._dataset, rows, positions()).sum())
 
     def parts(self) -> Iterable[object]:
         return (*self.network.modules(), self._practice)
@@ -60,12 +59,8 @@ class Trading:
         return self._average.network.state_dict()
 
     def state(self) -> dict[str, Tensor]:
-        return join(
-            network=self.network.state_dict(),
-            average=self.weights(),
-            adam=self.optimiser.state(),
-            practice=self._practice.state(),
-        )
+        weights = join(network=self.network.state_dict(), average=self.weights())
+        return weights | join(adam=self.optimiser.state(), practice=self._practice.state())
 
 
 def act(network: Agent, features: Features, rows: range) -> NDArray[np.int8]:
@@ -77,7 +72,7 @@ def act(network: Agent, features: Features, rows: range) -> NDArray[np.int8]:
 def start_acting(network: Agent, features: Features, rows: range) -> Callable[[], NDArray[np.int8]]:
     """Queue an `act` on the device. The result waits for it."""
     weight, seen = next(network.parameters()), with_memory(rows)
-    values = resident(features.values[seen.start : seen.stop], weight.device)
+    values = on_device(features.values[seen.start : seen.stop], weight.device)
     held = torch.arange(ACTIONS, device=weight.device) - 1
     choices = torch.empty(len(seen), ACTIONS, dtype=torch.int8, device=weight.device)
     at_once = _GPU_ROWS_AT_ONCE if weight.is_cuda else _ROWS_AT_ONCE
@@ -85,4 +80,4 @@ def start_acting(network: Agent, features: Features, rows: range) -> Callable[[]
         observations = weight.new_empty(len(part), ACTIONS, part.shape[1] + 1)
         observations[..., :-1], observations[..., -1] = part[:, None], held
         out.copy_(network(observations.flatten(0, 1)).argmax(-1).view_as(out) - 1)
-    return lambda: follow(choices.cpu().numpy())
+    return lambda: resolve_positions(choices.cpu().numpy())

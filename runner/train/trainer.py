@@ -9,16 +9,14 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from runner.data.market import Prepared
+from runner.data.dataset import Dataset
 from runner.space import Point
-from runner.train.device import device_lost, out_of_memory
+from runner.train.device import device_lost, out_of_memory, reseed
 from runner.train.graphs import GraphedStep
-from runner.train.learner import make_learner
 from runner.train.outcome import Epoch
-from runner.train.rng import reseed
 from runner.train.spec import ModelSpec, TrainSpec
 from runner.train.state import group_of, join
-from runner.train.step import Step
+from runner.train.step import Step, make_learner
 from runner.train.stepper import Work
 from runner.train.tape import CaptureError
 
@@ -35,12 +33,12 @@ class Trainer:
         self,
         model: ModelSpec,
         params: Point,
-        prepared: Prepared,
+        dataset: Dataset,
         spec: TrainSpec,
         seed: int,
         device: torch.device,
     ) -> None:
-        self._model, self._params, self._prepared = model, params, prepared
+        self._model, self._params, self._dataset = model, params, dataset
         self._spec, self._seed, self._device = spec, seed, device
         self.steps = 0
         self.epochs: list[Epoch] = []
@@ -70,10 +68,10 @@ class Trainer:
             if self.fallback:
                 self._build(checkpoint)
 
-    def advance(self, interrupted: Callable[[], bool], save_at: float) -> Work[Pause]:
+    def advance(self, should_stop: Callable[[], bool], save_at: float) -> Work[Pause]:
         """Train to the end of the epoch and score it, unless there is a reason to pause before.
 
-        `interrupted` is asked before each step. `save_at` is a time on the monotonic clock.
+        `should_stop` is asked before each step. `save_at` is a time on the monotonic clock.
         """
         end = (self.steps // self._per_epoch + 1) * self._per_epoch
         while self.steps < end:
@@ -81,7 +79,7 @@ class Trainer:
             if self._graphed:
                 self._graphed.load(burst)
             for number in burst:
-                if interrupted():
+                if should_stop():
                     return "interrupted"
                 (self._graphed or self._step).take(number)
                 self.steps += 1
@@ -106,10 +104,9 @@ class Trainer:
     def _build(self, checkpoint: Checkpoint | None) -> None:
         vars(self).pop("_step", None)  # its memory is needed for the new one
         reseed(self._seed, -1, self._device)
-        learner = make_learner(self._model, self._params, self._prepared, self._device)
-        self._per_epoch = self._spec.epoch_steps(
-            len(self._prepared.splits.train), learner.bars_per_step
-        )
+        learner = make_learner(self._model, self._params, self._dataset, self._device)
+        bars = len(self._dataset.splits.train)
+        self._per_epoch = self._spec.epoch_steps(bars, learner.bars_per_step)
         rate, total = float(self._params["learning_rate"]), self._spec.epochs * self._per_epoch
         self._step = Step(learner, rate, total, self._seed, self._device)
         if checkpoint is not None:

@@ -1,88 +1,92 @@
-"""What one trial asks of a machine: a few steps are counted and timed on this one's CPU."""
+"""A network on bars, as a search sees it. `search/workload.py` says when each method is called."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+import gc
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
-from runner.data.market import Prepared
-from runner.train.learner import make_learner
-from runner.train.outcome import EpochWork
-from runner.train.rng import private_randomness
-from runner.train.spec import ModelSpec, TrainSpec
-from runner.train.step import Step
+from runner.data.dataset import Dataset
+from runner.hardware import CUDA_CONTEXT_GB, GB, cores, threads_for
+from runner.space import Point
+from runner.train.device import best_device, card_of, name_of
+from runner.train.loop import train
+from runner.train.outcome import Outcome, Probe
+from runner.train.spec import Engine, ModelSpec, TrainSpec
+from runner.train.stepper import Stepper
+from runner.train.throughput import saturation, throughputs
 
-_MOST_STEPS, _MOST_SECONDS = 40, 1.0
-_MOST_BYTES = 2**29  # a larger trial is measured on a part of its batch
-_GATHERING = (torch.ops.aten.index, torch.ops.aten.index_select, torch.ops.aten.index_copy_)
+_MEASURED_SECONDS = 0.5  # for each number of trials
 
 
-def measure_epoch(model: ModelSpec, prepared: Prepared, spec: TrainSpec) -> EpochWork:
-    """With the model's default settings, on one thread."""
-    params, scale, cpu = dict(model.params), 1.0, torch.device("cpu")
-    if "lookback" in params and (peak := model.peak_bytes(params, bars=0)) > _MOST_BYTES:
-        params["batch"] = max(1, int(int(params["batch"]) * _MOST_BYTES / peak))
-        scale = int(model.params["batch"]) / int(params["batch"])
-        rows = prepared.splits.validation
-        fewer = replace(prepared.splits, validation=rows[: max(1, int(len(rows) / scale**1.5))])
-        scored, prepared = len(rows) / len(fewer.validation), replace(prepared, splits=fewer)
-    else:
-        scored = 1.0
+@dataclass
+class NetworkWorkload:
+    """Trains one of `models/`, or a user's own model, on a dataset."""
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    model: ModelSpec
+    dataset: Dataset
+    spec: TrainSpec
+    seed: int = 0
+
+    def with_engine(self, engine: Engine) -> Self:
+        return replace(self, spec=replace(self.spec, engine=engine))
+
+    def train(self, params: Point, **options: Any) -> Outcome:
+        return train(self.model, params, self.dataset, self.spec, seed=self.seed, **options)
+
+    def estimated_gb(self) -> float:
+        return self.model.peak_bytes(self.model.largest_params(), len(self.dataset)) / GB
+
+    def use_threads(self, wanted: int | None) -> None:
+        """Set torch's threads for work on a model that has this machine to itself."""
+        torch.set_num_threads(wanted or threads_for(self.estimated_gb(), cores()))
+
+    def probe(self, engine: Engine) -> Probe | None:
+        device = best_device()
+        if (card := card_of(device)) is None:
+            return None
+        torch.cuda.empty_cache()  # of an earlier search
+        free, total = (size / GB for size in torch.cuda.mem_get_info(device))
+        # If the largest corner does not fit or does not train, the trials themselves will say so.
+        trial_gb = self.estimated_gb()
+        for params in (self.model.largest_params(), self.model.params):
+            with suppress(Exception):
+                trial_gb = peak_on_card(self.model, params, self.dataset, device, engine) / GB
+                break
+        return Probe(name_of(device), card, min(total, free + CUDA_CONTEXT_GB), trial_gb)
+
+    def capture_fault(self, stepper: Stepper) -> str | None:
+        reasons: list[str] = []
+        with suppress(Exception):  # the trials themselves will say what is wrong
+            start = partial(self.with_engine("graphs").train, self.model.params, device=stepper)
+            start(on_fallback=reasons.append, should_stop=lambda: True)
+        return next(iter(reasons), None)
+
+    def useful_trials(self, stepper: Stepper, most: int) -> int:
+        if most == 1:
+            return 1
+        counts = sorted({*(2**n for n in range(most.bit_length())), most})
+        spec = replace(self.spec, engine="graphs")
+        rates = throughputs(stepper, self.model, self.dataset, spec, counts, _MEASURED_SECONDS)
+        with closing(rates):
+            return saturation(rates)
+
+
+def peak_on_card(
+    model: ModelSpec, params: Point, dataset: Dataset, device: torch.device, engine: Engine
+) -> int:
+    """The bytes that the allocator reserves for a few steps and a validation, bars included."""
+    gc.collect()
+    torch.cuda.init()  # the allocator has no statistics to reset until then
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved(device)
+    torch.cuda.reset_peak_memory_stats(device)
     try:
-        with private_randomness(cpu):
-            learner = make_learner(model, params, prepared, cpu)
-            step = Step(learner, float(params["learning_rate"]), _MOST_STEPS, 0, cpu)
-            stepping, validating = _Counter(), _Counter()
-            with stepping:
-                step.take(0)
-            step_seconds = _mean_seconds(step.take)
-            with validating:
-                learner.start_validation()
-            began = time.perf_counter()
-            learner.start_validation()()
-            validation_seconds = time.perf_counter() - began
+        spec = TrainSpec(epochs=1, steps_per_epoch=2, engine=engine)
+        train(model, params, dataset, spec, seed=0, device=device)
+        return torch.cuda.max_memory_reserved(device) - before
     finally:
-        torch.set_num_threads(threads)
-    steps = spec.epoch_steps(len(prepared.splits.train), round(learner.bars_per_step * scale))
-    return EpochWork(
-        steps,
-        kernels=steps * stepping.kernels,
-        flops=steps * scale * stepping.flops + scored * validating.flops,
-        bytes=steps * scale * stepping.bytes + scored * validating.bytes,
-        core_seconds=steps * scale * step_seconds + scored * validation_seconds,
-    )
-
-
-def _mean_seconds(take: Callable[[int], None]) -> float:
-    steps, began = 0, time.perf_counter()
-    while steps < _MOST_STEPS and time.perf_counter() - began < _MOST_SECONDS:
-        steps += 1
-        take(steps)
-    return (time.perf_counter() - began) / steps
-
-
-class _Counter(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.kernels = self.flops = self.bytes = 0
-
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = op(*args, **kwargs or {})
-        if not op.is_view:
-            self.kernels += 1
-            read = args[1:] if op.overloadpacket in _GATHERING else args  # not the whole table
-            written = () if op.overloadpacket is torch.ops.aten.index_copy_ else result
-            self.bytes += sum(t.nbytes for t in tree_leaves((read, written)) if torch.is_tensor(t))
-            if count := flop_registry.get(op.overloadpacket):
-                self.flops += count(*args, out_val=result)
-        return result
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from runner.errors import DamagedError
 from runner.ledger.ledger import Ledger
-from runner.store.files import DamagedError
 from tests.chaos.oracle import is_whole
 from tests.chaos.victim import Missed
 

@@ -6,8 +6,8 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from runner.store.files import DamagedError
-from runner.store.sealed import unseal
+from runner.errors import DamagedError
+from runner.store.files import unseal
 from tests.chaos.command import Lost
 
 _ANY_FORMAT = 10**6

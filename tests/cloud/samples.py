@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Launch, Leg, Offer, Place, Rental, Share
+from runner.ledger.records import Launch, Offer, Place, Rental, RunShare, Submission
 
 US = Place("1x_RTX4090_SECURE", "US", "US-TX-3")
 SPOT = Offer("runpod", "rtx4090", "RTX4090", 1, True, 0.3, 1, (US,), cores=4, ram_gb=24)
@@ -59,15 +59,15 @@ CATALOGS = {
 
 
 def a_launch(name="swarm-00000001", **changes) -> Launch:
-    runs = (Share("r" + name[-8:] + "000", "mamba2", 1, 1.0),)
+    runs = (RunShare("r" + name[-8:] + "000", "mamba2", 1, 1.0),)
     return replace(Launch(name, 0.0, "/store", runs, (SPOT, ON_DEMAND), 10.0, 24.0), **changes)
 
 
 def spend(usd, outcome, store="/elsewhere", run_id="r00000000000"):
     launch = a_launch(f"swarm-{time.time_ns() % 16**8:08x}", created=time.time(), store=str(store))
-    launch.runs = (Share(run_id, "mamba2", 6, 1.0),)
+    launch.runs = (RunShare(run_id, "mamba2", 6, 1.0),)
     Ledger().reserve(launch, 100, 0)
-    launch.legs, launch.outcome = [Leg(1, 0, 0.0, 1.0, ended=1.0)], outcome
+    launch.submissions, launch.outcome = [Submission(1, 0, 0.0, 1.0, ended=1.0)], outcome
     launch.rentals = [Rental("m", 1, 0.0, 3600.0, False, None, True, None, usd)]
     Ledger().save(launch)
     return launch

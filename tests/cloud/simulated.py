@@ -7,12 +7,13 @@ it replaces any machine that vanishes, without limit, and only while the laptop 
 import math
 from dataclasses import dataclass
 
-from runner.cloud.allowance import volume_usd
-from runner.cloud.guard import Terms, leaving_time
+from runner.cloud.agent.guard import Deadlines, leaving_time
+from runner.cloud.backend import Heartbeat, MachineStatus, Snapshot
+from runner.cloud.backends.skypilot.task import linger_of
 from runner.cloud.machine import SAVE_SECONDS
-from runner.cloud.sight import Attempt, Heartbeat, OutageError, Sight
-from runner.cloud.task import linger_of
-from runner.ledger.records import Leg, Offer
+from runner.cloud.pricing.billing import volume_usd
+from runner.errors import OutageError
+from runner.ledger.records import Offer, Submission
 
 NEVER = math.inf
 DISK_USD_PER_HOUR = 64 * 0.10 / 730  # of each node
@@ -24,7 +25,7 @@ class Machine:
     """Or all the nodes of one rental, each billed until the last has gone."""
 
     name: str
-    leg: Leg
+    submission: Submission
     offer: Offer
     start: float
     real: bool  # or else a refused request
@@ -45,7 +46,9 @@ class Machine:
             return None
         over = beat >= self.ended
         ended, outcome = (self.ended, self.outcome) if over else (None, None)
-        return Heartbeat(self.leg.number, self.guarded, beat, ended, outcome, beat >= self.leaving)
+        return Heartbeat(
+            self.submission.number, self.guarded, beat, ended, outcome, beat >= self.leaving
+        )
 
     def listed_usd(self):
         step = self.offer.billing_seconds
@@ -58,7 +61,7 @@ class SimulatedCloud:
     def __init__(self, rng, launch):
         self.rng, self.launch, self.now = rng, launch, 0.0
         self.machines, self.volumes, self.copied = [], {}, {}
-        self.leg, self.phase, self.retry_at = None, None, 0.0
+        self.submission, self.phase, self.retry_at = None, None, 0.0
         self.offline = self.store_down = False
         self.hook = lambda: None  # called around each act, so that a history can kill us there
         self.work = rng.uniform(0.5, 2.0)  # as a multiple of the estimate
@@ -66,10 +69,12 @@ class SimulatedCloud:
         self.fault = rng.choice(FAULTS) if rng.random() < 0.4 else None
         self.scarcity = rng.choice((0.0, 0.0, 0.2, 0.6))
 
-    def look(self, launch):
+    def poll(self, launch):
         self._reach()
-        attempts = [
-            Attempt(m.name, m.leg.number, m.start, m.noticed, m.guarded <= self.now < m.end)
+        machines = [
+            MachineStatus(
+                m.name, m.submission.number, m.start, m.noticed, m.guarded <= self.now < m.end
+            )
             for m in self.machines
         ]
         if launch.offers[0].keeping == "bucket":
@@ -77,44 +82,51 @@ class SimulatedCloud:
             heartbeats = None if self.store_down else list(filter(None, beats))
         else:
             heartbeats = list(self.copied.values())
-        leg = launch.leg
-        if leg is None:
-            return Sight(attempts, heartbeats)
-        own = [m for m in self.machines if m.leg.number == leg.number]
-        offer, submitted = launch.offer_of(leg), self.leg and self.leg.number == leg.number
+        submission = launch.active
+        if submission is None:
+            return Snapshot(machines, heartbeats)
+        own = [m for m in self.machines if m.submission.number == submission.number]
+        offer, submitted = (
+            launch.offer_of(submission),
+            self.submission and self.submission.number == submission.number,
+        )
         alive = any(m.real and self.now < m.end for m in own)
         phase = self.phase if submitted else "active"
         pending = bool(submitted and offer.managed and phase == "active")
         left = pending or any(m.noticed is None for m in own)
-        return Sight(
-            attempts, heartbeats, phase, alive if offer.provider == "runpod" else None, left
+        return Snapshot(
+            machines, heartbeats, phase, alive if offer.provider == "runpod" else None, left
         )
 
-    def submit(self, launch, leg):
+    def submit(self, launch, submission):
         self._reach()
         assert not self.running(), "a second machine was rented beside the first"
-        self.launch, self.leg, self.phase, self.retry_at = launch, leg, "active", 0.0
+        self.launch, self.submission, self.phase, self.retry_at = launch, submission, "active", 0.0
         if launch.volume:
-            self.volumes.setdefault(launch.volume.leg, [self.now, None])
+            self.volumes.setdefault(launch.volume.submission, [self.now, None])
         self._rent()
         self.hook()
 
-    def pull(self, launch, leg):
+    def pull(self, launch, submission):
         self._reach()
         machine = self.machines[-1] if self.machines else None
-        if machine is None or machine.leg.number != leg.number or self.now >= machine.end:
+        if (
+            machine is None
+            or machine.submission.number != submission.number
+            or self.now >= machine.end
+        ):
             return False
-        if self.now < (machine.guarded if leg.fetching else machine.working):
+        if self.now < (machine.guarded if submission.fetching else machine.working):
             return False
-        first = launch.volume.leg if launch.volume else leg.number
+        first = launch.volume.submission if launch.volume else submission.number
         for other in self.machines:
-            if other.leg.number >= first and (heartbeat := other.heartbeat(self.now)):
+            if other.submission.number >= first and (heartbeat := other.heartbeat(self.now)):
                 self.copied[other.name] = heartbeat
         return True
 
-    def end(self, launch, leg):
+    def end(self, launch, submission):
         self._reach()
-        if self.leg and self.leg.number == leg.number:
+        if self.submission and self.submission.number == submission.number:
             self.phase = "cancelled"
             self._close(self.machines[-1])
         self.hook()
@@ -122,8 +134,8 @@ class SimulatedCloud:
     def remove(self, launch, volume):
         self._reach()
         assert not self.running(), "a volume was removed under a machine"
-        if volume.leg in self.volumes and self.volumes[volume.leg][1] is None:
-            self.volumes[volume.leg][1] = self.now
+        if volume.submission in self.volumes and self.volumes[volume.submission][1] is None:
+            self.volumes[volume.submission][1] = self.now
         self.hook()
 
     def running(self):
@@ -153,8 +165,8 @@ class SimulatedCloud:
         """SkyPilot's turn."""
         if self.offline or self.phase != "active":
             return
-        machine, managed = self.machines[-1], self.launch.offer_of(self.leg).managed
-        if machine.ended <= self.now < machine.end and not self.leg.fetching:
+        machine, managed = self.machines[-1], self.launch.offer_of(self.submission).managed
+        if machine.ended <= self.now < machine.end and not self.submission.fetching:
             if managed or machine.working == NEVER:
                 self.phase = "succeeded" if machine.outcome == "done" else "failed"
             if managed:
@@ -177,11 +189,11 @@ class SimulatedCloud:
             machine.noticed = self.now if machine.real else machine.end
 
     def _rent(self):
-        rng, leg, now = self.rng, self.leg, self.now
-        offer = self.launch.offer_of(leg)
+        rng, submission, now = self.rng, self.submission, self.now
+        offer = self.launch.offer_of(submission)
         # A price that has risen past the task's limit is refused, just as no capacity is.
         markup = rng.uniform(0.7, 1.04 + self.scarcity * (1 if offer.spot else 0.3))
-        machine = Machine(f"m{len(self.machines)}", leg, offer, now, markup <= 1.04, markup)
+        machine = Machine(f"m{len(self.machines)}", submission, offer, now, markup <= 1.04, markup)
         if not machine.real:
             machine.end, self.retry_at = now + 4, now + 64
         else:
@@ -189,11 +201,11 @@ class SimulatedCloud:
         self.machines.append(machine)
 
     def _foretell(self, m):
-        rng, deadline = self.rng, m.leg.deadline
+        rng, deadline = self.rng, m.submission.deadline
         fault = self.fault if rng.random() < 0.7 else None
         m.guarded = m.start + rng.uniform(120, 300)
         ready, stop = m.guarded + rng.uniform(20, 200), deadline - SAVE_SECONDS
-        if m.leg.fetching:
+        if m.submission.fetching:
             m.ended = m.guarded
         elif fault == "bad set-up" or ready > stop:
             m.ended, m.outcome = max(m.guarded, min(ready, stop)), "failed"
@@ -212,8 +224,8 @@ class SimulatedCloud:
                 m.ended, m.outcome = ready + 30, "failed"
             elif fault == "dead pulse":
                 m.mute = rng.uniform(ready, m.ended)
-        terms = Terms(m.guarded, deadline, linger_of(self.launch, m.leg))
-        leaving = leaving_time(terms, m.ended, None if m.mute == NEVER else m.mute, 0.0)
+        deadlines = Deadlines(m.guarded, deadline, linger_of(self.launch, m.submission))
+        leaving = leaving_time(deadlines, m.ended, None if m.mute == NEVER else m.mute, 0.0)
         if fault == "broken guard":
             m.end = m.ended + rng.uniform(660, 720)  # SkyPilot's autodown
         else:
@@ -223,7 +235,7 @@ class SimulatedCloud:
         if m.offer.nodes > 1 and m.working < lost < min(m.ended, m.mute):
             m.beheaded = m.mute = lost
             m.ended = m.leaving = NEVER
-            others = Terms(m.guarded, deadline, terms.linger, "head")
+            others = Deadlines(m.guarded, deadline, deadlines.linger, "head")
             m.end = leaving_time(others, None, lost, 0.0) + rng.uniform(2, 30)
         else:
             m.end = min(m.end, lost)

@@ -11,12 +11,13 @@ from dataclasses import replace
 
 import pytest
 
-from runner.cloud import allowance, policy
-from runner.cloud.effort import Effort
-from runner.cloud.plan import Limits, Setting, make_plan
-from runner.cloud.sight import OutageError
+from runner.cloud import policy
+from runner.cloud.pricing import billing
+from runner.cloud.pricing.plan import LaunchOptions, Limits, make_plan
+from runner.cloud.pricing.work import WorkEstimate
 from runner.cloud.spec import GpuSpec
 from runner.cloud.supervisor import Supervisor
+from runner.errors import OutageError
 from runner.ledger.records import Launch, Offer, Place
 from runner.search.spec import SearchSpec
 from tests.cloud.simulated import SimulatedCloud
@@ -42,12 +43,12 @@ def a_launch(rng):
         if rng.random() < 0.2:
             nodes = rng.randint(2, 4)
             offers = [replace(o, nodes=nodes, usd_per_hour=o.usd_per_hour * nodes) for o in offers]
-        effort = Effort(SearchSpec("none"), 1.0, hours=rng.uniform(0.1, 3))
-        setting = Setting(rng.random() < 0.7, rng.random() < 0.8, rng.choice((0, 10, 10)))
+        estimate = WorkEstimate(SearchSpec("none"), 1.0, hours=rng.uniform(0.1, 3))
+        options = LaunchOptions(rng.random() < 0.7, rng.random() < 0.8, rng.choice((0, 10, 10)))
         limits = Limits(rng.uniform(0.3, 10), rng.uniform(1, 50), rng.choice((2, 6, 24)))
-        plan = make_plan(offers, CARDS, [effort], setting, limits, STEPS)
+        plan = make_plan(offers, CARDS, [estimate], options, limits, STEPS)
         if plan.pick:
-            offers, gigabytes = plan.fallbacks(), setting.volume_gb
+            offers, gigabytes = plan.fallbacks(), options.volume_gb
             return Launch("swarm", 0.0, "", (), offers, limits.usd, limits.hours, gigabytes), plan
 
 
@@ -92,7 +93,9 @@ class History:
         if roll < 0.04 and not cloud.is_delicate() and self.seen["sleep"] < 4:
             cloud.now += rng.choice((300, 3600, 36_000)) * rng.random()
             self.seen["sleep"] += 1
-        elif roll < 0.06 and self.launch.leg and self.launch.offer_of(self.launch.leg).managed:
+        elif (
+            roll < 0.06 and self.launch.active and self.launch.offer_of(self.launch.active).managed
+        ):
             for _ in range(rng.randint(3, 30)):  # detached: the controller carries on alone
                 self._wait(60, skip=True)
             self._restart(rng.choice(("finish", "finish", "watch")))
@@ -135,7 +138,7 @@ def check(history):
     launch, cloud = history.launch, history.cloud
     assert not cloud.running(), "a machine is left"
     assert all(removed is not None for _, removed in cloud.volumes.values()), "a volume is left"
-    assert cloud.phase != "active" or not launch.offer_of(cloud.leg).managed, "a job is left"
+    assert cloud.phase != "active" or not launch.offer_of(cloud.submission).managed, "a job is left"
     assert cloud.billed_usd() <= history.plan.worst_case_usd <= launch.reserved_usd, "overspent"
     booked = {rental.machine: rental.cost_usd for rental in launch.rentals}
     assert all(booked[m.name] >= m.listed_usd() - 1e-9 for m in cloud.machines), "underbooked"
@@ -154,9 +157,9 @@ def test_no_history_overspends_or_leaves_a_machine():
             launch.outcome: True,
             "fell back": policy.interruptions(launch) >= 3 and not machines[-1].offer.spot,
             "failed over": len({m.offer.provider for m in machines if m.real}) > 1,
-            "late machine": any(m.real and m.start > m.leg.deadline for m in machines),
+            "late machine": any(m.real and m.start > m.submission.deadline for m in machines),
             "lost its head": any(m.beheaded < m.end for m in machines),
-            "fetched": any(leg.ending == "fetched" for leg in launch.legs),
+            "fetched": any(submission.ending == "fetched" for submission in launch.submissions),
             "near the cap": history.cloud.billed_usd() > 0.8 * launch.reserved_usd,
         }
         seen.update({*history.seen, *(fact for fact, holds in facts.items() if holds)})
@@ -168,7 +171,7 @@ def test_no_history_overspends_or_leaves_a_machine():
 
 
 def test_the_histories_notice_a_missing_reserve(monkeypatch):
-    monkeypatch.setattr(allowance, "_overhead_seconds", lambda offer: 0)
+    monkeypatch.setattr(billing, "_overhead_seconds", lambda offer: 0)
     with pytest.raises(AssertionError, match="overspent"):  # noqa: PT012
         for seed in range(HISTORIES):
             check(History(seed).live())

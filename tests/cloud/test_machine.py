@@ -13,34 +13,42 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from runner.cloud import guard, install, machine, task
-from runner.cloud.guard import IDLE_SECONDS, SILENCE_SECONDS, Desk, Terms, leaving_time
+from runner.cloud import machine
+from runner.cloud.agent import guard, install
+from runner.cloud.agent.guard import (
+    IDLE_SECONDS,
+    SILENCE_SECONDS,
+    Deadlines,
+    NodeState,
+    leaving_time,
+)
+from runner.cloud.backends.skypilot import task
 from runner.cloud.keys import GOOGLE_KEY, bucket_secrets, cluster_token, remove_foreign_keys
 from runner.errors import InputError
-from runner.ledger.records import Leg
+from runner.ledger.records import Submission
 from tests.cloud.samples import SPOT, a_launch, give_key
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    ("terms", "ended", "beat", "used", "expected"),
+    ("deadlines", "ended", "beat", "used", "expected"),
     [
-        (Terms(0, 5000, 90), None, None, 0, 5090),
-        (Terms(0, 5000, 90), 100, 150, 140, 190),
-        (Terms(0, 5000, 90), None, 1000, 0, 1000 + SILENCE_SECONDS),
-        (Terms(9000, 5000, 90), None, None, 0, 9090),
-        (Terms(0, 5000, IDLE_SECONDS), 100, None, 2000, 2600),
-        (Terms(0, 5000, IDLE_SECONDS), 100, None, 9000, 5600),
+        (Deadlines(0, 5000, 90), None, None, 0, 5090),
+        (Deadlines(0, 5000, 90), 100, 150, 140, 190),
+        (Deadlines(0, 5000, 90), None, 1000, 0, 1000 + SILENCE_SECONDS),
+        (Deadlines(9000, 5000, 90), None, None, 0, 9090),
+        (Deadlines(0, 5000, IDLE_SECONDS), 100, None, 2000, 2600),
+        (Deadlines(0, 5000, IDLE_SECONDS), 100, None, 9000, 5600),
     ],
 )
-def test_when_a_machine_ends_itself(terms, ended, beat, used, expected):
-    assert leaving_time(terms, ended, beat, used) == expected
+def test_when_a_machine_ends_itself(deadlines, ended, beat, used, expected):
+    assert leaving_time(deadlines, ended, beat, used) == expected
 
 
 def test_another_node_stays_while_its_head_answers_and_no_longer(tmp_path, monkeypatch):
-    desk, clock = Desk(tmp_path), SimpleNamespace(now=0)
-    desk.open(Terms(0, 5000, 90, head="127.0.0.1"))
+    state, clock = NodeState(tmp_path), SimpleNamespace(now=0)
+    state.open(Deadlines(0, 5000, 90, head="127.0.0.1"))
     with socket.create_server(("127.0.0.1", 0)) as head:
 
         def sleep(seconds):
@@ -50,16 +58,16 @@ def test_another_node_stays_while_its_head_answers_and_no_longer(tmp_path, monke
 
         monkeypatch.setattr(guard, "_HEAD_PORT", head.getsockname()[1])
         monkeypatch.setattr(guard, "time", SimpleNamespace(time=lambda: clock.now, sleep=sleep))
-        guard.watch(desk)
+        guard.watch(state)
     assert clock.now == 1000 + SILENCE_SECONDS
 
 
 def test_a_job_is_asked_to_stop_and_then_killed(tmp_path, capfd):
-    desk, ignores_sigterm = Desk(tmp_path), ["sh", "-c", "trap '' TERM; echo up; sleep 600"]
+    state, ignores_sigterm = NodeState(tmp_path), ["sh", "-c", "trap '' TERM; echo up; sleep 600"]
     now = time.time()
-    assert machine._within(["sleep", "600"], {}, now, now + 600, desk) == -15
-    is_up = lambda: "up" in desk.log.read_text()  # noqa: E731
-    assert machine._within(ignores_sigterm, {}, now + 600, time.time() + 2, desk, is_up) == -9
+    assert machine._within(["sleep", "600"], {}, now, now + 600, state) == -15
+    is_up = lambda: "up" in state.log.read_text()  # noqa: E731
+    assert machine._within(ignores_sigterm, {}, now + 600, time.time() + 2, state, is_up) == -9
     assert "up" in capfd.readouterr().out
 
 
@@ -72,7 +80,7 @@ def test_the_guard_has_skypilots_programs_and_not_the_buckets_keys(monkeypatch):
 
 
 def test_set_up_needs_nothing_but_the_standard_library():
-    imports = "import runner.cloud.machine, runner.cloud.guard"
+    imports = "import runner.cloud.machine, runner.cloud.agent.guard"
     subprocess.run([sys.executable, "-S", "-c", imports], cwd=ROOT, check=True)
 
 
@@ -164,7 +172,7 @@ def test_only_who_has_the_buckets_key_can_join_a_jobs_ray(tmp_path):
 
 def test_a_task_has_a_deadline_and_a_price_but_no_text_in_its_commands():
     launch = a_launch(store="s3://b/$(rm -r x); 'y'", image="me/image:1")
-    config = task.leg_task(launch, Leg(1, 0, 0.0, 1234.5), Path("/workdir"))
+    config = task.submission_task(launch, Submission(1, 0, 0.0, 1234.5), Path("/workdir"))
 
     assert config["envs"]["SPOTSWARM_DEADLINE"] == "1234"
     assert config["envs"]["SPOTSWARM_STORE"] == launch.store
@@ -178,5 +186,10 @@ def test_a_task_has_a_deadline_and_a_price_but_no_text_in_its_commands():
 
 
 def test_a_machine_waits_longer_for_a_laptop_than_for_a_controller():
-    launch, leg = a_launch(offers=(replace(SPOT, keeping="laptop"),)), Leg(1, 0, 0.0, 0.0)
-    assert task.linger_of(launch, leg) == IDLE_SECONDS > task.linger_of(a_launch(), leg)
+    launch, submission = (
+        a_launch(offers=(replace(SPOT, keeping="laptop"),)),
+        Submission(1, 0, 0.0, 0.0),
+    )
+    assert (
+        task.linger_of(launch, submission) == IDLE_SECONDS > task.linger_of(a_launch(), submission)
+    )

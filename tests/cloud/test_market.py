@@ -1,15 +1,15 @@
 import pytest
 
-from runner.cloud.cards import card_called, cards
-from runner.cloud.controller import config_file, controller_state, create_settings
-from runner.cloud.market import survey
+from runner.cloud.backends.skypilot.controller import config_file, controller_state, create_settings
+from runner.cloud.pricing.cards import card_called, cards
+from runner.cloud.pricing.offers import find_offers
 from runner.cloud.providers import PROVIDERS
 from runner.cloud.spec import GpuSpec, ProviderSpec
 from tests.cloud.samples import give_key
 
 
 def prices(gpu, source="catalog", count=1, **provider):
-    market = survey(GpuSpec(gpu, count), _provider(**provider), source)
+    market = find_offers(GpuSpec(gpu, count), _provider(**provider), source)
     return [(offer.provider, offer.spot, round(offer.usd_per_hour, 4)) for offer in market.offers]
 
 
@@ -18,7 +18,7 @@ def _provider(only=None, **filters):
 
 
 def test_places_of_nearly_one_price_make_one_offer_at_the_dearest(home):
-    market = survey(cards()["rtx4090"], _provider("runpod", market="spot"), "catalog")
+    market = find_offers(cards()["rtx4090"], _provider("runpod", market="spot"), "catalog")
     assert [(o.usd_per_hour, [p.region for p in o.places]) for o in market.offers] == [
         (0.31, ["US", "CA"]),
         (0.50, ["CZ"]),
@@ -53,17 +53,17 @@ def test_filters(home, filters, expected):
 
 
 def test_several_nodes_are_priced_together_and_only_where_skypilot_has_them(home):
-    offers = survey(GpuSpec("cheapest", nodes=3), ProviderSpec(), "catalog").offers
+    offers = find_offers(GpuSpec("cheapest", nodes=3), ProviderSpec(), "catalog").offers
     assert {offer.provider for offer in offers} == PROVIDERS.keys() - {"runpod", "vast"}
     assert [(o.nodes, o.usd_per_hour) for o in offers if o.provider == "lambda"] == [(3, 7.5)]
     cheap = ProviderSpec(allowed=("lambda",), max_usd_per_hour=7)
-    assert not survey(GpuSpec("cheapest", nodes=3), cheap, "catalog").offers
+    assert not find_offers(GpuSpec("cheapest", nodes=3), cheap, "catalog").offers
 
 
 def test_the_catalog_counts_once_a_cloud_is_set_up(home):
-    assert survey(GpuSpec("rtx4090"), ProviderSpec(), "auto").source == "reference"
+    assert find_offers(GpuSpec("rtx4090"), ProviderSpec(), "auto").source == "reference"
     give_key(home)
-    assert survey(GpuSpec("rtx4090"), ProviderSpec(), "auto").source == "catalog"
+    assert find_offers(GpuSpec("rtx4090"), ProviderSpec(), "auto").source == "catalog"
 
 
 @pytest.mark.parametrize(

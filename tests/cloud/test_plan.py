@@ -4,11 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.cloud.allowance import allowed_seconds, worst_usd
-from runner.cloud.cards import cards
-from runner.cloud.effort import Effort
-from runner.cloud.plan import Limits, Setting, make_plan
-from runner.cloud.speed import trial_seconds
+from runner.cloud.pricing.billing import allowed_seconds, worst_usd
+from runner.cloud.pricing.cards import cards
+from runner.cloud.pricing.plan import LaunchOptions, Limits, make_plan
+from runner.cloud.pricing.work import WorkEstimate, trial_seconds
 from runner.search.spec import SearchSpec
 from runner.train.outcome import EpochWork
 from tests.cloud.samples import ON_DEMAND, SPOT
@@ -17,12 +16,12 @@ HOURLY = replace(SPOT, provider="vast", usd_per_hour=0.25, billing_seconds=3600)
 SMALL = replace(SPOT, gpu="a4000", usd_per_hour=0.1)
 TINY = EpochWork(steps=100, kernels=5e4, flops=1e10, bytes=5e9, core_seconds=1.2)
 LARGE = EpochWork(steps=32, kernels=6e4, flops=4e13, bytes=3e12, core_seconds=900)
-BUCKET = Setting(bucket=True, controller=True)
+BUCKET = LaunchOptions(bucket=True, controller=True)
 
 
-def plan(offers, hours=1.0, gb=1.0, setting=BUCKET, usd=10.0, set_up=("runpod", "vast")):
-    effort = Effort(SearchSpec("random", trials=32), gb, hours, LARGE, epochs=20)
-    return make_plan(offers, cards(), [effort], setting, Limits(usd, 50, 24), set_up)
+def plan(offers, hours=1.0, gb=1.0, options=BUCKET, usd=10.0, set_up=("runpod", "vast")):
+    estimate = WorkEstimate(SearchSpec("random", trials=32), gb, hours, LARGE, epochs=20)
+    return make_plan(offers, cards(), [estimate], options, Limits(usd, 50, 24), set_up)
 
 
 def test_the_whole_job_decides_and_not_the_hourly_price():
@@ -59,7 +58,7 @@ def test_every_node_counts():
     assert allowed_seconds(two, 10) == pytest.approx(allowed_seconds(ON_DEMAND, 5) - 300, abs=1)
     alone, together = (plan([offer], hours=None).pick.offer.hours for offer in (ON_DEMAND, two))
     assert alone / 2 < together < alone * 0.6
-    assert plan([two], setting=Setting(False, True)).pick is None
+    assert plan([two], options=LaunchOptions(False, True)).pick is None
 
 
 def test_what_cannot_be_launched_is_listed_but_never_picked():
@@ -76,18 +75,18 @@ def test_only_what_the_budget_allows_is_a_fallback():
 
 
 @pytest.mark.parametrize(
-    ("offer", "setting", "keeping", "managed"),
+    ("offer", "options", "keeping", "managed"),
     [
         (SPOT, BUCKET, "bucket", True),
         (HOURLY, BUCKET, "bucket", False),
         (SPOT, replace(BUCKET, controller=False), "bucket", False),
         (SPOT, replace(BUCKET, keep_alive=True), "bucket", False),
-        (SPOT, Setting(False, True, volume_gb=10), "volume", False),
-        (HOURLY, Setting(False, True, volume_gb=10), "laptop", False),
+        (SPOT, LaunchOptions(False, True, volume_gb=10), "volume", False),
+        (HOURLY, LaunchOptions(False, True, volume_gb=10), "laptop", False),
     ],
 )
-def test_how_a_machine_is_run(offer, setting, keeping, managed):
-    picked = plan([offer], setting=setting).pick.offer
+def test_how_a_machine_is_run(offer, options, keeping, managed):
+    picked = plan([offer], options=options).pick.offer
     assert (picked.keeping, picked.managed) == (keeping, managed)
 
 

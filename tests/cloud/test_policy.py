@@ -5,29 +5,29 @@ from dataclasses import replace
 import pytest
 
 from runner.cloud import policy
-from runner.cloud.meter import book
-from runner.cloud.sight import Attempt, Heartbeat, Sight
-from runner.ledger.records import Leg, Volume
+from runner.cloud.backend import Heartbeat, MachineStatus, Snapshot
+from runner.cloud.meter import update_costs
+from runner.ledger.records import Submission, Volume
 from tests.cloud.samples import ON_DEMAND, SPOT, a_launch
 
 NIGHT = 30_000
 
 
-def seen(now, *attempts, heartbeats=(), launch=None, **facts):
+def seen(now, *machines, heartbeats=(), launch=None, **facts):
     launch = launch or a_launch()
-    launch.legs = launch.legs or [Leg(1, 0, 0.0, 50_000.0)]
-    sight = Sight(attempts, heartbeats, **facts)
-    book(launch, sight, now)
-    return launch, sight
+    launch.submissions = launch.submissions or [Submission(1, 0, 0.0, 50_000.0)]
+    snapshot = Snapshot(machines, heartbeats, **facts)
+    update_costs(launch, snapshot, now)
+    return launch, snapshot
 
 
-def ending(now, *attempts, awake=0.0, **facts):
-    launch, sight = seen(now, *attempts, **facts)
-    return policy.ending_of(launch, launch.leg, sight, now, awake)
+def ending(now, *machines, awake=0.0, **facts):
+    launch, snapshot = seen(now, *machines, **facts)
+    return policy.ending_of(launch, launch.active, snapshot, now, awake)
 
 
 def preempted(count):
-    return [Attempt(f"m{n}", 1, 400.0 * n, 400.0 * n + 350) for n in range(count)]
+    return [MachineStatus(f"m{n}", 1, 400.0 * n, 400.0 * n + 350) for n in range(count)]
 
 
 def test_the_third_interruption_goes_on_demand():
@@ -38,9 +38,9 @@ def test_the_third_interruption_goes_on_demand():
 
 
 def test_looking_at_a_detached_run_does_not_end_it():
-    launch, sight = seen(1160, *preempted(3))
-    assert policy.ending_for_onlooker(launch, launch.leg, sight, 1160, 0) is None
-    assert policy.ending_for_onlooker(launch, launch.leg, sight, 60_000, 0) == "stopped"
+    launch, snapshot = seen(1160, *preempted(3))
+    assert policy.ending_when_watching(launch, launch.active, snapshot, 1160, 0) is None
+    assert policy.ending_when_watching(launch, launch.active, snapshot, 60_000, 0) == "stopped"
 
 
 def test_spot_stays_when_on_demand_could_not_finish():
@@ -48,9 +48,9 @@ def test_spot_stays_when_on_demand_could_not_finish():
 
 
 def test_a_refusal_fails_over_until_nobody_is_left():
-    launch = a_launch(legs=[Leg(1, 0, 0.0, 9.0, ending="refused", ended=5.0)])
+    launch = a_launch(submissions=[Submission(1, 0, 0.0, 9.0, ending="refused", ended=5.0)])
     assert policy.choose(launch, 0).offer == 1
-    launch.legs.append(Leg(2, 1, 5.0, 9.0, ending="refused", ended=8.0))
+    launch.submissions.append(Submission(2, 1, 5.0, 9.0, ending="refused", ended=8.0))
     assert (policy.choose(launch, 0), policy.why_not(launch)) == (None, "unavailable")
     assert policy.choose(launch, since=100).offer == 0  # a later command asks again
 
@@ -58,7 +58,7 @@ def test_a_refusal_fails_over_until_nobody_is_left():
 @pytest.mark.known_failure("skypilot-org/skypilot 7318")
 def test_a_stale_heartbeat_ends_the_leg_only_once_we_have_watched_it_go_stale():
     machine = {"heartbeats": [Heartbeat(1, 100.0, 1000.0)], "alive": True}
-    running = Attempt("m", 1, 0.0, None)
+    running = MachineStatus("m", 1, 0.0, None)
     assert ending(1100, running, **machine) is None
     assert ending(1200, running, **machine) == "interrupted"
     assert ending(1200, running, awake=1190, **machine) is None
@@ -67,7 +67,7 @@ def test_a_stale_heartbeat_ends_the_leg_only_once_we_have_watched_it_go_stale():
 
 def test_a_bug_is_not_taken_for_a_preemption():
     failed = Heartbeat(1, 100.0, 300.0, 290.0, "failed")
-    assert ending(NIGHT, Attempt("m", 1, 0.0, NIGHT), heartbeats=[failed]) == "failed"
+    assert ending(NIGHT, MachineStatus("m", 1, 0.0, NIGHT), heartbeats=[failed]) == "failed"
 
 
 @pytest.mark.known_failure("skypilot-org/skypilot 10370")
@@ -88,19 +88,21 @@ def test_each_deadline_counts_the_earlier_machines():
     ],
 )
 def test_a_night_asleep_is_booked_only_if_the_machine_lived_through_it(heartbeat, alive, seconds):
-    launch, _ = seen(NIGHT, Attempt("m", 1, 0.0, None), heartbeats=[heartbeat], alive=alive)
+    launch, _ = seen(NIGHT, MachineStatus("m", 1, 0.0, None), heartbeats=[heartbeat], alive=alive)
     assert launch.rentals[0].end == seconds
 
 
 def test_a_refused_request_is_not_billed_a_whole_step():
     hourly = a_launch(offers=(replace(SPOT, billing_seconds=3600),))
-    launch, _ = seen(900, Attempt("no", 1, 0.0, 4.0), Attempt("m", 1, 9.0, 600.0), launch=hourly)
+    launch, _ = seen(
+        900, MachineStatus("no", 1, 0.0, 4.0), MachineStatus("m", 1, 9.0, 600.0), launch=hourly
+    )
     assert [round(rental.cost_usd, 2) for rental in launch.rentals] == [0.0, 0.31]
 
 
 def test_a_volume_is_unfetched_only_after_work_that_we_did_not_watch():
     launch = a_launch(offers=(replace(SPOT, keeping="volume"),), volumes=[Volume("US-TX-3", 1, 0)])
-    seen(5000, Attempt("m", 1, 0.0, 5000.0), launch=launch)
+    seen(5000, MachineStatus("m", 1, 0.0, 5000.0), launch=launch)
     assert policy.unfetched(launch)
-    launch.legs[0].pulled = 4970.0
+    launch.submissions[0].pulled = 4970.0
     assert not policy.unfetched(launch)

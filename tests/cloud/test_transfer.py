@@ -1,10 +1,9 @@
-from dataclasses import asdict
-
 import pytest
 
-from runner.cloud import pulse, transfer
-from runner.cloud.sight import Heartbeat
-from runner.ledger.records import Leg
+from runner.cloud.agent import heartbeat
+from runner.cloud.backend import Heartbeat
+from runner.cloud.backends import transfer
+from runner.ledger.records import Submission
 from runner.store.files import Store
 from tests.cloud.samples import a_launch
 from tests.drive import need
@@ -33,12 +32,12 @@ def sides(tmp_path, monkeypatch):
     def pull(failing=(), beats=True, fetching=False):
         (tmp_path / "shell.failing").write_text("".join(f"{call}\n" for call in failing))
         if beats:
-            folder = pulse.folder_of(there.root, launch.name)
-            folder.write_record(
-                "1-a.json", pulse.FORMAT, asdict(Heartbeat(1, 0.0, 1.0, 1.0, "done"))
-            )
-        shell, leg = ["sh", str(tmp_path / "shell")], Leg(1, 0, 0.0, 0.0, fetching)
-        pulled = transfer.pull(shell, f"host:{there.root}", launch, leg, tmp_path / "incoming")
+            folder = heartbeat.heartbeat_folder(there.root, launch.name)
+            heartbeat.write_heartbeat(folder, "1-a.json", Heartbeat(1, 0.0, 1.0, 1.0, "done"))
+        shell, submission = ["sh", str(tmp_path / "shell")], Submission(1, 0, 0.0, 0.0, fetching)
+        pulled = transfer.pull(
+            shell, f"host:{there.root}", launch, submission, tmp_path / "incoming"
+        )
         return pulled, sorted(name.rpartition("/")[2] for name in here.list(recursive=True))
 
     return pull

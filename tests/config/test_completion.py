@@ -30,7 +30,7 @@ printf '%s\\n' "$@" >arguments.new && mv arguments.new arguments
         ("mod", "model. model= models"),
         ("seed=1 mod", "model. model="),
         ("model.", "model.params. model.space."),
-        ("train.e", "train.epochs="),
+        ("train.ep", "train.epochs="),
         ("model=TFT gpu=RTX-4090 model.params.h", "model.params.heads= model.params.hidden="),
         ("output=", "output=json output=text"),
         ("approve=t", "approve=true"),

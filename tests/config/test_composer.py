@@ -187,6 +187,12 @@ def test_the_search_space_is_changed_without_a_plus(typed, name, searched):
     assert job_of(f"model.space.{typed}").model.space.get(name) == searched
 
 
+def test_a_glob_takes_the_large_model_only_by_its_name():
+    for pattern, expected in (("mamba*", ["mamba2"]), ("[mamba2_large]", ["mamba2_large"])):
+        jobs = Composer().jobs([f"model=glob({pattern})"], multirun=True)
+        assert [job.model.name for job in jobs] == expected
+
+
 def test_a_sweep_is_every_combination():
     jobs = Composer().jobs(["model=glob(*,exclude=[tft,mamba2])", "seed=range(2)"], multirun=True)
     assert [(j.model.name, j.seed) for j in jobs] == [

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from runner.backtest import net_profit
+from runner.data.dataset import make_dataset
 from runner.data.environment import TradingEnvironment
-from runner.data.market import prepare
-from runner.data.positions import MEMORY, follow
+from runner.data.positions import MEMORY, resolve_positions
 from runner.errors import InputError
-from runner.judge.backtest import net_profit
 from tests.learning import CPU, ROLL, rolled, small_bars, small_market
 
 ROWS = range(ROLL - 100, ROLL + 100)
@@ -16,17 +16,17 @@ ROWS = range(ROLL - 100, ROLL + 100)
 
 @pytest.mark.known_failure("AI4Finance-Foundation/FinRL 938")
 def test_rewards_are_the_backtests_profits_across_a_roll_and_at_the_end():
-    prepared = prepare(rolled(replace(small_bars(), rolls=()), ROLL, 1.05), 5)
+    dataset = make_dataset(rolled(replace(small_bars(), rolls=()), ROLL, 1.05), 5)
     positions = np.random.default_rng(0).integers(-1, 2, len(ROWS))
     positions[95:105] = positions[-1] = 1
-    environment, zero = TradingEnvironment(prepared, ROWS, CPU), torch.tensor([0])
+    environment, zero = TradingEnvironment(dataset, ROWS, CPU), torch.tensor([0])
     actions = torch.tensor(positions + 1)[:, None]
     played = environment.play_from(lambda step, _: actions[step], zero, zero, len(ROWS))
     dollars = played.rewards[:, 0].double().numpy() * environment.reward_usd
-    np.testing.assert_allclose(dollars, net_profit(prepared, ROWS, positions), atol=1e-3)
-    assert dollars.sum() == pytest.approx(net_profit(prepared, ROWS, positions).sum(), abs=0.005)
+    np.testing.assert_allclose(dollars, net_profit(dataset, ROWS, positions), atol=1e-3)
+    assert dollars.sum() == pytest.approx(net_profit(dataset, ROWS, positions).sum(), abs=0.005)
     seen = played.observations[:-1, 0].numpy()
-    assert np.array_equal(seen[:, :-1], prepared.features.values[ROWS.start : ROWS.stop])
+    assert np.array_equal(seen[:, :-1], dataset.features.values[ROWS.start : ROWS.stop])
     assert np.array_equal(seen[1:, -1], positions[:-1])
 
 
@@ -56,4 +56,4 @@ def test_a_position_is_that_of_starting_flat_a_fixed_number_of_rows_earlier():
         for row in choices[end - MEMORY : end]:
             held = row[held + 1]
         expected.append(held)
-    assert set(expected) == {-1, 0, 1} and follow(choices).tolist() == expected
+    assert set(expected) == {-1, 0, 1} and resolve_positions(choices).tolist() == expected

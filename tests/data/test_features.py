@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from runner.data.bars import PRICES
+from runner.data.dataset import leads_of, make_dataset
 from runner.data.features import NAMES, SIGNED, WINDOW, make_features
-from runner.data.market import leads_of, prepare
 from runner.data.sample import generate_bars
 from runner.data.splits import bars_needed, split
 from runner.errors import InputError
@@ -16,21 +16,21 @@ BARS = small_bars()
 
 
 def test_a_row_needs_exactly_its_window():
-    prepared = small_market()
+    dataset = small_market()
 
     def last_row(count):
         recent = replace(BARS, table=BARS.table[2000 - count : 2000])
-        return make_features(recent, prepared.scaler).values[-1]
+        return make_features(recent, dataset.scaler).values[-1]
 
-    assert np.array_equal(last_row(WINDOW), prepared.features.values[1999])
-    assert not np.array_equal(last_row(WINDOW - 2), prepared.features.values[1999])
+    assert np.array_equal(last_row(WINDOW), dataset.features.values[1999])
+    assert not np.array_equal(last_row(WINDOW - 2), dataset.features.values[1999])
 
 
 def test_later_bars_change_nothing_that_training_sees():
     ours = small_market()
     first = ours.splits.validation.start
     other = generate_bars(len(BARS), seed=9).table[first:]
-    theirs = prepare(replace(BARS, table=pa.concat_tables([BARS.table[:first], other])), 5)
+    theirs = make_dataset(replace(BARS, table=pa.concat_tables([BARS.table[:first], other])), 5)
     assert (ours.scaler, ours.multiples) == (theirs.scaler, theirs.multiples)
     assert np.array_equal(ours.features.values[:first], theirs.features.values[:first])
     end = ours.splits.train.stop
@@ -40,7 +40,7 @@ def test_later_bars_change_nothing_that_training_sees():
 
 
 def test_no_return_or_profit_spans_a_roll():
-    level, jumped = small_market(), prepare(rolled(replace(BARS, rolls=()), ROLL, 1.05), 5)
+    level, jumped = small_market(), make_dataset(rolled(replace(BARS, rolls=()), ROLL, 1.05), 5)
     np.testing.assert_allclose(jumped.targets, level.targets, atol=1e-9)
     np.testing.assert_allclose(jumped.features.volatility, level.features.volatility, rtol=1e-5)
     assert abs(jumped.moves_usd).max() <= 1.051 * abs(level.moves_usd).max()
@@ -48,14 +48,14 @@ def test_no_return_or_profit_spans_a_roll():
 
 def test_features_are_free_of_scale():
     scaled = edit(BARS, **{name: BARS.column(name) * 8 for name in (*PRICES, "volume")})
-    values = prepare(scaled, 5).features.values
+    values = make_dataset(scaled, 5).features.values
     np.testing.assert_allclose(values, small_market().features.values, atol=1e-4)
 
 
 def test_a_mirrored_market_negates_the_signed_features_only():
     high, low = 1 / BARS.column("low"), 1 / BARS.column("high")
     ends = {name: 1 / BARS.column(name) for name in ("open", "close")}
-    mirrored = prepare(edit(BARS, high=high, low=low, **ends), 5).features.values
+    mirrored = make_dataset(edit(BARS, high=high, low=low, **ends), 5).features.values
     signs = np.array([-1 if name in SIGNED else 1 for name in NAMES])
     kept = np.array(NAMES) != "tick"
     expected = small_market().features.values * signs
@@ -63,12 +63,12 @@ def test_a_mirrored_market_negates_the_signed_features_only():
 
 
 def test_the_clock_follows_the_exchange_across_daylight_saving():
-    clock = prepare(generate_bars(1380 * 50), 5).features.clock  # from January to mid-March
+    clock = make_dataset(generate_bars(1380 * 50), 5).features.clock  # from January to mid-March
     np.testing.assert_allclose(clock[::1380], 17 / 24)
 
 
 def test_targets_are_log_returns_at_each_lead():
-    close, targets = BARS.column("close"), prepare(BARS, 12).targets
+    close, targets = BARS.column("close"), make_dataset(BARS, 12).targets
     assert leads_of(12) == (3, 5, 8, 10, 12) and leads_of(2) == (1, 2)
     expected = np.log(close[700 + np.array(leads_of(12))] / close[700])
     np.testing.assert_allclose(targets[700], expected, atol=1e-9)
@@ -79,15 +79,15 @@ def test_daily_bars_without_volume_and_with_a_flat_stretch_are_usable():
     prices = {name: np.where(still, 5000.0, BARS.column(name)) for name in PRICES}
     days = np.arange(len(BARS)) * 86_400 * 10**9
     odd = edit(BARS, timestamp=days, volume=np.zeros(len(BARS)), **prices)
-    features = prepare(replace(odd, interval_s=86_400.0), 5).features
+    features = make_dataset(replace(odd, interval_s=86_400.0), 5).features
     assert np.isfinite(features.values).all() and features.volatility.min() > 0
 
 
 def test_prices_below_zero_and_prices_that_never_move_are_refused():
     with pytest.raises(InputError, match="The low at 2025-01-05T23:00:00Z is -"):
-        prepare(edit(BARS, low=-BARS.column("low")), 5)
+        make_dataset(edit(BARS, low=-BARS.column("low")), 5)
     with pytest.raises(InputError, match="never moves"):
-        prepare(edit(BARS, **dict.fromkeys(PRICES, np.ones(len(BARS)))), 5)
+        make_dataset(edit(BARS, **dict.fromkeys(PRICES, np.ones(len(BARS)))), 5)
 
 
 @pytest.mark.parametrize("horizon", [1, 5, 1000])

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from runner.ledger.records import Event, Launch, Leg, Offer, Place, Rental, Share, Volume
+from runner.ledger.records import Event, Launch, Offer, Place, Rental, RunShare, Submission, Volume
 
 KEPT = Path(__file__).with_name("kept")
 KEY = "5eed" * 16  # guards nothing but the kept file
@@ -15,7 +15,7 @@ _SMALL = {
     "ppo": ("width=4", "layers=1"),
 }
 _SOURCE = Path(__file__).parents[2] / "runner"
-_VERSIONED = ("store/*.py", "search/journal.py", "search/worker.py", "predictor.py")
+_VERSIONED = ("store/*.py", "search/journal.py", "search/worker.py", "predict/predictor.py")
 _VERSION = re.compile(r'^(?:\w*FORMAT = |VERSION = |_MAGIC = b"\\x89SWARM)(\d+)', re.MULTILINE)
 
 
@@ -34,10 +34,10 @@ def fill_ledger(ledger):
     """One launch, which cost $0.33 and has ended, and one that still holds its $4."""
     place = Place("1x_RTX4090_SECURE", "US", "US-TX-3")
     offer = Offer("runpod", "rtx4090", "RTX4090", 1, True, 0.3, 1, (place,))
-    runs = (Share("r0123456789a", "tft", 30, 1.0),)
+    runs = (RunShare("r0123456789a", "tft", 30, 1.0),)
     ended, under_way = (Launch(name, 0.0, "/runs", runs, (offer,), 4.0, 2.0) for name in "ab")
     ledger.reserve(ended, 50, 1)
-    ended.legs = [Leg(1, 0, 0.0, 7200.0, ending="done", ended=3600.0)]
+    ended.submissions = [Submission(1, 0, 0.0, 7200.0, ending="done", ended=3600.0)]
     ended.rentals = [Rental("pod", 1, 0.0, 3600.0, False, 3600.0, True, "done", 0.3)]
     ended.volumes = [Volume("US-TX-3", 1, 0.0, 3600.0, 0.03)]
     ended.outcome = "done"

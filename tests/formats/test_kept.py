@@ -46,7 +46,7 @@ def facts(kept):
 
 
 def test_every_version_of_every_format_has_its_files():
-    assert versions().keys() >= {"bundle", "checkpoints", "journal", "promotions", "cipher"}
+    assert versions().keys() == facts(SETS[-1])["versions"].keys()
     covered = {pair for kept in SETS for pair in facts(kept)["versions"].items()}
     due = {(name, n) for name, newest in versions().items() for n in range(1, newest + 1)}
     assert due <= covered, ADD

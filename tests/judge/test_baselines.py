@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from runner.data.market import prepare
+from runner.backtest import net_profit, pinball, sides_traded
+from runner.data.dataset import make_dataset
 from runner.judge import baselines
-from runner.judge.backtest import net_profit, sides_traded
 from tests.learning import ROLL, edit, small_bars, small_market
 
 
 def test_pinball_charges_each_side_its_share():
-    assert baselines.pinball([[-1, 0, 1]], [2]) == pytest.approx([(0.3 + 1.0 + 0.9) / 3])
+    assert pinball([[-1, 0, 1]], [2]) == pytest.approx([(0.3 + 1.0 + 0.9) / 3])
 
 
 @pytest.mark.parametrize("quantile", [0.1, 0.5, 0.9])
@@ -25,11 +25,11 @@ def test_quantile_regression_reaches_the_linear_programmes_loss(quantile):
 
 
 def test_each_forecast_is_the_best_of_its_kind_on_the_training_part():
-    prepared = prepare(edit(small_bars(), volume=np.zeros(3000)), 5)
-    rows = prepared.splits.train
+    dataset = make_dataset(edit(small_bars(), volume=np.zeros(3000)), 5)
+    rows = dataset.splits.train
 
     def loss(forecast, factor=1.0):
-        return baselines.pinball(factor * forecast(prepared, rows), prepared.outcomes(rows)).mean()
+        return pinball(factor * forecast(dataset, rows), dataset.outcomes(rows)).mean()
 
     for forecast in baselines.FORECASTS.values():
         assert loss(forecast) < min(loss(forecast, 0.95), loss(forecast, 1.05))
@@ -43,10 +43,10 @@ def test_momentum_is_the_sign_of_the_last_thirty_bars():
 
 
 def test_holding_pays_to_enter_to_roll_and_to_leave():
-    prepared, rows = small_market(), range(ROLL - 10, ROLL + 10)
-    held, opens = baselines.buy_and_hold(prepared, rows), small_bars().column("open")
-    assert sides_traded(prepared, rows, held).sum() == 4
+    dataset, rows = small_market(), range(ROLL - 10, ROLL + 10)
+    held, opens = baselines.buy_and_hold(dataset, rows), small_bars().column("open")
+    assert sides_traded(dataset, rows, held).sum() == 4
     gain = 50 * (opens[rows.stop + 1] - opens[rows.start + 1])
-    assert net_profit(prepared, rows, held).sum() == pytest.approx(gain - 4 * 15)
-    assert sides_traded(prepare(replace(small_bars(), rolls=()), 5), rows, held).sum() == 2
-    assert not net_profit(prepared, rows, baselines.flat(prepared, rows)).any()
+    assert net_profit(dataset, rows, held).sum() == pytest.approx(gain - 4 * 15)
+    assert sides_traded(make_dataset(replace(small_bars(), rolls=()), 5), rows, held).sum() == 2
+    assert not net_profit(dataset, rows, baselines.flat(dataset, rows)).any()

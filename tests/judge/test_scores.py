@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from runner.data.market import prepare
+from runner.data.dataset import make_dataset
 from runner.data.sample import generate_bars
 from runner.judge.baselines import ewma
 from runner.judge.scores import forecasting, trading
@@ -39,13 +39,13 @@ def test_the_backtest_equals_an_account_kept_by_hand_across_gaps_and_a_roll():
     prices = {name: bars.column(name) + jumps for name in ("open", "high", "low", "close")}
     table = pa.table({name: prices.get(name, bars.table[name]) for name in bars.table.column_names})
     bars = replace(bars, table=table, rolls=(int(bars.stamps()[3700]),))
-    prepared = prepare(bars, 5)
-    rows = prepared.splits.test
+    dataset = make_dataset(bars, 5)
+    rows = dataset.splits.test
     positions = np.repeat(rng.integers(-1, 2, len(rows)), 3)[: len(rows)]
     positions[3690 - rows.start : 3710 - rows.start] = 1
 
     values, sides = by_hand(bars, rows, positions)
-    scores = trading(prepared, rows, positions)
+    scores = trading(dataset, rows, positions)
     assert (scores["net_pnl_usd"], scores["sides"]) == (float(values[-1]), sides)
     assert scores["break_even_usd"] == pytest.approx(15 + float(values[-1]) / sides)
     drawdown = max(max([0, *values[: at + 1]]) - value for at, value in enumerate(values))
@@ -53,22 +53,22 @@ def test_the_backtest_equals_an_account_kept_by_hand_across_gaps_and_a_roll():
 
 
 def test_the_sharpe_ratio_is_yearly():
-    prepared = prepare(generate_bars(1380 * 50), 5)
+    dataset = make_dataset(generate_bars(1380 * 50), 5)
     rows = range(600, 600 + 120 * 500)
-    gains = np.random.default_rng(0).normal(1, 20, len(prepared))
-    free = replace(prepared.terms, fee_usd=0, slippage_ticks=0)
-    scores = trading(replace(prepared, moves_usd=gains, terms=free), rows, np.ones(len(rows)))
+    gains = np.random.default_rng(0).normal(1, 20, len(dataset))
+    free = replace(dataset.terms, fee_usd=0, slippage_ticks=0)
+    scores = trading(replace(dataset, moves_usd=gains, terms=free), rows, np.ones(len(rows)))
     true = np.sqrt(1380 * 261) / 20
     low, high = scores["sharpe_interval"]
     assert low < true < high and high - low == pytest.approx(2 * 1.96 * true * 20 / 245, rel=0.05)
 
 
 def test_forecasts_are_scored_against_each_baseline():
-    prepared = prepare(generate_bars(40_000), 5)
-    rows = prepared.splits.test
-    same = forecasting(prepared, rows, ewma(prepared, rows))
+    dataset = make_dataset(generate_bars(40_000), 5)
+    rows = dataset.splits.test
+    same = forecasting(dataset, rows, ewma(dataset, rows))
     assert same["pinball"] == same["baselines"]["ewma"] and same["p_values"]["ewma"] == 0.5
     assert same["p_values"]["unconditional"] < 0.025
     assert same["coverage"]["model"] == pytest.approx([0.1, 0.5, 0.9], abs=0.04)
-    wide = forecasting(prepared, rows, 2 * ewma(prepared, rows))
+    wide = forecasting(dataset, rows, 2 * ewma(dataset, rows))
     assert wide["p_values"]["ewma"] > 0.975 and wide["coverage"]["model"][0] < 0.03

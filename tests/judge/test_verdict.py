@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from runner.judge.evidence import in_blocks, weigh
+from runner.judge.conclusions import pool
+from runner.judge.evidence import in_blocks, t_test
 from runner.judge.looks import Look, count_looks, note_look, read_looks
-from runner.judge.verdict import decide, on_forecasts, pool
+from runner.judge.verdict import decide, on_forecasts
 
 
 def with_t(t, count=60):
@@ -23,7 +24,7 @@ def test_blocks_leave_nothing_out(values, size):
 
 def test_the_evidence_is_students_t():
     blocks = np.array(with_t(1.7))
-    evidence = weigh(blocks)
+    evidence = t_test(blocks)
     assert evidence.p_value == pytest.approx(stats.ttest_1samp(blocks, 0, alternative="greater")[1])
     low = stats.ttest_1samp(blocks, 0).confidence_interval().low
     assert (evidence.ratio - evidence.margin) * blocks.std(ddof=1) == pytest.approx(low)

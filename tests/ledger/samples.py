@@ -1,13 +1,13 @@
 """Launches with a history, for the tests of the ledger and of what reads it."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from runner.cloud.pulse import FORMAT, folder_of
-from runner.cloud.sight import Heartbeat
+from runner.cloud.agent.heartbeat import heartbeat_folder, write_heartbeat
+from runner.cloud.backend import Heartbeat
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Leg, Rental, Share, Volume
+from runner.ledger.records import Rental, RunShare, Submission, Volume
 from tests.cloud.samples import ON_DEMAND, SPOT, a_launch
 
 NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
@@ -15,7 +15,7 @@ AT_AWS = replace(ON_DEMAND, provider="aws", gpu="a10g", usd_per_hour=1.0)
 
 
 def spent(launch, usd, outcome="done"):
-    launch.legs = [Leg(1, 0, 0.0, 100.0, ending="done", ended=90.0)]
+    launch.submissions = [Submission(1, 0, 0.0, 100.0, ending="done", ended=90.0)]
     launch.rentals = [Rental("m", 1, 1.0, 80.0, False, 75.0, True, "done", usd)]
     launch.outcome = outcome
     return launch
@@ -23,9 +23,14 @@ def spent(launch, usd, outcome="done"):
 
 def rent(launch, offer, hours, usd, outcome="done", *, running=False, confirmed=True):
     """One more leg with one machine, after the others."""
-    number, start = len(launch.legs) + 1, max([launch.created, *(r.end for r in launch.rentals)])
+    number, start = (
+        len(launch.submissions) + 1,
+        max([launch.created, *(r.end for r in launch.rentals)]),
+    )
     end = start + hours * 3600
-    launch.legs.append(Leg(number, offer, start, end + 3600, ended=None if running else end))
+    launch.submissions.append(
+        Submission(number, offer, start, end + 3600, ended=None if running else end)
+    )
     launch.rentals.append(
         Rental(f"m{number}", number, start, end, running, end, confirmed, outcome, usd)
     )
@@ -41,7 +46,7 @@ def book(*launches):
 
 def varied_launches():
     """December 2026 costs $4.70 and January $6.55, in every way that a cost can arise."""
-    sweep = (Share("ra", "tft", 1, 0.25), Share("rb", "dqn", 1, 0.75))
+    sweep = (RunShare("ra", "tft", 1, 0.25), RunShare("rb", "dqn", 1, 0.75))
     moved = a_launch("swarm-0000000a", created=NEW_YEAR - 0.25, runs=sweep, outcome="done")
     moved.offers = (SPOT, ON_DEMAND, AT_AWS)
     rent(rent(moved, 0, 2, 0.6, None), 2, 4, 4.0)
@@ -54,7 +59,10 @@ def varied_launches():
     refused = a_launch("swarm-0000000c", created=NEW_YEAR + 1, outcome="unavailable")
     rent(refused, 0, 0.01, 0.03, None, confirmed=False)
     only_volume = a_launch("swarm-0000000d", created=NEW_YEAR + 2, outcome="unavailable")
-    only_volume.offers, only_volume.legs = (SPOT, AT_AWS), [Leg(1, 1, 0.0, 1.0, ended=1.0)]
+    only_volume.offers, only_volume.submissions = (
+        (SPOT, AT_AWS),
+        [Submission(1, 1, 0.0, 1.0, ended=1.0)],
+    )
     only_volume.volumes = [Volume("US-TX-3", 1, 0.0, 1.0, 0.02)]
     only_bill = a_launch("swarm-0000000e", created=NEW_YEAR + 3, outcome="failed", billed_usd=0.5)
     outside = a_launch("train-17", created=NEW_YEAR + 4, runs=(), store="", outcome="outside")
@@ -74,4 +82,4 @@ def beat(launch, percent, seconds_ago=0):
     heartbeat = Heartbeat(
         1, launch.rentals[0].start, time.time() - seconds_ago, gpu_percent=percent
     )
-    folder_of(launch.store, launch.name).write_record("1-a.json", FORMAT, asdict(heartbeat))
+    write_heartbeat(heartbeat_folder(launch.store, launch.name), "1-a.json", heartbeat)

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from runner.cloud.allowance import rental_usd
-from runner.cloud.savings import savings_of
+from runner.cloud.pricing.billing import rental_usd
+from runner.cloud.pricing.cost_projection import bought, reserved
+from runner.cloud.pricing.savings import savings_of
 from runner.credentials import user_name
+from runner.cron import runs_a_month
 from runner.ledger.ledger import Ledger
-from runner.ledger.projection import bought, reserved, runs_a_month
-from runner.ledger.records import Event, Share
+from runner.ledger.records import Event, RunShare
 from tests.cloud.samples import ON_DEMAND, SPOT, a_launch
 from tests.drive import spawned, spotswarm
 from tests.ledger.samples import AT_AWS, book, rent, under_way, varied_launches
@@ -48,7 +49,7 @@ def test_ten_hours_at_34_cents_and_on_a_card_of_450_watts():
 
 def test_the_text_fits_80_columns_and_needs_neither_torch_nor_skypilot(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    book(*varied_launches(), rent(a_launch(runs=(Share("r", "[bold]", 1, 1.0),)), 0, 1, 0.004))
+    book(*varied_launches(), rent(a_launch(runs=(RunShare("r", "[bold]", 1, 1.0),)), 0, 1, 0.004))
     script = (
         "import sys; from runner.cli import main; main(sys.argv[1:]); "
         "sys.exit(bool({'torch', 'sky', 'ray'} & sys.modules.keys()))"

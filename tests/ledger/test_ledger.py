@@ -8,14 +8,13 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy.exc import DBAPIError
 
 from runner.credentials import KEYS, LEDGER_URL
-from runner.errors import BudgetError, InputError
+from runner.errors import AlreadyLaunchedError, BudgetError, InputError, LedgerError
 from runner.ledger import tables
 from runner.ledger.database import upgrade
-from runner.ledger.errors import AlreadyLaunchedError, LedgerError
 from runner.ledger.home import has_ledger, ledger_file
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Event, Rental, Share, Volume
-from runner.ledger.timeline import rentals_of
+from runner.ledger.lookup import rentals_of
+from runner.ledger.records import Event, Rental, RunShare, Volume
 from tests.cloud.samples import a_launch
 from tests.drive import ROOT, spawned
 from tests.ledger.samples import NEW_YEAR, spent
@@ -130,10 +129,10 @@ def test_no_secret_and_no_stray_byte_of_a_log_reaches_the_ledger(monkeypatch):
     monkeypatch.setenv(KEYS, "marker-secret")
     ledger, launch, said = Ledger(), a_launch(), "é marker-secret\0 x://me:word@host \udcff"
     ledger.reserve(launch, 50, 1)
-    spent(launch, 1).legs[0].error = said
+    spent(launch, 1).submissions[0].error = said
     ledger.save(launch, [Event(1.0, "refusal", said)])
 
-    kept = {ledger.launch(launch.name).legs[0].error, ledger.trail()[0].text}
+    kept = {ledger.launch(launch.name).submissions[0].error, ledger.trail()[0].text}
     assert kept == {"é *** x://me:***@host ?"}
 
 
@@ -217,7 +216,7 @@ def test_a_damaged_or_newer_ledger_is_explained(tmp_path, sql):
 
 
 def test_a_runs_timeline_has_its_part_of_each_machine():
-    launch = a_launch(runs=(Share("ra", "tft", 1, 0.25), Share("rb", "dqn", 1, 0.75)))
+    launch = a_launch(runs=(RunShare("ra", "tft", 1, 0.25), RunShare("rb", "dqn", 1, 0.75)))
     assert rentals_of("ra") == []
     Ledger().reserve(launch, 50, 1)
     spent(launch, 2.0).rentals.insert(0, Rental("lost", 1, 0.0, 0.5, False, None, True, None, 1.0))

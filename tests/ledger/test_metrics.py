@@ -9,13 +9,13 @@ import pynvml
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from runner.cloud.pulse import FORMAT, folder_of
+from runner.cloud.agent.heartbeat import FORMAT, heartbeat_folder
 from runner.credentials import LEDGER_URL
 from runner.errors import InputError
-from runner.ledger.records import Share
-from runner.search.utilization import Utilization
+from runner.hardware import Utilization
+from runner.ledger.records import RunShare
 from runner.serve import metrics
-from runner.serve.slots import Slot
+from runner.serve.timetable import Slot
 from tests.cloud.samples import a_launch
 from tests.ledger.samples import beat, book, rent, under_way
 from tests.services.programs import free_port, get
@@ -42,7 +42,7 @@ def scrape():
 
 def test_the_metrics_of_a_running_launch_and_of_earlier_ones(scrape, tmp_path):
     now, odd = time.time(), 'my "own"\n\\model'
-    sweep = (Share("ra", "mamba2", 1, 0.75), Share("rb", odd, 1, 0.25))
+    sweep = (RunShare("ra", "mamba2", 1, 0.75), RunShare("rb", odd, 1, 0.25))
     failed = a_launch("swarm-0000000a", created=now - 40 * 86400, runs=sweep, outcome="failed")
     running = under_way(tmp_path, hours=2, usd=0.6)
     book(rent(failed, 0, 4, 2.0, "failed"), running)
@@ -57,7 +57,7 @@ def test_the_metrics_of_a_running_launch_and_of_earlier_ones(scrape, tmp_path):
         "instance_uptime_seconds{gpu=rtx4090}": pytest.approx(7200, abs=100),
         "spotswarm_run_age_seconds{source=launch}": pytest.approx(50, abs=50),
         "spotswarm_run_age_seconds{source=schedule}": 0,
-        "spotswarm_last_failure_timestamp_seconds{source=launch}": failed.legs[0].ended,
+        "spotswarm_last_failure_timestamp_seconds{source=launch}": failed.submissions[0].ended,
         "spotswarm_last_failure_timestamp_seconds{source=schedule}": 0,
         "spotswarm_month_spent_usd": 0.6,
         "spotswarm_month_reserved_usd": 9.4,
@@ -71,7 +71,9 @@ def test_utilization_is_absent_rather_than_zero_when_unknown(scrape, tmp_path):
     ledger = book(launch)
     assert UTILIZATION not in scrape()
     of_an_older_release = {"leg": 1, "began": launch.rentals[0].start, "beat": time.time()}
-    folder_of(launch.store, launch.name).write_record("1-a.json", FORMAT, of_an_older_release)
+    heartbeat_folder(launch.store, launch.name).write_record(
+        "1-a.json", FORMAT, of_an_older_release
+    )
     assert UTILIZATION not in scrape()
     beat(launch, 0.0, seconds_ago=600)
     assert UTILIZATION not in scrape()

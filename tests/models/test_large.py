@@ -3,11 +3,12 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.memory import measure_peak
 from benchmarks.presets import preset
+from runner.hardware import GB
 from runner.models.mamba2_large import LargeMamba2
-from runner.search.sizing import GB, Machine, pack
+from runner.search.sizing import Machine, pack
 from runner.search.spec import SearchSpec
-from runner.train.memory import measure_peak
 from runner.train.registry import build
 from tests.learning import CPU, small, small_market
 
@@ -16,11 +17,11 @@ LARGE = preset("mamba2_large")
 
 def test_a_trial_needs_about_six_gigabytes_and_two_fit_on_sixteen(monkeypatch):
     monkeypatch.setattr("runner.models.mamba2._CACHED", 2**40)  # a whole batch, as a GPU takes it
-    prepared = small_market()
-    prepared = replace(prepared, splits=replace(prepared.splits, validation=range(2500, 2501)))
+    dataset = small_market()
+    dataset = replace(dataset, splits=replace(dataset.splits, validation=range(2500, 2501)))
     # The peak rises evenly with the batch and the layers, so small trials give the whole one's.
     settings = [LARGE.params | {"batch": batch, "layers": 2} for batch in (3, 4)]
-    three, four = (measure_peak(LARGE, each, prepared, CPU) / GB for each in settings)
+    three, four = (measure_peak(LARGE, each, dataset, CPU) / GB for each in settings)
     measured = (four + (four - three) * (LARGE.params["batch"] - 4)) * LARGE.params["layers"] / 2
     planned = LARGE.peak_bytes(LARGE.largest_params(), 180_000) / GB
     assert measured == pytest.approx(planned, rel=0.3) and 5.5 < planned < 6.5

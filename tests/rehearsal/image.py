@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.cloud.install import PACKAGES
+from runner.cloud.agent.install import PACKAGES
 from tests.rehearsal.cache import cached
 from tests.rehearsal.programs import debian_mirror, install_from_conda_forge, run
 

@@ -12,12 +12,12 @@ import sky
 from sky import global_user_state
 from sky.clouds.cloud import CloudCapability
 
-from runner.cloud import skypilot
-from runner.cloud.market import survey
+from runner.cloud.backends.skypilot import client
+from runner.cloud.backends.skypilot.task import submission_task
+from runner.cloud.pricing.offers import find_offers
 from runner.cloud.providers import PROVIDERS
 from runner.cloud.spec import GpuSpec, ProviderSpec
-from runner.cloud.task import leg_task
-from runner.ledger.records import Leg
+from runner.ledger.records import Submission
 from tests.cloud.samples import a_launch
 
 SHAPES = {
@@ -34,10 +34,12 @@ def main() -> None:
     global_user_state.set_allowed_clouds(clouds, "default")
     global_user_state.set_enabled_clouds(clouds, CloudCapability.COMPUTE, "default")
     for shape, (gpu, image) in SHAPES.items():
-        for offer in survey(gpu, ProviderSpec(), "catalog").offers:
+        for offer in find_offers(gpu, ProviderSpec(), "catalog").offers:
             print(json.dumps({"shape": shape, **chosen_for(offer, image)}))
     # The survey leaves these out, so ask SkyPilot whether it has to.
-    for offer in survey(GpuSpec("rtx4090"), ProviderSpec(market="on_demand"), "catalog").offers:
+    for offer in find_offers(
+        GpuSpec("rtx4090"), ProviderSpec(market="on_demand"), "catalog"
+    ).offers:
         with pytest.raises(sky.exceptions.ResourcesUnavailableError):
             chosen_for(replace(offer, nodes=2, usd_per_hour=2 * offer.usd_per_hour), None)
 
@@ -45,9 +47,11 @@ def main() -> None:
 def chosen_for(offer, image):
     launch = a_launch(store="s3://b", offers=(replace(offer, keeping="bucket"),), image=image)
     cloud = PROVIDERS[offer.provider].cloud
-    with skypilot.withholding_keys(cloud):
+    with client.withholding_keys(cloud):
         with sky.Dag() as dag:
-            task = sky.Task.from_yaml_config(leg_task(launch, Leg(1, 0, 0.0, 0.0), Path.home()))
+            task = sky.Task.from_yaml_config(
+                submission_task(launch, Submission(1, 0, 0.0, 0.0), Path.home())
+            )
         dag.validate()
         sky.Optimizer.optimize(dag, quiet=True)
     best = task.best_resources

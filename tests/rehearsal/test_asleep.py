@@ -2,8 +2,8 @@
 
 import pytest
 
-from runner.cloud.allowance import worst_usd
-from runner.cloud.guard import LINGER_SECONDS
+from runner.cloud.agent.guard import LINGER_SECONDS
+from runner.cloud.pricing.billing import worst_usd
 from runner.store.claim import attempts
 from runner.store.files import Store
 from tests.cloud.samples import SPOT
@@ -18,7 +18,7 @@ def test_a_hung_job_keeps_the_cap_with_everything_at_home_frozen(laptop):
     arguments = (*RENT, *TINY, f"budget.run_usd={cap}", "plan.hours=0.001")
     command = laptop.start(*arguments)
     command.wait_for("the job's start", laptop.hang_job, every=0.3)
-    deadline = laptop.launches()[0].legs[0].deadline
+    deadline = laptop.launches()[0].submissions[0].deadline
     with laptop.asleep():
         wait_for("the pod's end", lambda: not laptop.pods(), PATIENCE_SECONDS)
     command.finish(3)

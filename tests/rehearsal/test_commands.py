@@ -50,7 +50,7 @@ def test_a_first_rental_starts_skypilot_and_tells_it_no_secret(laptop):
     command.records()
 
     (launch,) = laptop.launches()
-    assert [launch.offer_of(leg).managed for leg in launch.legs] == [True]
+    assert [launch.offer_of(submission).managed for submission in launch.submissions] == [True]
     environments = [process.info["environ"] for process in laptop.skypilot()]
     assert environments and key not in str(environments)
     laptop.assert_all_is_settled()

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import yaml
 
-from runner.cloud.guard import Desk, Terms
-from runner.cloud.install import ALLOW_CPU
-from runner.cloud.pulse import folder_of, read_heartbeats
-from runner.search.machine import cores
+from runner.cloud.agent.guard import Deadlines, NodeState
+from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
+from runner.cloud.agent.install import ALLOW_CPU
+from runner.hardware import cores
 from runner.search.nodes import PORT
 from tests.drive import TOY, bars_file, spawned, wait_for
 from tests.rehearsal.marks import marked
@@ -44,14 +44,14 @@ def test_two_nodes_share_one_search_and_end_together(cloud, tmp_path):
         codes = [node.wait(600) for node in nodes]
         left = [" ".join(process.cmdline()[1:]) for process in processes()]
 
-    logs = [Desk(home / ".spotswarm").log.read_text() for home in homes]
+    logs = [NodeState(home / ".spotswarm").log.read_text() for home in homes]
     assert codes == [0, 0] and "Error" not in logs[1], logs
     assert refused.code and "Authentication" in refused.err, refused.err
-    assert left == ["-m runner.cloud.pulse"]
+    assert left == ["-m runner.cloud.agent.heartbeat"]
     assert {Path(line.split()[2]) for line in steps.read_text().splitlines()} == set(homes)
-    assert [beat.outcome for beat in read_heartbeats(folder_of(store, "swarm-00000002"))] == [
-        "done"
-    ]
+    assert [
+        beat.outcome for beat in read_heartbeats(heartbeat_folder(store, "swarm-00000002"))
+    ] == ["done"]
     record = spawned(*job, **at_home).record
     assert [trial["status"] for trial in record["trials"]] == ["done"] * 4
     assert record["parallel"] == 2
@@ -62,7 +62,9 @@ def start(rank, home, workdir, env):
     home.mkdir()
     (home / "spotswarm-venv").symlink_to(sys.prefix)
     now = time.time()
-    Desk(home / ".spotswarm").open(Terms(now, now + 900, 90, "127.0.0.1" if rank else None))
+    NodeState(home / ".spotswarm").open(
+        Deadlines(now, now + 900, 90, "127.0.0.1" if rank else None)
+    )
     return subprocess.Popen(
         [sys.executable, "-m", "runner.cloud.machine", "run"],
         cwd=workdir,

@@ -25,15 +25,15 @@ SIDE_TABLES = {
 # What SkyPilot notes when Azure or Vast preempts a machine, and then when it is removed.
 STOPPED = """
 from dataclasses import replace
-from runner.cloud.site import SkySite
-from runner.ledger.records import Leg
+from runner.cloud.backends.skypilot.backend import SkyPilotBackend
+from runner.ledger.records import Submission
 from tests.cloud.samples import SPOT, a_launch
 import sky
 from sky import global_user_state
 
 offer = replace(SPOT, provider="azure", managed=False)
-launch = a_launch(offers=(offer,), legs=[Leg(1, 0, 0.0, 1.0)])
-name = launch.name_of(launch.leg)
+launch = a_launch(offers=(offer,), submissions=[Submission(1, 0, 0.0, 1.0)])
+name = launch.name_of(launch.active)
 handle = sky.backends.CloudVmRayResourceHandle(
     cluster_name=name,
     cluster_name_on_cloud=name,
@@ -44,13 +44,13 @@ handle = sky.backends.CloudVmRayResourceHandle(
 global_user_state.add_or_update_cluster(name, handle, None, ready=True)
 for terminate in (False, True):
     global_user_state.remove_cluster(name, terminate)
-    print(SkySite().look(launch).left)
+    print(SkyPilotBackend().poll(launch).remains)
 """
 # SkyPilot's real driver, against a stand-in for Paperspace's API that lists the head first.
 ONE_BY_ONE = """
 import json, os, pathlib
 from sky.provision.paperspace import utils
-from runner.cloud import guard
+from runner.cloud.agent import guard
 
 class Api:
     names = {"0": "c-head", "1": "c-worker", "2": "c-worker"}
@@ -68,8 +68,8 @@ file = pathlib.Path.home() / ".sky/sky_ray.yml"
 file.parent.mkdir(exist_ok=True)
 provider = {"module": "sky.skylet.providers.paperspace.PaperspaceNodeProvider"}
 file.write_text(json.dumps({"cluster_name": "c", "max_workers": 2, "provider": provider}))
-guard.Desk().open(guard.Terms(0, 0, 0))
-guard.end_machine(guard.Desk())
+guard.NodeState().open(guard.Deadlines(0, 0, 0))
+guard.end_machine(guard.NodeState())
 """
 
 
@@ -123,7 +123,7 @@ def alone(cloud, tmp_path):
 def test_the_server_that_we_start_has_none_of_our_secrets(alone, tmp_path):
     names = ("SPOTSWARM_KEYS", "SPOTSWARM_LEDGER_URL", "SPOTSWARM_NOTIFY", "VAULT_TOKEN")
     secret = uuid.uuid4().hex
-    script = "from runner.cloud import skypilot; skypilot.wake(); skypilot.down('none')"
+    script = "import runner.cloud.backends.skypilot.client as c; c.ensure_server(); c.down('none')"
     _, server = alone(script, **dict.fromkeys(names, secret))
 
     assert server and not any(secret in process.environ().values() for process in server)

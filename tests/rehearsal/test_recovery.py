@@ -26,7 +26,7 @@ def preempt_once(user, *dataset):
         (True, False),
     ]
     (launch,) = user.launches()
-    assert [launch.offer_of(leg).managed for leg in launch.legs] == [True]
+    assert [launch.offer_of(submission).managed for submission in launch.submissions] == [True]
     assert result["cost_usd"] == pytest.approx(launch.cost_usd)
     assert "  | mamba2 on" in command.said  # the machine's log
     user.assert_all_is_settled()
@@ -77,7 +77,10 @@ def test_refused_spot_goes_on_demand(user, inbox):
         user.start(*RENT, *TINY, "gpu=rtx3090").records()
 
     assert [(rental.gpu, rental.spot) for rental in user.rentals()] == [("RTX3090", False)]
-    assert [leg.ending for leg in user.launches()[0].legs] == ["refused", "done"]
+    assert [submission.ending for submission in user.launches()[0].submissions] == [
+        "refused",
+        "done",
+    ]
     assert "fell back to on-demand" in inbox.texts[0] and "1 finished" in inbox.texts[1]
     user.assert_all_is_settled()
 

@@ -107,7 +107,7 @@ def test_the_server_replaces_a_detached_machine_that_has_fallen_silent(user, inb
     command = user.start(*TOY, *RENT, *TINY, "detach=true")
     command.wait_for("the job's start", user.hang_job, every=0.3)
     (detached,) = command.records()
-    suspend([user.process_of("runner.cloud.pulse")])
+    suspend([user.process_of("runner.cloud.agent.heartbeat")])
 
     server = user.start("task=serve", "serve.cron=null", "serve.port=null")
     server.wait_for("its message", lambda: inbox.texts)

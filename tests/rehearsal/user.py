@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from runner.cloud.install import ALLOW_CPU
-from runner.cloud.pulse import folder_of, read_heartbeats
+from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
+from runner.cloud.agent.install import ALLOW_CPU
 from runner.ledger.ledger import Ledger
 from runner.store.files import Store
 from tests.rehearsal.cloud import Cloud, wait_for
@@ -84,7 +84,7 @@ class User:
         return [pod for launch in self.launches() for pod in self.cloud.pods(f"{launch.name}-")]
 
     def heartbeats(self):
-        folders = (folder_of(launch.store, launch.name) for launch in self.launches())
+        folders = (heartbeat_folder(launch.store, launch.name) for launch in self.launches())
         return [heartbeat for folder in folders for heartbeat in read_heartbeats(folder)]
 
     def has_checkpoint(self) -> bool:
@@ -92,7 +92,7 @@ class User:
         return any("checkpoints" in name and name.endswith("manifest.json") for name in files)
 
     def job_process(self) -> psutil.Process | None:
-        return self.process_of("runner.tasks.node")
+        return self.process_of("runner.execution.node")
 
     def process_of(self, module: str) -> psutil.Process | None:
         """A process in its pod, which the sandbox can see into."""

@@ -12,7 +12,7 @@ from benchmarks.search.holdout import HOLDOUT
 from benchmarks.search.methods import Ours
 from benchmarks.search.problems import SCORED, in_box, off_centre
 from benchmarks.search.race import race, score
-from runner.search.cube import Cube
+from runner.search.encoding import UnitCube
 
 PROBLEMS = {problem.name: problem for problem in SCORED + HOLDOUT}
 
@@ -37,7 +37,7 @@ def test_regret_is_zero_at_the_minimum(name, near):
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_no_regret_is_negative_and_the_centre_is_no_answer(name):
-    problem, cube = PROBLEMS[name], Cube(PROBLEMS[name].space)
+    problem, cube = PROBLEMS[name], UnitCube(PROBLEMS[name].space)
     rows = np.random.default_rng(0).random((300, len(cube)))
     least = np.nanmin([problem.regret(cube.point(row)) for row in rows])
     assert 0 <= least < problem.regret(cube.point(np.full(len(cube), 0.5)))

@@ -9,7 +9,6 @@ import pytest
 
 from runner.config.composer import Composer
 from runner.errors import Stopped
-from runner.search import probe
 from runner.search.journal import Journal
 from runner.search.search import search
 from runner.search.workers import Workers
@@ -18,6 +17,7 @@ from runner.store.claim import claimed
 from runner.store.files import Store
 from runner.train.spec import TrainSpec
 from runner.train.stepper import SharedStepper
+from runner.train.workload import NetworkWorkload
 from tests.drive import ONCE, TOY, spawned, spotswarm, without_ray
 from tests.learning import CPU, small, small_market
 
@@ -27,7 +27,7 @@ SWARM = ("search.trials=12", "search.parallel=4", "train.epochs=10", "train.step
 @pytest.fixture(scope="module")
 def workers():
     with pytest.MonkeyPatch.context() as patch, Workers() as workers:
-        patch.setattr("runner.search.machine.cards", lambda: 1)
+        patch.setattr("runner.hardware.cards", lambda: 1)
         yield workers
 
 
@@ -37,7 +37,8 @@ def searched(workers, folder, *overrides, points=(), watch=lambda progress: None
     run, stop = Store.at(folder), stop or threading.Event()
     with claimed(run) as claim:
         journal = Journal(run, claim.attempt)
-        return search(job, small_market(), journal, workers, watch, stop.is_set)
+        workload = NetworkWorkload(job.model, small_market(), job.train, job.seed)
+        return search(workload, job.search, journal, workers, watch, stop.is_set)
 
 
 def outcomes(found):
@@ -116,9 +117,10 @@ def test_a_single_training_names_its_engine_which_is_no_part_of_its_id(bars):
 
 def test_sizing_measures_rising_numbers_of_real_trials(monkeypatch):
     measured = []
-    monkeypatch.setattr(probe, "_MEASURED_SECONDS", 0.01)
-    monkeypatch.setattr(probe, "saturation", measured.extend)
-    probe.useful_trials(SharedStepper(CPU), small("gru"), small_market(), TrainSpec(), most=3)
+    monkeypatch.setattr("runner.train.workload._MEASURED_SECONDS", 0.01)
+    monkeypatch.setattr("runner.train.workload.saturation", measured.extend)
+    workload = NetworkWorkload(small("gru"), small_market(), TrainSpec())
+    workload.useful_trials(SharedStepper(CPU), most=3)
     assert [count for count, rate in measured if rate > 0] == [1, 2, 3]
 
 

@@ -1,13 +1,14 @@
 """What Tune is given, with a dictionary in place of Ray's key-value store."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from runner.search import feed as feeding
 from runner.search.feed import Feed
 from runner.search.journal import Journal
-from runner.search.messages import Brief, Unfinished
+from runner.search.messages import Unfinished
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec
@@ -31,9 +32,12 @@ def finish(feed, mail, tune_id, epochs=1):
 def waiting(tmp_path):
     """Two at a time. Trial 7 is late, so the Tune trial that is to be number 9 stands by."""
     model = ModelSpec("m", {"x": 0.5}, {"x": Dimension(0.0, 1.0)})
-    brief = Brief(model, TrainSpec(epochs=1), 0, Journal(Store.at(tmp_path)), 1)
+    workload = SimpleNamespace(model=model, spec=TrainSpec(epochs=1), seed=0)
+    journal = Journal(Store.at(tmp_path))
     mail = Letters()
-    feed = Feed(Schedule(brief, SearchSpec(trials=12), Packing(2, 2, 1, "")), mail, None)
+    feed = Feed(
+        Schedule(workload, journal, SearchSpec(trials=12), Packing(2, 2, 1, "")), mail, None
+    )
     for number in range(9):
         assert feed.suggest(str(number))
         if number != 7:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runner.config.composer import Composer
-from runner.data.market import prepare
+from runner.data.dataset import make_dataset
 from runner.data.sample import generate_bars
 from runner.errors import Stopped
 from runner.search.cluster import local_ray
@@ -18,13 +18,14 @@ from runner.search.sizing import Layout, Machine, pack
 from runner.search.workers import Workers
 from runner.store.claim import claimed
 from runner.store.files import Store
+from runner.train.workload import NetworkWorkload
 from tests.drive import TOY
 
 
 class OnACard(Workers):
     """Trials of 6 GB, as if a probe had found 24 GB free."""
 
-    def lay_out(self, model, search, train, prepared):
+    def lay_out(self, workload, search):
         packing = pack(6, Machine(8, 64, (24,)), search)
         return Layout(packing, "a logical card", "eager", on_ray=True, cpus=1)
 
@@ -42,8 +43,9 @@ def searched(folder, *overrides, points=(), watch=lambda progress: None, stop=No
     job = replace(job, model=model, search=replace(job.search, points=points))
     run, stop = Store.at(folder / "run"), stop or threading.Event()
     with claimed(run) as claim:
-        prepared = prepare(generate_bars(3000), 5)
-        found = search(job, prepared, Journal(run, claim.attempt), OnACard(), watch, stop.is_set)
+        workload = NetworkWorkload(job.model, make_dataset(generate_bars(3000), 5), job.train)
+        journal = Journal(run, claim.attempt)
+        found = search(workload, job.search, journal, OnACard(), watch, stop.is_set)
     return found, [line.split(maxsplit=2) for line in log.read_text().splitlines()]
 
 

@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -15,10 +16,10 @@ from benchmarks.search.problems import in_box
 from benchmarks.search.race import durations_of, race
 from runner.search import swarm
 from runner.search.journal import Trial
-from runner.search.messages import Brief, Report
+from runner.search.messages import Report
+from runner.search.monitor import Progress
 from runner.search.order import Span, ended_before
-from runner.search.progress import Progress
-from runner.search.pruning import Rival, hopeless
+from runner.search.pruning import Rival, should_prune
 from runner.search.samplers import Observation, suggest
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
@@ -57,7 +58,8 @@ def searched(seed, parallel, slots=None, trials=30, kill=0.0):
     schedule, most = None, 0
     while schedule is None or not schedule.finished:
         if schedule is None or rng.random() < kill:
-            schedule, running = Schedule(Brief(MODEL, TRAIN, 0, journal, 1), search, packing), {}
+            workload = SimpleNamespace(model=MODEL, spec=TRAIN, seed=0)
+            schedule, running = Schedule(workload, journal, search, packing), {}
         while assignment := schedule.next():
             running[assignment.trial.number] = ([], rng.uniform(0.05, 1))
         most = max(most, len(running))
@@ -76,7 +78,7 @@ def advance(schedule, number, curve):
     if curve and TRAIN.is_done(curve):
         return "done"
     rivals = [rival for other, rival in schedule.rivals().items() if other < number]
-    if (verdict := hopeless(curve, rivals, TRAIN.epochs)) is not False:
+    if (verdict := should_prune(curve, rivals, TRAIN.epochs)) is not False:
         return verdict and "pruned"
     if math.isnan(latest := score(schedule.trials[number].params, len(curve) + 1)):
         return "diverged"
@@ -129,8 +131,8 @@ def test_the_benchmark_gives_the_swarm_what_the_logical_order_would():
 def test_an_early_verdict_is_the_one_that_waiting_would_give(scores, late):
     known = [Rival([each], "ended") for each in scores]
     fates = product([Rival([0.0], "ended"), Rival([2.0], "ended"), Rival([], "ended")], repeat=late)
-    later = {hopeless([1.0], [*known, *fate], 10) for fate in fates}
-    early = hopeless([1.0], known + [Rival([], "training")] * late, 10)
+    later = {should_prune([1.0], [*known, *fate], 10) for fate in fates}
+    early = should_prune([1.0], known + [Rival([], "training")] * late, 10)
     assert later == ({True, False} if early is None else {early})
 
 

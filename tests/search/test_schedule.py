@@ -1,11 +1,12 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from runner.errors import InputError
-from runner.search.journal import Journal, best_points
-from runner.search.messages import Brief
-from runner.search.pruning import Rival, hopeless, projected, rungs
+from runner.run import best_points
+from runner.search.journal import Journal
+from runner.search.pruning import Rival, projected, rungs, should_prune
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec
@@ -20,8 +21,8 @@ MODEL = ModelSpec("m", {"x": 0.5, "fixed": 1}, {"x": Dimension(0.0, 1.0)})
 def schedule_in(folder, trials=12, parallel=1, model=MODEL, shared=False, **search):
     journal = Journal(Store.at(folder), 1)
     packing = Packing(parallel, parallel, 1, "", shared)
-    brief = Brief(model, TrainSpec(epochs=1), 0, journal, 1)
-    return Schedule(brief, SearchSpec(trials=trials, **search), packing), journal
+    workload = SimpleNamespace(model=model, spec=TrainSpec(epochs=1), seed=0)
+    return Schedule(workload, journal, SearchSpec(trials=trials, **search), packing), journal
 
 
 def finish(schedule, journal, assignment, status="done"):
@@ -65,7 +66,7 @@ def test_damage_to_either_copy_of_an_entry_is_mended(tmp_path, order):
         for file in (tmp_path / "journal" / place).glob("*.json"):
             flip_a_bit(file)
         assert journal.read() == schedule.trials
-        journal.mend()
+        journal.repair()
 
 
 def test_an_entry_with_no_whole_copy_costs_only_its_own_trial(tmp_path):
@@ -140,12 +141,12 @@ def test_a_bug_in_every_trial_ends_the_search_early(tmp_path):
 def test_only_trials_behind_at_a_rung_are_hopeless():
     rivals = [Rival([score] * 50, "ended") for score in (1, 2, 3, 4, 5)]
     rung = rungs(50)[0]
-    assert hopeless([4.5] * rung, rivals, 50)
-    assert not hopeless([0.5] + [9] * (rung - 1), rivals, 50)  # its best epoch counts
-    assert not hopeless([4.5] * (rung + 1), rivals, 50)
-    assert not hopeless([4.5] * rung, rivals[:1], 50)
+    assert should_prune([4.5] * rung, rivals, 50)
+    assert not should_prune([0.5] + [9] * (rung - 1), rivals, 50)  # its best epoch counts
+    assert not should_prune([4.5] * (rung + 1), rivals, 50)
+    assert not should_prune([4.5] * rung, rivals[:1], 50)
     idle = [Rival([0.0] * 50, "ended")] * 9  # agents that do not trade yet tie
-    assert not hopeless([0.0] * rung, idle, 50)
+    assert not should_prune([0.0] * rung, idle, 50)
     assert rungs(1) == []
 
 

@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.search import machine
-from runner.search.sizing import CUDA_CONTEXT_GB, Machine, pack, saturation
+from runner import hardware
+from runner.hardware import CUDA_CONTEXT_GB
+from runner.search.sizing import Machine, pack
 from runner.search.spec import SearchSpec
+from runner.train.throughput import saturation
 
 RANDOM = SearchSpec("random")
 
@@ -87,5 +89,5 @@ def test_a_container_gets_its_quota_not_the_hosts_size(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert machine.cores(tmp_path) == 1
-    assert machine.free_ram_gb(tmp_path) < 4
+    assert hardware.cores(tmp_path) == 1
+    assert hardware.free_ram_gb(tmp_path) < 4

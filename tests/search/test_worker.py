@@ -4,14 +4,15 @@ from types import SimpleNamespace
 import pytest
 
 from runner.config.composer import Composer
-from runner.data.market import prepare
+from runner.data.dataset import make_dataset
 from runner.data.sample import generate_bars
 from runner.search.journal import Journal, Trial
-from runner.search.messages import Assignment, Brief, Unfinished
+from runner.search.messages import Assignment, TrialContext, Unfinished
 from runner.search.pruning import Rival
 from runner.search.worker import read_weights, work_alone
 from runner.store.files import Store
-from runner.train.registry import ensure
+from runner.train.registry import check_model
+from runner.train.workload import NetworkWorkload
 from tests.drive import TOY, flip_a_bit
 
 UNBEATABLE = Rival((-1.0, -1.0), "ended")
@@ -20,15 +21,15 @@ UNBEATABLE = Rival((-1.0, -1.0), "ended")
 @pytest.fixture
 def train(tmp_path):
     (job,) = Composer(TOY[1]).jobs([TOY[2], "train.epochs=2", "train.steps_per_epoch=2"])
-    ensure(job.model)
-    prepared = prepare(generate_bars(3000), 5)
+    check_model(job.model)
+    workload = NetworkWorkload(job.model, make_dataset(generate_bars(3000), 5), job.train)
 
     def train(attempt, rivals=()):
-        brief = Brief(job.model, job.train, 0, Journal(Store.at(tmp_path), attempt), 1)
+        context = TrialContext(Journal(Store.at(tmp_path), attempt), 1)
         # The trial is number 3, so a fourth rival is a later one.
         standings = dict(zip((0, 1, 2, 4), rivals, strict=False))
-        link = SimpleNamespace(report=id, rivals=lambda: standings, stopping=lambda: False)
-        return work_alone(brief, prepared, Assignment(Trial(3, job.model.params), 1, True), link)
+        link = SimpleNamespace(report=id, rivals=lambda: standings, should_stop=lambda: False)
+        return work_alone(context, workload, Assignment(Trial(3, job.model.params), 1, True), link)
 
     return train
 

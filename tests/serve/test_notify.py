@@ -3,11 +3,11 @@ from dataclasses import replace
 
 from apprise.plugins.slack import NotifySlack
 
+from runner.console.notify import notify
 from runner.credentials import NOTIFY
+from runner.execution.announce import announce_budget, announce_fallback
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Event, Leg
-from runner.serve.notify import notify
-from runner.tasks.announce import announce_budget, announce_fallback
+from runner.ledger.records import Event, Submission
 from tests.cloud.samples import a_launch, spend
 from tests.drive import ONCE, TOY, spotswarm
 from tests.serve.inbox import TOKEN
@@ -52,7 +52,7 @@ def test_only_a_move_from_spot_to_on_demand_is_a_fallback(inbox):
     spot = replace(launch.offers[0], spot=True)
     launch.offers = (spot, spot, replace(spot, spot=False))
     for offer in (1, 2):
-        launch.legs = [Leg(1, 0, 0.0, 1.0), Leg(2, offer, 0.0, 1.0)]
+        launch.submissions = [Submission(1, 0, 0.0, 1.0), Submission(2, offer, 0.0, 1.0)]
         announce_fallback(launch, Event(time.time(), "fallback", f"Renting offer {offer}."))
     (text,) = inbox.texts
     assert "fell back to on-demand" in text and "Renting offer 2." in text

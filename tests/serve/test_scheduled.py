@@ -6,13 +6,12 @@ from pathlib import Path
 import pytest
 
 from runner.config.composer import Composer
-from runner.errors import Stopped
-from runner.ledger.errors import LedgerError
+from runner.console.output import Output
+from runner.errors import LedgerError, Stopped, StoreError
+from runner.serve import scheduled
 from runner.serve.timetable import Timetable
-from runner.store.files import Store, StoreError
+from runner.store.files import Store
 from runner.store.promotions import Promotions
-from runner.tasks import scheduled
-from runner.tasks.output import Output
 from tests.cloud.samples import spend
 from tests.drive import BRIEF, ONCE, TOY, bars_file
 
@@ -69,7 +68,7 @@ def test_a_restarted_slot_keeps_its_bars_and_so_its_run(schedule, bars, monkeypa
         raise Stopped
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
-        patch.setattr(scheduled, "carry_out", stopped)
+        patch.setattr(scheduled, "run_studies", stopped)
         schedule.slot(bars, *ONCE)
     (begun,) = schedule.timetable.runs_under_way()
 
@@ -80,7 +79,9 @@ def test_a_restarted_slot_keeps_its_bars_and_so_its_run(schedule, bars, monkeypa
 
 
 def test_a_fault_that_may_pass_is_told_only_after_the_last_try(schedule, bars, inbox, monkeypatch):
-    monkeypatch.setattr(scheduled, "carry_out", lambda _, out: out.fail(LedgerError("It is away.")))
+    monkeypatch.setattr(
+        scheduled, "run_studies", lambda _, out: out.fail(LedgerError("It is away."))
+    )
     schedule.slot(bars, *ONCE)
     assert schedule.outcome is None and not inbox.texts
 
@@ -97,7 +98,7 @@ def test_a_slot_that_is_taken_up_again_rents_no_second_machine(
         raise Stopped
 
     monkeypatch.setattr(scheduled, "would_rent", lambda job: True)
-    monkeypatch.setattr(scheduled, "carry_out", launched)
+    monkeypatch.setattr(scheduled, "run_studies", launched)
     with pytest.raises(Stopped):
         schedule.slot(bars, *ONCE)
     assert schedule.slot(bars, *ONCE, new=False) == [] and schedule.outcome == "failed"

@@ -13,12 +13,12 @@ import pytest
 from filelock import FileLock
 
 from runner.config.composer import Composer
+from runner.console.output import Output
+from runner.execution.monitor import lock_of
 from runner.ledger.ledger import Ledger
+from runner.serve import subprocess_job
+from runner.serve.server import Server
 from runner.serve.timetable import Timetable
-from runner.tasks import errand
-from runner.tasks.follow import lock_of
-from runner.tasks.output import Output
-from runner.tasks.serve import Server
 from tests.cloud.samples import a_launch, give_key
 from tests.drive import ONCE, ROOT, TOY, flip_a_bit, spotswarm, wait_for
 from tests.services.programs import free_port
@@ -73,7 +73,7 @@ class Errands(list):
 @pytest.fixture
 def errands(monkeypatch):
     started = Errands()
-    monkeypatch.setattr(errand, "start", started.start)
+    monkeypatch.setattr(subprocess_job, "start", started.start)
     return started
 
 
@@ -89,18 +89,20 @@ def test_a_crash_is_told_and_not_repeated(server, errands, inbox):
     errands.code = 9
     for minutes in range(0, 600, 10):
         server.tick(WEEK + minutes * 60.0)
-    assert errands == [errand.SLOT]
+    assert errands == [subprocess_job.SLOT]
     assert len(inbox.texts) == 1 and "exit code 9" in inbox.texts[0]
 
 
 def test_a_fault_that_may_pass_gets_eight_tries(server, errands, inbox):
-    errands.code = errand.TRY_AGAIN
+    errands.code = subprocess_job.TRY_AGAIN
     for minutes in range(15):
         server.tick(WEEK + minutes * 60.0)
     assert len(errands) == 1
     for minutes in range(15, 600, 5):
         server.tick(WEEK + minutes * 60.0)
-    assert errands == [errand.SLOT] * 7 + [errand.LAST_TRY] and len(inbox.texts) == 1
+    assert (
+        errands == [subprocess_job.SLOT] * 7 + [subprocess_job.LAST_TRY] and len(inbox.texts) == 1
+    )
 
 
 def test_it_takes_up_a_launch_once_nobody_watches_it(server, errands):
@@ -114,7 +116,7 @@ def test_it_takes_up_a_launch_once_nobody_watches_it(server, errands):
 
 
 def test_results_that_could_not_come_home_are_tried_again_after_the_launch_closed(server, errands):
-    launch, errands.code = a_launch("swarm-0000000a", created=time.time()), errand.TRY_AGAIN
+    launch, errands.code = a_launch("swarm-0000000a", created=time.time()), subprocess_job.TRY_AGAIN
     Ledger().reserve(launch, 100, 0)
     server.tick(100.0)
     launch.outcome, errands.code = "done", 0

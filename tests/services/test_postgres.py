@@ -8,12 +8,12 @@ import pytest
 from sqlalchemy import make_url
 
 from runner.credentials import LEDGER_URL
+from runner.errors import LedgerError
 from runner.ledger import database
-from runner.ledger.errors import LedgerError
-from runner.ledger.home import has_ledger, home, signpost
+from runner.ledger.home import has_ledger, home, moved_marker
 from runner.ledger.ledger import Ledger
+from runner.ledger.lookup import rentals_of
 from runner.ledger.records import Event
-from runner.ledger.timeline import rentals_of
 from tests.cloud.samples import a_launch
 from tests.drive import spotswarm
 from tests.ledger.samples import NEW_YEAR, book, varied_launches
@@ -32,7 +32,7 @@ def test_moving_from_sqlite_keeps_the_costs_the_open_launches_and_the_trail(
 
     monkeypatch.setenv(LEDGER_URL, postgres_url.replace("postgresql:", "postgres:"))
     for _ in range(2):  # the second time as after a kill, between the copy and the sign
-        signpost(home()).unlink(missing_ok=True)
+        moved_marker(home()).unlink(missing_ok=True)
         after = Ledger()
         assert (after.all_launches(), after.trail()) == (launches, trail)
     assert after.held_usd(NEW_YEAR) == pytest.approx(16.55)
@@ -54,7 +54,7 @@ def test_after_the_move_a_missing_or_another_url_is_refused(postgres_url, monkey
     assert has_ledger()
     with pytest.raises(LedgerError, match=f"moved to {where},"):
         Ledger()
-    signpost(home()).unlink()
+    moved_marker(home()).unlink()
     assert Ledger().all_launches() == []
 
 
@@ -72,7 +72,10 @@ def test_an_outage_is_explained_and_the_ledger_carries_on_after_it(tmp_path, mon
     with postgres.serve(tmp_path):
         ledger.reserve(launch, 50, 1)
         assert ledger.open_launches() == [launch]
-        assert make_url(url).password not in signpost(home()).read_text() + caplog.text + answer.err
+        assert (
+            make_url(url).password
+            not in moved_marker(home()).read_text() + caplog.text + answer.err
+        )
 
 
 @pytest.mark.parametrize("form", ["postgresql://spotswarm:{}@{}", "postgres://{1}?password={0}"])

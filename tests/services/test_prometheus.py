@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from runner.credentials import LEDGER_URL
+from runner.cron import ServeSpec
 from runner.serve.metrics import serving
-from runner.serve.slots import Slot
-from runner.serve.spec import ServeSpec
+from runner.serve.timetable import Slot
 from tests.drive import ROOT
 from tests.ledger.samples import beat, book, under_way
 from tests.services import prometheus

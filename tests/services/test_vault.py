@@ -8,7 +8,7 @@ from runner import credentials
 from runner.credentials import KEYS, LEDGER_URL, NOTIFY, VAULT
 from runner.store.cipher import is_encrypted
 from runner.store.files import Store
-from runner.tasks import secret_checks
+from runner.tasks import doctor
 from tests.drive import ONCE, TOY, spawned, spotswarm
 from tests.serve.inbox import TOKEN, receiving
 from tests.services.programs import free_port
@@ -67,9 +67,9 @@ def test_a_key_is_as_old_as_its_value_not_as_the_last_edit(put, monkeypatch):
         def now(zone):
             return first + timedelta(days=91)
 
-    monkeypatch.setattr(secret_checks, "datetime", Later)
+    monkeypatch.setattr(doctor, "datetime", Later)
     credentials.load()
-    old = [check.text for check in secret_checks.secret_checks() if "in Vault" in check.text]
+    old = [check.text for check in doctor.secret_checks() if "in Vault" in check.text]
     assert old == [f"{KEYS} in Vault has not changed for 91 days. Rotate it."]
 
 

@@ -1,16 +1,18 @@
 """Servers that answer as real ones may. A stand-in for each plays the part, on loopback."""
 
+import base64
+import email
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-import google.auth
+import google_crc32c
 import pytest
-from google.auth.credentials import AnonymousCredentials
 
-from runner.store import files, gcs
-from runner.store.files import Store, StoreError
+from runner.errors import StoreError
+from runner.store import files
+from runner.store.files import Store
 
 
 @pytest.fixture
@@ -36,11 +38,10 @@ def serve(monkeypatch):
         servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(gcs, "API", address)
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", address)
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", address)
 
     monkeypatch.setattr(files, "_RETRY_SECONDS", (0, 0, 0))
-    monkeypatch.setattr(google.auth, "default", lambda scopes: (AnonymousCredentials(), None))
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "stand-in")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "stand-in")
     yield start
@@ -93,16 +94,27 @@ def test_gcs_by_its_documented_api_with_one_entry_a_page(serve):
     objects = {}
 
     def answer(verb, path, query, headers, body):
-        if verb == "POST" and (path, query["uploadType"]) == ("/upload/storage/v1/b/b/o", "media"):
-            if query.get("ifGenerationMatch") == "0" and query["name"] in objects:
+        if verb == "POST":
+            assert (path, query["uploadType"]) == ("/upload/storage/v1/b/b/o", "multipart")
+            heading = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode()
+            parts = email.message_from_bytes(heading + body).get_payload()
+            about, data = (part.get_payload(decode=True) for part in parts)
+            name = json.loads(about)["name"]
+            if query.get("ifGenerationMatch") == "0" and name in objects:
                 return 412, b""
-            objects[query["name"]] = body
-            return 200, b"{}"
+            objects[name] = data
+            crc = base64.b64encode(google_crc32c.Checksum(data).digest()).decode()
+            return 200, json.dumps({"name": name, "crc32c": crc}).encode()
+        if path == "/storage/v1/b/b":
+            return 200, b'{"name": "b"}'
         if path != "/storage/v1/b/b/o":
-            (name,) = map(unquote, path.split("/")[6:])
+            name = unquote(path.partition("/b/b/o/")[2])
             if name not in objects:
                 return 404, b""
-            return 200, objects[name] if query.get("alt") == "media" else objects.pop(name)
+            if verb == "DELETE":
+                del objects[name]
+                return 204, b""
+            return 200, objects[name]
         prefix, at = query.get("prefix", ""), int(query.get("pageToken", 0))
         below = (name.removeprefix(prefix) for name in objects if name.startswith(prefix))
         cut = (name.partition(query.get("delimiter", "\0"))[:2] for name in below)
@@ -123,3 +135,12 @@ def test_gcs_by_its_documented_api_with_one_entry_a_page(serve):
     store.delete("a")
     store.delete("r")
     assert objects.keys() == {"ab"}
+
+
+@pytest.mark.parametrize(("status", "tries"), [(403, 1), (503, 4)])
+def test_gcs_is_asked_again_only_if_that_may_help(serve, status, tries):
+    paths = []
+    serve(lambda verb, path, *rest: paths.append(path) or (status, b"{}"))
+    with pytest.raises(StoreError, match=str(status)):
+        Store.at(f"gs://b{status}").read("x")
+    assert sum(path.endswith("/o/x") for path in paths) == tries

@@ -8,15 +8,17 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 import runner
 from runner.cloud.keys import run_keys
-from runner.cloud.stage import scopes_of, stage, stage_progress, unstage
+from runner.cloud.workdir import scopes_of, stage_progress
 from runner.config.composer import Composer
+from runner.console.output import Output
 from runner.credentials import KEYS, RUN_KEYS
 from runner.data.load import load_bars
+from runner.errors import DamagedError
+from runner.execution.local import run_locally
+from runner.execution.staging import stage, unstage
 from runner.run import Run
 from runner.store import cipher
-from runner.store.files import DamagedError, Store
-from runner.tasks.here import run_here
-from runner.tasks.output import Output
+from runner.store.files import Store
 from tests.drive import ONCE, TOY, spotswarm
 
 OLD, NEW = "0a" * 32, "b1" * 32
@@ -104,7 +106,7 @@ def test_without_a_bucket_nothing_plain_travels_either_way(bars, folder, monkeyp
     with monkeypatch.context() as node:
         node.setenv(RUN_KEYS, run_keys(scopes_of(sent))[RUN_KEYS])
         node.delenv(KEYS)
-        run_here(unstage(sent, str(sent / "inbox")), Output())
+        run_locally(unstage(sent, str(sent / "inbox")), Output())
     assert plain_files(Store.at(sent / "inbox")) == []
 
     shutil.copytree(sent / "inbox" / run.id, run.folder.root, dirs_exist_ok=True)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from runner.console.output import Output
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Share
+from runner.ledger.records import RunShare
 from runner.store.bundle import read_bundle
 from runner.store.claim import claimed
 from runner.store.files import Store
@@ -57,7 +58,7 @@ def test_only_old_runs_go_and_their_looks_and_promoted_copies_stay(bars, store, 
 @pytest.mark.parametrize(("answer", "code"), [(None, 2), (False, 0), (True, 0)])
 def test_it_shows_what_it_would_free_and_asks(bars, disk, monkeypatch, answer, code):
     run = a_run(bars, disk)
-    monkeypatch.setattr(task, "agrees", lambda question, out: answer)
+    monkeypatch.setattr(Output, "confirm", lambda out, question: answer)
     said = spotswarm("task=clean", f"run={run}")
     assert said.code == code and run in said.err and "kB" in said.err
     assert (finished(disk / run) is None) == bool(answer)
@@ -65,7 +66,7 @@ def test_it_shows_what_it_would_free_and_asks(bars, disk, monkeypatch, answer, c
 
 def test_a_run_that_is_claimed_or_launched_stays(bars, disk):
     busy, refitting, launched = (a_run(bars, disk, f"seed={seed}") for seed in range(3))
-    Ledger().reserve(a_launch(store=disk.root, runs=(Share(launched, "toy", 1, 1.0),)), 1000, 1)
+    Ledger().reserve(a_launch(store=disk.root, runs=(RunShare(launched, "toy", 1, 1.0),)), 1000, 1)
     with claimed(disk / busy), claimed(disk / refitting / "refit-0"):
         record = clean(disk, "keep_days=0").record
     assert record["removed"] == [] and record["kept"].keys() == {busy, refitting, launched}

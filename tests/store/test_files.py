@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runner.errors import InputError
+from runner.errors import DamagedError, InputError, StoreError
 from runner.store.bundle import read_bundle, write_bundle
-from runner.store.files import DamagedError, Store, StoreError
+from runner.store.files import Store
 
 
 def test_files_come_back_as_written(store):

@@ -6,8 +6,8 @@ import pytest
 from rich.console import Console
 
 import runner
+from runner.console.output import Output
 from runner.errors import InputError
-from runner.tasks.output import Output
 from tests.data.exports import as_csv, make_bars, save
 from tests.drive import ONCE, TOY, bars_file, spotswarm
 

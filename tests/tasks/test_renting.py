@@ -7,18 +7,20 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from runner.cloud.sight import Heartbeat
-from runner.cloud.stage import require_keys, stage, unstage
+from runner.cloud.agent.checkout import arguments_of
+from runner.cloud.backend import Heartbeat
+from runner.cloud.workdir import require_keys
 from runner.config.composer import Composer
+from runner.console.output import Output
 from runner.data.load import load_bars
+from runner.errors import DamagedError
+from runner.execution.monitor import LogPrinter
+from runner.execution.staging import stage, unstage
+from runner.execution.sweep import place
 from runner.ledger.ledger import Ledger
 from runner.run import Run
 from runner.store.cipher import WrongKeyError
-from runner.store.files import DamagedError, Store
-from runner.tasks.follow import LogPrinter
-from runner.tasks.node import arguments_of
-from runner.tasks.output import Output
-from runner.tasks.rent import rent
+from runner.store.files import Store
 from tests.cloud.samples import a_launch, give_key, spend, write_catalogs
 from tests.drive import ONCE, ROOT, TOY, need, spawned, spotswarm
 
@@ -30,7 +32,7 @@ TEN_HOURS = ("gpu=rtx4090", "plan.hours=10")
 def home(folder, monkeypatch):
     monkeypatch.setenv("HOME", str(folder / "home"))
     monkeypatch.setitem(sys.modules, "sky", None)  # importing it is an error here
-    monkeypatch.setattr("runner.cloud.cards.cards_here", list)
+    monkeypatch.setattr("runner.cloud.pricing.cards.cards_here", list)
     write_catalogs(folder / "home")
     return folder / "home"
 
@@ -105,14 +107,16 @@ def test_a_run_replaces_the_estimate_only_for_the_machine_or_card_that_it_ran_on
 
 
 def test_with_no_cloud_it_shows_the_price_and_stays_here(capsys):
-    assert rent([run_of("gpu=rtx4090")], Output()).here
+    assert place([run_of("gpu=rtx4090")], Output()).here
     said = capsys.readouterr().err
     assert "$0.34" in said and "October 2025" in said and "runs here instead" in said
 
 
 def test_a_machine_that_has_the_card_rents_nothing(runpod, monkeypatch):
-    monkeypatch.setattr("runner.cloud.cards.cards_here", lambda: [("NVIDIA GeForce RTX 4090", 24)])
-    assert rent([run_of("gpu=rtx4090")], Output()).here
+    monkeypatch.setattr(
+        "runner.cloud.pricing.cards.cards_here", lambda: [("NVIDIA GeForce RTX 4090", 24)]
+    )
+    assert place([run_of("gpu=rtx4090")], Output()).here
 
 
 def test_a_named_provider_that_is_not_set_up_names_the_fix():
@@ -151,9 +155,11 @@ def test_vast_is_listed_but_never_chosen_though_it_is_cheapest(runpod, home):
 
 def test_neither_an_older_launch_nor_a_task_file_reaches_vast():
     script = (
-        "from dataclasses import replace; from runner.cloud.site import Leg, SkySite;"
+        "from dataclasses import replace; from runner.ledger.records import Submission;"
+        "from runner.cloud.backends.skypilot.backend import SkyPilotBackend as Backend;"
         "from tests.cloud.samples import SPOT, a_launch;"
-        "SkySite().submit(a_launch(offers=[replace(SPOT, provider='vast')]), Leg(1, 0, 0, 1))"
+        "launch = a_launch(offers=[replace(SPOT, provider='vast')]);"
+        "Backend().submit(launch, Submission(1, 0, 0, 1))"
     )
     said = spawned("-c", script, command=[sys.executable], cwd=ROOT).err
     assert "OutageError: Renting at Vast is switched off" in said
@@ -284,8 +290,8 @@ def test_each_whole_line_of_a_log_is_passed_on_once():
 @pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("\n", 1)])
 def test_where_no_cloud_has_a_machine_this_one_is_offered(runpod, bars, answer, code, monkeypatch):
     refused = a_launch(outcome="unavailable")
-    monkeypatch.setattr("runner.tasks.remote.open_launch", lambda *_: refused)
-    monkeypatch.setattr("runner.tasks.remote.follow", lambda *_: (refused, "closed"))
+    monkeypatch.setattr("runner.execution.rental.open_launch", lambda *_: refused)
+    monkeypatch.setattr("runner.execution.rental.monitor", lambda *_: (refused, "closed"))
     monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True, readline=lambda: answer))
     ran = spotswarm(*TOY, bars, *ONCE, "gpu=rtx4090", "provider=runpod", "output=json")
 

@@ -3,16 +3,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from benchmarks.memory import measure_peak
 from benchmarks.presets import preset
 from runner.errors import InputError
 from runner.models.registry import BUILT_IN
 from runner.store.checkpoints import Checkpoints
 from runner.store.files import Store
 from runner.train.device import best_device, has_kernels, tensor_cores
-from runner.train.learner import make_learner
 from runner.train.loop import train
-from runner.train.memory import measure_peak
 from runner.train.spec import TrainSpec
+from runner.train.step import make_learner
 from tests.learning import CPU, EXAMPLE, small, small_market
 
 META = torch.device("meta")
@@ -63,7 +63,7 @@ def test_a_trial_moves_between_devices_and_its_weights_come_home(name, tmp_path)
 
     def two_steps_on(device):
         steps = iter(range(3))
-        options = {"checkpoints": checkpoints, "interrupted": lambda: next(steps) == 2}
+        options = {"checkpoints": checkpoints, "should_stop": lambda: next(steps) == 2}
         spec = TrainSpec(epochs=9, steps_per_epoch=3)
         return train(model, model.params, small_market(), spec, seed=0, device=device, **options)
 
@@ -117,10 +117,10 @@ def test_a_card_that_torch_has_dropped_is_refused_with_the_fix(monkeypatch):
 @pytest.mark.parametrize("name", [*BUILT_IN, "gru"])
 @pytest.mark.parametrize("corner", ["default", "largest"])
 def test_the_memory_formula_covers_the_real_peak_without_doubling_it(name, corner):
-    model, prepared = preset(name, EXAMPLE if name == "gru" else None), small_market()
+    model, dataset = preset(name, EXAMPLE if name == "gru" else None), small_market()
     params = model.params if corner == "default" else model.largest_params()
-    peak = measure_peak(model, params, prepared, CPU)
-    assert 1 <= model.peak_bytes(params, len(prepared)) / peak <= 2
+    peak = measure_peak(model, params, dataset, CPU)
+    assert 1 <= model.peak_bytes(params, len(dataset)) / peak <= 2
 
 
 def test_tf32_is_switched_on_only_for_the_while():

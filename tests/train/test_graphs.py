@@ -59,7 +59,7 @@ def test_each_model_ends_with_its_eager_weights_among_eight_other_trials(stepper
 
     def beside_others(number):
         model, seed = trials[number]
-        options = {"on_fallback": never, "interrupted": lambda: turns.append(number)}
+        options = {"on_fallback": never, "should_stop": lambda: turns.append(number)}
         return train(
             model, model.params, small_market(), GRAPHS, seed=seed, device=stepper, **options
         )
@@ -76,7 +76,7 @@ def test_a_killed_trial_resumes_exactly_under_either_engine(name, tmp_path):
     for spec, steps in ((GRAPHS, 3), (EAGER, 2), (GRAPHS, 5)):
         often = replace(spec, checkpoint_seconds=1e-9)
         with pytest.raises(KilledError):
-            run(model, often, interrupted=after(steps, kill=True), on_fallback=never, **options)
+            run(model, often, should_stop=after(steps, kill=True), on_fallback=never, **options)
     resumed = run(model, GRAPHS, on_fallback=never, **options)
     assert resumed.resumed_step == 10
     assert result(resumed) == result(run(model, EAGER))
@@ -133,7 +133,7 @@ def test_a_number_of_our_own_that_froze_shows_in_the_first_replays(monkeypatch):
 
     monkeypatch.setattr(graphs.GraphedStep, "load", with_a_frozen_rate)
     model, spec, reasons = small("ppo"), TrainSpec(1, 100, engine="graphs"), []
-    run(model, spec, on_fallback=reasons.append, interrupted=lambda: True)
+    run(model, spec, on_fallback=reasons.append, should_stop=lambda: True)
     assert reasons == ["its first replays differed from eager steps"]
 
 

@@ -7,10 +7,10 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
 from benchmarks.presets import preset
-from runner.data.market import prepare
+from runner.backtest import net_profit, pinball
+from runner.data.dataset import make_dataset
 from runner.data.sample import generate_bars
-from runner.judge.backtest import net_profit
-from runner.judge.baselines import ewma, momentum, pinball
+from runner.judge.baselines import ewma, momentum
 from runner.models.registry import BUILT_IN
 from runner.store.checkpoints import Checkpoints, pack
 from runner.store.files import Store
@@ -25,13 +25,13 @@ from tests.learning import CPU, KilledError, after, run, small, small_market
 def test_a_training_resumes_exactly_in_mid_epoch_and_between_epochs(name, tmp_path):
     model, spec, checkpoints = small(name), TrainSpec(3, 4), Checkpoints(Store.at(tmp_path))
     alone = run(model, spec)
-    paused = run(model, spec, checkpoints=checkpoints, interrupted=after(2))
+    paused = run(model, spec, checkpoints=checkpoints, should_stop=after(2))
     assert (paused.status, paused.steps, paused.objective) == ("interrupted", 2, None)
     for steps in (2, 3):
         torch.manual_seed(steps)
         eager = replace(spec, checkpoint_seconds=1e-9)
         with pytest.raises(KilledError):
-            run(model, eager, checkpoints=checkpoints, interrupted=after(steps, kill=True))
+            run(model, eager, checkpoints=checkpoints, should_stop=after(steps, kill=True))
     resumed = run(model, spec, checkpoints=checkpoints)
     assert (resumed.status, resumed.resumed_step, resumed.steps) == ("done", 7, 12)
     assert resumed.epochs == alone.epochs
@@ -72,18 +72,18 @@ def test_a_pruned_trial_keeps_what_it_has():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_loss_that_is_not_a_number_ends_the_trial(name):
-    prepared = small_market()
+    dataset = small_market()
     broken = replace(
-        prepared, targets=prepared.targets * torch.nan, moves_usd=prepared.moves_usd * torch.nan
+        dataset, targets=dataset.targets * torch.nan, moves_usd=dataset.moves_usd * torch.nan
     )
-    outcome = run(small(name), prepared=broken)
+    outcome = run(small(name), dataset=broken)
     assert (outcome.status, outcome.objective, outcome.weights) == ("diverged", None, None)
 
 
 def test_curves_hold_each_epoch_once_across_a_resume(tmp_path):
     store = Store.at(tmp_path)
     options = {"checkpoints": Checkpoints(store / "kept"), "curves": store / "curves"}
-    run(small("ppo"), TrainSpec(3, 2), interrupted=after(3), **options)
+    run(small("ppo"), TrainSpec(3, 2), should_stop=after(3), **options)
     outcome = run(small("ppo"), TrainSpec(3, 2), **options)
     data = b"".join(path.read_bytes() for path in sorted((tmp_path / "curves").iterdir()))
     curves = {}
@@ -118,10 +118,10 @@ def test_a_batch_taken_in_parts_has_the_same_gradient():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_each_model_finds_a_planted_edge(name):
-    prepared = prepare(generate_bars(12_000, edge=0.6), 5)
-    rows = prepared.splits.validation
-    objective = run(preset(name), TrainSpec(1, 40), prepared).objective
+    dataset = make_dataset(generate_bars(12_000, edge=0.6), 5)
+    rows = dataset.splits.validation
+    objective = run(preset(name), TrainSpec(1, 40), dataset).objective
     if name in ("dqn", "ppo"):
-        assert -objective > 0.5 * net_profit(prepared, rows, momentum(prepared, rows)).sum() > 0
+        assert -objective > 0.5 * net_profit(dataset, rows, momentum(dataset, rows)).sum() > 0
     else:
-        assert objective < 0.97 * pinball(ewma(prepared, rows), prepared.outcomes(rows)).mean()
+        assert objective < 0.97 * pinball(ewma(dataset, rows), dataset.outcomes(rows)).mean()

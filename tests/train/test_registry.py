@@ -10,7 +10,7 @@ from runner.config.composer import Composer
 from runner.errors import InputError
 from runner.models import adam
 from runner.models.registry import BUILT_IN
-from runner.train.registry import build, ensure
+from runner.train.registry import build, check_model
 from runner.train.source import counted_text, source_digest
 from runner.train.spec import TrainSpec
 from tests.learning import EXAMPLE, run, small
@@ -57,9 +57,9 @@ def test_the_smallest_possible_settings_train(name):
     ],
 )
 def test_a_broken_model_is_refused_with_the_cause(changes, words):
-    ensure(GRU)
+    check_model(GRU)
     with pytest.raises(InputError, match=words):
-        ensure(replace(GRU, **changes))
+        check_model(replace(GRU, **changes))
 
 
 def test_a_number_in_quotes_is_refused_as_that():

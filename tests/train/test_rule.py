@@ -1,7 +1,7 @@
 import numpy as np
 
 from runner.data.positions import MEMORY, with_memory
-from runner.train.rule import Rule, choose_rule
+from runner.predict.rule import Rule, choose_rule
 from tests.learning import small_market
 
 
@@ -16,8 +16,8 @@ def test_a_position_is_entered_on_a_strong_signal_and_kept_on_a_weak_one():
 
 
 def test_foresight_is_traded_on_and_a_losing_signal_is_not():
-    prepared = small_market()
-    rows = with_memory(prepared.splits.validation)
-    foresight = prepared.moves_usd[rows.start : rows.stop] / 1000
-    assert choose_rule(prepared, quantiles(foresight)).enter is not None
-    assert choose_rule(prepared, quantiles(-foresight)) == Rule(enter=None)
+    dataset = small_market()
+    rows = with_memory(dataset.splits.validation)
+    foresight = dataset.moves_usd[rows.start : rows.stop] / 1000
+    assert choose_rule(dataset, quantiles(foresight)).enter is not None
+    assert choose_rule(dataset, quantiles(-foresight)) == Rule(enter=None)

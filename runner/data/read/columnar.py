@@ -1,6 +1,5 @@
 """Parquet and Feather."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,9 @@ import pyarrow.parquet as pq
 from runner.data.bars import facts_of
 from runner.data.findings import Findings
 from runner.data.read.columns import Sample
-from runner.data.read.layout import find_layout
-from runner.data.read.limits import Allowance, check_ratio
+from runner.data.read.layout import EmptyFileError, Sheet, find_layout
+from runner.data.read.limits import ReadBudget, check_ratio
 from runner.data.read.numbers import is_text
-from runner.data.read.sheet import EmptyFileError, Sheet
 from runner.data.read.unpack import damaged
 from runner.data.spec import DatasetSpec
 
@@ -25,13 +23,13 @@ _LONGEST_CELL = 200
 
 
 def read_columnar(
-    name: str, data: bytes, spec: DatasetSpec, allowance: Allowance, findings: Findings
+    name: str, data: bytes, spec: DatasetSpec, budget: ReadBudget, findings: Findings
 ) -> Sheet:
     kind = "Parquet" if data.startswith(b"PAR1") else "Feather"
     if data.startswith((b"PAR1", b"ARROW1")) and not data.endswith((b"PAR1", b"ARROW1")):
         raise damaged(name, f"it begins as {kind}, but its end is missing")
     try:
-        table = (_parquet if kind == "Parquet" else _feather)(name, data, allowance)
+        table = (_parquet if kind == "Parquet" else _feather)(name, data, budget)
         table.validate(full=True)
         if len(table) == 0:
             raise EmptyFileError(
@@ -51,17 +49,17 @@ def read_columnar(
     )
 
 
-def _parquet(name: str, data: bytes, allowance: Allowance) -> pa.Table:
+def _parquet(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
     file = pq.ParquetFile(pa.BufferReader(data))
     about = file.metadata
     groups = [about.row_group(n) for n in range(about.num_row_groups)]
-    allowance.take_rows(name, max(about.num_rows, sum(group.num_rows for group in groups)))
+    budget.take_rows(name, max(about.num_rows, sum(group.num_rows for group in groups)))
     flat = [field for field in file.schema_arrow if not pa.types.is_nested(field.type)]
     size = sum(group.total_byte_size for group in groups)
     check_ratio(name, len(data), size)
     # A run of one value takes no room in the file, but does in memory.
     width = sum(-(-f.type.bit_width // 8) if _is_fixed(f.type) else 4 for f in flat)
-    allowance.take_bytes(name, max(size, about.num_rows * width))
+    budget.take_bytes(name, max(size, about.num_rows * width))
     # As dictionaries, a long text that is repeated a million times is held once.
     texts = [field.name for field in flat if not _is_fixed(field.type)]
     file = pq.ParquetFile(
@@ -80,27 +78,24 @@ def _is_fixed(kind: pa.DataType) -> bool:
         return False
 
 
-def _feather(name: str, data: bytes, allowance: Allowance) -> pa.Table:
+def _feather(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
     # Arrow cannot tell the size without unpacking, but each packed buffer follows its length.
     words = np.frombuffer(data, "<i8", len(data) // 8)
     lengths = words[:-1][np.isin(words[1:].view("<u4")[::2], _FRAMES)]
     size = int(lengths[(lengths > 0) & (lengths < 2**44)].sum())
     check_ratio(name, len(data), size)
-    allowance.take_bytes(name, size)
-    opener: Callable[[bytes], Any] = (
-        pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
-    )
+    budget.take_bytes(name, size)
+    opener = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
     table = opener(data).read_all()
-    allowance.take_rows(name, len(table))
+    budget.take_rows(name, len(table))
     return table
 
 
 def _as_text(column: pa.ChunkedArray) -> list[str]:
     if pa.types.is_timestamp(column.type):  # the zone's name would need the system's zone files
         suffix = "Z" if column.type.tz else ""
-        return [
-            cell and cell + suffix for cell in _texts(column.cast(pa.timestamp(column.type.unit)))
-        ]
+        cells = _texts(column.cast(pa.timestamp(column.type.unit)))
+        return [cell and cell + suffix for cell in cells]
     if pa.types.is_duration(column.type):
         column = column.cast(pa.int64()).cast(pa.timestamp(column.type.unit))
     return _texts(column)
@@ -108,9 +103,8 @@ def _as_text(column: pa.ChunkedArray) -> list[str]:
 
 def _texts(column: pa.ChunkedArray) -> list[str]:
     try:
-        return [
-            (cell or "")[:_LONGEST_CELL].strip() for cell in column.cast(pa.string()).to_pylist()
-        ]
+        cells = column.cast(pa.string()).to_pylist()
+        return [(cell or "")[:_LONGEST_CELL].strip() for cell in cells]
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return [""] * len(column)
 

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from runner.data.bars import PRICES
 from runner.data.clock import DAY
-from runner.data.read.layout import Layout
-from runner.data.read.limits import Allowance
-from runner.data.read.sheet import EmptyFileError, Sheet
+from runner.data.read.layout import EmptyFileError, Layout, Sheet
+from runner.data.read.limits import ReadBudget
 from runner.data.read.unpack import damaged
 from runner.errors import InputError
 
@@ -25,7 +24,7 @@ _CHUNK = 2**20
 Spans = dict[int, list[tuple[int, int, str]]]  # id: first day, day after the last, symbol
 
 
-def read_dbn(name: str, data: bytes, allowance: Allowance) -> Sheet:
+def read_dbn(name: str, data: bytes, budget: ReadBudget) -> Sheet:
     start = 8 + int.from_bytes(data[4:8], "little")
     if len(data) < start:
         raise damaged(name, "it ends within its DBN header")
@@ -37,7 +36,7 @@ def read_dbn(name: str, data: bytes, allowance: Allowance) -> Sheet:
                 "Export the schema ohlcv-1m."
             )
         spans = _spans(about)
-        allowance.take_rows(name, (len(data) - start) // np.dtype(_FIELDS).itemsize)
+        budget.take_rows(name, (len(data) - start) // np.dtype(_FIELDS).itemsize)
         records = _uniform(data, start, about.ts_out)
         if records is None:
             records = _mixed(name, data, spans)

@@ -10,8 +10,8 @@ from itertools import islice
 from runner.data.bars import PRICES
 from runner.data.findings import quoted
 from runner.data.read.headings import heading
+from runner.data.read.layout import EmptyFileError
 from runner.data.read.numbers import rough_number
-from runner.data.read.sheet import EmptyFileError
 from runner.data.read.spelling import shape_of
 from runner.data.read.unpack import damaged
 from runner.errors import InputError
@@ -49,7 +49,7 @@ def has_date(cells: list[str]) -> bool:
     return any(len(cell) > 7 and shape_of(cell) in ("stamp", "date") for cell in cells[:60])
 
 
-def count_prices(cells: list[str]) -> int:
+def _count_prices(cells: list[str]) -> int:
     return len({heading(cell).role for cell in cells[:_WIDEST]} & set(PRICES))
 
 
@@ -85,6 +85,7 @@ def find_separator(data: bytes) -> tuple[bytes, str]:
 
 
 def find_dialect(name: str, data: bytes, separator: str) -> Dialect:
+    """Find a text file's header and titles, and take a sample of its rows."""
     lines = _head(data)
     rows, header = _find_header(lines, separator)
     below = 0 if header is None else header + 1
@@ -107,7 +108,7 @@ def find_dialect(name: str, data: bytes, separator: str) -> Dialect:
         raise InputError(f"{name} has {width:,} columns; the limit is {_WIDEST:,}.")
     sample = [cells for cells in sample if len(cells) == width]
     start = next((n for n in range(below, len(rows)) if _is_row(rows[n], sample[0])), below)
-    if header is None or count_prices(rows[header]) < 2:
+    if header is None or _count_prices(rows[header]) < 2:
         like = [n for n in range(start) if len(rows[n]) == width and any(rows[n])]
         header = header if header in like else like[-1] if like else None
     names = [""] * width if header is None else _aligned(name, rows[header], sample)
@@ -126,15 +127,15 @@ def _find_header(lines: list[str], separator: str) -> tuple[list[list[str]], int
         if count_numbers(cells) >= 4 and cells != [str(n) for n in range(len(cells))]:
             first = number
             break
-    headers = [n for n, cells in enumerate(rows[:first]) if count_prices(cells)]
+    headers = [n for n, cells in enumerate(rows[:first]) if _count_prices(cells)]
     if first is not None:  # a title may hold numbers too
         rows += [cells_of(line, separator) for line in lines[first + 1 : first + _SAMPLE]]
-        if not any(count_prices(rows[n]) >= 3 for n in headers):
+        if not any(_count_prices(rows[n]) >= 3 for n in headers):
             later = range(first + 1, min(len(rows), first + 10))
             headers += [
-                n for n in later if count_prices(rows[n]) == 4 and not has_date(rows[first])
+                n for n in later if _count_prices(rows[n]) == 4 and not has_date(rows[first])
             ]
-    return rows, max(reversed(headers), key=lambda n: count_prices(rows[n]), default=None)
+    return rows, max(reversed(headers), key=lambda n: _count_prices(rows[n]), default=None)
 
 
 def _sample_rows(data: bytes, separator: str, rows: list[list[str]], below: int) -> list[list[str]]:
@@ -180,7 +181,7 @@ def _aligned(name: str, names: list[str], sample: list[list[str]]) -> list[str]:
             names = ["", *names]  # the index has no name
         elif len(timed) == 1 and re.match(r"\d\d?:\d\d", row[timed[0] + 1]):
             names = [*names[: timed[0] + 1], "", *names[timed[0] + 1 :]]  # one name, two cells
-    if len(names) < used or (len(names) > width and count_prices(names[width:])):
+    if len(names) < used or (len(names) > width and _count_prices(names[width:])):
         if len(names) > width and len(sample) == 1:
             raise damaged(name, "its only row is cut short")
         raise InputError(

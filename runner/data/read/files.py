@@ -7,8 +7,8 @@ from typing import TypeVar
 from runner.data.findings import Findings, counted, listed
 from runner.data.read.columnar import read_columnar
 from runner.data.read.dbn import read_dbn
-from runner.data.read.limits import Allowance, check_size
-from runner.data.read.sheet import EmptyFileError, Sheet
+from runner.data.read.layout import EmptyFileError, Sheet
+from runner.data.read.limits import ReadBudget, check_size
 from runner.data.read.sources import find_sources
 from runner.data.read.text import read_text
 from runner.data.read.unpack import unpack
@@ -23,12 +23,7 @@ _FOREIGN = {
     (b"version https://git-lfs",): "is a Git LFS pointer, not the file. Run git lfs pull.",
     (b"<!doctype", b"<html", b"<?xml"): f"is a web page or XML, as a failed download is. {_EXPORT}",
     (b'{"', b"{\n", b"{\r", b"{ ", b"[{", b"[[", b"[\n", b"[\r"): f"is JSON. {_EXPORT}",
-    (
-        b"\x80\x02",
-        b"\x80\x03",
-        b"\x80\x04",
-        b"\x80\x05",
-    ): f"is a pickle, which could run code. {_EXPORT}",
+    tuple(bytes([0x80, n]) for n in range(2, 6)): f"is a pickle, which could run code. {_EXPORT}",
     (b"\x89hdf",): f"is HDF5. {_EXPORT}",
     (b"sqlite format",): f"is an SQLite database. {_EXPORT}",
     (b"7z\xbc\xaf", b"rar!"): "is a 7-Zip or RAR archive. Unpack it first.",
@@ -36,15 +31,16 @@ _FOREIGN = {
 
 
 def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
+    """A sheet for each file of the wanted product, archives unpacked."""
     sources = _of_one_product(find_sources(spec), lambda source: source.name, spec, findings)
     check_size(spec.path or spec.dir, sum(source.size for source in sources))
-    allowance = Allowance()
+    budget = ReadBudget()
     sheets: list[Sheet] = []
     empty: dict[str, EmptyFileError] = {}
     for source in sources:
-        for name, data in unpack(source.name, source.read(), allowance):
+        for name, data in unpack(source.name, source.read(), budget):
             try:
-                sheets.append(_read(name, data, spec, allowance, findings))
+                sheets.append(_read(name, data, spec, budget, findings))
             except EmptyFileError as error:  # as a holiday's file is
                 empty[name] = error
     if not sheets:
@@ -56,18 +52,18 @@ def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
 
 
 def _read(
-    name: str, data: bytes, spec: DatasetSpec, allowance: Allowance, findings: Findings
+    name: str, data: bytes, spec: DatasetSpec, budget: ReadBudget, findings: Findings
 ) -> Sheet:
     if not data:
         raise EmptyFileError(f"{name} is empty. Export the bars again.")
     if data.startswith((b"PAR1", b"ARROW1", b"FEA1", b"\xff\xff\xff\xff")):
-        return read_columnar(name, data, spec, allowance, findings)
+        return read_columnar(name, data, spec, budget, findings)
     if data.startswith(b"DBN") and data[3:4] < b"\t":
-        return read_dbn(name, data, allowance)
+        return read_dbn(name, data, budget)
     for starts, what in _FOREIGN.items():
         if data[:100].lstrip().lower().startswith(starts):
             raise InputError(f"{name} {what}")
-    return read_text(name, data, spec, allowance, findings)
+    return read_text(name, data, spec, budget, findings)
 
 
 def _of_one_product(

@@ -52,6 +52,7 @@ class Heading:
 
 @lru_cache(maxsize=4096)
 def heading(name: str) -> Heading:
+    """What a column's name says that it holds."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"^\d+[a-z]?\. ", "", name[:100]))
     words = re.findall(r"[^\W_]+|%", fold(spaced))
     joined = "".join(words)

@@ -1,9 +1,12 @@
 """Which column holds what: by the user's word, else by its name, else by its values."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from runner.data.bars import PRICES
 from runner.data.findings import Findings, listed
@@ -34,6 +37,7 @@ class Layout:
 
 
 def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout:
+    """Tell which column is which: by dataset.columns, by their names, or by their values."""
     places = _chosen(sample, spec)
     complete = any(isinstance(place, int) for place in spec.column_choices().values())
     label, guessed = None, False
@@ -202,3 +206,28 @@ def _volume(sample: Sample, places: dict[str, int], guessed: bool) -> dict[str, 
     if not guessed:
         return {}
     return find_volume([sample.numbers(n) for n in range(len(plain))], places)
+
+
+class EmptyFileError(InputError):
+    """The file is sound, but has no rows."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The cells of one file that matter, before any is interpreted."""
+
+    name: str
+    format: str
+    cells: pa.Table  # a column for each of the layout's roles
+    layout: Layout
+    label: str | None = None  # a symbol that the file gives outside its rows
+    fixed_point: bool = False  # whole prices would be billionths, as Databento writes them
+    interval_s: float | None = None  # where the format states it
+    facts: dict[str, Any] = field(default_factory=dict)  # of a table that we saved ourselves
+    # Text only.
+    separator: str = ""
+    lines: NDArray[np.int64] | None = None  # each row's line
+    torn: tuple[int, ...] = ()  # the lines of rows that have too few or too many cells
+    skipped: tuple[tuple[int, str], ...] = ()  # titles, footers and the like
+    unfinished: bool = False  # the last row has no line end
+    last_role: str | None = None  # of the last column

@@ -12,7 +12,7 @@ _FIX = "Export a shorter period, fewer products or longer bars."
 
 
 @dataclass
-class Allowance:
+class ReadBudget:
     """What the files of one dataset have used so far."""
 
     rows: int = 0
@@ -46,6 +46,7 @@ def check_size(name: str, size: int) -> None:
 
 
 def check_ratio(name: str, packed: int, unpacked: int) -> None:
+    """Refuse a file that unpacks to far more than bars would."""
     for size, ratio in MAX_RATIOS.items():
         if unpacked > max(size, ratio * packed):
             raise InputError(

@@ -14,8 +14,8 @@ from runner.data.bars import PRICES
 from runner.data.checks import drop_bad
 from runner.data.clock import MINUTE, NO_TIME, SECOND, Stamps
 from runner.data.findings import Findings, counted, duration, quoted
+from runner.data.read.layout import Sheet
 from runner.data.read.numbers import MISSING, Floats, decimal_mark, is_text, matches, read_numbers
-from runner.data.read.sheet import Sheet
 from runner.data.read.times import TimeReader
 from runner.data.read.unpack import damaged
 from runner.data.read.zones import to_utc

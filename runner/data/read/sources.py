@@ -14,8 +14,8 @@ import pyarrow.fs as pafs
 
 from runner.data.spec import DatasetSpec
 from runner.data.symbols import root_in_name
-from runner.errors import InputError
-from runner.store.files import StoreError, connect, is_bucket
+from runner.errors import InputError, StoreError
+from runner.store.backends import connect, is_bucket
 
 _DATA = {".parquet", ".parq", ".pq", ".feather", ".arrow", ".ipc", ".dbn"}
 _TEXT = {".csv", ".tsv", ".txt", ".tab", ".dat", ".asc", ".prn", ".psv"}
@@ -42,6 +42,7 @@ class Source:
 
 
 def find_sources(spec: DatasetSpec) -> list[Source]:
+    """The files at dataset.path, or those in dataset.dir that bear the instrument's name."""
     if spec.path is not None:
         return _at(spec.path, "dataset.path")
     if spec.name == "file":

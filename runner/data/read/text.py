@@ -23,10 +23,9 @@ from runner.data.read.dialect import (
 )
 from runner.data.read.encoding import to_utf8
 from runner.data.read.headings import heading
-from runner.data.read.layout import Layout, find_layout
-from runner.data.read.limits import Allowance
+from runner.data.read.layout import EmptyFileError, Layout, Sheet, find_layout
+from runner.data.read.limits import ReadBudget
 from runner.data.read.numbers import matches
-from runner.data.read.sheet import EmptyFileError, Sheet
 from runner.data.read.spelling import shape_of
 from runner.data.read.unpack import damaged
 from runner.data.spec import DatasetSpec
@@ -39,12 +38,12 @@ Lines = list[tuple[int, str]]
 
 
 def read_text(
-    name: str, data: bytes, spec: DatasetSpec, allowance: Allowance, findings: Findings
+    name: str, data: bytes, spec: DatasetSpec, budget: ReadBudget, findings: Findings
 ) -> Sheet:
     data = to_utf8(name, data)
     if not data or data.isspace():
         raise EmptyFileError(f"{name} is empty. Export the bars again.")
-    allowance.take_rows(name, data.count(b"\n"))
+    budget.take_rows(name, data.count(b"\n"))
     data, separator = find_separator(data)
     if b'"' in data:
         data = _with_notes_on_one_line(data, separator)

@@ -12,6 +12,7 @@ _CLOSING = {"close", "closing", "end", "ending"}
 
 
 def find_times(sample: Sample, places: dict[str, int]) -> dict[str, int]:
+    """The places of the columns that hold the date and the time."""
     free = [n for n in range(len(sample.names)) if n not in places.values()]
     named = [n for n in sample.named("time") if n in free]
     named = [n for n in named if not _OTHER_TIMES & set(sample.headings[n].rest)]
@@ -80,4 +81,5 @@ def is_clock(sample: Sample, place: int) -> bool:
 
 
 def marks_close(name: str) -> bool:
+    """Whether a column's name says that its stamps are the ends of bars."""
     return bool(_CLOSING & set(heading(name).rest))

@@ -10,7 +10,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from runner.data.read.limits import Allowance, check_ratio, check_size
+from runner.data.read.limits import ReadBudget, check_ratio, check_size
 from runner.data.read.sources import holds_data
 from runner.errors import InputError
 
@@ -31,17 +31,17 @@ _DEEPEST = 3  # a zip of .tar.gz files
 Member = tuple[str, bytes]
 
 
-def unpack(name: str, data: bytes, allowance: Allowance, depth: int = 0) -> Iterator[Member]:
+def unpack(name: str, data: bytes, budget: ReadBudget, depth: int = 0) -> Iterator[Member]:
     """The plain files within, or the file itself."""
     codec = next((codec for magic, codec in _CODECS.items() if data.startswith(magic)), None)
     if codec:
-        members = _stream(name, data, codec, allowance)
+        members = _stream(name, data, codec, budget)
     elif data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        members = _zip(name, data, allowance)
+        members = _zip(name, data, budget)
     elif data[257:262] == b"ustar":
-        members = _tar(name, data, allowance)
+        members = _tar(name, data, budget)
     else:
-        allowance.take_file(name)
+        budget.take_file(name)
         yield name, data
         return
     if depth == _DEEPEST:
@@ -53,24 +53,25 @@ def unpack(name: str, data: bytes, allowance: Allowance, depth: int = 0) -> Iter
     if not found:
         raise InputError(f"{name} holds no Parquet, Feather, DBN or CSV file.")
     for inner, content in found:
-        yield from unpack(inner, content, allowance, depth + 1)
+        yield from unpack(inner, content, budget, depth + 1)
 
 
 def damaged(name: str, reason: object) -> InputError:
+    """The error for a file that cannot be read to its end."""
     line = "".join(filter(str.isprintable, str(reason).strip().partition("\n")[0]))
     return InputError(
         f"{name} is truncated or damaged: {line[:160].rstrip('.')}.\nCopy or export it again."
     )
 
 
-def _stream(name: str, data: bytes, codec: str, allowance: Allowance) -> Iterator[Member]:
+def _stream(name: str, data: bytes, codec: str, budget: ReadBudget) -> Iterator[Member]:
     packed = pa.BufferReader(data)
     with lzma.open(packed) if codec == "xz" else pa.CompressedInputStream(packed, codec) as stream:
-        content = _drain(name, stream, packed.tell, allowance)
+        content = _drain(name, stream, packed.tell, budget)
     yield name, content
 
 
-def _zip(name: str, data: bytes, allowance: Allowance) -> Iterator[Member]:
+def _zip(name: str, data: bytes, budget: ReadBudget) -> Iterator[Member]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if {"xl/workbook.xml", "xl/workbook.bin", "content.xml"} & set(archive.namelist()):
             raise InputError(f"{name} is a spreadsheet. Save the sheet of bars as CSV.")
@@ -81,25 +82,23 @@ def _zip(name: str, data: bytes, allowance: Allowance) -> Iterator[Member]:
             if entry.flag_bits & 1:
                 raise InputError(f"{name} needs a password. Unpack it first.")
             with archive.open(entry) as stream:
-                yield f"{name}/{entry.filename}", _drain(name, stream, data.__len__, allowance)
+                yield f"{name}/{entry.filename}", _drain(name, stream, data.__len__, budget)
 
 
-def _tar(name: str, data: bytes, allowance: Allowance) -> Iterator[Member]:
+def _tar(name: str, data: bytes, budget: ReadBudget) -> Iterator[Member]:
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
         for entry in archive:
             if entry.isfile() and holds_data(entry.name) and (stream := archive.extractfile(entry)):
-                yield (
-                    f"{name}/{entry.name.removeprefix('./')}",
-                    _drain(name, stream, data.__len__, allowance),
-                )
+                inner = f"{name}/{entry.name.removeprefix('./')}"
+                yield inner, _drain(name, stream, data.__len__, budget)
 
 
 def _drain(
-    name: str, stream: IO[bytes] | lzma.LZMAFile, packed: Callable[[], int], allowance: Allowance
+    name: str, stream: IO[bytes] | lzma.LZMAFile, packed: Callable[[], int], budget: ReadBudget
 ) -> bytes:
     content = io.BytesIO()
     while chunk := stream.read(_CHUNK):
         content.write(chunk)
-        allowance.take_bytes(name, len(chunk))
+        budget.take_bytes(name, len(chunk))
         check_ratio(name, packed(), content.tell())
     return content.getvalue()

@@ -1,0 +1,40 @@
+"""A model's measures: its positions' profit under `data/positions.py`, and the pinball loss."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from runner.data.dataset import QUANTILES, Dataset
+from runner.data.features import Floats
+from runner.data.positions import sides
+
+
+def net_profit(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
+    """Dollars after costs for each of `rows`, from one position each. Starts and ends flat."""
+    costs = dataset.terms.side_usd * sides_traded(dataset, rows, positions)
+    return gross_profit(dataset, rows, positions) - costs
+
+
+def gross_profit(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
+    """Dollars before costs for each of `rows`."""
+    return _one_each(rows, positions) * dataset.moves_usd[rows.start : rows.stop]
+
+
+def sides_traded(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
+    """Contracts bought and sold at each of `rows`, rolls and the final exit included."""
+    position = _one_each(rows, positions)
+    held = np.append(0.0, position[:-1])
+    last = np.arange(len(rows)) == len(rows) - 1
+    return sides(held, position, dataset.reopens[rows.start : rows.stop], last)
+
+
+def _one_each(rows: range, positions: ArrayLike) -> Floats:
+    position = np.asarray(positions, np.float64)
+    if position.shape != (len(rows),):
+        raise ValueError(f"{len(rows)} rows need as many positions, not {position.shape}")
+    return position
+
+
+def pinball(forecasts: ArrayLike, outcomes: ArrayLike) -> Floats:
+    """Each row's pinball loss, as the mean over the quantiles: (rows, 3) and (rows) to (rows)."""
+    miss = np.asarray(outcomes, np.float64)[:, None] - np.asarray(forecasts, np.float64)
+    return np.asarray((miss * (np.array(QUANTILES) - (miss < 0))).mean(axis=1))

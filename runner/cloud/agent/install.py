@@ -1,0 +1,65 @@
+"""On a rented machine: checks the card, and installs what the job needs. Python 3.10 will do."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+ALLOW_CPU = "SPOTSWARM_ALLOW_CPU"
+REQUIREMENTS = "requirements.txt"
+PACKAGES = (
+    *("boto3", "charset-normalizer", "cronsim", "cryptography", "databento-dbn", "google-auth"),
+    *("google-cloud-storage", "jinja2", "numpy", "nvidia-ml-py", "platformdirs", "psutil"),
+    *("pyarrow", "pydantic", "pyyaml", "ray[default,tune]", "rich", "safetensors", "scipy"),
+    *("tensorboardX", "threadpoolctl", "torch", "tzdata"),
+)
+_PREBUILT = Path("/opt/spotswarm")  # by deploy/Dockerfile
+_OLDEST_FOR_CUDA_13 = 7.5  # compute capability
+_OLDEST_DRIVER = 525  # for CUDA 12; below it, uv would settle for torch's CPU build
+
+
+class NodeError(Exception):
+    """Set-up cannot go on."""
+
+
+def cpu_allowed() -> bool:
+    return os.environ.get(ALLOW_CPU) == "1"
+
+
+def check_card() -> float | None:
+    """The card's compute capability, before minutes are spent on installing."""
+    query = ("nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader")
+    try:
+        first = subprocess.check_output(query, text=True, timeout=60).splitlines()[0]
+        capability, driver = first.split(", ")
+        if int(driver.partition(".")[0]) < _OLDEST_DRIVER:
+            raise ValueError(f"its driver, {driver}, is older than {_OLDEST_DRIVER}")
+        return float(capability)
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
+        if cpu_allowed():
+            return None
+        raise NodeError(
+            f"The rented machine has no usable GPU ({error}), and we do not train on its CPU. "
+            "Repeat the command for another machine."
+        ) from None
+
+
+def venv_python() -> Path:
+    return (_PREBUILT if _PREBUILT.is_dir() else Path.home() / "spotswarm-venv") / "bin/python"
+
+
+def install_commands(capability: float | None) -> list[list[str]]:
+    """The commands that make the job's environment, with a build of torch for this card."""
+    uv = shutil.which("uv") or str(Path.home() / ".local/bin/uv")  # SkyPilot installs it
+    python, commands = venv_python(), []
+    if not python.exists():
+        version = os.environ.get("SPOTSWARM_PYTHON", "3.11")
+        commands = [[uv, "venv", "-q", "--no-project", "--python", version, str(python.parents[1])]]
+    install = [uv, "pip", "install", "--quiet", "--python", str(python)]
+    if capability is not None:
+        # "auto" takes the newest build that the driver runs, even if it has dropped the card.
+        install += ["--torch-backend", "auto" if capability >= _OLDEST_FOR_CUDA_13 else "cu126"]
+    if Path(REQUIREMENTS).exists():
+        return [*commands, [*install, "--requirement", REQUIREMENTS]]
+    # A checkout, launched with sky/train.yaml, composes its config on the machine.
+    return [*commands, [*install, "--constraint", "constraints.txt", *PACKAGES, "hydra-core"]]

@@ -1,0 +1,263 @@
+"""Our calls to SkyPilot, in plain data. Importing this takes seconds; the first call may start
+SkyPilot's API server, which stays."""
+
+import io
+import logging
+import os
+import re
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from runner.cloud.backend import MachineStatus
+from runner.cloud.backends.skypilot.task import QUIET
+from runner.cloud.keys import WITHHELD, server_environment
+from runner.cloud.pricing.offers import CATALOG_HOURS
+from runner.cloud.providers import PROVIDERS
+from runner.cloud.providers.base import Provider
+from runner.errors import InputError, OutageError, RejectedError
+
+# SkyPilot reads these as it is imported, and its server inherits them.
+os.environ.update(QUIET | {"SKYPILOT_MINIMIZE_LOGGING": "1"})
+os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+
+import sky
+import sky.catalog.common
+import sky.server.common
+import sky.volumes
+from sky import global_user_state, skypilot_config
+from sky.jobs import state as jobs_state
+from sky.utils import command_runner, controller_utils, registry
+
+_HISTORY_DAYS = 62
+_AUTODOWN_MINUTES = 11  # behind the machine's own guard, in case that fails
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
+Cluster = dict[str, Any]  # a row of SkyPilot's history
+logging.getLogger("sky").setLevel(logging.CRITICAL)
+
+
+@dataclass(frozen=True)
+class ManagedJob:
+    number: int
+    status: str
+    over: bool
+    failure: str | None
+
+
+@contextmanager
+def calling(purpose: str) -> Iterator[None]:
+    """SkyPilot prints as it goes, and passes on whatever any cloud's SDK raises."""
+    try:
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise OutageError(f"SkyPilot could not {purpose}: {plain(str(error))}") from error
+
+
+def plain(text: str) -> str:
+    """The text without terminal colours."""
+    return _COLOURS.sub("", text).strip()
+
+
+def refresh_catalog(cloud: str) -> None:
+    with calling(f"fetch its catalog of {cloud}"):
+        sky.catalog.common.read_catalog(f"{cloud}/vms.csv", CATALOG_HOURS).head()
+
+
+def _start_server(*_: object) -> None:
+    """From a child, as SkyPilot would pass on this process's environment with all its secrets."""
+    script = "import sky.server.common as server; server._start_api_server()"
+    command, env = [sys.executable, "-P", "-c", script], server_environment()
+    started = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    if started.returncode:
+        raise RuntimeError(" ".join(started.stderr.decode(errors="replace").splitlines()[-2:]))
+    sky.server.common.get_api_server_status_response.cache_clear()
+    sky.server.common.check_server_healthy()
+
+
+sky.server.common._start_api_server = _start_server  # any call may find the server gone
+
+
+def ensure_server() -> None:
+    """Start the server if it is not running, as after a reboot. Its controller then resumes."""
+    if not sky.server.common.is_api_server_local():
+        raise InputError(
+            "SkyPilot is logged in to a remote API server, whose machines we cannot account for. "
+            "Run: sky api logout"
+        )
+    with calling("start its server"):
+        sky.server.common.check_server_healthy_or_start_fn()
+
+
+def credentials_fault(cloud: str) -> str | None:
+    """Asked in this process: a server started now would keep today's settings for days."""
+    with calling("check the credentials"):
+        driver = registry.CLOUD_REGISTRY.from_str(cloud)
+        works, reason = driver.check_credentials(sky.clouds.CloudCapability.COMPUTE)
+    return None if works else plain(str(reason))
+
+
+def require_accepted(providers: Sequence[str]) -> None:
+    """Refuse providers whose credentials the running SkyPilot does not accept."""
+    clouds = {PROVIDERS[name].cloud: PROVIDERS[name] for name in providers}
+    ensure_server()
+    with calling("check the credentials"):
+        workspaces = sky.get(sky.client.sdk.check(tuple(clouds), verbose=False))
+    able = {n.lower() for found in workspaces.values() for n, a in found.items() if "compute" in a}
+    for cloud in sorted(clouds.keys() - able):
+        raise RejectedError(
+            f"{clouds[cloud].title} cannot be reached, does not accept your credentials, or is "
+            f"left out by SkyPilot's allowed_clouds; `sky check {cloud}` says which. "
+            f"For a new key, {clouds[cloud].sign_in}"
+        )
+
+
+def has_local_controller() -> bool:
+    """What the running server does, which may not be what the settings say by now."""
+    return bool(controller_utils.is_jobs_consolidation_mode())
+
+
+def withholding_keys(cloud: str) -> Any:
+    """Within this, SkyPilot is set to give a machine no other cloud's keys, as far as it can be."""
+    withheld = {other: {"remote_identity": "NO_UPLOAD"} for other in WITHHELD if other != cloud}
+    return skypilot_config.override_skypilot_config(withheld)
+
+
+def submit(config: dict[str, Any], secrets: dict[str, str], cloud: str, managed: bool) -> None:
+    """Launch a task as a managed job or as a plain cluster, without waiting for a machine."""
+    with calling("submit the job"):
+        if managed and not has_local_controller():
+            raise RuntimeError("its server was restarted without the local jobs controller.")
+        with withholding_keys(cloud):
+            task = sky.Task.from_yaml_config(deepcopy(config)).update_secrets(secrets)
+            if managed:
+                sky.get(sky.jobs.launch(task, name=config["name"]))
+            else:
+                minutes = _AUTODOWN_MINUTES
+                sky.launch(task, config["name"], idle_minutes_to_autostop=minutes, down=True)
+
+
+def history(clusters: Sequence[str] | None = None) -> list[tuple[Cluster, MachineStatus]]:
+    """Each machine with its cluster, oldest first, from the local server's database.
+
+    SkyPilot knows no submissions, so each counts as of the first.
+    """
+    with calling("list its clusters"):
+        if clusters is None:
+            every = global_user_state.get_clusters_from_history(_HISTORY_DAYS)
+            clusters = [row["name"] for row in every]
+        found = []
+        for row in global_user_state.get_clusters_from_history(cluster_names=list(clusters)):
+            up = row["status"] is not None and row["status"].value == "UP"
+            intervals = row["usage_intervals"] if row["resources"] else None
+            for index, (start, end) in enumerate(intervals or ()):
+                name = f"{row['cluster_hash']}-{index}"
+                found.append((row, MachineStatus(name, 1, start, end, up and end is None)))
+    return sorted(found, key=lambda pair: (pair[1].start, pair[1].end is None, pair[1].end))
+
+
+def provider_machines(provider: Provider) -> dict[str, tuple[str, bool]] | None:
+    """What its `MachineApi` lists; None for a provider without one."""
+    if provider.api is None:
+        return None
+    with calling(f"list {provider.title}'s {provider.api.noun}s"):
+        return provider.api.machines()
+
+
+def has_cluster(name: str) -> bool:
+    """True also for one that its provider only stopped, whose disk is still billed."""
+    with calling("list its clusters"):
+        return bool(global_user_state.cluster_with_name_exists(name))
+
+
+def managed_job(name: str) -> ManagedJob | None:
+    """Read from the local controller's database. Asking the server costs seconds of CPU."""
+    with calling("list its jobs"):
+        for number in jobs_state.get_all_job_ids_by_name(name):
+            if status := jobs_state.get_status(number):
+                reason = jobs_state.get_failure_reason(number)
+                return ManagedJob(number, status.value, status.is_terminal(), reason)
+    return None
+
+
+def cancel_job(job_id: int) -> None:
+    with calling("cancel the job"):
+        sky.get(sky.jobs.cancel(job_ids=[job_id]))
+
+
+def job_log(job_id: int) -> str:
+    log = io.StringIO()
+    with calling("read the log"):
+        sky.jobs.tail_logs(job_id=job_id, follow=False, output_stream=log)
+    return plain(log.getvalue())
+
+
+def launch_request(cluster: str) -> tuple[bool, BaseException | None]:
+    """Whether a plain cluster is still being launched, and what its launch raised."""
+    with calling("list its requests"):
+        requests = sky.api_status(all_status=True, cluster_name=cluster)
+    for request in requests:
+        if request.name.endswith("launch"):
+            if request.status == "FAILED":
+                try:
+                    sky.get(request.request_id)
+                except Exception as error:
+                    return False, error
+            return request.status not in ("SUCCEEDED", "FAILED", "CANCELLED"), None
+    return False, None
+
+
+def cluster_job(cluster: str) -> str | None:
+    """The status of a plain cluster's job; None if it cannot be had."""
+    with suppress(OutageError), calling("read the job's status"):
+        status = next(iter(sky.get(sky.job_status(cluster)).values()))
+        return str(status.value) if status else None
+    return None
+
+
+def cluster_log(cluster: str) -> str:
+    log = io.StringIO()
+    with calling("read the log"):
+        sky.tail_logs(cluster, None, follow=False, output_stream=log)
+    return plain(log.getvalue())
+
+
+def refresh(cluster: str) -> None:
+    """Have SkyPilot ask the provider whether the cluster still exists."""
+    with calling("refresh the cluster"):
+        sky.get(sky.status([cluster], refresh=sky.StatusRefreshMode.FORCE))
+
+
+def down(cluster: str) -> None:
+    with calling("end the machine"), suppress(sky.exceptions.ClusterDoesNotExist):
+        sky.get(sky.down(cluster))
+
+
+def ssh_command(cluster: str) -> list[str] | None:
+    """It ends with user@host. SkyPilot's own way would add a line to the user's ssh config."""
+    with calling("find the machine"):
+        record = global_user_state.get_cluster_from_name(cluster)
+        if record is None or not record["cluster_ever_up"]:
+            return None
+        runner = record["handle"].get_command_runners(force_cached=True)[0]
+        mode = command_runner.SshMode.NON_INTERACTIVE
+        return list(runner.ssh_base_command(ssh_mode=mode, port_forward=None, connect_timeout=10))
+
+
+def create_volume(name: str, kind: str, infra: str, gigabytes: int) -> None:
+    config = {"name": name, "type": kind, "infra": infra, "size": str(gigabytes)}
+    with calling("create a network volume"):
+        sky.get(sky.volumes.apply(sky.volumes.Volume.from_yaml_config(config)))
+
+
+def delete_volume(name: str) -> None:
+    with calling("remove the network volume"):
+        if any(volume.name == name for volume in sky.get(sky.volumes.ls())):
+            sky.get(sky.volumes.delete([name]))

@@ -1,0 +1,62 @@
+"""Copies a machine's store home, with rsync."""
+
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.cloud.agent.heartbeat import read_heartbeats
+from runner.ledger.records import Launch, Submission
+from runner.store.files import Store
+
+_PAUSES = (1, 2, 4)
+_VANISHED = 24  # rsync's code for a file, such as an old checkpoint, that went while it copied
+
+
+def pull(
+    shell: Sequence[str], source: str, launch: Launch, submission: Submission, scratch: Path
+) -> bool:
+    """`source` is the store as rsync names it, and `shell` is how to get there.
+
+    Heartbeats are copied first and put in place last, so one that says "done" is only ever seen
+    along with the results.
+    """
+    beats = f"launches/{launch.name}"
+    if not _rsync(shell, source, scratch, [beats]):
+        return False
+    heard = read_heartbeats(Store.at(scratch / beats))
+    # A machine beats only once it has all that we sent, so what it lacks then is obsolete.
+    seeded = any(heartbeat.submission == submission.number for heartbeat in heard)
+    if not heard and not submission.fetching:
+        return False
+    runs = [share.run_id for share in launch.runs]
+    if not _rsync(shell, source, Path(launch.store), runs, delete=seeded):
+        return False
+    if heard:
+        shutil.copytree(scratch / beats, Path(launch.store, beats), dirs_exist_ok=True)
+    return True
+
+
+def _rsync(
+    shell: Sequence[str], source: str, target: Path, folders: Sequence[str], delete: bool = False
+) -> bool:
+    target.mkdir(parents=True, exist_ok=True)
+    wanted = [f"--include=/{parent}/" for name in folders for parent in Path(name).parents[:-1]]
+    wanted += [f"--include=/{name}/***" for name in folders]
+    command = [
+        *("rsync", "--recursive", "--times", "--timeout=60", f"--rsh={shlex.join(shell)}"),
+        "--partial-dir=.partial",  # a broken copy resumes, and is never taken for the file
+        # What is excluded is not deleted, so only old checkpoints and events can go.
+        *("--exclude=.*", *wanted, "--exclude=*", *(["--delete-after"] * delete)),
+        *(f"{source}/", f"{target}/"),
+    ]
+    for pause in (0, *_PAUSES):
+        time.sleep(pause)
+        copy = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        if copy.returncode in (0, _VANISHED):
+            return True
+        if b"No such file or directory" in copy.stderr and b"change_dir" in copy.stderr:
+            return False  # the machine has not made its store yet
+    return False

@@ -1,0 +1,68 @@
+"""Money into time and back: what a machine costs, and how long a sum lets it work."""
+
+import math
+
+from runner.ledger.records import Offer
+
+DISK_GB = 64  # of each node
+START_UP_SECONDS = 300  # from renting to training, as expected
+# After its deadline a machine saves its work and ends itself. Should that fail, SkyPilot's own
+# autodown ends it after ten idle minutes, which it checks once a minute.
+TAIL_SECONDS = 780
+# One more machine that only starts and ends: to read a volume, or because SkyPilot's controller
+# wakes to find its machine gone and rents another.
+EXTRA_START_SECONDS = 600
+_OTHER_NODES_SECONDS = 300  # a head waits for them to go, and should it go first, they for it
+PRICE_MARGIN = 1.05  # a bill can lie above the catalog
+VOLUME_DAYS = 7  # for which a launch reserves its volume's rent
+_DISK_USD_PER_GB_MONTH = 0.10
+_VOLUME_USD_PER_GB_MONTH = 0.07
+_MONTH_HOURS = 730
+_SHORTEST_RECOVERY_SECONDS = 120  # between two machines that SkyPilot's controller rents
+
+
+def disk_usd_per_hour(offer: Offer) -> float:
+    return offer.nodes * DISK_GB * _DISK_USD_PER_GB_MONTH / _MONTH_HOURS
+
+
+def rental_usd(offer: Offer, seconds: float, *, rounded: bool = True) -> float:
+    """What a machine and its disk cost for so long, by default in whole billing steps."""
+    if rounded:
+        seconds = math.ceil(seconds / offer.billing_seconds) * offer.billing_seconds
+    return (offer.usd_per_hour + disk_usd_per_hour(offer)) * seconds / 3600
+
+
+def volume_usd(gigabytes: int, seconds: float) -> float:
+    return gigabytes * _VOLUME_USD_PER_GB_MONTH * seconds / 3600 / _MONTH_HOURS
+
+
+def volume_hold_usd(offer: Offer, gigabytes: int) -> float:
+    """What a launch reserves for its volume's rent."""
+    return volume_usd(gigabytes, VOLUME_DAYS * 86400) if offer.keeping == "volume" else 0.0
+
+
+def worst_usd(offer: Offer, seconds: float) -> float:
+    """The most that a submission can cost if its deadline is `seconds` away."""
+    return rental_usd(offer, seconds + _overhead_seconds(offer)) * _safety_factor(offer)
+
+
+def allowed_seconds(offer: Offer, usd: float) -> float:
+    """The inverse of `worst_usd`. It is negative where `usd` does not cover the overhead."""
+    steps = math.floor(usd / _safety_factor(offer) / rental_usd(offer, offer.billing_seconds))
+    return steps * offer.billing_seconds - _overhead_seconds(offer)
+
+
+def other_nodes_seconds(offer: Offer) -> int:
+    """How much longer several nodes may take to end than one."""
+    return _OTHER_NODES_SECONDS if offer.nodes > 1 else 0
+
+
+def _overhead_seconds(offer: Offer) -> int:
+    may_start_again = offer.managed or offer.keeping == "volume"
+    return TAIL_SECONDS + other_nodes_seconds(offer) + may_start_again * EXTRA_START_SECONDS
+
+
+def _safety_factor(offer: Offer) -> float:
+    # A controller rents as often as it likes, and the provider rounds each rental up.
+    rounding = offer.billing_seconds / _SHORTEST_RECOVERY_SECONDS if offer.managed else 0
+    return PRICE_MARGIN * (1 + rounding)

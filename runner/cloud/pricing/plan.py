@@ -1,0 +1,210 @@
+"""Offers ranked by what the whole job would cost, and whether the budget allows it. Pure."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from runner.cloud.pricing import billing
+from runner.cloud.pricing.billing import START_UP_SECONDS, rental_usd, volume_hold_usd, worst_usd
+from runner.cloud.pricing.offers import Market
+from runner.cloud.pricing.work import WorkEstimate
+from runner.cloud.providers import PROVIDERS
+from runner.cloud.spec import BudgetSpec, GpuSpec
+from runner.ledger.records import Keeping, Offer
+
+SWITCHED_OFF, NOT_SET_UP = "switched off", "not set up"  # obstacles that concern a whole provider
+_HOURS_BETWEEN_PREEMPTIONS = 6  # assumed
+_COARSEST_MANAGED_STEP = 60  # seconds; with a coarser one, unwatched recoveries could pass the cap
+_MOST_VOLUME_ZONES = 3
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    """What, besides the offer, decides how a machine is run."""
+
+    bucket: bool
+    controller: bool  # SkyPilot has a free one, on this machine
+    volume_gb: int = 0
+    keep_alive: bool = False
+    detach: bool = False
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a command may still take, after its earlier attempts."""
+
+    run_usd: float
+    month_usd: float
+    hours: float
+
+    @property
+    def usd(self) -> float:
+        return max(0.0, min(self.run_usd, self.month_usd))
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What the whole job would cost at one offer."""
+
+    offer: Offer
+    parallel: int
+    gpu_usd: float  # for the hours of training alone
+    start_up_usd: float  # with restarts and the rounding to the billing step
+    storage_usd: float
+    needs_usd: float  # the smallest limit under which it would finish
+    obstacle: str | None  # why it cannot be launched, whatever the budget
+
+    @property
+    def total_usd(self) -> float:
+        return self.gpu_usd + self.start_up_usd + self.storage_usd
+
+    @property
+    def total_hours(self) -> float:
+        return self.offer.hours + START_UP_SECONDS / 3600
+
+
+@dataclass(frozen=True)
+class Plan:
+    quotes: tuple[Quote, ...]  # cheapest first
+    limits: Limits
+    options: LaunchOptions
+
+    @property
+    def launchable(self) -> list[Quote]:
+        return [quote for quote in self.quotes if quote.obstacle is None]
+
+    @property
+    def pick(self) -> Quote | None:
+        """The cheapest offer that can be launched and finishes within the limits."""
+        return next(filter(self.allows, self.launchable), None)
+
+    @property
+    def shown(self) -> Quote | None:
+        """The offer that the plan's figures are about, even if nothing can be rented."""
+        possible = [quote for quote in self.quotes if quote.obstacle != SWITCHED_OFF]
+        return self.pick or next(iter(self.launchable or possible or self.quotes), None)
+
+    @property
+    def worst_case_usd(self) -> float:
+        """The limit, unless even the dearest offer cannot reach it within `budget.hours`."""
+        seconds = max(0.0, self.limits.hours) * 3600
+        offers, size = [q.offer for q in self.launchable or self.quotes], self.options.volume_gb
+        dearest = max([0.0, *(worst_usd(o, seconds) + volume_hold_usd(o, size) for o in offers)])
+        coarse = any(q.offer.billing_seconds > _COARSEST_MANAGED_STEP for q in self.quotes)
+        # Each short rental is billed a whole step, so hours alone put no bound on those.
+        return self.limits.usd if coarse else min(self.limits.usd, dearest)
+
+    def allows(self, quote: Quote) -> bool:
+        return quote.needs_usd <= self.limits.usd and quote.total_hours <= self.limits.hours
+
+    def fallbacks(self) -> tuple[Offer, ...]:
+        """What a launch may rent, in order. A volume ties an offer to one zone at a time."""
+        allowed = filter(self.allows, self.launchable)
+        return tuple(zoned for quote in allowed for zoned in _zoned(quote.offer))
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A plan with the estimates behind it, as the user is shown it before approving."""
+
+    gpu: str  # as the command names it
+    budget: BudgetSpec
+    market: Market
+    estimates: Sequence[WorkEstimate]
+    plan: Plan
+    local_hours: float | None  # None if it is not known, or a trial does not fit here
+
+    def source_on(self, card: str) -> str:
+        return " and ".join(dict.fromkeys(estimate.source_on(card) for estimate in self.estimates))
+
+    def is_estimate(self, quote: Quote) -> bool:
+        """Whether its hours rest on our model of a card."""
+        return any(e.hours is None and quote.offer.gpu not in e.measured for e in self.estimates)
+
+    def sooner_here(self, quote: Quote) -> bool:
+        return self.local_hours is not None and self.local_hours <= quote.total_hours
+
+    def refusal(self, quote: Quote) -> str:
+        """Why the budget does not allow an offer, and the fix."""
+        limits, budget = self.plan.limits, self.budget
+        if quote.needs_usd <= limits.usd:
+            return (
+                f"This needs about {quote.offer.hours:.2f} hours and a start-up, and budget.hours "
+                f"leaves {max(limits.hours, 0):.2f}. Raise it, or lower search.trials."
+            )
+        needs = f"This needs ${quote.needs_usd:.2f}, with a reserve for shutting down, and"
+        if limits.month_usd < limits.run_usd:
+            left = f"${limits.usd:.2f} is left of budget.month_usd={budget.month_usd:g}"
+        elif limits.run_usd < budget.run_usd:
+            left = f"earlier attempts left ${limits.usd:.2f} of budget.run_usd={budget.run_usd:g}"
+        else:
+            left = f"budget.run_usd is {budget.run_usd:g}"
+        return f"{needs} {left}. Raise that limit, or lower search.trials."
+
+
+def make_plan(
+    offers: Sequence[Offer],
+    cards: Mapping[str, GpuSpec],
+    estimates: Sequence[WorkEstimate],
+    options: LaunchOptions,
+    limits: Limits,
+    set_up: Collection[str],
+) -> Plan:
+    """Quote each offer. `set_up` names the providers that the user can rent from."""
+    quotes = (_quote(o, cards[o.gpu], estimates, options, o.provider in set_up) for o in offers)
+    return Plan(tuple(sorted(quotes, key=lambda quote: quote.total_usd)), limits, options)
+
+
+def _quote(
+    offer: Offer,
+    card: GpuSpec,
+    estimates: Sequence[WorkEstimate],
+    options: LaunchOptions,
+    ready: bool,
+) -> Quote:
+    hours = sum(estimate.hours_on(offer, card) for estimate in estimates)
+    keeping: Keeping = "bucket" if options.bucket else "laptop"
+    if not options.bucket and options.volume_gb and PROVIDERS[offer.provider].volume_type:
+        keeping = "volume"
+    manageable = options.bucket and options.controller and not options.keep_alive
+    managed = manageable and offer.billing_seconds <= _COARSEST_MANAGED_STEP
+    offer = replace(offer, hours=hours, keeping=keeping, managed=managed)
+
+    seconds = hours * 3600 + START_UP_SECONDS
+    # The loss of any one node restarts them all.
+    restarts = hours * offer.nodes / _HOURS_BETWEEN_PREEMPTIONS if offer.spot else 0.0
+    # On average, each rental is rounded up by half a billing step.
+    broken = seconds + restarts * START_UP_SECONDS + (restarts + 1) * offer.billing_seconds / 2
+    machine_usd = max(rental_usd(offer, seconds), rental_usd(offer, broken, rounded=False))
+    disk = billing.disk_usd_per_hour(offer)
+    disk_share = disk / (offer.usd_per_hour + disk)
+    volume_usd = billing.volume_usd(options.volume_gb, seconds) if keeping == "volume" else 0.0
+    return Quote(
+        offer,
+        parallel=min(estimate.parallel_on(offer, card) for estimate in estimates),
+        gpu_usd=offer.usd_per_hour * hours,
+        start_up_usd=machine_usd * (1 - disk_share) - offer.usd_per_hour * hours,
+        storage_usd=machine_usd * disk_share + volume_usd,
+        needs_usd=max(worst_usd(offer, seconds), machine_usd)
+        + volume_hold_usd(offer, options.volume_gb),
+        obstacle=_obstacle(offer, all(e.fits(card) for e in estimates), options, ready),
+    )
+
+
+def _obstacle(offer: Offer, fits: bool, options: LaunchOptions, ready: bool) -> str | None:
+    if not ready:
+        return SWITCHED_OFF if PROVIDERS[offer.provider].refusal else NOT_SET_UP
+    if not fits:
+        return "too little GPU memory"
+    if offer.nodes > 1 and not options.bucket:
+        return "gpu.nodes needs a bucket"
+    if options.detach and offer.keeping == "laptop":
+        return "detach needs a bucket"
+    return None if offer.places else "reference price"
+
+
+def _zoned(offer: Offer) -> Iterator[Offer]:
+    if offer.keeping != "volume":
+        yield offer
+        return
+    for place in offer.places[:_MOST_VOLUME_ZONES]:
+        yield replace(offer, places=(place,))

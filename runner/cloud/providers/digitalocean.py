@@ -1,0 +1,13 @@
+"""DigitalOcean's GPU Droplets."""
+
+from runner.cloud.providers.base import Provider
+
+DIGITALOCEAN = Provider(
+    "DigitalOcean",
+    "do",
+    billing_seconds=3600,
+    keys=("~/.config/doctl/config.yaml", "~/Library/Application Support/doctl/config.yaml"),
+    sign_in="run: doctl auth init",
+    sdk="pydo",
+    spot=False,
+)

@@ -1,0 +1,125 @@
+"""What task=inspect says of some bars, as text and as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from rich.console import RenderableType
+from rich.table import Table
+
+from runner.data.bars import PRICES, Bars, iso
+from runner.data.findings import counted, duration, listed
+from runner.data.load import Reading
+from runner.data.splits import bars_needed, split
+
+_HEADINGS = {"dropped": "Changed", "mended": "Changed", "assumed": "Assumed", "noticed": "Noticed"}
+_ORDER = ("timestamp", "time", *PRICES, "volume", "more_volume", "symbol", "id")
+
+
+def bars_fields(reading: Reading, dataset: str, horizon: int) -> dict[str, Any]:
+    """What was read, as output=json gives it."""
+    bars = reading.bars
+    stamps, close = bars.stamps(), bars.column("close")
+    return {
+        "dataset": dataset,
+        "instrument": bars.instrument,
+        "synthetic": bars.synthetic,
+        "files": [asdict(file) for file in reading.files],
+        "rows": bars.rows,
+        "bars": len(bars),
+        "first": iso(stamps[0]),
+        "last": iso(stamps[-1]),
+        "first_close": float(close[0]),
+        "last_close": float(close[-1]),
+        "volume": float(bars.column("volume").sum()),
+        "interval_s": bars.interval_s,
+        "rolls": [iso(roll) for roll in bars.rolls],
+        "terms": asdict(bars.terms),
+        "bars_needed": bars_needed(horizon),
+        "splits": _splits(bars, horizon),
+        "warnings": list(bars.warnings),
+        "findings": [asdict(finding) for finding in reading.findings],
+        "sha256": bars.digest(),
+    }
+
+
+def _splits(bars: Bars, horizon: int) -> dict[str, dict[str, Any]] | None:
+    if len(bars) < bars_needed(horizon):
+        return None
+    stamps = bars.stamps()
+    return {
+        name: {"bars": len(rows), "first": iso(stamps[rows[0]]), "last": iso(stamps[rows[-1]])}
+        for name, rows in vars(split(len(bars), horizon)).items()
+    }
+
+
+def bars_view(reading: Reading, fields: dict[str, Any]) -> Table:
+    """The same as a table, from the result of `bars_fields`."""
+    bars, terms = reading.bars, reading.bars.terms
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+
+    def section(heading: str, lines: Sequence[RenderableType]) -> None:
+        for number, line in enumerate(lines):
+            table.add_row("" if number else heading, line)
+
+    section("Read", _files(reading))
+    product = f" of {bars.instrument}" if bars.instrument and not bars.synthetic else ""
+    length, source = duration(bars.interval_s), counted(bars.rows, "row")
+    table.add_row("Bars", f"{len(bars):,}{product}, each {length} long, from {source}")
+    for end in ("first", "last"):
+        close = fields[f"{end}_close"]
+        table.add_row(end.title(), f"{_time(fields[end])}, closing at {close:.10g}")
+    table.add_row("Rolls", listed([_time(roll) for roll in fields["rolls"]], 12) or "none known")
+    tick = np.format_float_positional(terms.tick_size, 10, trim="-")
+    side = f"{_money(terms.side_usd)} a side with slippage"
+    table.add_row("Terms", f"tick {tick}, ${terms.point_value:,.10g} a point, {side}")
+    if fields["splits"] is None:
+        table.add_row("Split", f"too short to train on: that needs {fields['bars_needed']:,} bars")
+    for name, part in (fields["splits"] or {}).items():
+        period = f"{_time(part['first']).removesuffix(' UTC')} to {_time(part['last'])}"
+        table.add_row(name.title(), f"{period}, {counted(part['bars'], 'bar')}")
+    for heading in dict.fromkeys(_HEADINGS.values()):
+        texts = [finding.text for finding in reading.findings if _HEADINGS[finding.kind] == heading]
+        if texts or heading == "Changed":
+            table.add_row()
+            section(heading, [_bullet(text) for text in texts] or ["nothing"])
+    return table
+
+
+def _files(reading: Reading) -> list[str]:
+    if not reading.files:
+        return ["the generated sample"]
+    first, last = reading.files[0], reading.files[-1]
+    several = f"{len(reading.files):,} files, {first.name} to {last.name}"
+    layouts = dict.fromkeys(
+        f"{file.format}: "
+        + ", ".join(
+            role if name.lower() == role else f"{role} from {_printable(name)}"
+            for role, name in sorted(file.columns.items(), key=lambda item: _ORDER.index(item[0]))
+        )
+        for file in reading.files
+    )
+    return [first.name if first is last else several, *list(layouts)[:5]]
+
+
+def _bullet(text: str) -> Table:
+    item = Table.grid(padding=(0, 1))
+    item.add_column()
+    item.add_column(overflow="fold")
+    item.add_row("-", text)
+    return item
+
+
+def _money(usd: float) -> str:
+    return f"${usd:,.2f}" if abs(usd - round(usd, 2)) < 1e-9 else f"${usd:,.6g}"
+
+
+def _printable(name: str) -> str:
+    return "".join(filter(str.isprintable, name))
+
+
+def _time(stamp: str) -> str:
+    return stamp.replace("T", " ").removesuffix("Z").removesuffix(":00") + " UTC"

@@ -1,0 +1,148 @@
+"""Results go to stdout, and everything else to stderr. Text is never read as markup."""
+
+import json as jsonlib
+import logging
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from textwrap import TextWrapper
+from typing import Any, Protocol, TypeVar
+
+from rich.console import Console, RenderableType
+
+from runner.credentials import redact
+from runner.errors import SpotswarmError
+
+
+class Labelled(Protocol):
+    @property
+    def label(self) -> str: ...
+
+
+L = TypeVar("L", bound=Labelled)
+
+
+class Output:
+    """A command's way to the user. It also keeps the results and errors, for notifications."""
+
+    def __init__(self, json: bool = False) -> None:
+        self.json = json
+        self.records: list[Mapping[str, Any]] = []
+        self.errors: list[tuple[str, SpotswarmError]] = []  # each as it was worded, and itself
+        self._stdout = sys.stdout
+        self.results = Console(file=self._stdout, markup=False, highlight=False, emoji=False)
+        self.progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+    @property
+    def first_error(self) -> SpotswarmError | None:
+        return self.errors[0][1] if self.errors else None
+
+    @property
+    def exit_code(self) -> int:
+        return self.first_error.exit_code if self.first_error else 0
+
+    def record(self, fields: Mapping[str, Any]) -> None:
+        """One job's result, with output=json."""
+        self.records.append(fields)
+        if self.json:
+            self._line(jsonlib.dumps(_printable(fields), allow_nan=False))
+
+    def show(self, result: RenderableType) -> None:
+        """A result, with output=text."""
+        if not self.json:
+            self.results.print(redact(result) if isinstance(result, str) else result)
+
+    def write(self, text: str) -> None:
+        """Text that must not be wrapped, such as a path to copy."""
+        self._line(redact(text))
+
+    def note(self, text: RenderableType, style: str | None = None) -> None:
+        if isinstance(text, str):
+            text = redact(text)
+            text = _wrapped(text, self.progress) if self.progress.is_terminal else text
+        self.progress.print(text, style=style, soft_wrap=isinstance(text, str))
+
+    def confirm(self, question: str) -> bool | None:
+        """Ask for a yes. None if there is no terminal to ask on."""
+        if not sys.stdin.isatty():
+            return None
+        self.progress.print(f"{question} [y/N] ", end="")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    def warn(self, text: str) -> None:
+        self.note(f"Warning: {text}", "yellow")
+
+    def fail(self, error: SpotswarmError, label: str | None = None) -> None:
+        """Report a failure now. The first one decides the exit code."""
+        text = f"Error{f' in {label}' if label else ''}: {error}"
+        self.errors.append((text, error))
+        self.note(text, "red")
+
+    def record_failure(self, job: Labelled, error: SpotswarmError) -> None:
+        self.record({"job": job.label, "error": str(error), "exit_code": error.exit_code})
+
+    def each(
+        self, jobs: Iterable[L], on_failure: Callable[[L, SpotswarmError], None] | None = None
+    ) -> Iterator[tuple[L, AbstractContextManager[None]]]:
+        """Each job with a guard, inside which a failure is reported and ends that job alone."""
+        listed = list(jobs)
+
+        @contextmanager
+        def guard(job: L) -> Iterator[None]:
+            try:
+                yield
+            except SpotswarmError as error:
+                self.fail(error, job.label if len(listed) > 1 else None)
+                if on_failure:
+                    on_failure(job, error)
+                elif len(listed) > 1:
+                    self.record_failure(job, error)
+
+        return ((job, guard(job)) for job in listed)
+
+    @contextmanager
+    def capturing_logs(self) -> Iterator[None]:
+        """Show what the layers below log, since they never print."""
+        warn = self.warn
+
+        class Warnings(logging.Handler):
+            def emit(self, record: logging.LogRecord) -> None:
+                warn(record.getMessage())
+
+        logger, handler = logging.getLogger("runner"), Warnings(logging.WARNING)
+        logger.addHandler(handler)
+        logger.propagate = False  # to a handler that a library set up, which hides no secret
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.propagate = True
+
+    def _line(self, text: str) -> None:
+        self._stdout.write(text + "\n")
+        self._stdout.flush()
+
+
+def _wrapped(text: str, console: Console) -> str:
+    """Between words only, and not in a command to copy. Rich would break paths too."""
+    wrapper = TextWrapper(console.width, break_long_words=False, break_on_hyphens=False)
+    lines = text.split("\n")
+    return "\n".join(line if "spotswarm " in line else wrapper.fill(line) for line in lines)
+
+
+def _printable(value: Any) -> Any:
+    """JSON has no NaN or infinity; they become null. Secrets are hidden."""
+    if isinstance(value, Mapping):
+        return {key: _printable(item) for key, item in value.items()}
+    if isinstance(value, str):
+        return redact(value)
+    if isinstance(value, list | tuple):
+        return [_printable(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

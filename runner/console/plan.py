@@ -1,0 +1,145 @@
+"""A plan, as a table with its facts and as JSON."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from runner.cloud.backends.skypilot.controller import SETTING, config_file, controller_state
+from runner.cloud.pricing.billing import START_UP_SECONDS, VOLUME_DAYS, volume_usd
+from runner.cloud.pricing.plan import NOT_SET_UP, SWITCHED_OFF, LaunchOptions, Plan, Proposal, Quote
+from runner.cloud.providers import PROVIDERS
+from runner.console.output import duration
+from runner.ledger.records import Offer
+from runner.result import fields_of
+from runner.store import cipher
+
+_MOST_ROWS = 12
+
+
+def plan_fields(proposal: Proposal) -> dict[str, Any]:
+    """The plan, as output=json gives it."""
+    plan, shown = proposal.plan, proposal.plan.shown
+    return {
+        "offers": [_offer_fields(quote) for quote in plan.quotes],
+        "pick": plan.quotes.index(plan.pick) if plan.pick else None,
+        "price_source": proposal.market.source,
+        "price_date": proposal.market.dated,
+        "hours": shown and shown.offer.hours,
+        "hours_source": proposal.source_on(shown.offer.gpu if shown else proposal.gpu),
+        "hours_estimated": shown and proposal.is_estimate(shown),
+        "local_hours": proposal.local_hours,
+        "sooner_here": shown and proposal.sooner_here(shown),
+        "expected_usd": shown and shown.total_usd,
+        "worst_case_usd": plan.worst_case_usd,
+        "fits_budget": shown is not None and plan.allows(shown),
+        "trial_vram_gb": max(estimate.trial_vram_gb for estimate in proposal.estimates),
+        "parallel": shown and shown.parallel,
+    }
+
+
+def plan_view(proposal: Proposal, shown: Quote) -> RenderableType:
+    """The table of offers, and the facts about the one that is `shown`."""
+    plan, offer = proposal.plan, shown.offer
+    vram = max(estimate.trial_vram_gb for estimate in proposal.estimates)
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(no_wrap=True)
+    facts.add_row("Prices", f"Estimates, from {proposal.market.about}.")
+    facts.add_row("Time", _time(proposal, shown))
+    facts.add_row("Here", _here(proposal, shown))
+    facts.add_row("Trials", f"{shown.parallel} at a time, each up to {vram:.1f} GB.")
+    if (idle := offer.nodes - shown.parallel) > 0:
+        facts.add_row("Idle", f"{idle} of the nodes, paid all the same. Lower gpu.nodes.")
+    facts.add_row("Expected", f"${shown.total_usd:.2f} for {offer.label}.")
+    month = f"${max(plan.limits.month_usd, 0):.2f} is left of this month"
+    facts.add_row("Worst case", f"${plan.worst_case_usd:.2f}; {month}.")
+    listed = plan.quotes[:_MOST_ROWS]
+    if hourly := sorted({q.offer.provider for q in listed if q.offer.billing_seconds == 3600}):
+        facts.add_row("Start-up", f"Includes rounding up to whole hours at {', '.join(hourly)}.")
+    for provider in (PROVIDERS[name] for name in sorted({q.offer.provider for q in listed})):
+        if provider.refusal:
+            facts.add_row(provider.title, provider.refusal)
+    if {quote.obstacle for quote in plan.quotes} - {SWITCHED_OFF} == {NOT_SET_UP}:
+        facts.add_row("To rent", "Set up a provider; task=doctor shows how.")
+    facts.add_row("Controller", _controller(offer))
+    facts.add_row("Asleep", _asleep(offer, plan.options))
+    if cipher.is_on():
+        facts.add_row("Encrypted", "Bars and results. The machine gets keys for these alone.")
+    return Group(_table(plan, proposal.local_hours), "", facts)
+
+
+def _time(proposal: Proposal, quote: Quote) -> str:
+    text = (
+        f"{duration(quote.offer.hours * 3600)} after {duration(START_UP_SECONDS)} of start-up, "
+        f"from {proposal.source_on(quote.offer.gpu)}."
+    )
+    estimate = " This is an estimate, until a run on that card replaces it."
+    return text + estimate * proposal.is_estimate(quote)
+
+
+def _here(proposal: Proposal, quote: Quote) -> str:
+    if proposal.local_hours is None:
+        if proposal.estimates[0].hours is not None:
+            return "Not timed, because plan.hours is given."
+        return "A trial does not fit this machine's GPU."
+    text = f"About {duration(proposal.local_hours * 3600)}, from {proposal.source_on('local')}."
+    if proposal.sooner_here(quote):
+        text += " Running here is sooner than renting, and free: use gpu=local."
+    return text
+
+
+def _offer_fields(quote: Quote) -> dict[str, Any]:
+    offer = fields_of(asdict(quote.offer), ("provider", "gpu", "spot", "usd_per_hour", "hours"))
+    sums = {"gpu_usd": round(quote.gpu_usd, 6), "total_usd": round(quote.total_usd, 6)}
+    return {**offer, **sums, "obstacle": quote.obstacle}
+
+
+def _table(plan: Plan, local_hours: float | None) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("offer")
+    for title in ("time", "$/hour", "GPU", "start-up", "storage", "total"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("")
+    for index, quote in enumerate(plan.quotes):
+        picked = quote is plan.pick
+        if index < _MOST_ROWS or picked:
+            sums = (quote.gpu_usd, quote.start_up_usd, quote.storage_usd, quote.total_usd)
+            remark = quote.obstacle or ("" if plan.allows(quote) else "over budget")
+            cells = [quote.offer.label, duration(quote.total_hours * 3600)]
+            cells += [f"{quote.offer.usd_per_hour:.2f}", *(f"${usd:.2f}" for usd in sums)]
+            table.add_row(*cells, "chosen" if picked else remark, style="bold" if picked else None)
+    if local_hours is not None:
+        table.add_row("this machine", duration(local_hours * 3600), "0.00", "", "", "", "$0.00")
+    return table
+
+
+def _controller(offer: Offer) -> str:
+    if offer.managed:
+        text = "SkyPilot's, on this machine, for $0."
+        if controller_state() == "unset":
+            text += f" Renting creates {config_file()} to say so."
+        return text
+    text = "None, for $0: this command replaces a preempted machine."
+    if offer.keeping == "bucket" and controller_state() == "off":
+        text += f" For SkyPilot to do it, set {SETTING} to true in {config_file()}."
+    return text
+
+
+def _asleep(offer: Offer, options: LaunchOptions) -> str:
+    if offer.keeping == "laptop":
+        return (
+            "This computer must stay awake: without a bucket, what it has not copied is lost "
+            "when the machine ends."
+        )
+    place = "your bucket"
+    if offer.keeping == "volume":
+        daily = volume_usd(options.volume_gb, 86400)
+        place = (
+            f"a network volume (${daily:.3f} a day until fetched, with {VOLUME_DAYS} days "
+            "reserved; fetching may rent a machine for a few minutes)"
+        )
+    return (
+        f"Once the machine is up, this computer may sleep: the machine saves to {place} and ends "
+        "itself. A preempted one is replaced only after this computer wakes."
+    )

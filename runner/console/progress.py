@@ -1,0 +1,101 @@
+"""The live table of a search. Without a terminal, one line for each trial as it ends."""
+
+import time
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+
+from runner.console.output import Output, duration
+from runner.run import Run
+from runner.search.journal import Trial, ranked
+from runner.search.monitor import Progress
+from runner.space import Value
+
+_ROWS = 10
+_REDRAW_SECONDS = 0.5
+
+
+def setting(value: Value) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+class ProgressTable:
+    def __init__(self, run: Run, out: Output, usd_per_hour: float, since: float) -> None:
+        self._run, self._out = run, out
+        self._usd_per_hour, self._since = usd_per_hour, since
+        self._live = Live(console=out.progress, auto_refresh=False, redirect_stdout=False)
+        self._told: set[int] | None = None
+        self._drawn = 0.0
+
+    def __enter__(self) -> "ProgressTable":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._live.stop()
+
+    def update(self, progress: Progress) -> None:
+        ended = {trial.number for trial in progress.ended}
+        if self._told is None:
+            self._introduce(progress)
+            self._told = ended
+        news, self._told = ended - self._told, ended
+        if not self._out.progress.is_terminal:
+            for trial in progress.ended:
+                if trial.number in news:
+                    self._out.note(f"  {_line(trial)}; {self._standing(progress)}")
+        elif news or time.monotonic() - self._drawn > _REDRAW_SECONDS:
+            self._drawn = time.monotonic()
+            self._live.start()
+            self._live.update(self._table(progress), refresh=True)
+
+    def _introduce(self, progress: Progress) -> None:
+        packing = progress.packing
+        if progress.wanted > 1:
+            self._out.note(
+                f"  {progress.wanted} trials on {progress.device}, {packing.parallel} at a time "
+                f"(limited by {packing.limit}). Lower scores are better."
+            )
+        else:
+            self._out.note(f"  Training once, on {progress.device}.")
+        if progress.trials:
+            self._out.note(f"  Resuming: {len(progress.ended)} of its trials had ended.")
+
+    def _standing(self, progress: Progress) -> str:
+        parts = [f"{len(progress.ended)}/{progress.wanted}"]
+        if best := ranked(progress.trials):
+            parts.append(f"best {best[0].objective:.5g}")
+        if left := progress.seconds_left(self._run.job.train.epochs):
+            parts.append(f"{duration(left)} left")
+        spent = self._usd_per_hour * (time.monotonic() - self._since) / 3600
+        return ", ".join([*parts, f"${spent:.2f}"])
+
+    def _table(self, progress: Progress) -> RenderableType:
+        job = self._run.job
+        table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+        for title in ("trial", "status", "epoch", "score"):
+            table.add_column(title, justify="left" if title == "status" else "right", no_wrap=True)
+        table.add_column("settings", no_wrap=True, max_width=max(10, self._out.progress.width - 39))
+        best = ranked(progress.trials)[:1]
+        running = [trial for trial in progress.trials if trial.number in progress.running]
+        recent = sorted(progress.ended, key=lambda trial: -trial.number)
+        shown = {trial.number: trial for trial in (best + running + recent)}
+        for number in sorted(list(shown)[:_ROWS]):
+            trial = shown[number]
+            epoch, score = progress.running.get(number, (len(trial.epochs), trial.objective))
+            table.add_row(
+                str(number),
+                "best" if trial in best else trial.status if trial.ended else "running",
+                f"{epoch}/{job.train.epochs}",
+                "" if score is None else f"{score:.5g}",
+                " ".join(f"{name}={setting(trial.params[name])}" for name in job.model.space),
+                style="green" if trial in best else None,
+            )
+        return Group(table, f"  {self._standing(progress)}")
+
+
+def _line(trial: Trial) -> str:
+    if trial.objective is None:
+        return f"trial {trial.number} {trial.status}" + (f" ({trial.error})" if trial.error else "")
+    resumed = f" from step {trial.resumed_step}" if trial.resumed_step else ""
+    return f"trial {trial.number} {trial.status}{resumed}: {trial.objective:.5g}"

@@ -1,0 +1,116 @@
+"""Finished runs, as text that fits 80 columns and as JSON."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.table import Table
+
+from runner.console.output import Output
+from runner.judge.verdict import dollars
+from runner.result import Delivered, Result, fields_of
+from runner.study import Study
+
+if TYPE_CHECKING:
+    from runner.judge.contest import Contest  # it needs torch
+
+_FIELDS = (
+    *("run_id", "model", "dataset", "synthetic", "seed", "weights_sha256", "device", "parallel"),
+    *("parallel_limit", "resumed", "best_trial", "test", "verdict", "verdict_text"),
+    *("forecast_text", "looks", "last_trained_bar", "warnings"),
+)
+_TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
+
+
+def comparison(results: Sequence[Result], last_title: str, last_column: Sequence[str]) -> Table:
+    """Runs side by side, with one more column that the caller chooses."""
+    notes = ["* synthetic bars"] * any(result["synthetic"] for result in results)
+    notes += ["= the same as buy and hold"] * any(map(_only_held, results))
+    caption = "; ".join(notes) or None
+    table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
+    for title in ("run", "model", "bars", "verdict"):
+        table.add_column(title, no_wrap=True)
+    for title in ("net", "Sharpe", "÷EWMA", last_title):
+        table.add_column(title, justify="right", no_wrap=True)
+    for result, last in zip(results, last_column, strict=True):
+        test = result["test"]
+        ewma = test.get("baselines", {}).get("ewma")
+        table.add_row(
+            result["run_id"],
+            result["model"],
+            result["dataset"] + "*" * result["synthetic"],
+            result["verdict"],
+            "=" * _only_held(result) + dollars(test["net_pnl_usd"]),
+            f"{test['sharpe']:.1f}" if test["sides"] else "",
+            f"{test['pinball'] / ewma:.3f}" if ewma else "",
+            last,
+        )
+    return table
+
+
+def _only_held(result: Result) -> bool:
+    curves = result["equity"]["usd"]
+    return bool(curves["model"] == curves["buy_and_hold"])
+
+
+def result_fields(result: Delivered) -> dict[str, Any]:
+    """A result, as output=json gives it."""
+    trials = [fields_of(t, _TRIAL_FIELDS) | {"epochs": len(t["epochs"])} for t in result["trials"]]
+    keys = ("bundle", "report", "cost_usd", *_FIELDS, *["evidence"] * bool(result["evidence"]))
+    record = fields_of(result, keys) | {"trials": trials}
+    record["engine"] = result.get("engine", "eager")  # the only one before it was recorded
+    if result["device"] != "cpu":
+        record["gpu_utilisation"] = result.get("gpu_utilisation")
+    return record
+
+
+def show_result(result: Delivered, out: Output) -> None:
+    if out.json:
+        return
+    test = result["test"]
+    low, high = test["sharpe_interval"]
+    rows = Table.grid(padding=(0, 2))
+    rows.add_column(no_wrap=True)
+    rows.add_row("Verdict", f"{result['verdict_text']} {result['forecast_text'] or ''}".strip())
+    if result["synthetic"]:
+        rows.add_row("Bars", "Synthetic. This says nothing about any real market.")
+    sharpe = f", Sharpe {test['sharpe']:.1f} ({low:.1f} to {high:.1f})" if test["sides"] else ""
+    period = f"{test['start'][:10]} to {test['end'][:10]}"
+    rows.add_row("Test", f"{period}: {dollars(test['net_pnl_usd'])}{sharpe}")
+    if "pinball" in test:
+        ratios = (f"{test['pinball'] / v:.3f} of {k}" for k, v in test["baselines"].items() if v)
+        rows.add_row("Pinball", ", ".join(ratios))
+    rows.add_row("Trained", f"on bars up to {result['last_trained_bar']}")
+    trials = f"trial {result['best_trial']} was best of {len(result['trials'])}"
+    busy = result.get("gpu_utilisation")
+    device = result["device"] + ("" if busy is None else f" ({busy:.0%} busy)")
+    rows.add_row("Search", f"{trials}, on {device}, for {cost_text(result['cost_usd'])}")
+    out.show("")
+    out.show(rows)
+    out.write(f"Report   {short_path(result['report'])}\nBundle   {short_path(result['bundle'])}")
+
+
+def sweep_table(results: Sequence[Delivered], missing: Sequence[Study]) -> Table:
+    """A sweep's results with their costs, and its jobs that did not finish."""
+    table = comparison(results, "cost", [cost_text(result["cost_usd"], "?") for result in results])
+    for study in missing:
+        job = study.job
+        table.add_row(study.runs[0].id, job.model.name, job.dataset.name, "unfinished", style="red")
+    return table
+
+
+def short_path(path: str | Path) -> str:
+    here, full = Path.cwd(), Path(path)
+    return str(full.relative_to(here) if full.is_relative_to(here) else full)
+
+
+def cost_text(usd: float | None, unknown: str = "an unknown cost") -> str:
+    return unknown if usd is None else f"${usd:.2f}"
+
+
+def show_contest(contest: "Contest", out: Output) -> None:
+    period = f"{contest.start[:10]} to {contest.end[:10]}"
+    out.show(f"On {contest.bars:,} bars that neither saw, {period}:")
+    for who, showing in (("challenger", contest.challenger), ("current", contest.current)):
+        loss = "" if showing.pinball is None else f", pinball loss {showing.pinball:.5g}"
+        out.show(f"  {who:<11} {dollars(showing.net_pnl_usd)} after costs{loss}")

@@ -1,0 +1,45 @@
+"""Brings home what a launch has finished. It may rent a machine, to read a volume."""
+
+from runner.cloud.policy import fetch_usd, unfetched, unspent_usd
+from runner.console.output import Output
+from runner.errors import SpotswarmError
+from runner.execution.delivery import deliver
+from runner.execution.launch import require_approval
+from runner.execution.monitor import monitor, reconcile
+from runner.execution.rental import why_unfinished
+from runner.job import Job
+from runner.ledger.ledger import Ledger
+from runner.ledger.lookup import costs_of, latest_launch
+from runner.ledger.records import Launch
+from runner.run import run_folder
+from runner.store.results import finished
+
+
+def fetch_launch(ledger: Ledger, job: Job, out: Output) -> None:
+    """Deliver each finished run of the launch that `job.run` names, and report the others."""
+    reconcile(ledger, latest_launch(ledger, job.run).name, out)
+    launch = latest_launch(ledger, job.run)
+    if launch.active is None and unfetched(launch):
+        launch = _read_volume(ledger, launch, job, out)
+    shares = [share for share in launch.runs if job.run in (None, launch.name, share.run_id)]
+    costs = costs_of(ledger, [share.run_id for share in shares], launch.store)
+    for share in shares:
+        folder = run_folder(launch.store, share.run_id)
+        if launch.outcome == "done" or finished(folder, share.trials):
+            deliver(folder, out, costs[share.run_id])
+        elif launch.active is None:
+            out.fail(why_unfinished(launch, "closed" if launch.outcome else "held"), share.run_id)
+        else:
+            waiting = SpotswarmError("It is still running. Repeat its command to follow it.")
+            out.fail(waiting, share.run_id)
+
+
+def _read_volume(ledger: Ledger, launch: Launch, job: Job, out: Output) -> Launch:
+    zone = launch.volume and launch.volume.zone
+    usd = max(fetch_usd(offer) for offer in launch.offers if offer.zone == zone)
+    out.note(f"The results are on a network volume. Reading it takes a machine: up to ${usd:.2f}.")
+    require_approval(job, "Rent one?", out)
+    lacking = usd + 0.01 - unspent_usd(launch)  # the volume's rent runs on meanwhile
+    if lacking > 0:
+        ledger.top_up(launch, lacking, job.budget.month_usd)
+    return monitor(ledger, launch.name, "fetch", out)[0]

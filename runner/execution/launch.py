@@ -1,0 +1,131 @@
+"""Opens a launch: it plans, asks the user, stages the code and reserves the money."""
+
+import secrets
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.cloud.backends import backend_for
+from runner.cloud.keys import bucket_secrets, foreign_keys
+from runner.cloud.pricing.offers import CATALOG_HOURS, allowed_providers, catalog_file
+from runner.cloud.pricing.plan import NOT_SET_UP, SWITCHED_OFF, Proposal, Quote
+from runner.cloud.providers import PROVIDERS, set_up
+from runner.cloud.workdir import workspace_of
+from runner.console.output import Output
+from runner.console.plan import plan_view
+from runner.errors import InputError
+from runner.execution.monitor import lock_of, reconcile
+from runner.execution.planning import estimate_work, propose
+from runner.execution.staging import stage
+from runner.job import Job
+from runner.ledger.ledger import Ledger
+from runner.ledger.records import Launch, RunShare
+from runner.run import Run
+from runner.store.files import Store
+
+PREFIX = "swarm-"
+
+
+def open_launch(ledger: Ledger, runs: Sequence[Run], out: Output) -> Launch:
+    """Everything up to the moment of renting. Whatever can refuse the command does so here."""
+    job = runs[0].job
+    if not shutil.which("rsync"):
+        raise InputError("SkyPilot needs rsync, which is not installed. Install it, and repeat.")
+    require_writable(Store.at(job.store))
+    for model in (run.job.model for run in runs if run.job.model.code is not None):
+        from runner.train.registry import check_model  # torch takes seconds to import
+
+        check_model(model)
+    if "AWS_SESSION_TOKEN" in bucket_secrets(job.store):
+        out.warn("The bucket's keys are temporary. The machine ends itself if they expire.")
+    _refresh_catalogs(job, out)
+    for other in ledger.open_launches():
+        reconcile(ledger, other.name, out)  # it may hold money that it no longer needs
+
+    proposal = propose(runs, estimate_work(runs), "catalog")
+    pick = _approved(ledger, job, proposal, out)
+    out.note("Starting SkyPilot. Keep this computer awake until the machine is up.")
+    offers = proposal.plan.fallbacks()
+    offers = backend_for(offers).prepare(ledger, offers)
+    card = proposal.market.cards[pick.offer.gpu]
+    hours = [estimate.hours_on(pick.offer, card) for estimate in proposal.estimates]
+    launch = Launch(
+        name=PREFIX + secrets.token_hex(4),
+        created=time.time(),
+        store=Store.at(job.store).root,
+        runs=tuple(
+            RunShare(run.id, run.job.model.name, run.job.search.count, own / sum(hours))
+            for run, own in zip(runs, hours, strict=True)
+        ),
+        offers=offers,
+        reserved_usd=proposal.plan.limits.usd,
+        hours=proposal.plan.limits.hours,
+        volume_gb=job.provider.volume_gb,
+        keep_alive=job.keep_alive,
+        image=job.image,
+    )
+    try:
+        stage(workspace_of(launch.name) / "workdir", runs)
+        # Held from here on, or another process would take the new launch for abandoned.
+        lock_of(launch.name).acquire()
+        ledger.reserve(launch, job.budget.month_usd, pick.needs_usd)
+    except BaseException:
+        shutil.rmtree(workspace_of(launch.name), ignore_errors=True)
+        raise
+    return launch
+
+
+def require_approval(job: Job, question: str, out: Output) -> None:
+    """Refuse unless approve=true is given, or the user says yes."""
+    answer = job.approve or out.confirm(question)
+    if answer is None:
+        raise InputError("Nothing was rented: there is no terminal to ask on. Add approve=true.")
+    if not answer:
+        raise InputError("Nothing was rented. To run it on this machine, add provider=local.")
+
+
+def require_writable(store: Store) -> None:
+    """By a conditional write, which a run's claim needs and not every server has."""
+    name = f"probe-{secrets.token_hex(4)}"
+    store.create_record(name, 1, name)
+    try:
+        if store.read_record(name, 1) != name:
+            raise InputError(f"{store.root} does not give back what is written. Use another store.")
+    finally:
+        store.delete(name)
+
+
+def _refresh_catalogs(job: Job, out: Output) -> None:
+    for name in sorted({*allowed_providers(job.provider)} & {*set_up()}):
+        file = catalog_file(name)
+        if not file.exists() or time.time() > file.stat().st_mtime + CATALOG_HOURS * 3600:
+            from runner.cloud.backends.skypilot import client
+
+            out.note(f"Fetching SkyPilot's prices for {PROVIDERS[name].title}.")
+            client.refresh_catalog(PROVIDERS[name].cloud)
+
+
+def _approved(ledger: Ledger, job: Job, proposal: Proposal, out: Output) -> Quote:
+    plan = proposal.plan
+    if plan.shown is not None:
+        out.note(plan_view(proposal, plan.shown))
+    if not plan.launchable:
+        obstacles = {quote.obstacle for quote in plan.quotes} - {NOT_SET_UP, SWITCHED_OFF}
+        cause = " or ".join(sorted(filter(None, obstacles))) or "none that is set up offers it"
+        raise InputError(
+            f"No cloud can run this on gpu={job.gpu.name}: {cause}. Change the card, the store "
+            "or the filters under provider, or add provider=local to run it here."
+        )
+    if plan.pick is None:
+        least = min(plan.launchable, key=lambda quote: quote.needs_usd)
+        raise ledger.refusal(proposal.refusal(least))
+    offers = plan.fallbacks()
+    for provider in sorted({offer.provider for offer in offers if offer.keeping == "laptop"}):
+        out.warn(f"At {provider}, with no bucket, this computer must stay awake until the end.")
+    for file in sorted({f for offer in offers for f in foreign_keys(Path.home(), offer.provider)}):
+        out.warn(
+            f"SkyPilot copies {file} to any machine. Set-up removes it where it is not needed."
+        )
+    require_approval(job, f"Rent, for at most ${plan.worst_case_usd:.2f}?", out)
+    return plan.pick

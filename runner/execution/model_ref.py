@@ -1,0 +1,101 @@
+"""The model that a command names, with `bundle=`, `run=` or `name=`."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from runner.console.output import Output
+from runner.data.bars import Bars
+from runner.data.load import load_bars
+from runner.data.spec import DatasetSpec
+from runner.data.symbols import root_in_name
+from runner.errors import InputError
+from runner.job import Job
+from runner.result import ModelFacts
+from runner.search.spec import RUN_ID
+from runner.store.bundle import read_bundle
+from runner.store.files import Store
+from runner.store.promotions import Promotions, find_bundle
+from runner.store.results import BUNDLE
+
+if TYPE_CHECKING:
+    from runner.predict.predictor import Predictor
+
+_OF_THE_INSTRUMENT = (
+    *("name", "tick_size", "point_value", "fee_usd", "slippage_ticks"),
+    *("exchange_zone", "hours", "resample"),
+)
+
+
+@dataclass(frozen=True)
+class OpenedModel:
+    predictor: "Predictor"
+    files: dict[str, bytes]
+
+    @property
+    def facts(self) -> ModelFacts:
+        return self.predictor.facts
+
+    @property
+    def run_id(self) -> str:
+        return str(self.read("provenance.json")["run_id"])
+
+    def read(self, name: str) -> dict[str, Any]:
+        return dict(json.loads(self.files[name]))
+
+
+def named_bundle(job: Job, by_name: bool = True) -> Store:
+    """The folder of the one model that the job names."""
+    store = Store.at(job.store)
+    given = [job.bundle, job.run, job.name if by_name else None]
+    if sum(value is not None for value in given) != 1:
+        ways = "bundle=<folder>, run=<id>" + (" and name=<promoted name>" if by_name else "")
+        raise InputError(f"task={job.task.name} needs a model. Give exactly one of {ways}.")
+    if job.bundle is not None:
+        return find_bundle(job.bundle, store)
+    if job.run is not None:
+        if not RUN_ID.fullmatch(job.run):
+            raise InputError(f"run={job.run} is no run's id. See task=models for the ids.")
+        return store / job.run / BUNDLE
+    promotions = Promotions(store, job.name or "")
+    return promotions.bundle(promotions.require_current())
+
+
+def open_model(job: Job, bundle: Store) -> OpenedModel:
+    """Verify a bundle and load it."""
+    files = read_bundle(bundle)  # first, so that a wrong path need not wait for torch
+    from runner.predict.predictor import from_files
+    from runner.train.registry import check_model
+
+    check_model(job.model)  # a model of the user's own is known only through its config
+    return OpenedModel(from_files(files, bundle), files)
+
+
+def bars_for(job: Job, model: OpenedModel, out: Output) -> Bars:
+    """The model's own dataset, with what the command says about it laid on top."""
+    plain, own = asdict(DatasetSpec()), model.read("config.json")["dataset"]
+    typed = {key: value for key, value in asdict(job.dataset).items() if value != plain[key]}
+    if typed.get("name") == "sample":  # the default, when the command names none
+        del typed["name"]
+    if "path" in typed and not typed.keys() & {"name", "symbol"}:
+        _require_same_instrument(typed["path"], model.facts["instrument"])
+    if typed.keys() & {"name", "path", "dir"}:
+        # Other files, to which the old ones' layout and period do not apply.
+        same = typed.get("name", own["name"]) == own["name"] != "sample"
+        own = {key: own[key] for key in _OF_THE_INSTRUMENT if same}
+    dataset = Job.from_dict(job.to_dict() | {"dataset": own | typed}).dataset
+    if dataset.name != "sample" and "path" not in typed:
+        out.note(f"Reading {dataset.path or f'the {dataset.name} files in {dataset.dir}'}")
+    bars = load_bars(dataset)
+    for warning in bars.warnings:
+        out.warn(warning)
+    return bars
+
+
+def _require_same_instrument(path: str, instrument: str | None) -> None:
+    """The model's own dataset would otherwise give its name to any file."""
+    if instrument and (named := root_in_name(path)) not in (None, instrument):
+        raise InputError(
+            f"The model was trained on {instrument}, and the name of {path} says {named}. "
+            f"If these are bars of {instrument} after all, add dataset.symbol={instrument}."
+        )

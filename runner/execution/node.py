@@ -1,0 +1,72 @@
+"""The job of a rented machine: it runs the frozen jobs that `staging.py` has sent."""
+
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from runner.cloud.agent.checkout import require_usable_gpu
+from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
+from runner.cloud.keys import cluster_token
+from runner.cloud.machine import EXIT_CODES
+from runner.console.output import Output
+from runner.errors import SpotswarmError, Stopped
+from runner.execution.local import run_locally, stop_on_signals
+from runner.execution.staging import unstage
+from runner.run import Run
+from runner.search.nodes import Nodes, join_head, leading
+
+
+def main() -> int:
+    out = Output()
+    try:
+        require_usable_gpu()
+        nodes = _nodes()
+        if nodes and nodes.rank:
+            join_head(nodes)
+            return 0
+        store = os.environ["SPOTSWARM_STORE"]
+        _refuse_to_repeat_a_failure(store)
+        with out.capturing_logs():
+            _work(unstage(Path.cwd(), store), nodes, out)
+    except SpotswarmError as error:
+        out.fail(error)
+    except Stopped:
+        out.note("Stopped, with all work saved.")
+        return EXIT_CODES["stopped"]
+    return out.exit_code
+
+
+def _nodes() -> Nodes | None:
+    ips = tuple(os.environ.get("SKYPILOT_NODE_IPS", "").split())
+    if len(ips) < 2:
+        return None
+    return Nodes(ips, int(os.environ["SKYPILOT_NODE_RANK"]), cluster_token(os.environ))
+
+
+def _work(runs: Sequence[Run], nodes: Nodes | None, out: Output) -> None:
+    price, stop = float(os.environ["SPOTSWARM_USD_PER_HOUR"]), threading.Event()
+    if nodes is None:
+        run_locally(runs, out, stop, price)
+        return
+    with stop_on_signals(stop), leading(nodes, stop.is_set):
+        out.note(f"All {len(nodes.ips)} nodes have joined.")
+        run_locally([_on_cluster(run, nodes.address) for run in runs], out, stop, price)
+
+
+def _on_cluster(run: Run, address: str) -> Run:
+    return replace(run, job=replace(run.job, search=replace(run.job.search, address=address)))
+
+
+def _refuse_to_repeat_a_failure(store: str) -> None:
+    """A controller that slept through a failure takes the vanished machine for preempted."""
+    launch = os.environ.get("SPOTSWARM_LAUNCH")
+    heartbeats = read_heartbeats(heartbeat_folder(store, launch)) if launch else []
+    if any(heartbeat.outcome == "failed" for heartbeat in heartbeats):
+        raise SpotswarmError("The job failed on an earlier machine, so it is not run again.")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

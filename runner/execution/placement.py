@@ -1,0 +1,67 @@
+"""Whether a job runs here or on a rented machine. It is apart from `rental.py`, to import fast."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from runner.cloud.pricing.cards import has_card
+from runner.cloud.pricing.offers import allowed_providers, find_offers
+from runner.cloud.providers import PROVIDERS, set_up
+from runner.errors import InputError
+from runner.job import Job
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a command's runs went."""
+
+    here: bool = False  # the caller is to run them on this machine
+    detached: bool = False  # they carry on without us, and all is said
+    cost_usd: Mapping[str, float | None] = field(default_factory=dict)  # by run id, where known
+
+
+def rental_options(job: Job) -> tuple[object, ...]:
+    """What jobs must agree on to share a machine."""
+    chosen = (job.gpu, job.provider, job.budget, job.store, job.image)
+    return (*chosen, job.detach, job.keep_alive, job.approve, job.plan.prices, job.plan.write)
+
+
+def would_rent(job: Job) -> bool:
+    return reason_to_stay(job) is None
+
+
+def reason_to_stay(job: Job) -> str | None:
+    """None if the job must be rented. Otherwise a note for the user, or "" if none is needed."""
+    gpu, provider = job.gpu, job.provider
+    if provider.name == "local" or (gpu.name, provider.name) == ("local", "auto"):
+        return ""
+    if gpu.name == "local":
+        return f"gpu=local never rents, so this runs here. For {provider.name}, add gpu=cheapest."
+    if provider.name != "auto":
+        if refusal := PROVIDERS[provider.name].refusal:
+            raise InputError(refusal)
+        if step := PROVIDERS[provider.name].lacks():
+            title = PROVIDERS[provider.name].title
+            raise InputError(f"{title} is not set up on this machine. To set it up, {step}")
+        return None
+    if has_card(gpu):
+        return f"This machine has the {gpu.name}, so nothing is rented."
+    allowed = allowed_providers(provider)
+    if {*allowed} & {*set_up()}:
+        return None
+    keyed = (PROVIDERS[name] for name in allowed if PROVIDERS[name].has_key())
+    if refusal := next((each.refusal for each in keyed if each.refusal), None):
+        raise InputError(f"{refusal} To run it on this machine, add provider=local.")
+    return (
+        f"{_reference_price(job)}\nNo cloud is set up, so this runs here instead, for free. "
+        "task=doctor shows how to set one up."
+    )
+
+
+def _reference_price(job: Job) -> str:
+    market = find_offers(job.gpu, job.provider, "reference")
+    possible = (offer for offer in market.offers if not PROVIDERS[offer.provider].refusal)
+    offers = sorted(possible, key=lambda offer: offer.usd_per_hour)[:3]
+    if not offers:
+        return f"The {market.about} have no offer for gpu={job.gpu.name}."
+    prices = "; ".join(f"${offer.usd_per_hour:.2f} an hour for {offer.label}" for offer in offers)
+    return f"Renting would cost {prices} ({market.about})."

@@ -1,0 +1,103 @@
+"""Takes a command's jobs to their results: it reads their bars, places them and delivers them."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
+
+from runner.console.output import Output
+from runner.data.bars import Bars
+from runner.data.load import load_bars
+from runner.data.spec import DatasetSpec
+from runner.errors import InputError, SpotswarmError
+from runner.execution.announce import announce_budget
+from runner.execution.delivery import Summary
+from runner.execution.placement import Placement, reason_to_stay, rental_options
+from runner.job import Job
+from runner.ledger.home import has_ledger
+from runner.run import Run
+from runner.study import Study, with_looks
+
+
+def run_studies(studies: Sequence[Study], out: Output) -> bool:
+    """Run what is unfinished and deliver all. Returns whether anything was left to do."""
+    studies = with_looks(studies)
+    # Jobs that differ only in their number of trials are one run: its longest search serves all.
+    runs = [run for study in studies for run in study.runs]
+    longest = {run.folder: run for run in sorted(runs, key=lambda run: run.job.search.count)}
+    distinct = [longest[folder] for folder in dict.fromkeys(run.folder for run in runs)]
+    done = {run.folder: run for run in distinct if run.is_finished()}
+    todo = [run for run in distinct if run.folder not in done]
+    summary = Summary(studies, out, earlier={run.id for run in done.values()})
+    try:
+        summary.add_costs(_settled_costs(list(done.values()), out))
+        if todo:
+            _run_where_placed(todo, summary, out)
+    except SpotswarmError as error:
+        out.fail(error)
+    summary.close()
+    announce_budget(studies[0].job.budget.month_usd)
+    return bool(todo)
+
+
+def load_studies(jobs: Sequence[Job], out: Output) -> list[Study]:
+    """Read the bars of every job, and report all that is wrong, before any of them starts."""
+
+    @cache
+    def bars_of(dataset: DatasetSpec) -> Bars:
+        bars = load_bars(dataset)
+        for warning in bars.warnings:
+            out.warn(warning if len(jobs) == 1 else f"{dataset.name}: {warning}")
+        return bars
+
+    studies = []
+    for job, guard in out.each(jobs):
+        with guard:
+            studies.append(study_of(job, bars_of(job.dataset)))
+    return studies
+
+
+def study_of(job: Job, bars: Bars) -> Study:
+    """The runs that a job asks for, once it is known that its search can run."""
+    if job.search.name == "tpe" and find_spec("optuna") is None:
+        raise InputError("search=tpe needs Optuna. Install it with: pip install optuna")
+    return Study.of(job, bars)
+
+
+def _run_where_placed(runs: list[Run], summary: Summary, out: Output) -> None:
+    placement = place(runs, out)
+    summary.add_costs(placement.cost_usd)
+    summary.detached = placement.detached
+    if placement.here:
+        summary.add_costs(_settled_costs(runs, out))  # of machines that did a part of the work
+        from runner.execution.local import run_locally  # torch takes seconds to import
+
+        run_locally(runs, out, on_finished=summary.show_finished, on_failure=summary.failed)
+
+
+def place(runs: Sequence[Run], out: Output) -> Placement:
+    """Decide where the runs go and, unless that is here, see them through on a rental."""
+    jobs = [run.job for run in runs]
+    reasons = [reason_to_stay(job) for job in jobs]
+    if None not in reasons:  # no job has to be rented
+        for reason in filter(None, dict.fromkeys(reasons)):
+            out.note(reason)
+        if jobs[0].detach:
+            out.warn("detach=true is for rented machines. This command stays in the foreground.")
+        return Placement(here=True)
+    if any(rental_options(job) != rental_options(jobs[0]) for job in jobs):
+        raise InputError(
+            "The jobs of one command share one machine, so they must agree on gpu, provider, "
+            "budget and store. Run those that differ as commands of their own."
+        )
+    from runner.execution.rental import run_remotely  # the ledger and SkyPilot are slow to import
+
+    return run_remotely(runs, out)
+
+
+def _settled_costs(runs: Sequence[Run], out: Output) -> dict[str, float | None]:
+    """What finished runs have cost. A launch that finished them unattended is closed first."""
+    if not runs or not has_ledger():
+        return {}
+    from runner.execution.rental import reconcile_runs  # the ledger is slow to import
+
+    return reconcile_runs(runs, out)

@@ -1,0 +1,1 @@
+"""A finished model: loading it, predicting with it, and training it again on all bars."""

@@ -1,0 +1,114 @@
+"""One slot of a schedule: train what has new bars, promote it if asked to, and tell the user."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from filelock import FileLock
+
+from runner.console.output import Output
+from runner.credentials import VaultDownError
+from runner.data.bars import Bars
+from runner.data.load import load_bars
+from runner.errors import LedgerError, OutageError, RejectedError, StoreError
+from runner.execution.announce import announce_results
+from runner.execution.placement import would_rent
+from runner.execution.promotion import promote
+from runner.execution.rental import why_unfinished
+from runner.execution.sweep import run_studies, study_of
+from runner.job import Job
+from runner.ledger.ledger import Ledger
+from runner.ledger.records import Launch
+from runner.run import Run, best_points
+from runner.serve.job_history import JobHistory
+from runner.serve.timetable import Slot, SlotOutcome, Timetable
+from runner.store.files import Store
+from runner.study import Study
+
+# As when a laptop wakes before its network does.
+PASSING = (LedgerError, OutageError, RejectedError, StoreError, VaultDownError)
+
+
+def run_slot(jobs: Sequence[Job], last_try: bool, out: Output) -> None:
+    """The slot stays unfinished if we are stopped, or if a fault may pass and tries are left."""
+
+    def may_pass() -> bool:
+        return not last_try and any(isinstance(error, PASSING) for _, error in out.errors)
+
+    timetable = Timetable(jobs)
+    # A killed server's child may still be running this slot.
+    with FileLock(timetable.folder / "slot.lock"):
+        if (slot := timetable.unfinished()) is None:
+            return
+        work = _new_work(jobs, _pinned_bars(timetable, slot), out)
+        if may_pass():
+            return  # for all jobs to share one machine, and one budget.run_usd
+        done = _train(work, slot, timetable, out)
+        for run, guard in out.each([run for _, run in done if run.job.serve.promote]):
+            with guard:
+                if worse := promote(replace(run.job, run=run.id), out, run.bars):
+                    out.note(f"Run {run.id} is not promoted: {worse}.")
+        if may_pass():
+            return
+        announce_results(out)
+        # This comes last: it changes the warm start, and so the run ids that a restart looks for.
+        for history, run in done:
+            history.keep(run.id, run.bars, best_points(run.folder, run.job.model))
+        outcome: SlotOutcome = "failed" if out.errors else "done" if work else "unchanged"
+        timetable.end(slot, outcome, time.time())
+        shutil.rmtree(timetable.folder / "bars", ignore_errors=True)
+
+
+def _train(
+    work: Sequence[tuple[JobHistory, Study]], slot: Slot, timetable: Timetable, out: Output
+) -> list[tuple[JobHistory, Run]]:
+    """Each job that is finished, with the run that gives its bundle."""
+    studies = [study for _, study in work]
+    runs = [run for study in studies for run in study.runs]
+    timetable.note_runs([run.id for run in runs], time.time())
+    if ended := _ended_for_good([run for run in runs if not run.is_finished()], slot):
+        out.fail(why_unfinished(ended, "closed"))
+        studies = [study for study in studies if all(map(Run.is_finished, study.runs))]
+    if studies:
+        run_studies(studies, out)
+    delivered = {record["run_id"] for record in out.records if "verdict" in record}
+    return [(history, study.runs[0]) for history, study in work if study.runs[0].id in delivered]
+
+
+def _ended_for_good(runs: Sequence[Run], slot: Slot) -> Launch | None:
+    """A user who repeats a command wants another machine. A slot that is taken up again must
+    neither undo a cancel nor pay for a bug twice."""
+    if not any(would_rent(run.job) for run in runs):
+        return None
+    launches = Ledger().of_runs([run.id for run in runs], Store.at(runs[0].job.store).root)
+    own = (launch for launch in launches if launch.created >= slot.began)
+    return next((launch for launch in own if launch.outcome in ("failed", "cancelled")), None)
+
+
+def _new_work(jobs: Sequence[Job], pinned: Store, out: Output) -> list[tuple[JobHistory, Study]]:
+    """A job whose bars cannot be read fails alone."""
+    work = []
+    for history, guard in out.each(JobHistory.of_each(jobs)):
+        with guard:
+            bars = _bars_of(history, pinned, out)
+            if earlier := history.trained_on(bars):
+                out.note(f"{history.label} has no new bars since run {earlier}.")
+            else:
+                work.append((history, study_of(history.warmed(), bars)))
+    return work
+
+
+def _pinned_bars(timetable: Timetable, slot: Slot) -> Store:
+    return Store.at(timetable.folder / "bars" / f"{slot.due:.0f}")
+
+
+def _bars_of(history: JobHistory, pinned: Store, out: Output) -> Bars:
+    """A slot keeps the bars that it began with. With newer ones, a restart would pay twice."""
+    if saved := pinned.read(history.key):
+        return Bars.from_parquet(saved)
+    bars = load_bars(history.job.dataset)
+    for warning in bars.warnings:
+        out.warn(f"{history.job.dataset.name}: {warning}")
+    pinned.write(history.key, bars.to_parquet())
+    return bars

@@ -1,0 +1,82 @@
+"""What task=serve hands to a process of its own, so that it stays small and outlives any crash.
+
+Usage: python -m runner.serve.subprocess_job slot|last-try|LAUNCH, with the jobs as JSON on stdin.
+"""
+
+import json
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
+from dataclasses import replace
+
+from runner import credentials
+from runner.console.output import Output
+from runner.errors import SpotswarmError
+from runner.execution.announce import announce_results
+from runner.job import Job
+from runner.store.cipher import require_key
+
+SLOT, LAST_TRY = "slot", "last-try"
+TRY_AGAIN = 75  # EX_TEMPFAIL
+
+
+def start(work: str, jobs: Sequence[Job]) -> "subprocess.Popen[bytes]":
+    """In a session of its own: a Ctrl-C must reach it once, through us.
+
+    With -P, a file such as secrets.py in the user's folder does not hide the module of that name.
+    """
+    command, env = [sys.executable, "-P", "-m", __name__, work], credentials.own_environment()
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, env=env, start_new_session=True)
+    assert process.stdin is not None
+    with suppress(BrokenPipeError), process.stdin as pipe:
+        pipe.write(json.dumps([job.to_dict() for job in jobs]).encode())
+    return process
+
+
+def main(work: str) -> int:
+    from runner.serve.scheduled import PASSING, run_slot
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    jobs = [Job.from_dict(values) for values in json.load(sys.stdin)]
+    out = Output(json=jobs[0].output == "json")
+    try:
+        with out.capturing_logs(), redirect_stdout(sys.stderr):
+            credentials.load()
+            require_key(jobs[0].encrypt)
+            if work in (SLOT, LAST_TRY):
+                run_slot(jobs, work == LAST_TRY, out)
+            else:
+                _attend(replace(jobs[0], run=work), out)
+    except SpotswarmError as error:
+        out.fail(error)
+    except KeyboardInterrupt:
+        return TRY_AGAIN
+    return TRY_AGAIN if any(isinstance(e, PASSING) for _, e in out.errors) else out.exit_code
+
+
+def _attend(job: Job, out: Output) -> None:
+    """See a launch through that nobody else is watching, and bring its results home."""
+    from runner.execution.fetch import fetch_launch
+    from runner.execution.monitor import monitor
+    from runner.execution.rental import why_unfinished
+    from runner.ledger.ledger import Ledger
+
+    assert job.run is not None
+    ledger = Ledger()
+    try:
+        launch, state = monitor(ledger, job.run, "finish", out)
+        if state == "held":
+            raise why_unfinished(launch, state)
+        if state == "closed" and launch.outcome != "cancelled":
+            fetch_launch(ledger, job, out)
+    except SpotswarmError as error:
+        out.fail(error)
+        if not ledger.once(f"told {job.run} {type(error).__name__}"):  # the server tries again
+            return
+    announce_results(out)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,6 +1,7 @@
 """All that happens before SkyPilot is started. What comes after is in tests/rehearsal."""
 
 import shlex
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -297,3 +298,17 @@ def test_where_no_cloud_has_a_machine_this_one_is_offered(runpod, bars, answer, 
 
     assert "Run it here instead?" in ran.err and ran.code == code
     assert [record["device"] for record in ran.records] == ["cpu"] * (code == 0)
+
+
+def test_a_run_that_is_finished_here_shows_what_its_machines_had_cost(bars, folder):
+    job = (bars, *ONCE, "train.epochs=1")
+    spend(1.25, "stopped", folder / "runs", run_of(*job).id)
+    assert spotswarm(*job, "output=json").record["cost_usd"] == 1.25
+
+
+def test_a_broken_model_is_refused_before_the_plan(runpod, folder):
+    shutil.copytree(ROOT / "examples/own-model", folder / "mine")
+    code = folder / "mine/model/gru.py"
+    code.write_text(code.read_text() + "import no_such_package\n")
+    answer = spotswarm("--config-dir", "mine", "model=gru", *TEN_HOURS, "approve=true")
+    assert answer.code == 2 and "no_such_package" in answer.err and "Worst case" not in answer.err

@@ -15,6 +15,7 @@ JOB_PACKAGES = (*PACKAGES, "hydra-core", "optuna")
 SOURCE_ONLY = ("antlr4-python3-runtime",)  # Hydra's parser has no wheel
 # SkyPilot needs these to seed a venv on the pod, and to build its own wheel on the client.
 PACKAGING = ("pip", "setuptools", "wheel")
+INSTALLER = "uv"  # which a host that lacks it fetches with pip
 
 CONSTRAINTS = Path(__file__).parents[2] / "constraints.txt"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -27,7 +28,7 @@ DEBOOTSTRAP = (
 
 # The pins are those of SkyPilot's node set-up, which installs only what it finds missing.
 RUNTIME_PACKAGES = (
-    f"skypilot[runpod,remote]=={importlib.metadata.version('skypilot')}",
+    f"skypilot[runpod,vast,remote]=={importlib.metadata.version('skypilot')}",
     "ray[default]==2.9.3",
     "pydantic-core==2.41.1",
     "click<8.3",
@@ -94,7 +95,7 @@ def pod_image() -> Image:
     )
     job = cached(
         "job-wheels",
-        [runtime.name, JOB_PACKAGES, PACKAGING, CONSTRAINTS.read_text(), WARM_UV_CACHE],
+        [runtime.name, JOB_PACKAGES, PACKAGING, INSTALLER, CONSTRAINTS.read_text(), WARM_UV_CACHE],
         lambda layer: _build_job_wheels(layer, Image((runtime, debian))),
     )
     return Image((job, runtime, debian))
@@ -125,7 +126,7 @@ def _build_job_wheels(layer: Path, below: Image) -> None:
     run(*pip, "wheel", "--wheel-dir", wheels, "--constraint", CONSTRAINTS, *SOURCE_ONLY)
     download = (*pip, "download", "--dest", wheels, "--find-links", wheels)
     for_the_pod = ("--python-version=3.11", "--only-binary=:all:", "--constraint", CONSTRAINTS)
-    run(*download, *for_the_pod, *JOB_PACKAGES, *PACKAGING)
+    run(*download, *for_the_pod, *JOB_PACKAGES, *PACKAGING, INSTALLER)
     _run_script(layer, below, WARM_UV_CACHE, *JOB_PACKAGES, *PACKAGING)
 
 

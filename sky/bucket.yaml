@@ -1,4 +1,4 @@
-# Trains on a spot GPU as a SkyPilot managed job, which resumes from the bucket after a preemption.
+# Trains on a GPU as a SkyPilot managed job, which resumes from the bucket if its machine is lost.
 # From the root of a checkout, with the bucket's keys in the environment:
 #
 #   sky jobs launch sky/bucket.yaml --env OVERRIDES="model=tft store=s3://BUCKET" \
@@ -10,9 +10,8 @@
 name: spotswarm
 
 resources:
-  infra: runpod  # left open, SkyPilot may choose Vast, where it rents any machine at any price
+  infra: runpod  # left open, plain SkyPilot may choose Vast, and rent any machine at any price
   accelerators: RTX4090:1
-  use_spot: true
   disk_size: 64
 
 workdir: .

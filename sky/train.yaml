@@ -9,7 +9,7 @@
 name: spotswarm
 
 resources:
-  infra: runpod  # left open, SkyPilot may choose Vast, where it rents any machine at any price
+  infra: runpod  # left open, plain SkyPilot may choose Vast, and rent any machine at any price
   accelerators: RTX4090:1
   disk_size: 64
 

@@ -9,10 +9,14 @@ from hypothesis import settings
 from runner import credentials
 from runner.search.cluster import LOOPBACK, QUIET, local_ray
 from runner.store.files import Store
+from tests.cloud.stand_ins import serving
 from tests.drive import bars_file
-from tests.rehearsal import s3
+from tests.rehearsal import network, s3
 
 os.environ.update(QUIET | LOOPBACK | {"AWS_EC2_METADATA_DISABLED": "true"})
+# Without a stand-in, requests to a provider go to a closed port.
+for name in ("RUNPOD_API_BASE_URL", "VAST_URL", *network.AWS_ENDPOINTS):
+    os.environ.setdefault(name, "http://127.0.0.1:9")
 # The tests must never reach the ledger, the Vault or the inbox of whoever runs them.
 for name in (credentials.VAULT, credentials.KEYS, credentials.LEDGER_URL, credentials.NOTIFY):
     os.environ.pop(name, None)
@@ -54,6 +58,13 @@ def s3_server(tmp_path_factory):
 def bucket(s3_server):
     """The URI of an empty place on a real S3 server, for which the environment has the keys."""
     return f"{s3_server.uri}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def account(monkeypatch):
+    """The stand-ins for RunPod and Vast, with no machine behind what they rent out."""
+    with serving(monkeypatch) as account:
+        yield account
 
 
 @pytest.fixture

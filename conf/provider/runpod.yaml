@@ -5,3 +5,8 @@ gpus:
   a4000: RTXA4000
   a100_80gb: A100-80GB
   h100: H100
+  rtx5090: RTX5090
+  l4: L4
+  l40s: L40S
+  a5000: RTXA5000
+  h200: H200

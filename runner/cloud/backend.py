@@ -9,6 +9,7 @@ from runner.ledger.records import Launch, Offer, Submission, Volume
 if TYPE_CHECKING:
     from runner.ledger.ledger import Ledger
 
+LOG_LINES = 12  # of a failed job, in its error
 # How a submission stands. "lost" is the backend's own failure, and "failed" is the job's.
 Phase = Literal["active", "succeeded", "failed", "refused", "cancelled", "lost"]
 
@@ -20,8 +21,11 @@ class MachineStatus:
     machine: str
     submission: int
     start: float
-    end: float | None  # when SkyPilot removed it, or noticed that it was gone
+    end: float | None  # when the backend removed it, or noticed that it was gone
     up: bool = False
+    usd_per_hour: float | None = None  # the provider's own figure, where we have that
+    billed_usd: float | None = None
+    rejected: bool = False  # it was worse than its offer, so it was ended unused
 
 
 @dataclass(frozen=True, slots=True)

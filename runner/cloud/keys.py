@@ -1,4 +1,4 @@
-"""Which credentials a rented machine gets: the bucket's, and its own provider's to end itself."""
+"""Which credentials a rented machine gets: the bucket's, and what it needs to end itself."""
 
 import filecmp
 import hmac
@@ -63,6 +63,13 @@ def remove_foreign_keys(home: Path, provider: str | None) -> None:
 def server_environment() -> dict[str, str]:
     """SkyPilot's server outlives us, and hands its environment to all that it starts."""
     return {name: value for name, value in os.environ.items() if name not in _NOT_FOR_SKYPILOT}
+
+
+def bypassing_proxy(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that keep requests to SkyPilot's local server away from a proxy."""
+    given = environment.get("no_proxy", environment.get("NO_PROXY", ""))
+    hosts = dict.fromkeys([*filter(None, given.split(",")), "localhost", "127.0.0.1", "0.0.0.0"])
+    return {} if given == "*" else dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(hosts))
 
 
 def cluster_token(environment: Mapping[str, str]) -> str:

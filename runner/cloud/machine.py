@@ -1,8 +1,10 @@
 """On a rented machine: a task's `setup` and `run`, each under a hard time limit.
 
-Usage: python -m runner.cloud.machine setup|run. Like the guard, it needs only Python 3.10.
+Usage: python -m runner.cloud.machine setup|run|host. `host` does both, on a machine that is not
+ours to end. Like the guard, this needs only Python 3.10.
 """
 
+import ctypes
 import json
 import os
 import shutil
@@ -16,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from runner.cloud.agent.guard import IDLE_SECONDS, SET_UP_SECONDS, Deadlines, NodeState
+from runner.cloud.agent.guard import IDLE_SECONDS, JOB_PID, SET_UP_SECONDS, Deadlines, NodeState
 from runner.cloud.agent.install import NodeError, check_card, install_commands, venv_python
 from runner.cloud.keys import GOOGLE_KEY, remove_foreign_keys
 
@@ -24,32 +26,52 @@ ORDER = "order.json"
 INBOX = "inbox"  # what the store is to hold before work starts
 SAVE_SECONDS = 60  # before the deadline, for the last checkpoints
 EXIT_CODES = {"done": 0, "failed": 1, "stopped": 3, None: 143}
+_PR_SET_PDEATHSIG = 1
+_ended_from_outside = threading.Event()
 
 
 def setup(state: NodeState) -> int:
     """Start the guard, remove keys that are not needed, and install. Returns the exit code."""
+    state.open(_deadlines())
+    guard = [sys.executable, "-m", "runner.cloud.agent.guard"]
+    _detach(guard, _guard_environment(), state.folder / "guard.log")
+    remove_foreign_keys(Path.home(), os.environ.get("SPOTSWARM_PROVIDER"))
+    return _end(state, "done") if os.environ.get("SPOTSWARM_FETCHING") else _install(state)
+
+
+def host(state: NodeState) -> int:
+    """Install and run, with no guard and with every key left as it is."""
+    state.open(_deadlines())
+    os.environ[JOB_PID] = str(os.getpid())
+    # Ray's sockets need a short path, and this one leads into our own folder.
+    Path("tmp").mkdir(exist_ok=True)
+    os.environ["TMPDIR"] = f"/proc/{os.getpid()}/cwd/tmp"
+    signal.signal(signal.SIGTERM, lambda *_: _ended_from_outside.set())
+    return _install(state) or run(state)
+
+
+def _deadlines() -> Deadlines:
     now = time.time()
     hours = float(os.environ.get("HOURS") or 0)
     deadline = float(os.environ.get("SPOTSWARM_DEADLINE") or now + hours * 3600)
     linger = float(os.environ.get("SPOTSWARM_LINGER") or IDLE_SECONDS)
     is_head = os.environ.get("SKYPILOT_SETUP_NODE_RANK", "0") == "0"
     head = None if is_head else os.environ["SKYPILOT_SETUP_NODE_IPS"].split()[0]
-    state.open(Deadlines(now, deadline, linger, head))
-    guard = [sys.executable, "-m", "runner.cloud.agent.guard"]
-    _detach(guard, _guard_environment(), state.folder / "guard.log")
-    remove_foreign_keys(Path.home(), os.environ.get("SPOTSWARM_PROVIDER"))
-    if os.environ.get("SPOTSWARM_FETCHING"):
-        return _end(state, "done")
+    return Deadlines(now, deadline, linger, head)
 
-    limit = min(deadline - SAVE_SECONDS, now + SET_UP_SECONDS)
+
+def _install(state: NodeState) -> int:
+    deadlines, env, stopped = state.deadlines(), dict(os.environ), _ended_from_outside.is_set
+    stop_at = deadlines.deadline - SAVE_SECONDS
+    limit = min(stop_at, deadlines.began + SET_UP_SECONDS)
     try:
         for command in install_commands(check_card()):
-            if time.time() >= limit or _within(command, dict(os.environ), limit, limit, state):
+            if time.time() >= limit or _within(command, env, limit, limit, state, stopped):
                 late = time.time() >= limit
                 raise NodeError("Set-up ran out of time." if late else "Installing failed.")
     except NodeError as error:
         print(f"Error: {error}", flush=True)  # noqa: T201
-        return _end(state, "stopped" if time.time() >= deadline - SAVE_SECONDS else "failed")
+        return _end(state, None if stopped() else "stopped" if time.time() >= stop_at else "failed")
     return 0
 
 
@@ -72,13 +94,12 @@ def run(state: NodeState) -> int:
         state.write("beat", time.time())  # so that the guard also notices if none ever comes
         _detach([python, "-m", "runner.cloud.agent.heartbeat"], env, state.folder / "heartbeat.log")
 
-    ended_from_outside = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: ended_from_outside.set())
+    signal.signal(signal.SIGTERM, lambda *_: _ended_from_outside.set())
     stop_at = deadline - SAVE_SECONDS
-    code = _within(job, env, stop_at, deadline, state, ended_from_outside.is_set)
+    code = _within(job, env, stop_at, deadline, state, _ended_from_outside.is_set)
     if code == 0:
         return _end(state, "done")
-    if ended_from_outside.is_set():
+    if _ended_from_outside.is_set():
         return _end(state, None)
     return _end(state, "stopped" if time.time() >= stop_at else "failed")
 
@@ -94,7 +115,8 @@ def _within(
     """Run a command, ask it to stop at one time, and kill it at the other."""
     with state.log.open("ab") as log, state.log.open("rb") as echo:
         echo.seek(0, os.SEEK_END)
-        process = subprocess.Popen(command, env=env, start_new_session=True, **_writing_to(log))
+        options = {"start_new_session": True, "preexec_fn": _stop_with_parent, **_writing_to(log)}
+        process = subprocess.Popen(command, env=env, **options)
         asked = False
         while True:
             with suppress(subprocess.TimeoutExpired):
@@ -106,8 +128,13 @@ def _within(
             if time.time() >= kill_at:
                 os.killpg(process.pid, signal.SIGKILL)
             elif not asked and (time.time() >= stop_at or should_stop()):
-                asked = True
+                asked, kill_at = True, min(kill_at, time.time() + SAVE_SECONDS)
                 process.terminate()  # it alone, for its workers have checkpoints to write
+
+
+def _stop_with_parent() -> None:
+    """Without us nothing would keep the job's deadline."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _end(state: NodeState, outcome: str | None) -> int:
@@ -117,9 +144,14 @@ def _end(state: NodeState, outcome: str | None) -> int:
 
 
 def _detach(command: Sequence[str], env: dict[str, str], log: Path) -> None:
-    """SkyPilot kills a job's descendants when it ends, so these must not be among them."""
+    """SkyPilot kills a job's descendants when it ends, so under it these must not be among them."""
     with log.open("ab") as output:
-        subprocess.run(["setsid", "--fork", *command], env=env, check=True, **_writing_to(output))
+        if JOB_PID in env:
+            subprocess.Popen(command, env=env, **_writing_to(output))
+        else:
+            subprocess.run(
+                ["setsid", "--fork", *command], env=env, check=True, **_writing_to(output)
+            )
 
 
 def _writing_to(log: IO[bytes]) -> dict[str, Any]:
@@ -159,4 +191,4 @@ def _seed(inbox: Path, store: Path) -> None:
 if __name__ == "__main__":
     with suppress(PermissionError):  # SkyPilot's Ray starts us behind everything else
         os.setpriority(os.PRIO_PROCESS, 0, 0)
-    sys.exit({"setup": setup, "run": run}[sys.argv[1]](NodeState()))
+    sys.exit({"setup": setup, "run": run, "host": host}[sys.argv[1]](NodeState()))

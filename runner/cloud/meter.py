@@ -5,6 +5,7 @@ itself by known rules, so its last heartbeat says how long it can have lived.
 """
 
 import math
+from dataclasses import replace
 
 from runner.cloud.agent.guard import SILENCE_SECONDS
 from runner.cloud.backend import Heartbeat, MachineStatus, Snapshot
@@ -61,7 +62,14 @@ def _rental(
 
     confirmed = existed or (not running and end - status.start > _LONGEST_REFUSAL_SECONDS)
     outcome = heartbeat.outcome if heartbeat else earlier.outcome if earlier else None
-    cost = rental_usd(launch.offer_of(submission), end - status.start, rounded=confirmed)
+    offer = launch.offer_of(submission)
+    if status.usd_per_hour is not None:
+        offer = replace(offer, usd_per_hour=status.usd_per_hour)
+    cost = rental_usd(offer, end - status.start, rounded=confirmed) + confirmed * offer.traffic_usd
+    if status.billed_usd is not None:
+        cost = status.billed_usd
+    if status.rejected:
+        outcome = "rejected"
     span = (status.start, end, running, seen)
     return Rental(status.machine, submission.number, *span, confirmed, outcome, cost)
 

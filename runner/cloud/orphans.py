@@ -3,17 +3,16 @@
 import os
 from pathlib import Path
 
-from runner.cloud.providers import PROVIDERS
+from runner.cloud.providers import SKY_PROVIDERS
 from runner.ledger.ledger import Ledger
 
 
 def find_orphans(ledger: Ledger) -> list[str]:
     """Book what was launched by hand from our task files, and warn of each forgotten machine."""
-    # Also where we refuse to rent: a machine from an earlier release may be left there.
-    providers = [provider for provider in PROVIDERS.values() if not provider.lacks()]
+    providers = [provider for provider in SKY_PROVIDERS.values() if not provider.lacks()]
     stamp = history_stamp()
     is_booked = not stamp or ledger.has_had(f"adopted {stamp}")
-    if not providers or (is_booked and all(p.api is None or p.api.is_empty() for p in providers)):
+    if not providers or (is_booked and not any(p.api and p.api.machines() for p in providers)):
         return []
     from runner.cloud.backends.skypilot import orphans  # SkyPilot takes seconds to import
 

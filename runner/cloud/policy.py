@@ -7,7 +7,7 @@ from runner.cloud.backend import Snapshot
 from runner.cloud.meter import heartbeat_of
 from runner.cloud.pricing import billing
 from runner.cloud.pricing.billing import EXTRA_START_SECONDS, PRICE_MARGIN, START_UP_SECONDS
-from runner.ledger.records import Ending, Launch, Offer, Outcome, Submission
+from runner.ledger.records import Ending, Launch, Offer, Outcome, Rental, Submission
 
 MOST_INTERRUPTIONS = 3
 STALE_SECONDS = 180  # without a heartbeat
@@ -98,7 +98,7 @@ def unspent_usd(launch: Launch) -> float:
 
 def fetch_usd(offer: Offer) -> float:
     """The most that reading a volume can cost."""
-    return billing.rental_usd(offer, EXTRA_START_SECONDS) * PRICE_MARGIN
+    return (billing.rental_usd(offer, EXTRA_START_SECONDS) + offer.traffic_usd) * PRICE_MARGIN
 
 
 def unfetched(launch: Launch) -> bool:
@@ -108,7 +108,7 @@ def unfetched(launch: Launch) -> bool:
     submissions = launch.submissions[launch.volume.submission - 1 :]
     pulled = max(submission.pulled or 0.0 for submission in submissions)
     working = (each for each in submissions if not each.fetching and each.ending != "failed")
-    rentals = (rental for each in working for rental in launch.rentals_of(each) if rental.confirmed)
+    rentals = (r for each in working for r in launch.rentals_of(each) if _was_used(r))
     return any(rental.end > max(pulled, rental.start) + _UNWATCHED_SECONDS for rental in rentals)
 
 
@@ -141,6 +141,10 @@ def _silence(
     return None if recovering else "interrupted"
 
 
+def _was_used(rental: Rental) -> bool:
+    return rental.confirmed and rental.outcome != "rejected"
+
+
 def _options(launch: Launch, since: float) -> list[Choice]:
     return _affordable(launch, _willing(launch, since))
 
@@ -153,7 +157,7 @@ def _on_demand(launch: Launch, options: list[Choice]) -> Choice | None:
 
 def _willing(launch: Launch, since: float) -> list[int]:
     """The offers that have not failed too often. Work on a volume must stay in its zone."""
-    served = {rental.submission for rental in launch.rentals if rental.confirmed}
+    served = {rental.submission for rental in launch.rentals if _was_used(rental)}
     last_served = max(served, default=0)
     strikes = [0] * len(launch.offers)
     for submission in launch.submissions:
@@ -175,7 +179,7 @@ def _affordable(launch: Launch, indices: range | list[int]) -> list[Choice]:
     usd, time_left = unspent_usd(launch), launch.hours - launch.rented_hours
     progress, accepted = 0.0, launch.offers[0].usd_per_hour
     for rental in launch.rentals:
-        if rental.confirmed:
+        if _was_used(rental):
             offer = launch.offer_of(rental)
             progress += max(0, rental.end - rental.start - START_UP_SECONDS) / 3600 / offer.hours
             accepted = max(accepted, offer.usd_per_hour)

@@ -8,9 +8,10 @@ from contextlib import suppress
 from copy import deepcopy
 
 from runner.cloud.backends import backend_for
+from runner.cloud.providers import PROVIDERS
 from runner.cloud.supervisor import Intent, State, Supervisor
 from runner.cloud.workdir import workspace_of
-from runner.errors import LedgerError, OutageError
+from runner.errors import LedgerError, OutageError, RejectedError
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event, Launch
 
@@ -44,7 +45,11 @@ def supervise(
                 supervisor.intent = "fetch" if fetching else "cancel"
         try:
             state = supervisor.step()
-        except (LedgerError, OutageError) as error:
+        except (LedgerError, OutageError, RejectedError) as error:
+            is_owned = PROVIDERS[launch.offers[0].provider].owned
+            if is_owned and intent == "discard" and isinstance(error, OutageError):
+                supervisor.abandon()
+                continue
             failures += 1
             give_up = failures * POLL_SECONDS > _OUTAGE_SECONDS
             if isinstance(error, LedgerError):

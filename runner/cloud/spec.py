@@ -1,9 +1,10 @@
 """The `gpu`, `provider`, `budget`, `plan` and `costs` config groups. Imports nothing heavy."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runner.cloud.providers import PROVIDERS
+from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS
 from runner.errors import InputError, require, require_positive
 
 SMALLEST_VOLUME_GB = 10  # RunPod's rule
@@ -18,6 +19,7 @@ class GpuSpec:
     nodes: int = 1
     tflops: float = 82.6  # in TF32, or else in FP32. The defaults are an RTX 4090's.
     gb_per_s: float = 1008.0  # its memory's bandwidth
+    sold_as: str | None = None  # SkyPilot's name for a card that conf/provider/ does not list
 
     def __post_init__(self) -> None:
         require(1 <= self.count <= 8, "gpu.count", self.count, "1 to 8")
@@ -39,27 +41,52 @@ class ProviderSpec:
     region: str | None = None
     max_usd_per_hour: float | None = None
     volume_gb: int = SMALLEST_VOLUME_GB  # on RunPod without a bucket; 0 for no volume
+    tier: Literal["any", "secure", "community"] = "any"
+    # What a marketplace's host must have. RunPod can filter by the first alone.
+    min_cuda: float = 12.6
+    min_cores: int = 4
+    min_reliability: float = 0.98
+    min_download: float = 200.0
+    host: str | None = None  # for ssh
+    folder: str = "spotswarm"  # on that host
+    usd_per_hour: float | None = None  # of that host, or in place of SageMaker's list price
+    role: str | None = None  # the ARN of SageMaker's execution role
 
     def __post_init__(self) -> None:
         known = f"among {', '.join(PROVIDERS)}"
         require(self.name in ("auto", "local", *PROVIDERS), "provider", self.name, known)
         for name in self.allowed:
-            require(name in PROVIDERS, "provider.allowed", name, known)
-        require_positive(self, "provider", "max_usd_per_hour")
+            require(
+                name in SKY_PROVIDERS, "provider.allowed", name, f"among {', '.join(SKY_PROVIDERS)}"
+            )
+        require_positive(self, "provider", "max_usd_per_hour", "min_cuda")
+        require_positive(self, "provider", "min_cores", "min_download", "usd_per_hour", zero=True)
+        require(
+            0 <= self.min_reliability <= 1,
+            "provider.min_reliability",
+            self.min_reliability,
+            "0 to 1",
+        )
+        is_host = self.host is None or re.fullmatch(r"\w[\w.@:%+-]*", self.host) is not None
+        require(is_host, "provider.host", self.host, "user@box, or a name in ~/.ssh/config")
+        owned = self.name in PROVIDERS and PROVIDERS[self.name].owned
+        if owned != (self.host is not None):
+            raise InputError("provider=ssh and provider.host=user@box go together. Give both.")
         possible = self.volume_gb == 0 or self.volume_gb >= SMALLEST_VOLUME_GB
         require(possible, "provider.volume_gb", self.volume_gb, f"0, or {SMALLEST_VOLUME_GB} up")
 
     def require_offered(self, gpu: GpuSpec) -> None:
-        if self.gpus and gpu.name not in (*self.gpus, "cheapest", "local"):
+        if self.gpus and not gpu.sold_as and gpu.name not in (*self.gpus, "cheapest", "local"):
             raise InputError(
                 f"provider={self.name} does not offer gpu={gpu.name}. "
-                f"Choose from: cheapest, {', '.join(self.gpus)}."
+                f"Choose from: cheapest, {', '.join(self.gpus)}. For a card of your own, "
+                "set gpu.sold_as to SkyPilot's name for it."
             )
         able = [name for name, each in PROVIDERS.items() if each.several_nodes]
         named = [self.name] if self.name in PROVIDERS else self.allowed
         if gpu.nodes > 1 and named and not {*named} & {*able}:
             raise InputError(
-                f"SkyPilot cannot rent gpu.nodes={gpu.nodes} at {' or '.join(named)}. Put the "
+                f"We cannot rent gpu.nodes={gpu.nodes} at {' or '.join(named)}. Put the "
                 f"cards in one machine with gpu.count, or choose from: {', '.join(able)}."
             )
 

@@ -11,6 +11,7 @@ from runner.cloud import policy
 from runner.cloud.backend import Backend, Snapshot
 from runner.cloud.meter import heartbeat_of, update_costs
 from runner.cloud.policy import Choice
+from runner.cloud.providers import PROVIDERS
 from runner.errors import OutageError
 from runner.ledger.records import Ending, Event, EventKind, Launch, Outcome, Submission, Volume
 
@@ -51,6 +52,19 @@ class Supervisor:
         if now is None:
             return "starting"
         return self._choose_next(now) if submission is None else self._check(submission, now)
+
+    def abandon(self) -> None:
+        """Close a launch on a machine of the user's that no longer answers."""
+        now = self._clock()
+        for rental in self.launch.rentals:
+            rental.running = False
+        if submission := self.launch.active:
+            submission.ending, submission.ended = submission.ending or "cancelled", now
+        self.launch.outcome = "cancelled"
+        self._note(
+            now, "shutdown", "The machine does not answer. Any job there ends at its deadline."
+        )
+        self._save()
 
     def _pull(self, submission: Submission) -> None:
         launch, now = self.launch, self._clock()
@@ -160,6 +174,8 @@ class Supervisor:
             moved = bool(launch.submissions) and launch.submissions[-1].offer != choice.offer
             name, hours = launch.name_of(submission), choice.seconds / 3600
             text = f"Renting {offer.label} for ${offer.usd_per_hour:.2f} an hour, as {name}. "
+            if PROVIDERS[offer.provider].owned:
+                text = f"Sending the job to {offer.places[0].region}, as {name}. "
             text += f"It stops by itself in {hours:.2f} hours."
             self._note(now, "fallback" if moved else "launch", text)
         if offer.zone is not None and launch.volume is None:

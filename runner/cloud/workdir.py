@@ -1,14 +1,17 @@
-"""What a backend needs of the folder that `execution/staging.py` has made for a launch."""
+"""What a backend gives a machine: the folder that `execution/staging.py` made, and its settings."""
 
 import json
 import shutil
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from runner.cloud.agent.install import ALLOW_CPU, cpu_allowed
 from runner.cloud.machine import INBOX, ORDER
 from runner.credentials import KEYS
 from runner.ledger.home import home
+from runner.ledger.records import Launch, Offer, Submission
 from runner.store import cipher
 
 SKIPPED = shutil.ignore_patterns("__pycache__", ".*")
@@ -16,6 +19,26 @@ SKIPPED = shutil.ignore_patterns("__pycache__", ".*")
 
 def workspace_of(launch: str) -> Path:
     return home() / "launches" / launch
+
+
+def offer_environment(offer: Offer, store: str) -> dict[str, str]:
+    """What `cloud/machine.py` needs to know. `store` is as the machine sees it."""
+    return ({ALLOW_CPU: "1"} if cpu_allowed() else {}) | {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "SPOTSWARM_STORE": store,
+        "SPOTSWARM_PROVIDER": offer.provider,
+        "SPOTSWARM_USD_PER_HOUR": str(offer.usd_per_hour),
+        "SPOTSWARM_PYTHON": "{}.{}".format(*sys.version_info),
+    }
+
+
+def submission_environment(launch: Launch, submission: Submission, store: str) -> dict[str, str]:
+    """The same, for a machine that reports to a supervisor and has an absolute deadline."""
+    return offer_environment(launch.offer_of(submission), store) | {
+        "SPOTSWARM_LAUNCH": launch.name,
+        "SPOTSWARM_LEG": str(submission.number),
+        "SPOTSWARM_DEADLINE": str(int(submission.deadline)),
+    }
 
 
 def stage_progress(folder: Path, store: str, run_ids: Sequence[str]) -> None:

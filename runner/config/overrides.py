@@ -13,7 +13,8 @@ from runner.config import schema, spelling
 from runner.config.spelling import Groups
 from runner.errors import InputError
 
-_ONLY_BY_NAME = ("mamba2_large",)  # too costly to be swept up by a wildcard
+# A wildcard skips these: the first is too costly, and the others need further keys.
+_ONLY_BY_NAME = ("mamba2_large", "sagemaker", "ssh")
 _HOLD_COMMAS = ("dataset.columns", "serve.cron")
 
 

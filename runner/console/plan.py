@@ -8,21 +8,26 @@ from rich.table import Table
 
 from runner.cloud.backends.skypilot.controller import SETTING, config_file, controller_state
 from runner.cloud.pricing.billing import START_UP_SECONDS, VOLUME_DAYS, volume_usd
-from runner.cloud.pricing.plan import NOT_SET_UP, SWITCHED_OFF, LaunchOptions, Plan, Proposal, Quote
-from runner.cloud.providers import PROVIDERS
+from runner.cloud.pricing.offers import Market
+from runner.cloud.pricing.plan import NOT_SET_UP, LaunchOptions, Plan, Proposal, Quote
+from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS
 from runner.console.output import duration
 from runner.ledger.records import Offer
 from runner.result import fields_of
 from runner.store import cipher
 
 _MOST_ROWS = 12
+_COMMUNITY = (
+    "Such a machine belongs to a third party, who could read your bars, your model and the "
+    "bucket's key. For data centres only, add provider.tier=secure."
+)
 
 
 def plan_fields(proposal: Proposal) -> dict[str, Any]:
     """The plan, as output=json gives it."""
     plan, shown = proposal.plan, proposal.plan.shown
     return {
-        "offers": [_offer_fields(quote) for quote in plan.quotes],
+        "offers": [_offer_fields(quote, proposal.market) for quote in plan.quotes],
         "pick": plan.quotes.index(plan.pick) if plan.pick else None,
         "price_source": proposal.market.source,
         "price_date": proposal.market.dated,
@@ -57,12 +62,16 @@ def plan_view(proposal: Proposal, shown: Quote) -> RenderableType:
     listed = plan.quotes[:_MOST_ROWS]
     if hourly := sorted({q.offer.provider for q in listed if q.offer.billing_seconds == 3600}):
         facts.add_row("Start-up", f"Includes rounding up to whole hours at {', '.join(hourly)}.")
-    for provider in (PROVIDERS[name] for name in sorted({q.offer.provider for q in listed})):
-        if provider.refusal:
-            facts.add_row(provider.title, provider.refusal)
-    if {quote.obstacle for quote in plan.quotes} - {SWITCHED_OFF} == {NOT_SET_UP}:
+    if any(quote.offer.is_community for quote in plan.launchable or listed):
+        facts.add_row("Community", _COMMUNITY)
+    if PROVIDERS[offer.provider].recovers and offer.spot:
+        facts.add_row(
+            "Spot", "Listed at the full price. The discount is known, and booked, at the end."
+        )
+    if {quote.obstacle for quote in plan.quotes} == {NOT_SET_UP}:
         facts.add_row("To rent", "Set up a provider; task=doctor shows how.")
-    facts.add_row("Controller", _controller(offer))
+    if offer.provider in SKY_PROVIDERS:
+        facts.add_row("Controller", _controller(offer))
     facts.add_row("Asleep", _asleep(offer, plan.options))
     if cipher.is_on():
         facts.add_row("Encrypted", "Bars and results. The machine gets keys for these alone.")
@@ -89,16 +98,23 @@ def _here(proposal: Proposal, quote: Quote) -> str:
     return text
 
 
-def _offer_fields(quote: Quote) -> dict[str, Any]:
-    offer = fields_of(asdict(quote.offer), ("provider", "gpu", "spot", "usd_per_hour", "hours"))
+def _offer_fields(quote: Quote, market: Market) -> dict[str, Any]:
+    offer = fields_of(
+        asdict(quote.offer), ("provider", "gpu", "spot", "usd_per_hour", "hours", "tier")
+    )
     sums = {"gpu_usd": round(quote.gpu_usd, 6), "total_usd": round(quote.total_usd, 6)}
-    return {**offer, **sums, "obstacle": quote.obstacle}
+    return {
+        **offer,
+        **sums,
+        "obstacle": quote.obstacle,
+        "live": quote.offer.provider in market.live,
+    }
 
 
 def _table(plan: Plan, local_hours: float | None) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("offer")
-    for title in ("time", "$/hour", "GPU", "start-up", "storage", "total"):
+    for title in ("time", "$/hour", "GPU", "start-up", "data", "total"):
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("")
     for index, quote in enumerate(plan.quotes):
@@ -127,6 +143,11 @@ def _controller(offer: Offer) -> str:
 
 
 def _asleep(offer: Offer, options: LaunchOptions) -> str:
+    provider = PROVIDERS[offer.provider]
+    if provider.owned:
+        return "This computer may sleep: the job goes on, and the same command fetches it."
+    if provider.recovers:
+        return f"This computer may sleep: {provider.title} itself recovers the job, and ends it."
     if offer.keeping == "laptop":
         return (
             "This computer must stay awake: without a bucket, what it has not copied is lost "

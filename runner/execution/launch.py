@@ -7,20 +7,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.cloud.backends import backend_for
+from runner.cloud.checks import check_access
 from runner.cloud.keys import bucket_secrets, foreign_keys
-from runner.cloud.pricing.offers import CATALOG_HOURS, allowed_providers, catalog_file
-from runner.cloud.pricing.plan import NOT_SET_UP, SWITCHED_OFF, Proposal, Quote
-from runner.cloud.providers import PROVIDERS, set_up
+from runner.cloud.pricing.cards import cards
+from runner.cloud.pricing.catalog import CATALOG_HOURS, catalog_file
+from runner.cloud.pricing.offers import allowed_providers, is_live
+from runner.cloud.pricing.plan import NOT_SET_UP, Proposal, Quote
+from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS, set_up
 from runner.cloud.workdir import workspace_of
 from runner.console.output import Output
 from runner.console.plan import plan_view
 from runner.errors import InputError
-from runner.execution.monitor import lock_of, reconcile
-from runner.execution.planning import estimate_work, propose
+from runner.execution.monitor import lock_of, reconcile, settle_bills
+from runner.execution.planning import estimate_work, market_of, propose
 from runner.execution.staging import stage
 from runner.job import Job
 from runner.ledger.ledger import Ledger
-from runner.ledger.records import Launch, RunShare
+from runner.ledger.records import Launch, Offer, RunShare
 from runner.run import Run
 from runner.store.files import Store
 
@@ -30,22 +33,27 @@ PREFIX = "swarm-"
 def open_launch(ledger: Ledger, runs: Sequence[Run], out: Output) -> Launch:
     """Everything up to the moment of renting. Whatever can refuse the command does so here."""
     job = runs[0].job
-    if not shutil.which("rsync"):
+    allowed = allowed_providers(job.provider)
+    uses_skypilot = allowed[0] in SKY_PROVIDERS
+    if uses_skypilot and not shutil.which("rsync"):
         raise InputError("SkyPilot needs rsync, which is not installed. Install it, and repeat.")
+    check_access(job.provider, job.store, job.image)
     require_writable(Store.at(job.store))
     for model in (run.job.model for run in runs if run.job.model.code is not None):
         from runner.train.registry import check_model  # torch takes seconds to import
 
         check_model(model)
-    if "AWS_SESSION_TOKEN" in bucket_secrets(job.store):
+    if uses_skypilot and "AWS_SESSION_TOKEN" in bucket_secrets(job.store):
         out.warn("The bucket's keys are temporary. The machine ends itself if they expire.")
     _refresh_catalogs(job, out)
     for other in ledger.open_launches():
         reconcile(ledger, other.name, out)  # it may hold money that it no longer needs
+    settle_bills(ledger, out)
 
-    proposal = propose(runs, estimate_work(runs), "catalog")
+    proposal = propose(runs, estimate_work(runs), market_of(job, "catalog", out))
     pick = _approved(ledger, job, proposal, out)
-    out.note("Starting SkyPilot. Keep this computer awake until the machine is up.")
+    if uses_skypilot:
+        out.note("Starting SkyPilot. Keep this computer awake until the machine is up.")
     offers = proposal.plan.fallbacks()
     offers = backend_for(offers).prepare(ledger, offers)
     card = proposal.market.cards[pick.offer.gpu]
@@ -62,7 +70,7 @@ def open_launch(ledger: Ledger, runs: Sequence[Run], out: Output) -> Launch:
         reserved_usd=proposal.plan.limits.usd,
         hours=proposal.plan.limits.hours,
         volume_gb=job.provider.volume_gb,
-        keep_alive=job.keep_alive,
+        keep_alive=job.keep_alive and uses_skypilot,
         image=job.image,
     )
     try:
@@ -98,6 +106,8 @@ def require_writable(store: Store) -> None:
 
 def _refresh_catalogs(job: Job, out: Output) -> None:
     for name in sorted({*allowed_providers(job.provider)} & {*set_up()}):
+        if is_live(name):
+            continue
         file = catalog_file(name)
         if not file.exists() or time.time() > file.stat().st_mtime + CATALOG_HOURS * 3600:
             from runner.cloud.backends.skypilot import client
@@ -111,7 +121,13 @@ def _approved(ledger: Ledger, job: Job, proposal: Proposal, out: Output) -> Quot
     if plan.shown is not None:
         out.note(plan_view(proposal, plan.shown))
     if not plan.launchable:
-        obstacles = {quote.obstacle for quote in plan.quotes} - {NOT_SET_UP, SWITCHED_OFF}
+        if failure := next(iter(proposal.market.failures.values()), None):
+            raise failure
+        obstacles = {quote.obstacle for quote in plan.quotes} - {NOT_SET_UP}
+        if not obstacles and job.gpu.name not in (*cards(), "cheapest") and not job.gpu.sold_as:
+            obstacles = {
+                "no provider knows that name, so set gpu.sold_as to SkyPilot's name for it"
+            }
         cause = " or ".join(sorted(filter(None, obstacles))) or "none that is set up offers it"
         raise InputError(
             f"No cloud can run this on gpu={job.gpu.name}: {cause}. Change the card, the store "
@@ -120,12 +136,23 @@ def _approved(ledger: Ledger, job: Job, proposal: Proposal, out: Output) -> Quot
     if plan.pick is None:
         least = min(plan.launchable, key=lambda quote: quote.needs_usd)
         raise ledger.refusal(proposal.refusal(least))
-    offers = plan.fallbacks()
-    for provider in sorted({offer.provider for offer in offers if offer.keeping == "laptop"}):
-        out.warn(f"At {provider}, with no bucket, this computer must stay awake until the end.")
-    for file in sorted({f for offer in offers for f in foreign_keys(Path.home(), offer.provider)}):
-        out.warn(
-            f"SkyPilot copies {file} to any machine. Set-up removes it where it is not needed."
-        )
-    require_approval(job, f"Rent, for at most ${plan.worst_case_usd:.2f}?", out)
+    offers, provider = plan.fallbacks(), PROVIDERS[plan.pick.offer.provider]
+    if provider.backend == "skypilot":
+        _warn_of_risks(offers, out)
+    if plan.worst_case_usd or not provider.owned:
+        require_approval(job, f"Rent, for at most ${plan.worst_case_usd:.2f}?", out)
     return plan.pick
+
+
+def _warn_of_risks(offers: Sequence[Offer], out: Output) -> None:
+    if unkept := sorted({offer.provider for offer in offers if offer.keeping == "laptop"}):
+        out.warn(
+            f"At {', '.join(unkept)}, with no bucket and no volume, this computer must stay awake "
+            "until the end."
+        )
+    keyed = {offer.provider for offer in offers if not PROVIDERS[offer.provider].api}
+    for file in sorted({file for name in keyed for file in foreign_keys(Path.home(), name)}):
+        out.warn(
+            f"SkyPilot copies {file} to any machine at {', '.join(sorted(keyed))}. Set-up removes "
+            "it where it is not needed."
+        )

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -10,11 +11,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from runner.cloud.backend import Heartbeat
+from runner.cloud.bills import settle
 from runner.cloud.retries import supervise
 from runner.cloud.supervisor import Intent, State
 from runner.cloud.workdir import require_keys, workspace_of
 from runner.console.output import Output
-from runner.errors import InputError, LedgerError, OutageError
+from runner.errors import InputError, LedgerError, OutageError, RejectedError
 from runner.execution.announce import announce_fallback
 from runner.ledger.home import home
 from runner.ledger.ledger import Ledger
@@ -33,8 +35,8 @@ def monitor(
     """
     if not ledger.is_ours(name):
         raise InputError(
-            f"Another computer launched {name}, and only its SkyPilot can see the machines. "
-            "Use that one. The launch keeps its deadline regardless."
+            f"Another computer launched {name}, and only that one can see the machines. "
+            "Use it. The launch keeps its deadline regardless."
         )
     lock = lock_of(name)
     with _warning_if_abandoned(name, out):
@@ -61,8 +63,16 @@ def reconcile(ledger: Ledger, name: str, out: Output) -> None:
             _supervise(ledger, name, "watch", out, (*AT_REST, "starting", "working"))
     except Timeout:
         pass  # its own supervisor keeps it up to date
-    except OutageError as error:
+    except (OutageError, RejectedError) as error:
         out.warn(f"{name} may be out of date. {error}")
+
+
+def settle_bills(ledger: Ledger, out: Output) -> None:
+    """Replace estimates with the providers' bills, where those have come."""
+    try:
+        settle(ledger, time.time())
+    except (OutageError, RejectedError) as error:
+        out.warn(f"Some costs are still estimates, because a bill could not be read. {error}")
 
 
 def is_supervised(name: str) -> bool:
@@ -100,7 +110,7 @@ def _warning_if_abandoned(name: str, out: Output) -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler) if ours else None
     try:
         yield
-    except (KeyboardInterrupt, LedgerError, OutageError):
+    except (KeyboardInterrupt, LedgerError, OutageError, RejectedError):
         out.note(
             f"{name} may still be running. It stays within its limit, and ends by itself.\n"
             f"To stop it now: spotswarm task=cancel run={name}",

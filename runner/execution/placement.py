@@ -34,11 +34,9 @@ def reason_to_stay(job: Job) -> str | None:
     gpu, provider = job.gpu, job.provider
     if provider.name == "local" or (gpu.name, provider.name) == ("local", "auto"):
         return ""
-    if gpu.name == "local":
+    if gpu.name == "local" and provider.host is None:
         return f"gpu=local never rents, so this runs here. For {provider.name}, add gpu=cheapest."
     if provider.name != "auto":
-        if refusal := PROVIDERS[provider.name].refusal:
-            raise InputError(refusal)
         if step := PROVIDERS[provider.name].lacks():
             title = PROVIDERS[provider.name].title
             raise InputError(f"{title} is not set up on this machine. To set it up, {step}")
@@ -48,9 +46,6 @@ def reason_to_stay(job: Job) -> str | None:
     allowed = allowed_providers(provider)
     if {*allowed} & {*set_up()}:
         return None
-    keyed = (PROVIDERS[name] for name in allowed if PROVIDERS[name].has_key())
-    if refusal := next((each.refusal for each in keyed if each.refusal), None):
-        raise InputError(f"{refusal} To run it on this machine, add provider=local.")
     return (
         f"{_reference_price(job)}\nNo cloud is set up, so this runs here instead, for free. "
         "task=doctor shows how to set one up."
@@ -59,8 +54,7 @@ def reason_to_stay(job: Job) -> str | None:
 
 def _reference_price(job: Job) -> str:
     market = find_offers(job.gpu, job.provider, "reference")
-    possible = (offer for offer in market.offers if not PROVIDERS[offer.provider].refusal)
-    offers = sorted(possible, key=lambda offer: offer.usd_per_hour)[:3]
+    offers = sorted(market.offers, key=lambda offer: offer.usd_per_hour)[:3]
     if not offers:
         return f"The {market.about} have no offer for gpu={job.gpu.name}."
     prices = "; ".join(f"${offer.usd_per_hour:.2f} an hour for {offer.label}" for offer in offers)

@@ -10,14 +10,16 @@ from statistics import fmean
 
 from runner import hardware
 from runner.cloud.backends.skypilot.controller import controller_state
-from runner.cloud.pricing.cards import card_called, cards_here
-from runner.cloud.pricing.offers import find_offers
+from runner.cloud.pricing.cards import UNKNOWN_CARD, card_called, cards_here
+from runner.cloud.pricing.offers import Market, find_offers
 from runner.cloud.pricing.plan import LaunchOptions, Limits, Proposal, make_plan
 from runner.cloud.pricing.work import WorkEstimate
 from runner.cloud.providers import set_up
 from runner.cloud.spec import GpuSpec
+from runner.console.output import Output
 from runner.errors import InputError
 from runner.hardware import GB
+from runner.job import Job
 from runner.ledger.lookup import existing_ledger
 from runner.ledger.records import Launch
 from runner.result import Result
@@ -33,15 +35,28 @@ from runner.train.outcome import EpochWork
 _MOST_RECORDS = 60  # each is one request to a bucket
 _UNPRUNED = 3  # the first trials, which have too few rivals
 _PRUNED_SHARE = 0.25  # of their epochs, that the others train on average
-_UNKNOWN_CARD = GpuSpec("unknown", tflops=5, gb_per_s=190)  # like a small laptop's
 
 
-def propose(runs: Sequence[Run], estimates: Sequence[WorkEstimate], prices: str) -> Proposal:
+def market_of(job: Job, prices: str, out: Output) -> Market:
+    """The offers for a job. A provider that does not answer is left out, with a warning."""
+    market = find_offers(job.gpu, job.provider, prices)
+    for name, error in market.failures.items():
+        out.warn(f"The plan has no offers from {name}. {error}")
+    return market
+
+
+def propose(runs: Sequence[Run], estimates: Sequence[WorkEstimate], market: Market) -> Proposal:
     """The plan for runs that share a machine. They agree on where to run and what to spend."""
     job = runs[0].job
-    market = find_offers(job.gpu, job.provider, prices)
     bucket, controller = is_bucket(job.store), controller_state() != "off"
-    options = LaunchOptions(bucket, controller, job.provider.volume_gb, job.keep_alive, job.detach)
+    options = LaunchOptions(
+        bucket,
+        controller,
+        job.provider.volume_gb,
+        job.keep_alive,
+        job.detach,
+        job.image is not None,
+    )
     plan = make_plan(market.offers, market.cards, estimates, options, _limits_of(runs), set_up())
     return Proposal(job.gpu.name, job.budget, market, estimates, plan, local_hours(estimates))
 
@@ -86,7 +101,7 @@ def _estimate(run: Run, records: list[Result]) -> WorkEstimate:
 def local_hours(estimates: Sequence[WorkEstimate]) -> float | None:
     """How long this machine would take over them all; None if that is not known."""
     cards = cards_here()
-    card = (card_called(*cards[0]) or _UNKNOWN_CARD) if cards else None
+    card = (card_called(*cards[0]) or UNKNOWN_CARD) if cards else None
     if cards and not all(estimate.fits(GpuSpec(vram_gb=cards[0][1])) for estimate in estimates):
         return None
     here = Machine(hardware.cores(), hardware.free_ram_gb(), tuple(gb for _, gb in cards))

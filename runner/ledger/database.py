@@ -1,5 +1,8 @@
 """Transactions on SQLite or PostgreSQL, at the newest revision."""
 
+import os
+import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +17,7 @@ from runner.ledger.home import moved_marker
 from runner.ledger.tables import REVISION, VIEW, gate, metadata
 
 _PATIENCE_SECONDS = 60  # for another process's transaction
+TRANSACTION_SECONDS = _PATIENCE_SECONDS + 30
 _SCHEMES = ("postgresql", "postgres", "postgresql+psycopg2")
 # A server that falls silent must become an error. The URL's own parameters win over these.
 _LIBPQ = {
@@ -69,7 +73,7 @@ class Database:
         with self.explained():
             if self.file:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
-            with self._engine.begin() as db:
+            with self._engine.connect() as db, self._deadline(db), db.begin():
                 if self.file:
                     # Left to itself, sqlite3 keeps reads and new tables out of the transaction.
                     db.exec_driver_sql("BEGIN IMMEDIATE")
@@ -82,6 +86,21 @@ class Database:
                         "SET LOCAL idle_in_transaction_session_timeout = '30s'"
                     )
                 yield db
+
+    @contextmanager
+    def _deadline(self, db: Connection) -> Iterator[None]:
+        """Cut the connection to a server that hangs. Its system may still answer keepalives."""
+        if self.file:
+            yield
+            return
+        with socket.socket(fileno=os.dup(db.connection.fileno())) as line:
+            timer = threading.Timer(TRANSACTION_SECONDS, line.shutdown, [socket.SHUT_RDWR])
+            timer.daemon = True
+            timer.start()
+            try:
+                yield
+            finally:
+                timer.cancel()
 
     @contextmanager
     def explained(self) -> Iterator[None]:

@@ -4,12 +4,13 @@ A launch is one command's reservation. It makes submissions, one after the other
 offer. A rental is one machine of a submission, which has several if SkyPilot recovers it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 Keeping = Literal["bucket", "volume", "laptop"]  # where results are safe when a machine ends
+Tier = Literal["secure", "community"]  # a vetted data centre, or a third party's machine
 # "outside" is a launch of one of our task files with plain SkyPilot.
 Outcome = Literal["done", "failed", "stopped", "cancelled", "unavailable", "interrupted", "outside"]
 Ending = Literal["done", "failed", "stopped", "cancelled", "refused", "interrupted", "fetched"]
@@ -23,6 +24,18 @@ class Place:
     instance: str
     region: str
     zone: str | None = None
+
+
+@dataclass(frozen=True)
+class HostFilter:
+    """What a machine on a marketplace must have, whenever one is rented for an offer."""
+
+    vram_gb: float = 0.0
+    cuda: float = 12.6  # the newest version that its driver runs
+    cores: int = 0
+    reliability: float = 0.0
+    download: float = 0.0  # in the provider's own unit of speed
+    region: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,16 +53,32 @@ class Offer:
     cores: int | None = None
     ram_gb: float | None = None
     nodes: int = 1  # machines rented together; `count`, `cores` and `ram_gb` are of each
+    tier: Tier = "secure"
+    disk_usd_per_hour: float | None = None  # of each node; None for the usual rate
+    traffic_usd: float = 0.0  # of each machine, for what it downloads and sends back
+    host: HostFilter = HostFilter()
+    role: str | None = None  # the identity that the provider gives the machine
     # A plan fills in the rest.
     hours: float = 0.0  # of training, for all that the command has to do
     keeping: Keeping = "laptop"
-    managed: bool = False  # a SkyPilot managed job, or else a plain cluster
+    managed: bool = False  # SkyPilot's controller or the provider replaces a lost machine
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Offer":
+        """The inverse of `asdict`. A field that an earlier release lacked gets its default."""
+        places = tuple(Place(**place) for place in values["places"])
+        return cls(**{**values, "places": places, "host": HostFilter(**values.get("host", {}))})
 
     @property
     def label(self) -> str:
         cards = f"{self.count} × {self.gpu}" if self.count > 1 else self.gpu
         nodes = f"{self.nodes} nodes of " if self.nodes > 1 else ""
-        return f"{nodes}{cards} {'spot' if self.spot else 'on demand'} at {self.provider}"
+        market = "spot" if self.spot else "on demand"
+        return f"{nodes}{cards} {market} at {self.provider}" + " (community)" * self.is_community
+
+    @property
+    def is_community(self) -> bool:
+        return self.tier == "community"
 
     @property
     def zone(self) -> str | None:
@@ -93,7 +122,7 @@ class Rental:
     running: bool
     seen: float | None  # when the provider last listed it as running
     confirmed: bool  # false for a request that may never have got a machine
-    outcome: str | None  # as the machine reported it
+    outcome: str | None  # as the machine reported it, or "rejected" if we ended it unused
     cost_usd: float
 
 

@@ -3,14 +3,14 @@
 import socket
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, select
 
 from runner.credentials import redact, user_name
 from runner.ledger import records, tables
-from runner.ledger.records import CostRow, Entry, Event, Launch, Offer, Place, month_of
+from runner.ledger.records import CostRow, Entry, Event, Launch, Offer, month_of
 
 ENTRIES = select(*(tables.events.c[field.name] for field in fields(Entry)))
 
@@ -80,7 +80,7 @@ def load(db: Connection, *conditions: ColumnElement[bool]) -> list[Launch]:
     }
     for row in found:
         row |= {key: by_launch[row["name"]] for key, by_launch in lists.items()}
-        row["offers"], row["runs"] = tuple(map(_offer, row["offers"])), tuple(row["runs"])
+        row["offers"], row["runs"] = tuple(map(Offer.from_dict, row["offers"])), tuple(row["runs"])
     return [_record(Launch, row) for row in found]
 
 
@@ -96,10 +96,6 @@ def lines(db: Connection) -> list[CostRow]:
         CostRow(key.partition("/")[0], f"{at:%Y-%m}", model, gpu, cloud, float(seconds), float(usd))
         for key, model, gpu, cloud, seconds, usd, at in rows
     ]
-
-
-def _offer(values: dict[str, Any]) -> Offer:
-    return replace(Offer(**values), places=tuple(Place(**place) for place in values["places"]))
 
 
 def _record(kind: Any, row: Mapping[str, Any]) -> Any:

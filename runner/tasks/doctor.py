@@ -12,10 +12,11 @@ from rich.table import Table
 
 from runner import credentials
 from runner.cloud.backends.skypilot.controller import SETTING, config_file, controller_state
+from runner.cloud.checks import check_provider
 from runner.cloud.keys import bucket_secrets
 from runner.cloud.pricing.cards import cards_here
 from runner.cloud.pricing.offers import allowed_providers
-from runner.cloud.providers import PROVIDERS
+from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS
 from runner.console import notify
 from runner.console.output import Output
 from runner.credentials import redact
@@ -28,19 +29,21 @@ from runner.store.files import Store
 
 _STYLES = {"ok": "green", "absent": "dim", "old": "yellow", "broken": "red"}
 _OLDEST_DAYS = 90
+State = Literal["ok", "absent", "old", "broken"]  # what is absent is optional
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    state: Literal["ok", "absent", "old", "broken"]  # what is absent is optional
+    state: State
     text: str
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     job = jobs[0]
-    checks = [_gpu(), *_programs(), _store(job), _ledger(), *secret_checks()]
-    checks += [_controller(), *_providers(job)]
+    uses_skypilot = allowed_providers(job.provider)[0] in SKY_PROVIDERS
+    checks = [_gpu(), *(_programs() if uses_skypilot else ()), _store(job), _ledger()]
+    checks += [*secret_checks(), *([_controller()] if uses_skypilot else ()), *_providers(job)]
     table = Table.grid(padding=(0, 2))
     for check in checks:
         table.add_row(check.name, check.state, redact(check.text), style=_STYLES[check.state])
@@ -104,24 +107,16 @@ def _controller() -> Check:
 def _providers(job: Job) -> Iterator[Check]:
     for name in allowed_providers(job.provider):
         step = PROVIDERS[name].lacks()
-        if obstacle := PROVIDERS[name].refusal or (step and f"To set it up, {step}"):
-            yield Check(name, "broken" if name == job.provider.name else "absent", obstacle)
-        else:
-            yield _credentials(name)
-
-
-def _credentials(name: str) -> Check:
-    from runner.cloud.backends.skypilot import client  # it takes seconds
-
-    provider = PROVIDERS[name]
-    try:
-        client.refresh_catalog(provider.cloud)
-        fault = client.credentials_fault(provider.cloud)
-    except SpotswarmError as error:
-        return Check(name, "broken", str(error))
-    if fault:
-        return Check(name, "broken", f"{fault}\nFor a new key, {provider.sign_in}")
-    return Check(name, "ok", "Its credentials work.")
+        if step:
+            state: State = "broken" if name == job.provider.name else "absent"
+            yield Check(name, state, f"To set it up, {step}")
+            continue
+        try:
+            yield Check(
+                name, "ok", check_provider(name, job.gpu, job.provider, job.store, job.image)
+            )
+        except SpotswarmError as error:
+            yield Check(name, "broken", str(error))
 
 
 def secret_checks() -> Iterator[Check]:
@@ -152,7 +147,7 @@ def _notifications() -> Check:
 
 def _key_files() -> Iterator[tuple[str, datetime]]:
     """A key is at least as old as its file. One in the environment has no known age."""
-    for provider in PROVIDERS.values():
+    for provider in SKY_PROVIDERS.values():
         files = (Path(name).expanduser() for name in provider.keys)
         if file := next(filter(Path.is_file, files), None):
             yield f"{provider.title}'s {file}", datetime.fromtimestamp(file.stat().st_mtime, UTC)

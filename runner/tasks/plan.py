@@ -7,17 +7,17 @@ from pathlib import Path
 
 import yaml
 
-from runner.cloud.backends.skypilot.task import MACHINE_STORE, own_task
+from runner.cloud.backends.skypilot.task import MACHINE_STORE, own_task, plain_obstacle
 from runner.cloud.keys import bucket_secrets
 from runner.cloud.pricing.billing import allowed_seconds
+from runner.cloud.pricing.cards import cards
 from runner.cloud.pricing.plan import Plan, Quote
-from runner.cloud.providers import PROVIDERS
 from runner.console.output import Output
 from runner.console.plan import plan_fields, plan_view
 from runner.data.load import load_bars
 from runner.errors import BudgetError, InputError
 from runner.execution.placement import rental_options
-from runner.execution.planning import estimate_work, propose
+from runner.execution.planning import estimate_work, market_of, propose
 from runner.execution.staging import stage
 from runner.job import Job
 from runner.run import Run
@@ -42,17 +42,20 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
     job = studies[0].job
     runs: list[Run] = list({run.id: run for study in studies for run in study.runs}.values())
     estimates = dict(zip((run.id for run in runs), estimate_work(runs), strict=True))
-    whole = propose(runs, list(estimates.values()), job.plan.prices)
+    market = market_of(job, job.plan.prices, out)
+    whole = propose(runs, list(estimates.values()), market)
     if out.json:
         totals = plan_fields(whole)
         command = {key: totals[key] for key in _TOTALS}
         for study in studies:
-            alone = propose(study.runs, [estimates[r.id] for r in study.runs], job.plan.prices)
+            alone = propose(study.runs, [estimates[r.id] for r in study.runs], market)
             out.record({"run_id": study.runs[0].id, **plan_fields(alone), "command": command})
 
     shown = whole.plan.shown
     if shown is None:
-        out.warn(f"No offer for gpu={job.gpu.name} matches in {whole.market.about}.")
+        is_unknown = job.gpu.name not in (*cards(), "cheapest", "local") and not job.gpu.sold_as
+        fix = " For a card of your own, set gpu.sold_as to SkyPilot's name for it." * is_unknown
+        out.warn(f"No offer for gpu={job.gpu.name} matches in {whole.market.about}.{fix}")
         return
     synthetic = " (synthetic bars)" if any(run.bars.synthetic for run in runs) else ""
     out.show(f"{', '.join(study.label for study in studies)}{synthetic}\n")
@@ -61,14 +64,20 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
         out.warn(whole.refusal(shown))
     if job.plan.write is not None:
         _write(Path(job.plan.write).expanduser().absolute(), runs, whole.plan, shown, out)
-    if job.gpu.name == "local" or job.provider.name == "local":
+    if (job.gpu.name == "local" and not job.provider.host) or job.provider.name == "local":
         out.note("This config runs here, for free. To rent, name a card or use gpu=cheapest.")
 
 
 def _write(folder: Path, runs: Sequence[Run], plan: Plan, quote: Quote, out: Output) -> None:
     """A task for plain SkyPilot, with all that it needs beside it. It holds no secret."""
-    if refusal := PROVIDERS[quote.offer.provider].refusal:
-        raise InputError(f"No task was written. {refusal}")
+    if obstacle := plain_obstacle(quote.offer):
+        possible = [
+            each for each in plan.launchable or plan.quotes if not plain_obstacle(each.offer)
+        ]
+        if not possible:
+            raise InputError(f"No task was written. {obstacle} Rent without task=plan.")
+        quote = possible[0]
+        out.note(f"{obstacle} So the task is for {quote.offer.label}.")
     if cipher.is_on():
         raise InputError(
             "No task was written, because encryption is on: plain SkyPilot would keep your master "

@@ -10,8 +10,8 @@ from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
 from runner.cloud.orphans import find_orphans
 from runner.cloud.policy import STALE_SECONDS, interruptions
 from runner.console.output import Output
-from runner.errors import OutageError, StoreError
-from runner.execution.monitor import reconcile
+from runner.errors import OutageError, RejectedError, StoreError
+from runner.execution.monitor import reconcile, settle_bills
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
@@ -22,10 +22,11 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     job, ledger = jobs[0], Ledger()
     for launch in ledger.open_launches():
         reconcile(ledger, launch.name, out)
+    settle_bills(ledger, out)
     try:
         for warning in find_orphans(ledger):
             out.warn(warning)
-    except OutageError as error:
+    except (OutageError, RejectedError) as error:
         out.warn(f"Could not look for forgotten machines. {error}")
 
     now = time.time()

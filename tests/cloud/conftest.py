@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cloud.samples import write_catalogs
+from tests.cloud.samples import VAST_KEY, give_key, write_catalogs
 
 
 @pytest.fixture
@@ -9,3 +9,11 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     write_catalogs(tmp_path / "home")
     return tmp_path / "home"
+
+
+@pytest.fixture
+def keyed(home, account):
+    """RunPod and Vast are set up, and this is the account at both."""
+    give_key(home)
+    give_key(home, VAST_KEY)
+    return account

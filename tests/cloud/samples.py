@@ -6,7 +6,9 @@ from pathlib import Path
 
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch, Offer, Place, Rental, RunShare, Submission
+from tests.rehearsal.rest import API_KEY
 
+VAST_KEY = ".config/vastai/vast_api_key"
 US = Place("1x_RTX4090_SECURE", "US", "US-TX-3")
 SPOT = Offer("runpod", "rtx4090", "RTX4090", 1, True, 0.3, 1, (US,), cores=4, ram_gb=24)
 SPOT = replace(SPOT, hours=1.0, keeping="bucket", managed=True)
@@ -35,6 +37,8 @@ CATALOGS = {
     "aws": [
         "g5.xlarge,A10G,1.0,4,16,1.00,0.40,us-east-1,use1-az1",
         "g5.xlarge,A10G,1.0,4,16,1.00,0.48,us-east-1,use1-az2",
+        "g5.2xlarge,A10G,1.0,8,32,1.21,0.49,us-east-1,use1-az1",
+        "g5.xlarge,A10G,1.0,4,16,0.90,0.20,me-central-1,mec1-az1",
         "g5.12xlarge,A10G,2.0,48,192,2.31,0.93,us-east-1,use1-az1",
     ],
     "gcp": [
@@ -53,6 +57,14 @@ CATALOGS = {
     "paperspace": [
         "A4000,A4000,1.0,8,32,0.76,,East Coast (NY2)",
         "A4000x2,A4000,2.0,16,90,1.52,,East Coast (NY2)",
+    ],
+    "shadeform": [
+        "hyperstack_H100,H100,1.0,28,180,1.90,,montreal-canada-2",
+        "hyperstack_H100x2,H100,2.0,60,360,3.80,,montreal-canada-2",
+    ],
+    "nebius": [
+        "gpu-h100-sxm_1gpu-16vcpu-200gb,H100,1,16,200,2.95,1.25,eu-north1",
+        "gpu-l40s-d_2gpu-64vcpu-384gb,L40S,2,64,384,4.57,2.20,eu-north1",
     ],
     "do": ["gpu-h100x1-80gb,H100,1,20,240,6.70,,tor1"],
 }
@@ -81,6 +93,6 @@ def write_catalogs(home: Path) -> None:
         file.write_text("\n".join([header, *(f"{_GPU},{row}" for row in rows)]) + "\n")
 
 
-def give_key(home: Path, file: str = ".runpod/config.toml") -> None:
+def give_key(home: Path, file: str = ".runpod/config.toml", key: str = API_KEY) -> None:
     (home / file).parent.mkdir(parents=True, exist_ok=True)
-    (home / file).write_text("not a real key")
+    (home / file).write_text(f'[default]\napi_key = "{key}"\n' if file.endswith(".toml") else key)

@@ -11,7 +11,7 @@ from runner.cloud.agent.guard import Deadlines, leaving_time
 from runner.cloud.backend import Heartbeat, MachineStatus, Snapshot
 from runner.cloud.backends.skypilot.task import linger_of
 from runner.cloud.machine import SAVE_SECONDS
-from runner.cloud.pricing.billing import volume_usd
+from runner.cloud.pricing.billing import most_starts, volume_usd
 from runner.errors import OutageError
 from runner.ledger.records import Offer, Submission
 
@@ -50,11 +50,15 @@ class Machine:
             self.submission.number, self.guarded, beat, ended, outcome, beat >= self.leaving
         )
 
+    def is_known(self, now):
+        """Where traffic is billed, our driver writes a receipt for each machine."""
+        return self.guarded <= now < self.end or bool(self.real and self.offer.traffic_usd)
+
     def listed_usd(self):
         step = self.offer.billing_seconds
         seconds = math.ceil((self.end - self.start) / step) * step
         hourly = self.offer.usd_per_hour + self.offer.nodes * DISK_USD_PER_HOUR
-        return self.real * hourly * seconds / 3600
+        return self.real * (hourly * seconds / 3600 + self.offer.traffic_usd)
 
 
 class SimulatedCloud:
@@ -72,9 +76,7 @@ class SimulatedCloud:
     def poll(self, launch):
         self._reach()
         machines = [
-            MachineStatus(
-                m.name, m.submission.number, m.start, m.noticed, m.guarded <= self.now < m.end
-            )
+            MachineStatus(m.name, m.submission.number, m.start, m.noticed, m.is_known(self.now))
             for m in self.machines
         ]
         if launch.offers[0].keeping == "bucket":
@@ -193,7 +195,9 @@ class SimulatedCloud:
         offer = self.launch.offer_of(submission)
         # A price that has risen past the task's limit is refused, just as no capacity is.
         markup = rng.uniform(0.7, 1.04 + self.scarcity * (1 if offer.spot else 0.3))
-        machine = Machine(f"m{len(self.machines)}", submission, offer, now, markup <= 1.04, markup)
+        starts = sum(m.real and m.submission.number == submission.number for m in self.machines)
+        real = markup <= 1.04 and starts < (most_starts(offer) or math.inf)
+        machine = Machine(f"m{len(self.machines)}", submission, offer, now, real, markup)
         if not machine.real:
             machine.end, self.retry_at = now + 4, now + 64
         else:

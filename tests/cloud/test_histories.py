@@ -41,6 +41,9 @@ def a_launch(rng):
             for spot in (True, False)
         ]
         if rng.random() < 0.2:
+            traffic_usd = rng.uniform(0.01, 0.3)
+            offers = [replace(offer, traffic_usd=traffic_usd) for offer in offers]
+        elif rng.random() < 0.25:
             nodes = rng.randint(2, 4)
             offers = [replace(o, nodes=nodes, usd_per_hour=o.usd_per_hour * nodes) for o in offers]
         estimate = WorkEstimate(SearchSpec("none"), 1.0, hours=rng.uniform(0.1, 3))

@@ -23,7 +23,13 @@ from runner.cloud.agent.guard import (
     leaving_time,
 )
 from runner.cloud.backends.skypilot import task
-from runner.cloud.keys import GOOGLE_KEY, bucket_secrets, cluster_token, remove_foreign_keys
+from runner.cloud.keys import (
+    GOOGLE_KEY,
+    bucket_secrets,
+    bypassing_proxy,
+    cluster_token,
+    remove_foreign_keys,
+)
 from runner.errors import InputError
 from runner.ledger.records import Submission
 from tests.cloud.samples import SPOT, a_launch, give_key
@@ -60,6 +66,33 @@ def test_another_node_stays_while_its_head_answers_and_no_longer(tmp_path, monke
         monkeypatch.setattr(guard, "time", SimpleNamespace(time=lambda: clock.now, sleep=sleep))
         guard.watch(state)
     assert clock.now == 1000 + SILENCE_SECONDS
+
+
+def test_only_a_terminal_from_sshd_counts_as_a_login():
+    def sees(env):
+        before, (ours, theirs) = guard._has_login(), os.openpty()
+        command = ["setsid", "--ctty", "sh", "-c", "echo; read line"]
+        with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, env=env) as shell:
+            shell.stdout.readline()
+            during = guard._has_login()
+            os.write(ours, b"\n")
+        os.close(ours), os.close(theirs)
+        return before, during
+
+    logged_in, with_console = sees({"PATH": os.defpath})
+    assert with_console == logged_in and sees({"PATH": os.defpath, "SSH_TTY": "a"})[1]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, "localhost,127.0.0.1,0.0.0.0"),
+        ({"NO_PROXY": "a.b,localhost"}, "a.b,localhost,127.0.0.1,0.0.0.0"),
+    ],
+)
+def test_a_proxy_is_never_asked_for_skypilots_local_server(given, expected):
+    assert bypassing_proxy(given) == {"no_proxy": expected, "NO_PROXY": expected}
+    assert bypassing_proxy({"no_proxy": "*"}) == {}
 
 
 def test_a_job_is_asked_to_stop_and_then_killed(tmp_path, capfd):
@@ -171,13 +204,14 @@ def test_only_who_has_the_buckets_key_can_join_a_jobs_ray(tmp_path):
 
 
 def test_a_task_has_a_deadline_and_a_price_but_no_text_in_its_commands():
-    launch = a_launch(store="s3://b/$(rm -r x); 'y'", image="me/image:1")
+    offers = (replace(SPOT, provider="aws"),)
+    launch = a_launch(store="s3://b/$(rm -r x); 'y'", image="me/image:1", offers=offers)
     config = task.submission_task(launch, Submission(1, 0, 0.0, 1234.5), Path("/workdir"))
 
     assert config["envs"]["SPOTSWARM_DEADLINE"] == "1234"
     assert config["envs"]["SPOTSWARM_STORE"] == launch.store
     (place,) = config["resources"]["any_of"]
-    assert place == {"infra": "runpod/US/US-TX-3", "max_hourly_cost": pytest.approx(0.3)}
+    assert place == {"infra": "aws/US/US-TX-3", "max_hourly_cost": pytest.approx(0.3)}
     assert config["resources"]["image_id"] == "docker:me/image:1"
     assert "file_mounts" not in config and "autostop" not in config["resources"]
     for file in (ROOT / "sky").glob("*.yaml"):

@@ -2,18 +2,16 @@
 
 import os
 import sys
-import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from runner.cloud.orphans import find_orphans, history_stamp
-from runner.cloud.providers import PROVIDERS
 from runner.ledger.ledger import Ledger
+from tests.cloud.samples import give_key
 from tests.drive import spawned, spotswarm
-from tests.rehearsal import runpod_api
-from tests.rehearsal.account import Account
+from tests.rehearsal.account import Rental
 
 # SkyPilot's own code writes its database, and says after each step what its stamp is.
 HISTORY = """
@@ -38,49 +36,27 @@ print(json.dumps(stamps))
 """
 
 
-@pytest.fixture
-def pods(tmp_path, monkeypatch):
-    """RunPod is set up, and lists what this list holds."""
-    listed = []
-    monkeypatch.setattr(runpod_api, "_user", lambda account: {"pods": listed})
-    server = runpod_api.server(Account(None), "127.0.0.1", 0)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setenv("RUNPOD_API_BASE_URL", f"http://127.0.0.1:{server.server_port}")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    give(runpod_api.API_KEY)
-    yield listed
-    server.shutdown()
-    server.server_close()
-
-
-def give(key):
-    file = Path.home() / ".runpod/config.toml"
-    file.parent.mkdir(exist_ok=True)
-    file.write_text(f'[default]\napi_key = "{key}"\n')
-
-
-def test_status_imports_skypilot_only_when_there_may_be_a_machine(pods, monkeypatch):
+def test_status_imports_skypilot_only_when_there_may_be_a_machine(keyed, monkeypatch):
     for name in ("runner.cloud.backends.skypilot.orphans", "sky"):
         monkeypatch.setitem(sys.modules, name, None)
     answer = spotswarm("task=status")
     assert (answer.code, answer.err) == (0, "")
-    pods.append({"id": "forgotten"})
+    keyed.rent(Rental("runpod", "forgotten", "NVIDIA L4", 1, False, 0.4), (), {})
     with pytest.raises(ImportError, match="orphans"):
         spotswarm("task=status")
 
 
-def test_a_refused_key_or_a_damaged_database_is_no_proof_of_nothing(pods):
-    assert PROVIDERS["runpod"].api.is_empty() and not history_stamp()
-    give("revoked")
-    (Path.home() / ".sky").mkdir()
-    (Path.home() / ".sky/state.db").write_text("not a database")
-    assert not PROVIDERS["runpod"].api.is_empty() and history_stamp()
+def test_a_refused_key_or_a_damaged_database_is_no_proof_of_nothing(keyed, home):
+    give_key(home, key="revoked")
+    answer = spotswarm("task=status")
+    assert answer.code == 0 and "Could not look for forgotten machines" in answer.err
+    assert not history_stamp()
+    (home / ".sky/state.db").write_text("not a database")
+    assert history_stamp()
 
 
-def test_a_history_is_read_again_until_it_shows_nothing_and_whenever_it_changes(pods, monkeypatch):
+def test_a_history_is_read_again_until_it_shows_nothing_and_whenever_it_changes(keyed, monkeypatch):
     history, read, warnings = Path.home() / ".sky/state.db", [], ["A cluster is forgotten."]
-    history.parent.mkdir()
     history.write_text("one")
     reader = SimpleNamespace(adopt_all=read.append, forgotten=lambda *_: list(warnings))
     monkeypatch.setattr("runner.cloud.backends.skypilot.orphans", reader, raising=False)

@@ -8,6 +8,7 @@ from runner.cloud.pricing.billing import allowed_seconds, worst_usd
 from runner.cloud.pricing.cards import cards
 from runner.cloud.pricing.plan import LaunchOptions, Limits, make_plan
 from runner.cloud.pricing.work import WorkEstimate, trial_seconds
+from runner.ledger.records import Place
 from runner.search.spec import SearchSpec
 from runner.train.outcome import EpochWork
 from tests.cloud.samples import ON_DEMAND, SPOT
@@ -95,3 +96,24 @@ def test_the_time_that_a_sum_allows_never_costs_more_than_it(price, step, manage
     offer = replace(SPOT, usd_per_hour=price, billing_seconds=step, managed=managed)
     seconds = allowed_seconds(offer, usd)
     assert worst_usd(offer, seconds) <= usd + 1e-9 < worst_usd(offer, seconds + step) + 2e-9
+
+
+def test_traffic_counts_in_the_ranking_and_for_each_start_in_the_worst_case():
+    thirsty = replace(SPOT, provider="vast", usd_per_hour=0.2, traffic_usd=0.5)
+    assert plan([thirsty, SPOT], hours=1).pick.offer.provider == "runpod"
+    assert plan([replace(thirsty, traffic_usd=0.01), SPOT], hours=1).pick.offer.provider == "vast"
+    free = replace(thirsty, traffic_usd=0)
+    assert worst_usd(thirsty, 600) - worst_usd(free, 600) == pytest.approx(4 * 0.5 * 1.05)
+
+
+def test_every_zone_with_volumes_is_tried_and_then_any_without_one():
+    places = tuple(Place("card", f"Z{n}", f"Z{n}" if n else None) for n in range(7))
+    options = LaunchOptions(False, True, volume_gb=10)
+
+    def zones(offer, options):
+        return [each.zone for each in plan([offer], options=options).fallbacks()]
+
+    with_volumes = [f"Z{n}" for n in range(1, 7)]
+    assert zones(replace(ON_DEMAND, places=places), options) == [*with_volumes, None]
+    assert zones(replace(ON_DEMAND, places=places), replace(options, detach=True)) == with_volumes
+    assert zones(replace(ON_DEMAND, places=places[:1]), options) == [None]

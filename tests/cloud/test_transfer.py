@@ -1,6 +1,9 @@
+import io
+from functools import partial
+
 import pytest
 
-from runner.cloud.agent import heartbeat
+from runner.cloud.agent import heartbeat, host
 from runner.cloud.backend import Heartbeat
 from runner.cloud.backends import transfer
 from runner.ledger.records import Submission
@@ -35,9 +38,8 @@ def sides(tmp_path, monkeypatch):
             folder = heartbeat.heartbeat_folder(there.root, launch.name)
             heartbeat.write_heartbeat(folder, "1-a.json", Heartbeat(1, 0.0, 1.0, 1.0, "done"))
         shell, submission = ["sh", str(tmp_path / "shell")], Submission(1, 0, 0.0, 0.0, fetching)
-        pulled = transfer.pull(
-            shell, f"host:{there.root}", launch, submission, tmp_path / "incoming"
-        )
+        copy = partial(transfer.rsync, shell, f"host:{there.root}")
+        pulled = transfer.pull(copy, launch, submission, tmp_path / "incoming")
         return pulled, sorted(name.rpartition("/")[2] for name in here.list(recursive=True))
 
     return pull
@@ -54,3 +56,30 @@ def test_done_is_never_heard_without_the_results(sides):
 def test_nothing_is_deleted_for_a_machine_that_was_never_sent_our_files(sides):
     assert sides(beats=False) == (False, ["kept", "old"])
     assert sides(beats=False, fetching=True) == (True, ["kept", "new", "old"])
+
+
+def sent(root, *names):
+    stream = io.BytesIO()
+    host.send_files(root, names, stream)
+    return stream.getvalue()
+
+
+def test_a_file_from_a_host_arrives_whole_or_not_at_all(tmp_path):
+    Store.at(tmp_path / "there").write("run/é b", b"line\n" * 9)
+    data = sent(tmp_path / "there", "run/gone", "run/é b")
+    with pytest.raises(ValueError, match="broke off"):
+        host.receive_files(io.BytesIO(data[:-9]), tmp_path / "here", ["run"])
+    assert not host.listing(tmp_path / "here", ["run"])
+    host.receive_files(io.BytesIO(data), tmp_path / "here", ["run"])
+    assert (
+        host.listing(tmp_path / "here", ["run"]) == host.listing(tmp_path / "there", ["run"]) != {}
+    )
+
+
+@pytest.mark.parametrize("name", ["other/file", "run/../other/file", "{}/there/other/file"])
+def test_a_host_can_write_only_where_it_was_asked_to(tmp_path, name):
+    for file in ("run/file", "other/file"):
+        Store.at(tmp_path / "there").write(file, b"x")
+    data = sent(tmp_path / "there", name.format(tmp_path))
+    with pytest.raises(ValueError, match="not asked for"):
+        host.receive_files(io.BytesIO(data), tmp_path / "here", ["run"])

@@ -1,38 +1,54 @@
-"""The stand-in's one customer account: its pods, the log of rentals, and what can go wrong."""
+"""The stand-ins' one customer: its machines, the log of rentals, and what can go wrong."""
 
 import threading
 import time
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from tests.rehearsal import network
-from tests.rehearsal.catalog import Card
 
 Ending = Literal["terminated", "terminated itself", "preempted", "exited"]
 
 
 class RefusedError(Exception):
-    """A request to which RunPod would answer with an error."""
+    """A request to which the provider would answer with an error."""
+
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(text)
+        self.status = status
 
 
 class Machine(Protocol):
     def kill(self) -> None: ...
+    def restart(self) -> None: ...
+    def connect(self, up: bool) -> None: ...
+    def exit_code(self) -> int | None: ...
+    def terminate(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Rental:
-    pod_id: str
+    """`Account.rent` fills in the fields from `pod_id` on."""
+
+    provider: str
     name: str
-    address: str
-    gpu: str
+    gpu: str  # as the provider names it
     gpu_count: int
     spot: bool
     usd_per_hour: float
-    start: float  # Unix time
+    route: str = "rest"  # or "graphql"
+    tier: str = "secure"
+    place: str = ""  # a data centre, or the id of a machine at Vast
+    disk_usd_per_hour: float = 0.0
+    traffic_usd: float = 0.0
     volume: str | None = None
     mount: str | None = None
+    pod_id: str = ""
+    address: str = ""
+    key: str = ""  # good for this machine alone
+    start: float = 0.0  # Unix time
     end: float | None = None
     ending: Ending | None = None
 
@@ -42,7 +58,7 @@ class Rental:
 
     @property
     def cost_usd(self) -> float:
-        return self.usd_per_hour * self.seconds / 3600
+        return (self.usd_per_hour + self.disk_usd_per_hour) * self.seconds / 3600 + self.traffic_usd
 
 
 @dataclass(frozen=True)
@@ -53,13 +69,25 @@ class Volume:
     size: int
 
 
+@dataclass
+class Troubles:
+    no_spot_for: list[str] = field(default_factory=list)
+    no_credit: bool = False
+    markup: float = 1.0  # of what a machine costs over what was listed
+    throttle: int = 9  # every so many requests of one key get 429; 0 for none
+
+
+Boot = Callable[[Rental, Sequence[str], Mapping[str, str]], Machine]
+
+
 class Account:
-    def __init__(self, boot: Callable[[Rental, str], Machine]) -> None:
+    def __init__(self, boot: Boot) -> None:
         self.public_keys = ""
+        self.troubles = Troubles()
+        self.violations: list[str] = []  # of an API's description, by a request or an answer
         self._boot = boot
         self._rentals: dict[str, Rental] = {}
         self._machines: dict[str, Machine] = {}  # until removed, so exited ones too
-        self._no_spot_for: list[str] = []
         self._volumes: dict[str, Volume] = {}
         self._lock = threading.RLock()
 
@@ -67,9 +95,15 @@ class Account:
         with self._lock:
             return list(self._rentals.values())
 
-    def pods(self) -> list[Rental]:
+    def pods(self, provider: str | None = None) -> list[Rental]:
         with self._lock:
-            return [self._rentals[pod_id] for pod_id in self._machines]
+            listed = (self._rentals[pod_id] for pod_id in self._machines)
+            return [pod for pod in listed if provider in (None, pod.provider)]
+
+    def machine(self, pod_id: str) -> Machine:
+        if pod_id not in self._machines:
+            raise RefusedError(404, f"There is no machine {pod_id}.")
+        return self._machines[pod_id]
 
     def volumes(self) -> list[Volume]:
         with self._lock:
@@ -83,46 +117,32 @@ class Account:
 
     def delete_volume(self, volume_id: str) -> None:
         with self._lock:
-            if volume_id not in self._volumes or volume_id in (pod.volume for pod in self.pods()):
-                raise RefusedError(f"The volume {volume_id} is in use, or does not exist.")
-            del self._volumes[volume_id]
+            if volume_id in (pod.volume for pod in self.pods()):
+                raise RefusedError(400, f"The volume {volume_id} is in use.")
+            if self._volumes.pop(volume_id, None) is None:
+                raise RefusedError(404, f"There is no volume {volume_id}.")
 
-    def rent(
-        self,
-        name: str,
-        card: Card,
-        count: int,
-        spot: bool,
-        start_command: str,
-        volume: str | None = None,
-        mount: str | None = None,
-    ) -> Rental:
+    def rent(self, wanted: Rental, command: Sequence[str], env: Mapping[str, str]) -> Rental:
+        """In `env`, {id} and {key} stand for the new machine's own."""
         with self._lock:
-            if volume is not None and volume not in self._volumes:
-                raise RefusedError(f"There is no volume {volume}.")
-            if spot and card.name in self._no_spot_for:
-                raise RefusedError("No spot instances are available with these specifications.")
-            number = len(self._rentals) + 1
-            price = card.spot_usd_per_hour if spot else card.on_demand_usd_per_hour
-            rental = Rental(
-                pod_id=f"pod{number}",
-                name=name,
-                address=f"{network.SUBNET}.{number + 1}",
-                gpu=card.name,
-                gpu_count=count,
-                spot=spot,
-                usd_per_hour=price * count,
+            number, key = len(self._rentals) + 1, uuid.uuid4().hex
+            address, pod_id = f"{network.SUBNET}.{number + 1}", str(1000 + number)
+            price = wanted.usd_per_hour * self.troubles.markup
+            rental = replace(
+                wanted,
+                pod_id=pod_id,
+                address=address,
+                key=key,
                 start=time.time(),
-                volume=volume,
-                mount=mount,
+                usd_per_hour=price,
             )
-            self._machines[rental.pod_id] = self._boot(rental, start_command)
-            self._rentals[rental.pod_id] = rental
+            own = {name: {"{id}": pod_id, "{key}": key}.get(v, v) for name, v in env.items()}
+            self._machines[pod_id] = self._boot(rental, command, own)
+            self._rentals[pod_id] = rental
             return rental
 
-    def terminate(self, pod_id: str, caller: str) -> None:
+    def terminate(self, pod_id: str, by_itself: bool = False) -> None:
         with self._lock:
-            by_itself = pod_id in self._rentals and self._rentals[pod_id].address == caller
             self._end(pod_id, "terminated itself" if by_itself else "terminated")
             del self._machines[pod_id]
 
@@ -135,18 +155,21 @@ class Account:
         with self._lock:
             self._end(pod_id, "exited")
 
-    def refuse_spot(self, card: str) -> None:
+    def restart(self, pod_id: str) -> None:
         with self._lock:
-            self._no_spot_for.append(card)
+            self.machine(pod_id).restart()
+
+    def connect(self, pod_id: str, up: bool) -> None:
+        self.machine(pod_id).connect(up)
+
+    def refuse_spot(self, card: str) -> None:
+        self.troubles.no_spot_for.append(card)
 
     def allow_spot(self, card: str) -> None:
-        with self._lock:
-            self._no_spot_for.remove(card)
+        self.troubles.no_spot_for.remove(card)
 
     def _end(self, pod_id: str, ending: Ending) -> None:
-        if pod_id not in self._machines:
-            raise RefusedError(f"There is no pod {pod_id}.")
-        rental = self._rentals[pod_id]
+        machine, rental = self.machine(pod_id), self._rentals[pod_id]
         if rental.end is None:
             self._rentals[pod_id] = replace(rental, end=time.time(), ending=ending)
-            self._machines[pod_id].kill()
+            machine.kill()

@@ -1,41 +1,29 @@
-"""The cards that the stand-in rents out, and SkyPilot's catalog of them. Prices are invented."""
+"""SkyPilot's catalog for the rehearsal. Like RunPod's real one, it still has prices for spot."""
 
 import csv
-from dataclasses import dataclass
 from pathlib import Path
 
+from tests.rehearsal.market import DATA_CENTRES, GPU_TYPES
 
-@dataclass(frozen=True)
-class Card:
-    name: str
-    runpod_id: str
-    memory_gb: int
-    spot_usd_per_hour: float
-    on_demand_usd_per_hour: float
-
-
-CARDS = (
-    Card("RTX4090", "NVIDIA GeForce RTX 4090", 24, 0.30, 0.60),
-    Card("RTX3090", "NVIDIA GeForce RTX 3090", 24, 0.20, 0.45),
-)
-COUNTS = (1, 2)
-
+CARDS = {"RTX4090": "NVIDIA GeForce RTX 4090", "RTX3090": "NVIDIA GeForce RTX 3090"}
 # SkyPilot tries to download any catalog that is missing, so these get an empty one.
-OTHER_CLOUDS = ("aws", "azure", "do", "gcp", "lambda", "paperspace", "vast")
+OTHER_CLOUDS = ("aws", "azure", "do", "gcp", "lambda", "nebius", "paperspace", "shadeform")
 
 
 def write(home: Path) -> None:
-    offers = [_offer(card, count) for card in CARDS for count in COUNTS]
+    zones = [centre.id for centre in DATA_CENTRES if centre.id.startswith("US")]
+    offers = [_offer(card, count, zone) for card in CARDS for count in (1, 2) for zone in zones]
     header = list(offers[0])
     tables = {
         "runpod/vms.csv": [header, *(offer.values() for offer in offers)],
+        "vast/vms.csv": [[name for name in header if name != "AvailabilityZone"]],
         "common/accelerators.csv": [
             ("AcceleratorName", "Clouds"),
-            *((card.name, ["RunPod"]) for card in CARDS),
+            *((c, ["RunPod"]) for c in CARDS),
         ],
         "common/metadata.csv": [
             ("GPU", "MemoryGB", "Manufacturer"),
-            *((card.name, card.memory_gb, "NVIDIA") for card in CARDS),
+            *((c, 24, "NVIDIA") for c in CARDS),
         ],
     } | {f"{cloud}/vms.csv": [header] for cloud in OTHER_CLOUDS}
     for name, rows in tables.items():
@@ -45,18 +33,19 @@ def write(home: Path) -> None:
             csv.writer(file).writerows(rows)
 
 
-def _offer(card: Card, count: int) -> dict[str, object]:
+def _offer(card: str, count: int, zone: str) -> dict[str, object]:
     # Gigabytes under the name of mebibytes: RunPod's real catalog has the same mistake.
-    gpu = {"Name": card.name, "Count": count, "MemoryInfo": {"SizeInMiB": card.memory_gb}}
+    gpu = {"Name": card, "Count": count, "MemoryInfo": {"SizeInMiB": 24}}
+    price = next(kind.secure for kind in GPU_TYPES if kind.id == CARDS[card]) * count
     return {
-        "InstanceType": f"{count}x_{card.name}_SECURE",
-        "AcceleratorName": card.name,
+        "InstanceType": f"{count}x_{card}_SECURE",
+        "AcceleratorName": card,
         "AcceleratorCount": float(count),
         "vCPUs": 4.0 * count,
         "MemoryGiB": 24.0 * count,
         "Region": "US",
-        "SpotPrice": card.spot_usd_per_hour * count,
-        "Price": card.on_demand_usd_per_hour * count,
-        "AvailabilityZone": "US-TX-3",
-        "GpuInfo": {"Gpus": [gpu], "TotalGpuMemoryInMiB": card.memory_gb * count},
+        "SpotPrice": price / 2,
+        "Price": price,
+        "AvailabilityZone": zone,
+        "GpuInfo": {"Gpus": [gpu], "TotalGpuMemoryInMiB": 24 * count},
     }

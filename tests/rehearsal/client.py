@@ -1,4 +1,4 @@
-"""The user's side of the rehearsal: a scratch home with SkyPilot set up for RunPod."""
+"""The user's side of the rehearsal: a scratch home with SkyPilot set up for RunPod and Vast."""
 
 import hashlib
 import json
@@ -15,28 +15,33 @@ from tests.rehearsal import catalog, network
 from tests.rehearsal.cloud import wait_for
 from tests.rehearsal.image import SYSTEM_PATH
 from tests.rehearsal.programs import RehearsalError, run
-from tests.rehearsal.runpod_api import API_KEY
+from tests.rehearsal.rest import API_KEY
 
 PORT_VARIABLE = "SKYPILOT_API_SERVER_LOCAL_PORT"
 SKY_PORT = 46580
-SKY_CONFIG = {"allowed_clouds": ["runpod"], "jobs": {"controller": {"consolidation_mode": True}}}
-SKY_PLUGINS = {"plugins": [{"class": "sky_plugin.ProbeTheStandIn"}]}
+SKY_CONFIG = {
+    "allowed_clouds": ["runpod", "vast"],
+    "jobs": {"controller": {"consolidation_mode": True}},
+}
+PROBE = {"class": "sky_plugin.ProbeTheStandIn"}
+DRIVERS = {"class": "runner.cloud.backends.skypilot.plugin.Drivers"}
 
 # Nothing else is inherited, so that no real key or proxy reaches the rehearsal.
 INHERITED = ("CI", "COLUMNS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TERM")
 
 
-def make_home(scratch: Path, wheels: Path) -> dict[str, str]:
+def make_home(scratch: Path, wheels: Path, drivers: bool = True) -> dict[str, str]:
     """Furnish a home in `scratch`, and return the environment of someone who lives there."""
     home = scratch / "home"
     for folder in (home / ".sky", home / ".runpod", home / "plugins", scratch / "tmp"):
         folder.mkdir(parents=True)
     (home / ".runpod/config.toml").write_text(f'[default]\napi_key = "{API_KEY}"\n')
-    # No pod may be sent this.
     (home / ".config/vastai").mkdir(parents=True)
-    (home / ".config/vastai/vast_api_key").write_text("another-clouds-key")
+    (home / ".config/vastai/vast_api_key").write_text(f"{API_KEY}\n")
     (home / ".sky/config.yaml").write_text(json.dumps(SKY_CONFIG))
-    (home / ".sky/plugins.yaml").write_text(json.dumps(SKY_PLUGINS))
+    (home / ".sky/plugins.yaml").write_text(
+        json.dumps({"plugins": [PROBE, DRIVERS][: 1 + drivers]})
+    )
     (home / ".sky/user_hash").write_text(_user_hash(scratch))
     shutil.copy(Path(__file__).with_name("sky_plugin.py"), home / "plugins")
     catalog.write(home)
@@ -81,7 +86,7 @@ def start_skypilot(env: dict[str, str], wrapper: Sequence[str] = ()) -> int:
     wait_for("SkyPilot's server", lambda: server.poll() is not None or _listens(port))
     if server.returncode is not None:
         raise RehearsalError(f"SkyPilot's server did not start. Its log is {log}")
-    run(*wrapper, sky, "check", "runpod", env=env)
+    run(*wrapper, sky, "check", "runpod", "vast", env=env)
     return server.pid
 
 

@@ -42,7 +42,7 @@ class Cloud:
         return [Rental(**row) for row in _control("rentals") if row["name"].startswith(prefix)]
 
     def pods(self, prefix: str = "") -> list[Rental]:
-        """The pods that RunPod would list: running ones, and those left EXITED."""
+        """The pods that their provider would list: running ones, and those left EXITED."""
         return [Rental(**row) for row in _control("pods") if row["name"].startswith(prefix)]
 
     def preempt(self, pod: Rental) -> None:
@@ -52,6 +52,22 @@ class Cloud:
     def leave_exited(self, pod: Rental) -> None:
         """Kill a pod, but go on listing it as EXITED until someone terminates it."""
         _control("leave_exited", pod.pod_id)
+
+    def restart(self, pod: Rental) -> None:
+        """Kill all that runs in a pod, and run its start command again."""
+        _control("restart", pod.pod_id)
+
+    def box(self, script: str) -> Rental:
+        """A machine of the user's own, which runs this script."""
+        return Rental(**_control("box", script))
+
+    @contextmanager
+    def unreachable(self, pod: Rental) -> Iterator[None]:
+        _control("connect", pod.pod_id, False)
+        try:
+            yield
+        finally:
+            _control("connect", pod.pod_id, True)
 
     def volumes(self, prefix: str = "") -> list[Volume]:
         return [Volume(**row) for row in _control("volumes") if row["name"].startswith(prefix)]
@@ -85,9 +101,11 @@ def controls_server(account: Account, bucket: Bucket) -> SimpleXMLRPCServer:
     server = SimpleXMLRPCServer(("127.0.0.1", 0), allow_none=True, logRequests=False)
     server.register_instance(account)
     server.register_function(lambda: asdict(bucket), "bucket")
+    own = Rental("own", "box", "none", 0, False, 0.0)
+    server.register_function(lambda script: account.rent(own, ["sh", "-c", script], {}), "box")
     return server
 
 
-def _control(name: str, *arguments: str) -> Any:
+def _control(name: str, *arguments: object) -> Any:
     with ServerProxy(os.environ[CONTROLS_VARIABLE]) as controls:
         return getattr(controls, name)(*arguments)

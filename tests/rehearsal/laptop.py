@@ -17,11 +17,13 @@ WITH_PASSWD = 'mount --bind "$0" /etc/passwd && exec "$@"'
 
 
 class Laptop(User):
+    drivers = True  # its own settings for SkyPilot name our plugin
+
     def __init__(self, cloud: Cloud, folder: Path, started: Callable[[], None]) -> None:
         super().__init__(cloud, folder)
         self.started = started  # called once its job is under way
         self._scratch = folder / "laptop"
-        env = client.make_home(self._scratch, Path(cloud.env["PIP_FIND_LINKS"]))
+        env = client.make_home(self._scratch, Path(cloud.env["PIP_FIND_LINKS"]), self.drivers)
         env[client.PORT_VARIABLE] = str(free_port())
         passwd = self._scratch / "passwd"
         passwd.write_text(client.passwd_with(env["HOME"]))
@@ -57,8 +59,16 @@ class Laptop(User):
         return [p for p in psutil.process_iter() if _mount_namespace(p.pid) == self._namespace]
 
 
+class PlainLaptop(Laptop):
+    """Its SkyPilot server was started without our drivers."""
+
+    drivers = False
+
+
 class NewLaptop(Laptop):
     """SkyPilot has never run on it: there is neither a server nor a settings file."""
+
+    drivers = False
 
     def _prepare(self, env: dict[str, str]) -> None:
         Path(env["HOME"], ".sky/config.yaml").unlink()

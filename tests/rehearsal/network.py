@@ -7,15 +7,17 @@ from tests.rehearsal.programs import RehearsalError, run
 BRIDGE = "rehearsal0"
 SUBNET = "10.77.0"
 CLIENT_ADDRESS = f"{SUBNET}.1"
-RUNPOD_PORT = 8700
-RUNPOD_URL = f"http://{CLIENT_ADDRESS}:{RUNPOD_PORT}"
+RUNPOD_PORT, VAST_PORT, AWS_PORT = 8700, 8701, 8702
+AWS_ENDPOINTS = tuple(f"AWS_ENDPOINT_URL_{name}" for name in ("SAGEMAKER", "PRICING", "LOGS"))
 
 # For the client and the pods alike.
 OFFLINE_ENV = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RUNPOD_API_BASE_URL": RUNPOD_URL,
+    "RUNPOD_API_BASE_URL": f"http://{CLIENT_ADDRESS}:{RUNPOD_PORT}",
+    "VAST_URL": f"http://{CLIENT_ADDRESS}:{VAST_PORT}",
+    **dict.fromkeys(AWS_ENDPOINTS, f"http://{CLIENT_ADDRESS}:{AWS_PORT}"),
     "SKYPILOT_DISABLE_USAGE_COLLECTION": "1",
 }
 

@@ -15,9 +15,10 @@ from sky.clouds.cloud import CloudCapability
 from runner.cloud.backends.skypilot import client
 from runner.cloud.backends.skypilot.task import submission_task
 from runner.cloud.pricing.offers import find_offers
-from runner.cloud.providers import PROVIDERS
+from runner.cloud.providers import SKY_PROVIDERS as PROVIDERS
+from runner.cloud.providers.market import ANYWHERE
 from runner.cloud.spec import GpuSpec, ProviderSpec
-from runner.ledger.records import Submission
+from runner.ledger.records import Place, Submission
 from tests.cloud.samples import a_launch
 
 SHAPES = {
@@ -35,6 +36,8 @@ def main() -> None:
     global_user_state.set_enabled_clouds(clouds, CloudCapability.COMPUTE, "default")
     for shape, (gpu, image) in SHAPES.items():
         for offer in find_offers(gpu, ProviderSpec(), "catalog").offers:
+            if image and not PROVIDERS[offer.provider].images:
+                continue
             print(json.dumps({"shape": shape, **chosen_for(offer, image)}))
     # The survey leaves these out, so ask SkyPilot whether it has to.
     for offer in find_offers(
@@ -57,6 +60,8 @@ def chosen_for(offer, image):
     best = task.best_resources
     # What a launch checks next.
     best.cloud.check_features_are_supported(best, best.get_required_cloud_features())
+    if PROVIDERS[offer.provider].api:  # our driver goes by the order, and not by SkyPilot's choice
+        offer = replace(offer, accelerator="ORDERED", places=(Place("", ANYWHERE),))
     return {
         "provider": offer.provider,
         "same": [str(best.cloud).lower(), best.accelerators, best.use_spot, task.num_nodes]

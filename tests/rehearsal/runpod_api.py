@@ -1,132 +1,190 @@
-"""The part of RunPod's APIs that SkyPilot uses, answered from an `Account`."""
+"""RunPod's REST API v2, answered from an `Account`. v1 is retired, and GraphQL is not yet."""
 
-import json
-import os
-import re
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+import shlex
+import time
+from datetime import UTC, datetime
 
-from tests.rehearsal.account import Account, RefusedError, Rental, Volume
-from tests.rehearsal.catalog import CARDS, Card
+from tests.rehearsal import runpod_graphql
+from tests.rehearsal.account import RefusedError, Rental, Volume
+from tests.rehearsal.market import DATA_CENTRES, GPU_TYPES, GpuType
+from tests.rehearsal.rest import Call, StandIn
 
-API_KEY = "rehearsal-key"
-VOLUMES = "/v1/networkvolumes"
-
-STRING = r'"(?:[^"\\]|\\.)*"'
-CARD_OF = {card.runpod_id: card for card in CARDS}
+CUDA = "12.8"
+NO_CAPACITY = "There are no instances currently available."
 
 
-def answer(account: Account, query: str, caller: str) -> dict[str, object]:
-    """The `data` for one query. Both clients write every argument inline, so patterns will do."""
-    words = set(re.findall(r"\w+", re.sub(STRING, "", query)))
-    arguments = {
-        key: json.loads(value) for key, value in re.findall(rf"(\w+): ({STRING}|\d+)", query)
-    }
-    for operation, spot in (("podRentInterruptable", True), ("podFindAndDeployOnDemand", False)):
-        if operation in words:
-            name, count = arguments["name"], arguments["gpuCount"]
-            card = _card(arguments["gpuTypeId"])
-            volume = (arguments.get("networkVolumeId"), arguments.get("volumeMountPath"))
-            rental = account.rent(name, card, count, spot, arguments["dockerArgs"], *volume)
-            return {operation: _pod(rental)}
-    if "podTerminate" in words:
-        account.terminate(arguments["podId"], caller)
-        return {"podTerminate": None}
-    if "updateUserSettings" in words:
-        account.public_keys = arguments["pubKey"]
-        return {"updateUserSettings": _user(account)}
-    if "gpuTypes" in words:
-        cards = [_card(arguments["id"])] if "id" in arguments else CARDS
-        return {"gpuTypes": [{"id": c.runpod_id, "memoryInGb": c.memory_gb} for c in cards]}
-    if "myself" in words:
-        return {"myself": _user(account)}
-    raise RefusedError(f"The stand-in does not know this operation: {' '.join(query.split())}")
+class RunPod(StandIn):
+    provider, description_file = "runpod", "runpod-v2.openapi.json"
+    retired, undescribed, retry_after = r"\w+ /v1/", "POST /graphql", "1"
+
+    def routes(self):
+        return (
+            ("GET", "/v2/catalog/gpus", self.gpus),
+            ("GET", "/v2/catalog/datacenters", self.data_centres),
+            ("GET", "/v2/pods", self.pods),
+            ("POST", "/v2/pods", self.create),
+            ("DELETE", "/v2/pods/{id}", self.terminate),
+            ("POST", "/v2/pods/{id}/action", self.act),
+            ("GET", "/v2/network-volumes", self.volumes),
+            ("POST", "/v2/network-volumes", self.create_volume),
+            (
+                "DELETE",
+                "/v2/network-volumes/{id}",
+                lambda c: (204, self.account.delete_volume(c.id)),
+            ),
+            ("GET", "/v2/billing/pods", self.bills),
+            (
+                "POST",
+                "/graphql",
+                lambda c: (200, runpod_graphql.answer(self.account, c.body["query"])),
+            ),
+        )
+
+    def error(self, status, text):
+        return {"title": "Error", "status": status, "detail": text}
+
+    def gpus(self, call: Call):
+        if ("include" in call.query) != ("product" in call.query):
+            raise RefusedError(400, "include and product go together.")
+        tier = call.query.get("cloud", "SECURE").lower()
+        too_new = float(call.query.get("minCudaVersion", 0)) > float(CUDA)
+        return 200, {"gpus": [_gpu(kind, tier, too_new) for kind in GPU_TYPES]}
+
+    def data_centres(self, call: Call):
+        common = {"region": "UNKNOWN", "compliance": [], "globalNetwork": False}
+        centres = [
+            {"id": c.id, "name": c.id, "networkVolumeTypes": ["STANDARD"] * c.volumes, **common}
+            for c in DATA_CENTRES
+        ]
+        return 200, {"dataCenters": centres}
+
+    def pods(self, call: Call):
+        return 200, {"pods": [_pod(rental) for rental in self.account.pods(self.provider)]}
+
+    def create(self, call: Call):
+        body, tier = call.body, call.body.get("cloud", "SECURE").lower()
+        if self.account.troubles.no_credit:
+            raise RefusedError(402, "Insufficient balance.")
+        kind = next((kind for kind in GPU_TYPES if kind.id == body["gpu"]["id"]), None)
+        zones, (mount,) = body.get("dataCenterIds"), body.get("mounts", {}).get("network", [{}])
+        if kind is None or kind.sold_out or not getattr(kind, tier):
+            raise RefusedError(400, NO_CAPACITY)
+        if tier == "community" and (zones or mount):
+            raise RefusedError(400, NO_CAPACITY)
+        free = [c.id for c in DATA_CENTRES if c.stock != "NONE" and not c.full]
+        free = [zone for zone in free if not zones or zone in zones]
+        if mount:
+            free = [
+                v.zone
+                for v in self.account.volumes()
+                if v.id == mount["volumeId"] and v.zone in free
+            ]
+        if not free:
+            raise RefusedError(400, NO_CAPACITY)
+        count, card = (
+            body["gpu"].get("count", 1),
+            (tier == "community" and kind.delivers) or kind.id,
+        )
+        wanted = Rental(
+            *(self.provider, body["name"], card, count, False, getattr(kind, tier) * count),
+            tier=tier,
+            place=free[0] if tier == "secure" else "",
+            disk_usd_per_hour=body["disk"] * 0.10 / 730,
+            volume=mount.get("volumeId"),
+            mount=mount.get("path"),
+        )
+        env = body.get("env", {}) | runpod_graphql.POD_ENV
+        rental = self.account.rent(wanted, shlex.split(body["args"]), env)
+        return 201, _pod(rental) | {"status": "PROVISIONING"}
+
+    def terminate(self, call: Call):
+        return 204, self.account.terminate(call.id, call.by_machine)
+
+    def act(self, call: Call):
+        if call.body["action"] == "terminate":
+            return self.terminate(call)
+        self.account.leave_exited(call.id)
+        return 200, next(_pod(pod) for pod in self.account.pods() if pod.pod_id == call.id)
+
+    def volumes(self, call: Call):
+        return 200, {"networkVolumes": [_volume(volume) for volume in self.account.volumes()]}
+
+    def create_volume(self, call: Call):
+        name, zone, size = (call.body[key] for key in ("name", "dataCenter", "size"))
+        if not any(centre.id == zone and centre.volumes for centre in DATA_CENTRES):
+            raise RefusedError(400, f"{zone} has no network volumes.")
+        return 201, _volume(self.account.create_volume(name, zone, size))
+
+    def bills(self, call: Call):
+        """Each pod's cost comes in two buckets."""
+        span = {"startTime": call.query["startTime"], "endTime": _stamp(time.time())}
+        rentals = [each for each in self.account.rentals() if each.provider == self.provider]
+        records = [span | _amounts(r.cost_usd / 2) | {"podId": r.pod_id} for r in rentals * 2]
+        metadata = {"query": span | {"bucketSize": "day"}, "recordCount": len(records)}
+        metadata |= {
+            "uniquePodCount": len(rentals),
+            "totals": _amounts(sum(r.cost_usd for r in rentals)),
+        }
+        return 200, {"records": records, "metadata": metadata}
 
 
-def answer_rest(account: Account, method: str, path: str, body: dict[str, Any]) -> object:
-    """Network volumes, which RunPod serves by REST."""
-    if (method, path) == ("GET", VOLUMES):
-        return [_volume(volume) for volume in account.volumes()]
-    if (method, path) == ("POST", VOLUMES):
-        return _volume(account.create_volume(body["name"], body["dataCenterId"], body["size"]))
-    if method == "DELETE":
-        return account.delete_volume(path.removeprefix(f"{VOLUMES}/"))
-    raise RefusedError(f"The stand-in does not know {method} {path}.")
-
-
-def server(account: Account, host: str, port: int) -> ThreadingHTTPServer:
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self) -> None:
-            """SkyPilot's test of whether it is online."""
-            self.send_response(HTTPStatus.OK)
-            self.end_headers()
-
-        def do_POST(self) -> None:
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-            if self.headers["Authorization"] != f"Bearer {API_KEY}":
-                self.send_error(HTTPStatus.UNAUTHORIZED)
-                return
-            is_rest, status = self.path.startswith(VOLUMES), HTTPStatus.OK
-            try:
-                if is_rest:
-                    reply = answer_rest(account, self.command, self.path, body)
-                else:
-                    reply = {"data": answer(account, body["query"], self.client_address[0])}
-            except RefusedError as refusal:
-                reply = {"errors": [{"message": str(refusal)}]}
-                status = HTTPStatus.BAD_REQUEST if is_rest else status
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
-
-        def do_GET(self) -> None:
-            self.do_POST()
-
-        def do_DELETE(self) -> None:
-            self.do_POST()
-
-        def log_message(self, format: str, *args: object) -> None:
-            """SkyPilot polls every few seconds, which would bury the tests' output."""
-
-    return ThreadingHTTPServer((host, port), Handler)
-
-
-def _card(runpod_id: str) -> Card:
-    if runpod_id not in CARD_OF:
-        raise RefusedError(f"The stand-in has no {runpod_id}.")
-    return CARD_OF[runpod_id]
-
-
-def _user(account: Account) -> dict[str, object]:
-    return {
-        "id": "rehearsal",
-        "pubKey": account.public_keys,
-        "pods": [_pod(rental) for rental in account.pods()],
-        "podTemplates": [],
-        "networkVolumes": [_volume(volume) for volume in account.volumes()],
-    }
-
-
-def _volume(volume: Volume) -> dict[str, object]:
-    return {"id": volume.id, "name": volume.name, "dataCenterId": volume.zone, "size": volume.size}
-
-
-def _pod(rental: Rental) -> dict[str, object]:
-    # SkyPilot takes the ssh address from the public port, and the node's own from a private one.
-    ports = [
-        {"ip": rental.address, "isIpPublic": public, "privatePort": port, "publicPort": port}
-        for port, public in ((22, True), (8266, False))
+def _gpu(kind: GpuType, tier: str, too_new: bool):
+    gone = too_new or kind.sold_out or not getattr(kind, tier)
+    centres = [
+        {"id": c.id, "name": c.id, "availability": "NONE" if gone else c.stock}
+        for c in DATA_CENTRES
     ]
-    running = rental.end is None
     return {
-        "id": rental.pod_id,
-        "name": rental.name,
-        "desiredStatus": "RUNNING" if running else "EXITED",
-        "costPerHr": rental.usd_per_hour,
-        "networkVolumeId": rental.volume,
-        "gpuCount": rental.gpu_count,
-        "vcpuCount": min(os.cpu_count() or 1, 4),  # SkyPilot's Ray starts a worker for each
-        "runtime": {"ports": ports} if running else None,
+        **{"id": kind.id, "name": kind.id.split()[-1], "pool": None, "manufacturer": "NVIDIA"},
+        **{"memory": kind.memory_gb, "secure": True, "community": bool(kind.community)},
+        "price": {"secure": kind.secure, "community": kind.community},
+        "maxCount": {"secure": 8, "community": 4},
+        "availability": "NONE" if gone else "MEDIUM",
+        "dataCenters": centres if tier == "secure" else [],
     }
+
+
+def _pod(rental: Rental):
+    running = rental.end is None
+    ssh = {
+        "host": rental.address,
+        "port": 22,
+        "username": "root",
+        "command": f"ssh root@{rental.address}",
+    }
+    mounts = (
+        {"network": [{"volumeId": rental.volume, "path": rental.mount}]} if rental.volume else {}
+    )
+    return {
+        **{"id": rental.pod_id, "name": rental.name, "status": "RUNNING" if running else "EXITED"},
+        **{"actions": ["terminate"], "image": "any", "args": "", "disk": 64, "mounts": mounts},
+        **{"ports": ["22/tcp"], "env": {}, "registry": None, "cloud": rental.tier.upper()},
+        **{"dataCenterId": rental.place or None, "cudaVersion": CUDA, "template": None},
+        **{
+            "locked": False,
+            "runtime": {} if running else None,
+            "globalNetworking": {"enabled": False},
+        },
+        **{"createdAt": _stamp(rental.start), "startedAt": _stamp(rental.start)},
+        "gpu": {"id": rental.gpu, "count": rental.gpu_count},
+        "ssh": {"proxy": None, "direct": ssh if running else None},
+        "cost": rental.usd_per_hour if running else 0.0,
+    }
+
+
+def _volume(volume: Volume):
+    return {
+        "id": volume.id,
+        "name": volume.name,
+        "dataCenter": volume.zone,
+        "size": volume.size,
+        "type": "STANDARD",
+    }
+
+
+def _amounts(usd: float):
+    return {"totalAmount": usd, "gpuAmount": usd, "cpuAmount": 0, "diskAmount": 0}
+
+
+def _stamp(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -9,17 +9,20 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from tests.rehearsal import cache, client, network, runpod_api, s3
+from tests.rehearsal import cache, client, network, s3
 from tests.rehearsal.account import Account, Rental
 from tests.rehearsal.cloud import CONTROLS_VARIABLE, controls_server
 from tests.rehearsal.image import pod_image
 from tests.rehearsal.pod import Pod
 from tests.rehearsal.programs import RehearsalError, run
+from tests.rehearsal.runpod_api import RunPod
+from tests.rehearsal.sagemaker_api import SageMaker
+from tests.rehearsal.vast_api import Vast
 
 INTERRUPTED = 130
 SIDE_BY_SIDE = ("--numprocesses=3", "--maxschedchunk=1")
@@ -37,15 +40,29 @@ def running_cloud(scratch: Path) -> Iterator[dict[str, str]]:
     Path(env["HOME"], ".cache", cache.root().name).symlink_to(cache.root())
     _cover_etc(scratch, env["HOME"])
 
-    def boot(rental: Rental, start_command: str) -> Pod:
+    def boot(rental: Rental, command: Sequence[str], own: Mapping[str, str]) -> Pod:
         volume = (scratch / "volumes" / rental.volume, rental.mount) if rental.volume else None
-        return Pod(image, scratch / "pods" / rental.pod_id, rental.address, start_command, volume)
+        return Pod(image, scratch / "pods" / rental.pod_id, rental.address, command, own, volume)
+
+    def fetch(prefix: str, volume: str) -> None:
+        folder = scratch / "volumes" / volume
+        folder.mkdir(parents=True, exist_ok=True)
+        inside, s3_client = prefix.removeprefix(f"{bucket.uri}/"), bucket.client()
+        for each in s3_client.list_objects_v2(Bucket=bucket.name, Prefix=inside)["Contents"]:
+            s3_client.download_file(
+                bucket.name, each["Key"], folder / each["Key"].removeprefix(inside)
+            )
 
     account = Account(boot)
     with s3.serve(scratch / "s3", network.CLIENT_ADDRESS) as bucket:
-        api = runpod_api.server(account, network.CLIENT_ADDRESS, network.RUNPOD_PORT)
+        stand_ins = {
+            network.RUNPOD_PORT: RunPod(account),
+            network.VAST_PORT: Vast(account),
+            network.AWS_PORT: SageMaker(account, fetch, bucket.env, scratch / "pods"),
+        }
+        apis = [each.server(network.CLIENT_ADDRESS, port) for port, each in stand_ins.items()]
         controls = controls_server(account, bucket)
-        for server in (api, controls):
+        for server in (*apis, controls):
             threading.Thread(target=server.serve_forever, daemon=True).start()
         # Before the bucket's keys are added: a user's server need not have them either.
         client.start_skypilot(env)
@@ -58,6 +75,8 @@ def running_cloud(scratch: Path) -> Iterator[dict[str, str]]:
             (scratch / "rentals.json").write_text(json.dumps(rentals, indent=2))
             for pod in account.pods():
                 account.leave_exited(pod.pod_id)  # saves its logs
+        if account.violations:
+            raise RehearsalError("\n".join(["Against an API's description:", *account.violations]))
 
 
 def _cover_etc(scratch: Path, home: str) -> None:

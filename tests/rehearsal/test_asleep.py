@@ -8,7 +8,7 @@ from runner.store.claim import attempts
 from runner.store.files import Store
 from tests.cloud.samples import SPOT
 from tests.rehearsal.cloud import wait_for
-from tests.rehearsal.user import PATIENCE_SECONDS, RENT, TINY
+from tests.rehearsal.user import PATIENCE_SECONDS, RENT, SECURE, TINY
 
 
 @pytest.mark.ci
@@ -35,6 +35,35 @@ def test_a_hung_job_keeps_the_cap_with_everything_at_home_frozen(laptop):
     assert "earlier attempts" in again.said and len(laptop.launches()) == 1
 
 
+@pytest.mark.parametrize("provider", ["runpod", "vast"])
+def test_a_machine_ends_itself_with_everything_frozen_from_its_creation(laptop, provider):
+    limits = ("budget.hours=0.085", "plan.hours=0.001")
+    command = laptop.start(*RENT, *TINY, *limits, f"provider={provider}")
+    (pod,) = command.wait_for("a pod", laptop.pods, every=0.05)
+    with laptop.asleep():
+        deadline = laptop.launches()[0].submissions[0].deadline
+        laptop.cloud.restart(pod)
+        wait_for("the pod's end", lambda: not laptop.pods(), PATIENCE_SECONDS)
+        (pod,) = laptop.rentals()
+    command.finish(3)
+
+    assert pod.ending == "terminated itself" and deadline - 1 < pod.end < deadline + 30
+    assert not laptop.cloud.file_on(pod, "root/.sky/sky_ray.yml").exists()
+    assert len(laptop.rentals()) == 1 and not laptop.pods()
+
+
+def test_a_machine_that_restarts_in_its_work_ends_itself(laptop):
+    command = laptop.start(*RENT, *TINY, "provider=vast")
+    command.wait_for("the job's start", laptop.hang_job, every=0.3)
+    with laptop.asleep():
+        laptop.cloud.restart(laptop.pods()[0])
+        wait_for("the pod's end", lambda: not laptop.pods(), 90)
+    command.records()
+
+    assert laptop.rentals()[0].ending == "terminated itself"
+    laptop.assert_all_is_settled()
+
+
 def test_a_job_that_finishes_meanwhile_is_fetched_without_training_again(laptop):
     (detached,) = laptop.start(*RENT, *TINY, "detach=true").records()
     with laptop.asleep():
@@ -49,7 +78,7 @@ def test_a_job_that_finishes_meanwhile_is_fetched_without_training_again(laptop)
 
 def test_without_a_bucket_a_volume_keeps_the_results(laptop):
     laptop.store = str(laptop.folder / "runs")
-    command = laptop.start(*RENT, *TINY)
+    command = laptop.start(*SECURE, *TINY)
     job = command.wait_for("the job's start", laptop.job_process, every=0.3)
     with laptop.asleep():
         wait_for("the pod's end", lambda: not laptop.pods(), PATIENCE_SECONDS)

@@ -11,9 +11,10 @@ import pytest
 from runner.credentials import KEYS
 from runner.store.files import Store
 from tests.drive import MODELS, TOY
+from tests.rehearsal import network
 from tests.rehearsal.cloud import wait_for
 from tests.rehearsal.laptop import NewLaptop
-from tests.rehearsal.user import PATIENCE_SECONDS, RENT, TINY, resume
+from tests.rehearsal.user import AT_VAST, PATIENCE_SECONDS, RENT, SECURE, TINY, resume
 
 AWKWARD = "a b 'c' \"d\" $(touch pwned); e"
 SLOW = (*TOY, "model.params.pause=0.05", *TINY)
@@ -44,6 +45,8 @@ def test_detach_and_reattach_rent_once(user):
 @pytest.mark.parametrize("laptop", [NewLaptop], indirect=True)
 def test_a_first_rental_starts_skypilot_and_tells_it_no_secret(laptop):
     laptop.env[KEYS] = key = os.urandom(32).hex()
+    # A proxy that is not there, and is meant for all but the stand-ins.
+    laptop.env |= {"http_proxy": "http://127.0.0.1:9", "no_proxy": network.CLIENT_ADDRESS}
     command = laptop.start(*TOY, *RENT, *TINY)
     command.wait_for("a pod", laptop.pods)
     laptop.started()
@@ -56,9 +59,27 @@ def test_a_first_rental_starts_skypilot_and_tells_it_no_secret(laptop):
     laptop.assert_all_is_settled()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "tier", "place"),
+    [(RENT, "community", ""), (SECURE, "secure", "US-TX-3"), (AT_VAST, "community", None)],
+    ids=["runpod-community", "runpod-secure", "vast"],
+)
+def test_a_whole_rental_with_nothing_but_a_key(user, arguments, tier, place):
+    user.store = str(user.folder / "runs")
+    user.env = {name: value for name, value in user.env.items() if "ACCESS_KEY" not in name}
+    (result,) = user.start(*TOY, *arguments, *TINY).records()
+
+    (rental,) = user.rentals()
+    assert Path(result["bundle"], "manifest.json").exists() and rental.tier == tier
+    assert place in (None, rental.place) and bool(rental.volume) == (tier == "secure")
+    assert not user.cloud.volumes(user.launches()[0].name)
+    user.assert_all_is_settled()
+    user.assert_the_bill_replaces_the_estimate()
+
+
 def test_fetch_rents_a_machine_to_read_a_volume_and_then_removes_it(user):
     user.store = str(user.folder / "runs")
-    command = user.start(*TOY, *RENT, *TINY)
+    command = user.start(*TOY, *SECURE, *TINY)
     job = command.wait_for("the job's start", user.hang_job, every=0.3)
     command.process.kill()
     resume(job)
@@ -122,9 +143,9 @@ def test_without_a_bucket_or_a_volume_checkpoints_come_home_as_it_goes(user):
 
 
 def test_the_doctor_tells_a_working_key_from_a_broken_one(user):
-    (report,) = user.start("task=doctor", "provider=runpod").records()
+    (report,) = user.start("task=doctor", "provider.allowed=[runpod,vast]").records()
     states = {check["name"]: check["state"] for check in report["checks"]}
-    assert states["runpod"] == states["store"] == states["controller"] == "ok"
+    assert states["runpod"] == states["vast"] == states["store"] == states["controller"] == "ok"
 
     home = user.folder / "other"
     shutil.copytree(Path(user.env["HOME"], ".sky/catalogs"), home / ".sky/catalogs")

@@ -1,4 +1,4 @@
-"""Only RunPod has a stand-in. For the others, SkyPilot can at least check and price our tasks."""
+"""Where there is no stand-in, SkyPilot can at least check and price our tasks."""
 
 import json
 import socket
@@ -8,8 +8,8 @@ import uuid
 
 import pytest
 
-from runner.cloud.providers import PROVIDERS
-from tests.cloud.samples import write_catalogs
+from runner.cloud.providers import SKY_PROVIDERS as PROVIDERS
+from tests.cloud.samples import VAST_KEY, give_key, write_catalogs
 from tests.drive import ROOT, spawned
 from tests.rehearsal.client import PORT_VARIABLE
 from tests.rehearsal.marks import marked
@@ -71,10 +71,34 @@ file.write_text(json.dumps({"cluster_name": "c", "max_workers": 2, "provider": p
 guard.NodeState().open(guard.Deadlines(0, 0, 0))
 guard.end_machine(guard.NodeState())
 """
+# SkyPilot's call for a status and its teardown, against a stand-in for Shadeform's API.
+SHADEFORM = """
+import requests
+from runner.cloud.backends.skypilot import client
+from sky import provision
+from sky.provision.shadeform import shadeform_utils as api
+
+listed = [{"id": "a", "name": "c-head", "status": "active"}]
+listed += [{"id": "b", "name": "other-head", "status": "active"}]
+api.get_instances, api.delete_instance = lambda: {"instances": listed}, print
+print(*provision.query_instances("shadeform", "c", "c", {}, retry_if_missing=False))
+provision.terminate_instances("shadeform", "c", {})
+
+def down():
+    raise requests.ConnectionError
+
+api.get_instances = down
+try:
+    provision.terminate_instances("shadeform", "c", {})
+except requests.ConnectionError:
+    print("raised")
+"""
 
 
 def test_skypilot_accepts_our_task_for_every_provider_at_no_more_than_our_price(cloud, tmp_path):
     write_catalogs(tmp_path)
+    give_key(tmp_path)
+    give_key(tmp_path, VAST_KEY)
     for name, text in SIDE_TABLES.items():
         file = tmp_path / ".sky/catalogs/v8" / name
         file.parent.mkdir(exist_ok=True)
@@ -99,8 +123,8 @@ def test_skypilot_accepts_our_task_for_every_provider_at_no_more_than_our_price(
     assert lacking == {
         "plain": set(),
         "two cards": {"digitalocean"},  # its machines have one or eight
-        "three nodes": {"runpod", "vast"},
-        "image": set(),
+        "three nodes": {"runpod", "vast", "shadeform"},
+        "image": {"shadeform"},
     }
     assert all(each["same"] and each["skypilots"] <= each["ours"] + 1e-9 for each in chosen), chosen
 
@@ -136,3 +160,7 @@ def test_a_spot_machine_that_was_only_stopped_is_still_to_be_removed(alone):
 
 def test_the_guard_of_a_head_ends_the_other_nodes_before_its_own(alone):
     assert alone(ONE_BY_ONE)[0] == ["1", "2", "0"]
+
+
+def test_shadeform_answers_for_a_status_and_an_outage_is_not_taken_for_an_end(alone):
+    assert alone(SHADEFORM)[0] == ["a", "a", "raised"]

@@ -6,22 +6,22 @@ import pytest
 
 import runner
 from tests.drive import TOY
-from tests.rehearsal.user import RENT, TINY
+from tests.rehearsal.user import AT_VAST, RENT, TINY
 
 REAL_BARS = Path(__file__).parents[3] / "shared/data/bars/NQ_1m_180d.parquet"
 LONG_ENOUGH_TO_PREEMPT = (*TINY, "train.epochs=3", "train.steps_per_epoch=150")
 
 
 def preempt_once(user, *dataset):
-    command = user.start(*RENT, *dataset, *LONG_ENOUGH_TO_PREEMPT, "train.checkpoint_seconds=1")
+    command = user.start(*AT_VAST, *dataset, *LONG_ENOUGH_TO_PREEMPT, "train.checkpoint_seconds=1")
     command.wait_for("a checkpoint", user.has_checkpoint, every=0.5)
     (pod,) = user.pods()
-    user.cloud.preempt(pod)
+    user.cloud.leave_exited(pod)  # Vast only stops a machine that is outbid
     (result,) = command.records()
 
     assert result["resumed"] and result["trials"][0]["resumed_step"] > 0
     assert runner.load(result["bundle"]) and Path(result["bundle"]).is_relative_to(user.folder)
-    assert [(r.spot, r.ending == "preempted") for r in user.rentals()] == [
+    assert [(r.spot, r.ending == "exited") for r in user.rentals()] == [
         (True, True),
         (True, False),
     ]
@@ -33,12 +33,14 @@ def preempt_once(user, *dataset):
 
 
 @pytest.mark.ci
-def test_a_preempted_run_resumes_from_its_checkpoint(user):
+def test_a_run_that_is_outbid_at_vast_resumes_from_its_checkpoint(user):
     preempt_once(user)
 
     for rental in user.rentals():
         copied = user.cloud.file_on(rental, "root/.sky/sky_ray.yml").read_text()
-        assert ".runpod/config.toml" in copied and "vast_api_key" not in copied
+        assert not any(key in copied for key in ("config.toml", "vast_api_key"))
+        assert (rental.gpu, rental.gpu_count, rental.usd_per_hour) == ("RTX 4090", 1, 0.22)
+    user.assert_the_bill_replaces_the_estimate()
 
 
 @pytest.mark.skipif(not REAL_BARS.exists(), reason="the real bars in ../shared are not here")
@@ -58,7 +60,7 @@ def test_a_search_with_the_graph_engine_on_real_bars(user):
 
 
 def test_three_interruptions_and_then_on_demand(user):
-    command = user.start(*RENT, *TINY)
+    command = user.start(*AT_VAST, *TINY)
     for count, interrupt in enumerate(
         (user.cloud.preempt, user.cloud.preempt, user.cloud.leave_exited), start=1
     ):
@@ -73,15 +75,29 @@ def test_three_interruptions_and_then_on_demand(user):
 
 
 def test_refused_spot_goes_on_demand(user, inbox):
-    with user.cloud.spot_refused("RTX3090"):
-        user.start(*RENT, *TINY, "gpu=rtx3090").records()
+    with user.cloud.spot_refused("RTX 3090"):
+        user.start(*AT_VAST, *TINY, "gpu=rtx3090").records()
 
-    assert [(rental.gpu, rental.spot) for rental in user.rentals()] == [("RTX3090", False)]
+    assert [(rental.gpu, rental.spot) for rental in user.rentals()] == [("RTX 3090", False)]
     assert [submission.ending for submission in user.launches()[0].submissions] == [
         "refused",
         "done",
     ]
     assert "fell back to on-demand" in inbox.texts[0] and "1 finished" in inbox.texts[1]
+    user.assert_all_is_settled()
+
+
+@pytest.mark.parametrize(
+    ("provider", "cards"),
+    [("runpod", ["NVIDIA RTX A4000", "NVIDIA RTX A5000"]), ("vast", ["RTX 3060", "RTX A5000"])],
+)
+def test_a_wrong_card_is_ended_unused_and_the_next_offer_is_taken(user, provider, cards):
+    command = user.start(*TOY, *RENT, *TINY, f"provider={provider}", "gpu=a5000")
+    command.records()
+
+    wrong, _ = rentals = user.rentals()
+    assert [rental.gpu for rental in rentals] == cards and f"We got 1 × {cards[0]}" in command.said
+    assert wrong.seconds < 60 and not user.cloud.file_on(wrong, "root/.sky/sky_ray.yml").exists()
     user.assert_all_is_settled()
 
 

@@ -11,6 +11,7 @@ import runner
 from runner.store.files import Store
 from runner.store.results import finished
 from tests.rehearsal.cloud import wait_for
+from tests.rehearsal.laptop import PlainLaptop
 from tests.rehearsal.user import RENT, TINY, assert_booked
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +21,10 @@ ON_CPU = ("--env", "SPOTSWARM_ALLOW_CPU=1")
 
 @pytest.fixture
 def checkout(user):
+    copy_checkout(user)
+
+
+def copy_checkout(user):
     for name in ("runner", "conf", "models", "sky"):
         skipped = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / name, user.folder / name, symlinks=True, ignore=skipped)
@@ -51,6 +56,22 @@ def test_sky_launch_trains_with_the_overrides_as_typed(user, checkout):
     assert runner.load(bundle)
     assert json.loads((bundle / "config.json").read_text())["model"]["name"] == "tft"
     assert_adopted(user, "train-")
+
+
+@pytest.mark.parametrize("laptop", [PlainLaptop], indirect=True)
+def test_a_server_without_our_drivers_rents_nothing_for_us_but_runs_a_task_file(laptop):
+    refused = laptop.start(*RENT, *TINY, "provider=vast")
+    refused.finish(2)
+    assert "sky api stop" in refused.said and not laptop.launches()
+
+    copy_checkout(laptop)
+    envs = ("--env", f"OVERRIDES={shlex.join(TINY)}", "--env", "SPOTSWARM_LINGER=10", *ON_CPU)
+    command = laptop.program("sky", "launch", "-y", "-c", "plain", "sky/train.yaml", *envs)
+    command.wait_for("a pod", lambda: laptop.cloud.pods("plain-"))
+    laptop.started()
+    assert "SUCCEEDED" in command.finish()
+    wait_for("the pod to end itself", lambda: not laptop.cloud.pods("plain-"))
+    assert [(r.route, r.spot) for r in laptop.cloud.rentals("plain-")] == [("graphql", False)]
 
 
 def test_sky_jobs_launch_trains_into_a_bucket(user, checkout):

@@ -18,6 +18,8 @@ from tests.rehearsal.cloud import Cloud, wait_for
 
 PATIENCE_SECONDS = 1800
 RENT = ("provider=runpod", "gpu=rtx4090", "approve=true", "plan.hours=0.01")
+AT_VAST = (*RENT, "provider=vast")
+SECURE = (*RENT, "provider.tier=secure")
 TINY = ("search=none", "search.threads=1", "train.epochs=1", "train.steps_per_epoch=20")
 
 
@@ -109,11 +111,21 @@ class User:
         job = self.job_process()
         return suspend([job]) if job else []
 
+    def assert_the_bill_replaces_the_estimate(self) -> None:
+        later = f"bills.settle(Ledger(), time.time() + bills.SETTLED_SECONDS + {PATIENCE_SECONDS})"
+        imports = (
+            "import time; from runner.cloud import bills; from runner.ledger.ledger import Ledger"
+        )
+        self.program("python", "-c", f"{imports}; {later}").finish()
+        billed = sum(rental.cost_usd for rental in self.rentals())
+        assert abs(sum(launch.billed_usd for launch in self.launches()) - billed) < 0.002
+
     def assert_all_is_settled(self) -> None:
         assert self.launches() and all(launch.outcome for launch in self.launches())
         assert not self.pods()
         for launch in self.launches():
             assert_booked(launch, self.cloud.rentals(f"{launch.name}-"))
+            assert all(each.route == "rest" for each in self.rentals())
             assert launch.cost_usd <= launch.reserved_usd
 
     def go_home(self) -> None:

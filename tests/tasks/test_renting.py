@@ -22,10 +22,9 @@ from runner.ledger.ledger import Ledger
 from runner.run import Run
 from runner.store.cipher import WrongKeyError
 from runner.store.files import Store
-from tests.cloud.samples import a_launch, give_key, spend, write_catalogs
+from tests.cloud.samples import VAST_KEY, a_launch, give_key, spend, write_catalogs
 from tests.drive import ONCE, ROOT, TOY, need, spawned, spotswarm
 
-VAST_KEY = ".config/vastai/vast_api_key"
 TEN_HOURS = ("gpu=rtx4090", "plan.hours=10")
 
 
@@ -39,7 +38,7 @@ def home(folder, monkeypatch):
 
 
 @pytest.fixture
-def runpod(home):
+def runpod(home, account):
     need("rsync")
     give_key(home)
 
@@ -58,7 +57,8 @@ def test_ten_hours_at_reference_prices_without_torch_or_skypilot():
     plan = spawned("-c", script, command=[sys.executable]).record
 
     spot = {offer["provider"]: offer["gpu_usd"] for offer in plan["offers"] if offer["spot"]}
-    assert spot == {"runpod": 3.40, "vast": 2.90}
+    runpod = {o["tier"]: o["gpu_usd"] for o in plan["offers"] if o["provider"] == "runpod"}
+    assert spot == {"vast": 2.90} and runpod == {"community": 3.40, "secure": 5.90}
     totals = [offer["total_usd"] for offer in plan["offers"]]
     assert totals == sorted(totals)
     assert (plan["price_source"], plan["hours"], plan["pick"]) == ("reference", 10, None)
@@ -110,7 +110,12 @@ def test_a_run_replaces_the_estimate_only_for_the_machine_or_card_that_it_ran_on
 def test_with_no_cloud_it_shows_the_price_and_stays_here(capsys):
     assert place([run_of("gpu=rtx4090")], Output()).here
     said = capsys.readouterr().err
-    assert "$0.34" in said and "October 2025" in said and "runs here instead" in said
+    assert (
+        "$0.29" in said
+        and "$0.34" in said
+        and "October 2025" in said
+        and "runs here instead" in said
+    )
 
 
 def test_a_machine_that_has_the_card_rents_nothing(runpod, monkeypatch):
@@ -127,45 +132,69 @@ def test_a_named_provider_that_is_not_set_up_names_the_fix():
     assert answer.code == 2 and "runpod config" in answer.out
 
 
-@pytest.mark.parametrize(
-    "route",
-    [
-        ("provider=vast",),
-        ("provider=auto",),
-        ("provider.allowed=[vast]",),
-        ("provider=vast", "task=plan", "plan.write=out"),
-        ("provider=vast", "task=doctor"),
-    ],
-)
-def test_vast_is_refused_with_the_reason(home, folder, route):
-    give_key(home, VAST_KEY)
-    answer = spotswarm(*TEN_HOURS, *route, "approve=true")
-    assert answer.code == 2 and "cannot end itself" in " ".join((answer.out + answer.err).split())
-    assert not Ledger().open_launches() and not (folder / "out").exists()
-
-
-def test_vast_is_listed_but_never_chosen_though_it_is_cheapest(runpod, home):
+def test_live_offers_are_ranked_by_the_whole_job_and_community_is_explained(runpod, home):
     give_key(home, VAST_KEY)
     plan = spotswarm("task=plan", *TEN_HOURS, "output=json").record
-    assert (plan["offers"][0]["provider"], plan["offers"][0]["obstacle"]) == (
+    pick = plan["offers"][plan["pick"]]
+    # One bid is lower, at a host that charges more for traffic.
+    assert (pick["provider"], pick["spot"], pick["usd_per_hour"], pick["live"]) == (
         "vast",
-        "switched off",
+        True,
+        0.22,
+        True,
     )
-    assert plan["offers"][plan["pick"]]["provider"] == "runpod"
+    assert min(offer["usd_per_hour"] for offer in plan["offers"]) == 0.209
+    said = " ".join(spotswarm("task=plan", *TEN_HOURS).out.split())
+    assert "live prices at RunPod and Vast" in said and "could read your bars" in said
+    assert "could read" not in spotswarm("task=plan", *TEN_HOURS, "provider.tier=secure").out
 
 
-def test_neither_an_older_launch_nor_a_task_file_reaches_vast():
-    script = (
-        "from dataclasses import replace; from runner.ledger.records import Submission;"
-        "from runner.cloud.backends.skypilot.backend import SkyPilotBackend as Backend;"
-        "from tests.cloud.samples import SPOT, a_launch;"
-        "launch = a_launch(offers=[replace(SPOT, provider='vast')]);"
-        "Backend().submit(launch, Submission(1, 0, 0, 1))"
-    )
-    said = spawned("-c", script, command=[sys.executable], cwd=ROOT).err
-    assert "OutageError: Renting at Vast is switched off" in said
-    tasks = [yaml.safe_load(file.read_text()) for file in (ROOT / "sky").glob("*.yaml")]
-    assert {task["resources"]["infra"] for task in tasks} == {"runpod"}
+def test_no_task_for_plain_skypilot_reaches_vast_or_spot_at_runpod(runpod, home, folder):
+    give_key(home, VAST_KEY)
+    refused = spotswarm("task=plan", *TEN_HOURS, "provider=vast", "plan.write=out")
+    assert refused.code == 2 and "cannot end itself" in " ".join(refused.err.split())
+    assert spotswarm("task=plan", *TEN_HOURS, "plan.write=out").code == 0
+    written = yaml.safe_load((folder / "out/task.yaml").read_text())["resources"]
+    assert written["any_of"] == [{"infra": "runpod", "max_hourly_cost": pytest.approx(0.6)}]
+    shipped = [
+        yaml.safe_load(file.read_text())["resources"] for file in (ROOT / "sky").glob("*.yaml")
+    ]
+    assert {each["infra"] for each in shipped} == {"runpod"}
+    assert not any(each.get("use_spot") for each in (written, *shipped))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "fix"),
+    [
+        (("provider=ssh",), "provider.host=user@box"),
+        (("provider.host=box",), "provider=ssh"),
+        (("provider=ssh", "provider.host=-oProxyCommand=x"), "user@box"),
+        (("provider.allowed=[ssh]",), "among runpod"),
+        (("provider=sagemaker", "gpu=a10g"), "store=s3://BUCKET"),
+        (("--config-dir", "mine", "gpu=mine", "provider=runpod"), "gpu.sold_as"),
+        (("--config-dir", "mine", "gpu=mine"), "gpu.sold_as"),
+    ],
+)
+def test_what_a_provider_lacks_is_named(runpod, folder, monkeypatch, overrides, fix):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "any")
+    (folder / "mine/gpu").mkdir(parents=True)
+    (folder / "mine/gpu/mine.yaml").write_text("name: mine\nvram_gb: 48\n")
+    answer = spotswarm(*overrides, "plan.hours=1")
+    assert answer.code == 2 and fix in " ".join(answer.err.split())
+
+
+def test_sagemaker_needs_a_role_and_is_given_no_keys_of_a_run(bucket, monkeypatch):
+    job = ("provider=sagemaker", "gpu=a10g", f"store={bucket}", "plan.hours=1")
+    assert "provider.role=arn" in spotswarm(*job).err
+    monkeypatch.setenv("SPOTSWARM_KEYS", "ab" * 32)
+    answer = spotswarm(*job, "provider.role=arn:aws:iam::1:role/a")
+    assert answer.code == 2 and "while encryption is on" in " ".join(answer.err.split())
+
+
+def test_a_refused_key_stops_a_rental_with_the_fix(runpod, home):
+    give_key(home, key="revoked")
+    answer = spotswarm(*TEN_HOURS, "provider=runpod", "approve=true")
+    assert answer.code == 2 and "runpod config" in answer.err.splitlines()[-1]
 
 
 def test_renting_shows_the_plan_and_needs_approval(runpod, home):

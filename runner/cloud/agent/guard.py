@@ -1,8 +1,8 @@
 """On a rented machine: ends it when its work, its time or its heartbeat has ended.
 
 It needs nobody at home. It starts before anything is installed, in SkyPilot's own Python (3.10),
-so it uses only the standard library, and SkyPilot for the last step. Of several nodes each has a
-guard, and the key or role with which to end them all.
+so it uses only the standard library. The last step is the watchdog's where the machine has one, and
+else SkyPilot's. Of several nodes each has a guard, and the key or role with which to end them all.
 """
 
 import json
@@ -21,6 +21,8 @@ LINGER_SECONDS = 90  # for SkyPilot's controller to see the job end, and not a p
 IDLE_SECONDS = 600  # instead, where someone may still want the machine or its files
 SILENCE_SECONDS = 300  # a machine that cannot write to its store can save no work either
 SET_UP_SECONDS = 1200
+WATCHDOG = "watchdog.py"  # in the state's folder, if the container's start command has put it there
+JOB_PID = "SPOTSWARM_JOB_PID"  # on a machine that stays, the heartbeat ends with this process
 _LAST_WORD_SECONDS = 15
 _CLUSTER = "~/.sky/sky_ray.yml"
 _HEAD_PORT = 6380  # of SkyPilot's Ray, which each node must be able to reach
@@ -38,7 +40,9 @@ class NodeState:
     """The files through which the guard, the heartbeat and the job tell each other things."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or Path.home() / ".spotswarm"
+        self.folder = folder or Path(
+            os.environ.get("SPOTSWARM_STATE") or Path.home() / ".spotswarm"
+        )
         self.log = self.folder / "log"
 
     def write(self, name: str, value: Any) -> None:
@@ -82,11 +86,26 @@ def leaving_time(
     return min(moments)
 
 
+def _has_login() -> bool:
+    """A container's console is a terminal too, but only sshd sets this variable."""
+    if not any(terminal.name.isdigit() for terminal in Path("/dev/pts").glob("*")):
+        return False
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if b"SSH_TTY=" in (process / "environ").read_bytes() and _has_terminal(process):
+                return True
+    return False
+
+
+def _has_terminal(process: Path) -> bool:
+    return (process / "stat").read_text().rpartition(")")[2].split()[4] != "0"
+
+
 def watch(state: NodeState) -> None:
     """Return when it is time for the machine to end."""
     used, head_heard = 0.0, state.deadlines().began
     while True:
-        if any(terminal.name.isdigit() for terminal in Path("/dev/pts").glob("*")):
+        if _has_login():
             used = time.time()
         deadlines, ended = state.deadlines(), (state.read("ended") or {}).get("at")
         if deadlines.head:  # only the head beats, so the others go by whether it is there
@@ -99,17 +118,20 @@ def watch(state: NodeState) -> None:
 
 
 def end_machine(state: NodeState) -> None:
-    """The calls that SkyPilot's autodown makes, with the provider's key that it left here."""
-    import yaml
-    from sky import provision
-    from sky.utils import cluster_utils
-
-    cluster = yaml.safe_load(Path(_CLUSTER).expanduser().read_text())
+    """Leave it to the watchdog, or do as SkyPilot's autodown does, with the account's key."""
     try:
         state.write("leaving", True)
         state.wait_for_beat(time.time())
     except OSError:
         traceback.print_exc()  # a full disk must not keep the machine alive
+    if (state.folder / WATCHDOG).exists():
+        sys.exit()
+
+    import yaml
+    from sky import provision
+    from sky.utils import cluster_utils
+
+    cluster = yaml.safe_load(Path(_CLUSTER).expanduser().read_text())
     terminate = partial(
         provision.terminate_instances,
         provider_name=cluster_utils.get_provider_name(cluster),

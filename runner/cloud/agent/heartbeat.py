@@ -6,9 +6,9 @@ import traceback
 import uuid
 from dataclasses import asdict
 
-from runner.cloud.agent.guard import NodeState
+from runner.cloud.agent.guard import JOB_PID, NodeState
 from runner.cloud.backend import Heartbeat
-from runner.errors import DamagedError, SpotswarmError
+from runner.errors import DamagedError, SpotswarmError, StoreError
 from runner.hardware import Utilization
 from runner.store.files import Store
 
@@ -32,6 +32,14 @@ def read_heartbeats(folder: Store) -> list[Heartbeat]:
         if body is not None:
             heartbeats.append(Heartbeat(body.pop("leg"), **body))
     return sorted(heartbeats, key=lambda heartbeat: heartbeat.began)
+
+
+def heartbeats_of(store: str, launch: str) -> list[Heartbeat] | None:
+    """For a poll: None if the store does not answer."""
+    try:
+        return read_heartbeats(heartbeat_folder(store, launch))
+    except StoreError:
+        return None
 
 
 def write_heartbeat(folder: Store, name: str, heartbeat: Heartbeat) -> None:
@@ -63,7 +71,8 @@ def main() -> None:
     folder = heartbeat_folder(os.environ["SPOTSWARM_STORE"], os.environ["SPOTSWARM_LAUNCH"])
     name = f"{submission}-{uuid.uuid4().hex[:8]}.json"
     utilization = Utilization()
-    while True:
+    job = os.environ.get(JOB_PID)
+    while job is None or os.getppid() == int(job):
         news = (state.read("ended"), state.read("leaving"))
         heartbeat = _take_heartbeat(state, submission, utilization.take())
         try:

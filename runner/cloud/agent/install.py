@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 ALLOW_CPU = "SPOTSWARM_ALLOW_CPU"
@@ -39,22 +40,31 @@ def check_card() -> float | None:
         if cpu_allowed():
             return None
         raise NodeError(
-            f"The rented machine has no usable GPU ({error}), and we do not train on its CPU. "
+            f"The machine has no usable GPU ({error}), and we do not train on its CPU. "
             "Repeat the command for another machine."
         ) from None
 
 
 def venv_python() -> Path:
-    return (_PREBUILT if _PREBUILT.is_dir() else Path.home() / "spotswarm-venv") / "bin/python"
+    is_ours = _PREBUILT.is_dir() and "SPOTSWARM_STATE" not in os.environ  # not a host of the user's
+    return (_PREBUILT if is_ours else Path.home() / "spotswarm-venv") / "bin/python"
 
 
 def install_commands(capability: float | None) -> list[list[str]]:
     """The commands that make the job's environment, with a build of torch for this card."""
-    uv = shutil.which("uv") or str(Path.home() / ".local/bin/uv")  # SkyPilot installs it
+    tools = Path.home() / ".local"
+    uv = shutil.which("uv") or str(tools / "bin/uv")  # SkyPilot installs it there
     python, commands = venv_python(), []
+    if not Path(uv).exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+        commands.append(
+            [*pip, "--disable-pip-version-check", "--upgrade", "--target", str(tools), "uv"]
+        )
     if not python.exists():
         version = os.environ.get("SPOTSWARM_PYTHON", "3.11")
-        commands = [[uv, "venv", "-q", "--no-project", "--python", version, str(python.parents[1])]]
+        commands.append(
+            [uv, "venv", "-q", "--no-project", "--python", version, str(python.parents[1])]
+        )
     install = [uv, "pip", "install", "--quiet", "--python", str(python)]
     if capability is not None:
         # "auto" takes the newest build that the driver runs, even if it has dropped the card.

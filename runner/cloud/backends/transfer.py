@@ -1,10 +1,10 @@
-"""Copies a machine's store home, with rsync."""
+"""Copies a machine's store home."""
 
 import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from runner.cloud.agent.heartbeat import read_heartbeats
@@ -15,16 +15,18 @@ _PAUSES = (1, 2, 4)
 _VANISHED = 24  # rsync's code for a file, such as an old checkpoint, that went while it copied
 
 
-def pull(
-    shell: Sequence[str], source: str, launch: Launch, submission: Submission, scratch: Path
-) -> bool:
-    """`source` is the store as rsync names it, and `shell` is how to get there.
+# Brings some folders of a machine's store here. If asked, it deletes what the machine lacks.
+Copy = Callable[[Path, Sequence[str], bool], bool]
+
+
+def pull(copy: Copy, launch: Launch, submission: Submission, scratch: Path) -> bool:
+    """False if it failed.
 
     Heartbeats are copied first and put in place last, so one that says "done" is only ever seen
     along with the results.
     """
     beats = f"launches/{launch.name}"
-    if not _rsync(shell, source, scratch, [beats]):
+    if not copy(scratch, [beats], False):
         return False
     heard = read_heartbeats(Store.at(scratch / beats))
     # A machine beats only once it has all that we sent, so what it lacks then is obsolete.
@@ -32,16 +34,17 @@ def pull(
     if not heard and not submission.fetching:
         return False
     runs = [share.run_id for share in launch.runs]
-    if not _rsync(shell, source, Path(launch.store), runs, delete=seeded):
+    if not copy(Path(launch.store), runs, seeded):
         return False
     if heard:
         shutil.copytree(scratch / beats, Path(launch.store, beats), dirs_exist_ok=True)
     return True
 
 
-def _rsync(
-    shell: Sequence[str], source: str, target: Path, folders: Sequence[str], delete: bool = False
+def rsync(
+    shell: Sequence[str], source: str, target: Path, folders: Sequence[str], delete: bool
 ) -> bool:
+    """A `Copy`, given how to reach the machine and its store as rsync names it."""
     target.mkdir(parents=True, exist_ok=True)
     wanted = [f"--include=/{parent}/" for name in folders for parent in Path(name).parents[:-1]]
     wanted += [f"--include=/{name}/***" for name in folders]

@@ -2,9 +2,9 @@
 
 import math
 
+from runner.cloud.providers.market import DISK_GB
 from runner.ledger.records import Offer
 
-DISK_GB = 64  # of each node
 START_UP_SECONDS = 300  # from renting to training, as expected
 # After its deadline a machine saves its work and ends itself. Should that fail, SkyPilot's own
 # autodown ends it after ten idle minutes, which it checks once a minute.
@@ -15,14 +15,25 @@ EXTRA_START_SECONDS = 600
 _OTHER_NODES_SECONDS = 300  # a head waits for them to go, and should it go first, they for it
 PRICE_MARGIN = 1.05  # a bill can lie above the catalog
 VOLUME_DAYS = 7  # for which a launch reserves its volume's rent
+MOST_STARTS = 4  # of one managed submission, where each machine pays for its traffic
 _DISK_USD_PER_GB_MONTH = 0.10
 _VOLUME_USD_PER_GB_MONTH = 0.07
 _MONTH_HOURS = 730
 _SHORTEST_RECOVERY_SECONDS = 120  # between two machines that SkyPilot's controller rents
 
 
+def usual_disk_usd_per_hour(gigabytes: int = DISK_GB) -> float:
+    return gigabytes * _DISK_USD_PER_GB_MONTH / _MONTH_HOURS
+
+
 def disk_usd_per_hour(offer: Offer) -> float:
-    return offer.nodes * DISK_GB * _DISK_USD_PER_GB_MONTH / _MONTH_HOURS
+    each = offer.disk_usd_per_hour
+    return offer.nodes * (usual_disk_usd_per_hour() if each is None else each)
+
+
+def most_starts(offer: Offer) -> int | None:
+    """How many machines one submission may have. None if another start costs only its time."""
+    return (MOST_STARTS if offer.managed else 1) if offer.traffic_usd else None
 
 
 def rental_usd(offer: Offer, seconds: float, *, rounded: bool = True) -> float:
@@ -43,18 +54,25 @@ def volume_hold_usd(offer: Offer, gigabytes: int) -> float:
 
 def worst_usd(offer: Offer, seconds: float) -> float:
     """The most that a submission can cost if its deadline is `seconds` away."""
-    return rental_usd(offer, seconds + _overhead_seconds(offer)) * _safety_factor(offer)
+    hourly = rental_usd(offer, seconds + _overhead_seconds(offer)) * _safety_factor(offer)
+    return hourly + _worst_traffic_usd(offer)
 
 
 def allowed_seconds(offer: Offer, usd: float) -> float:
     """The inverse of `worst_usd`. It is negative where `usd` does not cover the overhead."""
-    steps = math.floor(usd / _safety_factor(offer) / rental_usd(offer, offer.billing_seconds))
+    if not (step_usd := rental_usd(offer, offer.billing_seconds)):
+        return math.inf
+    steps = math.floor((usd - _worst_traffic_usd(offer)) / _safety_factor(offer) / step_usd)
     return steps * offer.billing_seconds - _overhead_seconds(offer)
 
 
 def other_nodes_seconds(offer: Offer) -> int:
     """How much longer several nodes may take to end than one."""
     return _OTHER_NODES_SECONDS if offer.nodes > 1 else 0
+
+
+def _worst_traffic_usd(offer: Offer) -> float:
+    return offer.traffic_usd * (most_starts(offer) or 0) * PRICE_MARGIN
 
 
 def _overhead_seconds(offer: Offer) -> int:

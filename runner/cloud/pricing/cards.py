@@ -11,6 +11,7 @@ import yaml
 
 from runner.cloud.spec import GpuSpec, ProviderSpec
 
+UNKNOWN_CARD = GpuSpec("unknown", tflops=5, gb_per_s=190)  # like a small laptop's
 _NVIDIA_SMI = ("nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits")
 
 

@@ -1,27 +1,24 @@
-"""The offers that match a config, from SkyPilot's catalog on disk or from our reference prices."""
+"""The offers that match a config: live where we use a provider's API, and else from a catalog."""
 
-import csv
-import math
-import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from importlib.resources import files
-from pathlib import Path
+from typing import Literal
 
-from runner.cloud.pricing.cards import cards, sky_names
-from runner.cloud.providers import PROVIDERS, set_up
+from runner.cloud.pricing import catalog
+from runner.cloud.pricing.billing import usual_disk_usd_per_hour
+from runner.cloud.pricing.cards import UNKNOWN_CARD, cards, sky_names
+from runner.cloud.pricing.catalog import catalog_file
+from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS, sagemaker, set_up
+from runner.cloud.providers.market import DISK_GB, Listing
 from runner.cloud.spec import GpuSpec, ProviderSpec
-from runner.errors import InputError
-from runner.ledger.records import Offer, Place
+from runner.errors import InputError, OutageError, RejectedError, SpotswarmError
+from runner.ledger.records import HostFilter, Offer, Place
 
-REFERENCE_DATE = "October 2025"
-_SAME_PRICE = 1.05  # places this close in price make one offer, booked at the dearest
-_MOST_PLACES = 6  # in one offer: SkyPilot tries each in turn
-_MOST_PRICES = 3  # of one card in one market
-
-Row = dict[str, str]
-CATALOG_HOURS = 7  # as often as SkyPilot refreshes those that it refreshes at all
+_SAME_PRICE = 1.05  # listings this close in price make one offer, booked at the dearest
+_SAME_TRAFFIC_USD = 0.02
+_MOST_LIVE_OFFERS = 4  # of one card, market and tier; a marketplace has hundreds
 
 
 @dataclass(frozen=True)
@@ -30,151 +27,156 @@ class Market:
 
     offers: tuple[Offer, ...]
     cards: dict[str, GpuSpec]
-    source: str  # "catalog" or "reference"
+    source: Literal["catalog", "reference"]  # live prices count as a catalog
     dated: str
-
-    @property
-    def about(self) -> str:
-        name = "SkyPilot's catalog" if self.source == "catalog" else "reference prices"
-        return f"{name} of {self.dated}"
+    about: str
+    live: frozenset[str] = frozenset()  # the providers that were asked just now
+    failures: Mapping[str, SpotswarmError] = field(default_factory=dict)  # by provider
 
 
 def allowed_providers(provider: ProviderSpec) -> list[str]:
-    return [provider.name] if provider.name in PROVIDERS else list(provider.allowed or PROVIDERS)
+    named = provider.name in PROVIDERS
+    return [provider.name] if named else list(provider.allowed or SKY_PROVIDERS)
 
 
 def find_offers(gpu: GpuSpec, provider: ProviderSpec, source: str) -> Market:
-    """Read from disk only. `auto` takes the catalog if it has one for a cloud that is set up."""
-    allowed = allowed_providers(provider)
-    listed = [name for name in allowed if catalog_file(name).is_file()]
-    if source == "catalog" and not listed:
+    """`auto` takes current prices once a provider is set up. A catalog is never downloaded here."""
+    if provider.host is not None:
+        return _own_machine(gpu, provider, provider.host)
+    allowed, ready = allowed_providers(provider), set_up()
+    live = [name for name in allowed if is_live(name) and name in ready]
+    listed = [name for name in allowed if not is_live(name) and catalog_file(name).is_file()]
+    if source == "catalog" and not (live or listed):
         raise InputError(
-            f"SkyPilot has no catalog in {catalog_file(allowed[0]).parents[1]}. Set up a cloud "
-            "and run task=doctor, which fetches it, or use plan.prices=reference."
+            "There are no current prices. Set up a provider and run task=doctor, which fetches "
+            "SkyPilot's catalog, or use plan.prices=reference."
         )
-    from_catalog = source == "catalog" or (source == "auto" and bool({*listed} & {*set_up()}))
-    wanted_cards = cards() if gpu.name in ("cheapest", "local") else {gpu.name: gpu}
+    current = source == "catalog" or (source == "auto" and bool({*live, *listed} & {*ready}))
+    wanted = cards() if gpu.name in ("cheapest", "local") else {gpu.name: gpu}
 
     offers: list[Offer] = []
-    for name in listed if from_catalog else allowed:
-        names = {k: v for k, v in sky_names(name, provider).items() if k in wanted_cards}
-        wanted = Wanted(name, names, gpu.count, provider.region)
-        if names and (gpu.nodes == 1 or PROVIDERS[name].several_nodes):
-            offers += catalog_offers(wanted) if from_catalog else reference_offers(wanted)
-    whole = (replace(o, nodes=gpu.nodes, usd_per_hour=o.usd_per_hour * gpu.nodes) for o in offers)
-    kept = tuple(offer for offer in whole if _passes(offer, provider))
-    if not from_catalog:
-        return Market(kept, wanted_cards, "reference", REFERENCE_DATE)
-    oldest = min(catalog_file(name).stat().st_mtime for name in listed)
-    return Market(kept, wanted_cards, "catalog", f"{datetime.fromtimestamp(oldest, UTC):%Y-%m-%d}")
+    failures: dict[str, SpotswarmError] = {}
+    for name in [*live, *listed] if current else allowed:
+        try:
+            offers += _offers_at(name, wanted, gpu, provider, current)
+        except RejectedError as error:
+            failures[name] = RejectedError(f"{error} For a new key, {PROVIDERS[name].sign_in}")
+        except OutageError as error:
+            failures[name] = error
+    if not current:
+        about = f"reference prices of {catalog.REFERENCE_DATE}"
+        return Market(tuple(offers), wanted, "reference", catalog.REFERENCE_DATE, about)
+    now = datetime.now(UTC)
+    dates = (datetime.fromtimestamp(catalog_file(name).stat().st_mtime, UTC) for name in listed)
+    dated = f"{min(dates, default=now):%Y-%m-%d}"
+    sources = [f"live prices at {' and '.join(PROVIDERS[n].title for n in live)}"] * bool(live)
+    sources += [f"SkyPilot's catalog of {dated}"] * bool(listed)
+    about = ", and ".join(sources)
+    return Market(tuple(offers), wanted, "catalog", dated, about, frozenset(live), failures)
 
 
-def _passes(offer: Offer, provider: ProviderSpec) -> bool:
-    in_market = provider.market in ("any", "spot" if offer.spot else "on_demand")
-    highest = provider.max_usd_per_hour
-    return in_market and (highest is None or offer.usd_per_hour <= highest)
+def is_live(name: str) -> bool:
+    """Whether a provider is asked for its prices, in place of SkyPilot's catalog."""
+    return PROVIDERS[name].api is not None or name not in SKY_PROVIDERS
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """What to look for at one provider."""
-
-    provider: str
-    cards: Mapping[str, str]  # our name and SkyPilot's
-    count: int
-    region: str | None = None
-
-    def offer(self, gpu: str, spot: bool, price: float) -> Offer:
-        step = PROVIDERS[self.provider].billing_seconds
-        return Offer(self.provider, gpu, self.cards[gpu], self.count, spot, price, step)
-
-
-def reference_offers(wanted: Wanted) -> list[Offer]:
-    rows = csv.DictReader((files("runner.cloud.pricing") / "prices.csv").read_text().splitlines())
-    return [
-        wanted.offer(gpu, spot, price)
-        for row in rows
-        if (row["provider"], int(row["gpus"])) == (wanted.provider, wanted.count)
-        and (gpu := row["gpu"]) in wanted.cards
-        for spot, column in ((True, "spot_usd_per_hour"), (False, "on_demand_usd_per_hour"))
-        if (price := _number(row[column]))
-    ]
-
-
-def catalog_file(provider: str) -> Path:
-    runtime = Path(os.environ.get("SKY_RUNTIME_DIR", "~")).expanduser()
-    return runtime / ".sky/catalogs/v8" / PROVIDERS[provider].cloud / "vms.csv"
-
-
-def catalog_offers(wanted: Wanted) -> list[Offer]:
-    """Each offer names its places, because SkyPilot's own price filter lets dearer regions in."""
-    with catalog_file(wanted.provider).open(newline="", encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file, restval="") if _lies_in(row, wanted.region)]
-    markets = (True, False) if PROVIDERS[wanted.provider].spot else (False,)
-    offers = []
-    for gpu, accelerator in wanted.cards.items():
-        matching = list(_machines(rows, accelerator, wanted))
-        for spot in markets:
-            offers += _by_price(matching, gpu, spot, wanted)[:_MOST_PRICES]
-    return offers
-
-
-def _machines(rows: list[Row], accelerator: str, wanted: Wanted) -> Iterator[Row]:
-    named = (r for r in rows if r["AcceleratorName"] == accelerator and r.get("Arch") != "arm64")
-    carded = [row for row in named if _number(row["AcceleratorCount"]) == wanted.count]
-    if (host_of := PROVIDERS[wanted.provider].host_of) is None:
-        yield from carded
+def _offers_at(
+    name: str, wanted: Mapping[str, GpuSpec], gpu: GpuSpec, spec: ProviderSpec, current: bool
+) -> Iterator[Offer]:
+    provider = PROVIDERS[name]
+    known = sky_names(name, spec)
+    names = {key: sold for key, card in wanted.items() if (sold := card.sold_as or known.get(key))}
+    if not names or (gpu.nodes > 1 and not provider.several_nodes):
         return
-    host = host_of(accelerator, wanted.count)
-    hosts = {row["AvailabilityZone"]: row for row in rows if row["InstanceType"] == host}
-    for card in carded:
-        if machine := hosts.get(card["AvailabilityZone"]):
-            yield machine | {key: _sum(card[key], machine[key]) for key in ("Price", "SpotPrice")}
+    host = HostFilter(
+        0.0, spec.min_cuda, spec.min_cores, spec.min_reliability, spec.min_download, spec.region
+    )
+    if not current:
+        found = [
+            each
+            for pair in names.items()
+            for each in catalog.reference_listings(name, *pair, gpu.count)
+        ]
+    elif provider.api:
+        memory = {sold: wanted[key].vram_gb or 0.0 for key, sold in names.items()}
+        found = provider.api.stock(memory, gpu.count, host)
+    elif provider.backend == "sagemaker":
+        found = list(_training_jobs(list(names.values()), gpu.count, spec))
+    else:
+        found = catalog.catalog_listings(name, names.values(), gpu.count, spec.region)
+
+    usual_disk = None if provider.disk_gb == DISK_GB else usual_disk_usd_per_hour(provider.disk_gb)
+    groups = defaultdict(list)
+    for listing in found:
+        if _passes(listing, gpu.nodes, spec):
+            groups[listing.accelerator, listing.spot, listing.tier].append(listing)
+    for (sold, spot, tier), listings in groups.items():
+        key = next(key for key in names if names[key] == sold)
+        for band in _merged(listings)[: _MOST_LIVE_OFFERS if provider.api else None]:
+            yield Offer(
+                *(name, key, sold, gpu.count, spot, band.usd_per_hour * gpu.nodes),
+                *(provider.billing_seconds, band.places, band.cores, band.ram_gb, gpu.nodes, tier),
+                disk_usd_per_hour=usual_disk
+                if band.disk_usd_per_hour is None
+                else band.disk_usd_per_hour,
+                traffic_usd=band.traffic_usd,
+                host=replace(host, vram_gb=wanted[key].vram_gb or 0.0),
+                role=spec.role,
+            )
 
 
-def _by_price(rows: list[Row], gpu: str, spot: bool, wanted: Wanted) -> list[Offer]:
-    priced: dict[Place, tuple[float, Row]] = {}
-    for row in rows:
-        # Where SkyPilot picks the zone, a region costs what its dearest zone does.
-        zone = row["AvailabilityZone"] if PROVIDERS[wanted.provider].choose_zone else None
-        place = Place(row["InstanceType"], row["Region"], zone)
-        price = _price(row, spot)
-        if price and price > priced.get(place, (0.0, row))[0]:
-            priced[place] = (price, row)
+def _passes(listing: Listing, nodes: int, spec: ProviderSpec) -> bool:
+    in_market = spec.market in ("any", "spot" if listing.spot else "on_demand")
+    is_cheap = (
+        spec.max_usd_per_hour is None or listing.usd_per_hour * nodes <= spec.max_usd_per_hour
+    )
+    return in_market and is_cheap and spec.tier in ("any", listing.tier)
 
-    offers = []
-    left = sorted(priced, key=lambda place: priced[place][0])
+
+def _merged(listings: Sequence[Listing]) -> list[Listing]:
+    """Listings of nearly one price become one, with all their places and worst figures."""
+
+    def hourly(listing: Listing) -> float:
+        return listing.usd_per_hour + (listing.disk_usd_per_hour or 0.0)
+
+    left, merged = sorted(listings, key=lambda each: hourly(each) + each.traffic_usd), []
     while left:
-        close = [place for place in left if priced[place][0] <= priced[left[0]][0] * _SAME_PRICE]
-        left, places = left[len(close) :], close[:_MOST_PLACES]
-        price, row = priced[places[-1]]
-        cores, ram_gb = int(_number(row["vCPUs"]) or 0) or None, _number(row["MemoryGiB"])
-        offer = wanted.offer(gpu, spot, price)
-        offers.append(replace(offer, places=tuple(places), cores=cores, ram_gb=ram_gb))
-    return offers
+        price, traffic = hourly(left[0]) * _SAME_PRICE, left[0].traffic_usd + _SAME_TRAFFIC_USD
+        close = [each for each in left if hourly(each) <= price and each.traffic_usd <= traffic]
+        left = [each for each in left if each not in close]
+        disks = [e.disk_usd_per_hour for e in close if e.disk_usd_per_hour is not None]
+        merged.append(
+            replace(
+                close[0],
+                usd_per_hour=max(each.usd_per_hour for each in close),
+                places=tuple(dict.fromkeys(place for each in close for place in each.places)),
+                cores=min(filter(None, (each.cores for each in close)), default=None),
+                ram_gb=min(filter(None, (each.ram_gb for each in close)), default=None),
+                disk_usd_per_hour=max(disks, default=None),
+                traffic_usd=max(each.traffic_usd for each in close),
+            )
+        )
+    return merged
 
 
-def _price(row: Row, spot: bool) -> float | None:
-    """An empty spot price means no spot. A zero means unknown, so on-demand's stands in."""
-    if spot and not row["SpotPrice"]:
-        return None
-    return (_number(row["SpotPrice"]) if spot else None) or _number(row["Price"])
+def _training_jobs(
+    accelerators: Sequence[str], count: int, spec: ProviderSpec
+) -> Iterator[Listing]:
+    """AWS tells a spot job's discount only at its end, so it is listed at the full price."""
+    region = spec.region or sagemaker.default_region()
+    for accelerator in accelerators:
+        instance = sagemaker.INSTANCES.get(accelerator, {}).get(count)
+        if instance and (price := spec.usd_per_hour or sagemaker.price_of(instance, region)):
+            for spot in (True, False):
+                yield Listing(accelerator, spot, price, "secure", (Place(instance, region),))
 
 
-def _lies_in(row: Row, region: str | None) -> bool:
-    """Vast's regions read "Germany, DE, EU", and any one part will do."""
-    names = [row["Region"], *row["Region"].split(", "), row.get("AvailabilityZone", "")]
-    return region is None or region.lower() in map(str.lower, names)
-
-
-def _sum(card: str, host: str) -> str:
-    # Some hosts cost 0, their card's price covering both.
-    return str(float(card) + float(host)) if card and host else ""
-
-
-def _number(text: str) -> float | None:
-    try:
-        value = float(text)
-    except ValueError:
-        return None
-    return value if 0 < value < math.inf else None
+def _own_machine(gpu: GpuSpec, spec: ProviderSpec, host: str) -> Market:
+    """Its one place has the host as its region, and our folder there as its instance."""
+    card = UNKNOWN_CARD if gpu.vram_gb is None else gpu
+    place, price = Place(spec.folder, host), spec.usd_per_hour or 0.0
+    offer = Offer(
+        spec.name, card.name, "", gpu.count, False, price, 1, (place,), disk_usd_per_hour=0.0
+    )
+    today = f"{datetime.now(UTC):%Y-%m-%d}"
+    return Market((offer,), {card.name: card}, "catalog", today, "provider.usd_per_hour")

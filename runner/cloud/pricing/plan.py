@@ -7,14 +7,14 @@ from runner.cloud.pricing import billing
 from runner.cloud.pricing.billing import START_UP_SECONDS, rental_usd, volume_hold_usd, worst_usd
 from runner.cloud.pricing.offers import Market
 from runner.cloud.pricing.work import WorkEstimate
-from runner.cloud.providers import PROVIDERS
+from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS
+from runner.cloud.providers.market import VolumeApi
 from runner.cloud.spec import BudgetSpec, GpuSpec
 from runner.ledger.records import Keeping, Offer
 
-SWITCHED_OFF, NOT_SET_UP = "switched off", "not set up"  # obstacles that concern a whole provider
+NOT_SET_UP = "not set up"
 _HOURS_BETWEEN_PREEMPTIONS = 6  # assumed
 _COARSEST_MANAGED_STEP = 60  # seconds; with a coarser one, unwatched recoveries could pass the cap
-_MOST_VOLUME_ZONES = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class LaunchOptions:
     volume_gb: int = 0
     keep_alive: bool = False
     detach: bool = False
+    image: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Quote:
     parallel: int
     gpu_usd: float  # for the hours of training alone
     start_up_usd: float  # with restarts and the rounding to the billing step
-    storage_usd: float
+    storage_usd: float  # with traffic
     needs_usd: float  # the smallest limit under which it would finish
     obstacle: str | None  # why it cannot be launched, whatever the budget
 
@@ -80,8 +81,7 @@ class Plan:
     @property
     def shown(self) -> Quote | None:
         """The offer that the plan's figures are about, even if nothing can be rented."""
-        possible = [quote for quote in self.quotes if quote.obstacle != SWITCHED_OFF]
-        return self.pick or next(iter(self.launchable or possible or self.quotes), None)
+        return self.pick or next(iter(self.launchable or self.quotes), None)
 
     @property
     def worst_case_usd(self) -> float:
@@ -89,9 +89,9 @@ class Plan:
         seconds = max(0.0, self.limits.hours) * 3600
         offers, size = [q.offer for q in self.launchable or self.quotes], self.options.volume_gb
         dearest = max([0.0, *(worst_usd(o, seconds) + volume_hold_usd(o, size) for o in offers)])
-        coarse = any(q.offer.billing_seconds > _COARSEST_MANAGED_STEP for q in self.quotes)
-        # Each short rental is billed a whole step, so hours alone put no bound on those.
-        return self.limits.usd if coarse else min(self.limits.usd, dearest)
+        # Each short rental is billed a whole step or its traffic, so hours put no bound on those.
+        unbounded = any(o.billing_seconds > _COARSEST_MANAGED_STEP or o.traffic_usd for o in offers)
+        return self.limits.usd if unbounded else min(self.limits.usd, dearest)
 
     def allows(self, quote: Quote) -> bool:
         return quote.needs_usd <= self.limits.usd and quote.total_hours <= self.limits.hours
@@ -99,7 +99,7 @@ class Plan:
     def fallbacks(self) -> tuple[Offer, ...]:
         """What a launch may rent, in order. A volume ties an offer to one zone at a time."""
         allowed = filter(self.allows, self.launchable)
-        return tuple(zoned for quote in allowed for zoned in _zoned(quote.offer))
+        return tuple(each for q in allowed for each in _zoned(q.offer, self.options.detach))
 
 
 @dataclass(frozen=True)
@@ -162,11 +162,14 @@ def _quote(
     ready: bool,
 ) -> Quote:
     hours = sum(estimate.hours_on(offer, card) for estimate in estimates)
+    provider = PROVIDERS[offer.provider]
     keeping: Keeping = "bucket" if options.bucket else "laptop"
-    if not options.bucket and options.volume_gb and PROVIDERS[offer.provider].volume_type:
+    if not options.bucket and options.volume_gb and _has_volumes(offer):
         keeping = "volume"
     manageable = options.bucket and options.controller and not options.keep_alive
     managed = manageable and offer.billing_seconds <= _COARSEST_MANAGED_STEP
+    if offer.provider not in SKY_PROVIDERS:
+        managed = provider.recovers
     offer = replace(offer, hours=hours, keeping=keeping, managed=managed)
 
     seconds = hours * 3600 + START_UP_SECONDS
@@ -176,35 +179,50 @@ def _quote(
     broken = seconds + restarts * START_UP_SECONDS + (restarts + 1) * offer.billing_seconds / 2
     machine_usd = max(rental_usd(offer, seconds), rental_usd(offer, broken, rounded=False))
     disk = billing.disk_usd_per_hour(offer)
-    disk_share = disk / (offer.usd_per_hour + disk)
+    disk_share = disk and disk / (offer.usd_per_hour + disk)
+    traffic_usd = offer.traffic_usd * (1 + restarts)
     volume_usd = billing.volume_usd(options.volume_gb, seconds) if keeping == "volume" else 0.0
     return Quote(
         offer,
         parallel=min(estimate.parallel_on(offer, card) for estimate in estimates),
         gpu_usd=offer.usd_per_hour * hours,
         start_up_usd=machine_usd * (1 - disk_share) - offer.usd_per_hour * hours,
-        storage_usd=machine_usd * disk_share + volume_usd,
-        needs_usd=max(worst_usd(offer, seconds), machine_usd)
+        storage_usd=machine_usd * disk_share + volume_usd + traffic_usd,
+        needs_usd=max(worst_usd(offer, seconds), machine_usd + traffic_usd)
         + volume_hold_usd(offer, options.volume_gb),
         obstacle=_obstacle(offer, all(e.fits(card) for e in estimates), options, ready),
     )
 
 
 def _obstacle(offer: Offer, fits: bool, options: LaunchOptions, ready: bool) -> str | None:
+    provider = PROVIDERS[offer.provider]
     if not ready:
-        return SWITCHED_OFF if PROVIDERS[offer.provider].refusal else NOT_SET_UP
+        return NOT_SET_UP
     if not fits:
         return "too little GPU memory"
     if offer.nodes > 1 and not options.bucket:
         return "gpu.nodes needs a bucket"
-    if options.detach and offer.keeping == "laptop":
+    if provider.recovers and not options.bucket:
+        return "it needs a bucket"
+    if provider.recovers and options.keep_alive:
+        return "it has no keep_alive"
+    if options.image and not provider.images:
+        return "it cannot run an image"
+    if options.detach and offer.keeping == "laptop" and not provider.owned:
         return "detach needs a bucket"
     return None if offer.places else "reference price"
 
 
-def _zoned(offer: Offer) -> Iterator[Offer]:
+def _has_volumes(offer: Offer) -> bool:
+    has_api = isinstance(PROVIDERS[offer.provider].api, VolumeApi)
+    return has_api and any(place.zone for place in offer.places)
+
+
+def _zoned(offer: Offer, detach: bool) -> Iterator[Offer]:
+    """Each zone that has volumes in turn, and then any zone without one."""
     if offer.keeping != "volume":
         yield offer
         return
-    for place in offer.places[:_MOST_VOLUME_ZONES]:
-        yield replace(offer, places=(place,))
+    yield from (replace(offer, places=(place,)) for place in offer.places if place.zone)
+    if not detach:
+        yield replace(offer, keeping="laptop")

@@ -1,6 +1,28 @@
 """Amazon EC2. Keys for any S3 bucket look like its own, so only the extra shows a wish to rent."""
 
-from runner.cloud.providers.base import Provider
+import csv
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.cloud.providers.base import Provider, Row
+
+# Every account has these. Any other region has to be enabled.
+DEFAULT_REGIONS = (
+    *("us-east-1", "us-east-2", "us-west-1", "us-west-2", "ca-central-1", "sa-east-1"),
+    *("eu-west-1", "eu-west-2", "eu-west-3", "eu-central-1", "eu-north-1", "ap-south-1"),
+    *("ap-northeast-1", "ap-northeast-2", "ap-northeast-3", "ap-southeast-1", "ap-southeast-2"),
+)
+
+
+def _enabled(catalog: Path) -> Callable[[Row], bool]:
+    """One region that the account lacks makes SkyPilot refuse a whole task."""
+    mappings = catalog.parent.glob("az_mappings-*.csv")  # SkyPilot's list of an account's zones
+    newest = max(mappings, key=lambda file: file.stat().st_mtime, default=None)
+    if newest is None:
+        return lambda row: row["Region"] in DEFAULT_REGIONS
+    zones = {row["AvailabilityZone"] for row in csv.DictReader(newest.read_text().splitlines())}
+    return lambda row: row["AvailabilityZone"] in zones
+
 
 AWS = Provider(
     "AWS",
@@ -10,4 +32,5 @@ AWS = Provider(
     sign_in="run: aws configure",
     key_variable="AWS_ACCESS_KEY_ID",
     sdk="awscli",
+    usable=_enabled,
 )

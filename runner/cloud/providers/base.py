@@ -1,26 +1,15 @@
 """What a provider declares about itself. Other code asks for a capability, and never for a name."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Literal
 
+from runner.cloud.providers.market import DISK_GB, MarketApi
 
-class MachineApi(Protocol):
-    """A provider's own list of machines, which is more current than SkyPilot's."""
-
-    noun: str  # its word for a machine
-
-    def machines(self) -> dict[str, tuple[str, bool]]:
-        """By id: each machine's name, and whether it runs. Called at each poll."""
-
-    def remove(self, machine: str) -> None:
-        """Called for each machine that is still listed when its submission is to end."""
-
-    def is_empty(self) -> bool:
-        """Whether the account certainly has no machine. For task=status, so it must be quick."""
+Row = Mapping[str, str]  # of SkyPilot's catalog
 
 
 @dataclass(frozen=True)
@@ -30,23 +19,34 @@ class Provider:
     title: str  # in lower case, this is its name in the config and the ledger
     cloud: str  # SkyPilot's name, which is also that of its extra
     billing_seconds: int  # an hour where we could not confirm a finer step
-    keys: tuple[str, ...]  # files, of which one must exist
+    keys: tuple[str, ...]  # files, of which one must exist; empty if it needs none
     sign_in: str  # how the user gets such a file
     key_variable: str | None = None  # an environment variable that does as well
     sdk: str | None = None  # the module that its SkyPilot extra installs
-    refusal: str | None = None  # why we rent nothing here, even with a key
+    backend: Literal["skypilot", "ssh", "sagemaker"] = "skypilot"
+    api: MarketApi | None = None  # with one, its prices are live and our driver rents there
+    plain_refusal: str | None = None  # why no task for plain SkyPilot may name it
+    owned: bool = False  # the machine is the user's: it keeps its files, and we never end it
+    recovers: bool = False  # the provider replaces a preempted machine itself
     spot: bool = True
     several_nodes: bool = True
-    volume_type: str | None = None  # SkyPilot's name for its network volumes, if we use them
+    images: bool = True  # it can run a Docker image
+    disk_gb: int = DISK_GB  # what it bills for the disk that we ask for
+    # The rest is about SkyPilot's catalog.
     choose_zone: bool = False  # we name the zone; otherwise SkyPilot picks it
     price_filter: bool = True  # SkyPilot's limit on the price works; otherwise we name the instance
     host_of: Callable[[str, int], str] | None = None  # card and count to a host, priced apart
-    on_restart: Callable[[str], dict[str, Any]] | None = None  # the config that runs a command then
-    api: MachineApi | None = None
+    usable: Callable[[Path], Callable[[Row], bool]] | None = None  # a catalog to a test of its rows
+
+    @property
+    def needs_drivers(self) -> bool:
+        """Whether SkyPilot may rent here only with our plugin."""
+        return self.api is not None or self.plain_refusal is not None
 
     def has_key(self) -> bool:
         in_environment = self.key_variable is not None and self.key_variable in os.environ
-        return in_environment or any(Path(key).expanduser().is_file() for key in self.keys)
+        on_disk = any(Path(key).expanduser().is_file() for key in self.keys)
+        return in_environment or on_disk or not self.keys
 
     def lacks(self) -> str | None:
         """The next step in setting it up, if any. This looks at files only, so it is quick."""

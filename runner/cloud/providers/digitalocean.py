@@ -5,7 +5,7 @@ from runner.cloud.providers.base import Provider
 DIGITALOCEAN = Provider(
     "DigitalOcean",
     "do",
-    billing_seconds=3600,
+    billing_seconds=60,
     keys=("~/.config/doctl/config.yaml", "~/Library/Application Support/doctl/config.yaml"),
     sign_in="run: doctl auth init",
     sdk="pydo",

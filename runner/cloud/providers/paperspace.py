@@ -9,4 +9,5 @@ PAPERSPACE = Provider(
     keys=("~/.paperspace/config.json",),
     sign_in='put {"apiKey": "YOUR_KEY"} in ~/.paperspace/config.json',
     spot=False,
+    disk_gb=100,
 )

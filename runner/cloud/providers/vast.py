@@ -1,20 +1,256 @@
-"""Vast.ai, a marketplace of other people's machines."""
+"""Vast.ai, a marketplace of other people's machines, through its own API."""
+
+import json
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from runner.cloud.providers.base import Provider
+from runner.cloud.providers.market import (
+    ANYWHERE,
+    DISK_GB,
+    Listing,
+    Machine,
+    Request,
+    SelfService,
+    least_vram_gb,
+    same_name,
+)
+from runner.cloud.providers.rest import RestClient, StatusError
+from runner.errors import OutageError, RejectedError
+from runner.ledger.records import HostFilter, Offer, Place
+
+_KEY = "~/.config/vastai/vast_api_key"
+_IMAGE = "vastai/base-image:@vastai-automatic-tag"
+_BID_MARGIN = 1.1  # over the lowest bid, which the next bidder would outbid at once
+_DOWN_GB, _UP_GB = 12, 2  # assumed of each machine: its image and packages; its checkpoints
+_MONTH_HOURS = 720
+_MOST_TRIES = 5  # of machines that someone else rents first
+_A100 = ("A100 PCIE", "A100 SXM4")  # with 40 or 80 GB, so the memory tells them apart
+_BUILDS = {
+    "A100": _A100,
+    "A100-80GB": _A100,
+    "H100": ("H100 PCIE", "H100 SXM", "H100 NVL"),
+    "H200": ("H200", "H200 SXM", "H200 NVL"),
+    "V100": ("Tesla V100",),
+}
+Ask = Mapping[str, Any]  # Vast's word for one machine on offer
+
+
+def _address() -> str:
+    return os.environ.get("VAST_URL", "https://console.vast.ai")
+
+
+def _key() -> str:
+    with suppress(OSError, ValueError):
+        if len(words := Path(_KEY).expanduser().read_text("utf-8-sig").split()) == 1:
+            return words[0]
+    raise RejectedError(f"{_KEY} must hold your API key, and nothing else.")
+
+
+_rest = RestClient("Vast", _address, _key)
+
+
+class _VastApi:
+    noun = "instance"
+
+    def stock(self, cards: Mapping[str, float], count: int, host: HostFilter) -> list[Listing]:
+        return [
+            _listing(ask, card, spot, DISK_GB)
+            for spot in (True, False)
+            for ask in _search(cards, count, spot, host, DISK_GB)
+            for card, gigabytes in cards.items()
+            if self.is_card(card, ask["gpu_name"])
+            and ask["gpu_ram"] / 1024 >= least_vram_gb(gigabytes)
+        ]
+
+    def create(self, request: Request) -> str:
+        offer = request.offer
+        if request.ports:
+            raise OutageError("Opening ports is not supported at Vast.")
+        body: dict[str, Any] = {
+            "image": request.image or _IMAGE,
+            "label": request.name,
+            "disk": request.disk_gb,
+            "runtype": "ssh_direct",
+            "cancel_unavail": True,  # or else it would wait, and start when nobody expects it
+            "onstart": request.script + "touch ~/.no_auto_tmux\n",
+        }
+        asks = _search(
+            {offer.accelerator: offer.host.vram_gb},
+            offer.count,
+            offer.spot,
+            offer.host,
+            request.disk_gb,
+        )
+        listed = (
+            (ask, _listing(ask, offer.accelerator, offer.spot, request.disk_gb)) for ask in asks
+        )
+        allowed = [
+            (ask, min(listing.usd_per_hour, offer.usd_per_hour))
+            for ask, listing in listed
+            if _is_within(ask, listing, offer) and str(ask["machine_id"]) not in request.avoid
+        ]
+        for ask, price in sorted(allowed, key=lambda pair: pair[1])[:_MOST_TRIES]:
+            bid = {"price": price} if offer.spot else {}
+            try:
+                made = _rest.call("PUT", f"/api/v0/asks/{ask['id']}/", body=body | bid)
+            except StatusError as error:
+                if error.status not in (404, 410):
+                    raise
+                continue
+            with suppress(OutageError):  # for Vast's proxy; the script lets the key in directly
+                key = {"ssh_key": request.public_key}
+                _rest.call("POST", f"/api/v0/instances/{made['new_contract']}/ssh/", body=key)
+            return str(made["new_contract"])
+        raise OutageError(
+            f"Vast has no {offer.accelerator} at ${offer.usd_per_hour:.2f} an hour now."
+        )
+
+    def machines(self) -> list[Machine]:
+        return [_machine(each) for each in _pages("/api/v1/instances/", "instances", {})]
+
+    def is_card(self, accelerator: str, title: str) -> bool:
+        return any(same_name(name, title) for name in _names(accelerator))
+
+    def remove(self, machine: str) -> None:
+        _rest.delete(f"/api/v0/instances/{machine}/")
+
+    def self_service(self) -> SelfService:
+        url = _address() + "/api/v0/instances/{id}/"
+        requests = (
+            ("DELETE", url, None),
+            ("DELETE", url, None),
+            ("PUT", url, {"state": "stopped"}),
+        )
+        return SelfService("CONTAINER_ID", "CONTAINER_API_KEY", requests)
+
+    def bills(self, since: float) -> dict[str, float]:
+        days = {"gte": int(since - since % 86400), "lte": int(time.time())}
+        query = {"select_filters": json.dumps({"day": days, "type": {"in": ["instance"]}})}
+        totals: Counter[str] = Counter()
+        for charge in _pages("/api/v0/charges/", "results", query):
+            totals[charge["source"].removeprefix("instance-")] += charge["amount"]
+        return dict(totals)
+
+
+def _names(accelerator: str) -> tuple[str, ...]:
+    return _BUILDS.get(accelerator) or (re.sub(r"^RTX(?=\w)", "RTX ", accelerator),)
+
+
+def _search(
+    cards: Mapping[str, float], count: int, spot: bool, host: HostFilter, disk_gb: int
+) -> list[Ask]:
+    # Vast's guides write these names with spaces, and its API description with underscores.
+    names = {name.replace(" ", gap) for card in cards for name in _names(card) for gap in " _"}
+    least = {
+        "gpu_ram": least_vram_gb(min(cards.values())) * 1024,
+        "reliability": host.reliability,
+        "cuda_max_good": host.cuda,
+        "cpu_cores_effective": host.cores,
+        "inet_down": host.download,
+        "disk_space": disk_gb,
+        "direct_port_count": 1,
+    }
+    query = {
+        "type": "bid" if spot else "ondemand",
+        "gpu_name": {"in": sorted(names)},
+        "num_gpus": {"eq": count},
+        "cpu_arch": {"eq": "amd64"},
+        "verified": {"eq": True},
+        "rentable": {"eq": True},
+        **{field: {"gte": value} for field, value in least.items()},
+        "allocated_storage": disk_gb,
+        "order": [["dph_total", "asc"], ["reliability", "desc"]],
+        "limit": 1000,
+    }
+    asks = _rest.call("POST", "/api/v0/bundles/", body=query)["offers"]
+    # We do not trust the search to have applied what decides the price.
+    return [
+        ask
+        for ask in asks
+        if ask["num_gpus"] == count
+        and any(same_name(name, ask["gpu_name"]) for name in names)
+        and _lies_in(ask, host.region)
+    ]
+
+
+def _lies_in(ask: Ask, region: str | None) -> bool:
+    """Places read "Germany, DE", and either part will do."""
+    parts = (ask.get("geolocation") or "").upper().split(", ")
+    return region is None or any(part in parts for part in region.upper().split(", "))
+
+
+def _listing(ask: Ask, accelerator: str, spot: bool, disk_gb: int) -> Listing:
+    return Listing(
+        accelerator,
+        spot,
+        round(ask["min_bid"] * _BID_MARGIN, 4) if spot else ask["dph_base"],
+        "secure" if ask.get("hosting_type") == 1 else "community",
+        (Place(ask["gpu_name"], ANYWHERE),),
+        int(ask["cpu_cores_effective"]),
+        ask["cpu_ram"] / 1024,
+        disk_gb * ask["storage_cost"] / _MONTH_HOURS,
+        _DOWN_GB * ask["inet_down_cost"] + _UP_GB * ask["inet_up_cost"],
+    )
+
+
+def _is_within(ask: Ask, listing: Listing, offer: Offer) -> bool:
+    """Whether the machine is as private as the offer, and no dearer in any way."""
+    prices = (
+        (ask["min_bid"] if offer.spot else listing.usd_per_hour, offer.usd_per_hour),
+        (listing.disk_usd_per_hour or 0.0, offer.disk_usd_per_hour),
+        (listing.traffic_usd, offer.traffic_usd),
+    )
+    is_cheap = all(limit is None or price <= limit + 1e-9 for price, limit in prices)
+    return is_cheap and (offer.is_community or listing.tier == "secure")
+
+
+def _pages(path: str, key: str, query: Mapping[str, str]) -> Iterator[Mapping[str, Any]]:
+    page = _rest.call("GET", path, query)
+    yield from page[key]
+    while token := page.get("next_token"):
+        page = _rest.call("GET", path, {**query, "after_token": token})
+        yield from page[key]
+
+
+def _machine(instance: Mapping[str, Any]) -> Machine:
+    status = instance["actual_status"]
+    # One that is outbid as it loads is stopped, and goes on saying that it loads.
+    is_dead = (
+        status not in (None, "created", "loading", "running") or instance["cur_state"] == "stopped"
+    )
+    address = (instance["ssh_host"], instance["ssh_port"]) if instance.get("ssh_port") else None
+    if direct := (instance.get("ports") or {}).get("22/tcp"):
+        address = (instance["public_ipaddr"].strip(), int(direct[0]["HostPort"]))
+    return Machine(
+        str(instance["id"]),
+        instance["label"] or "",
+        "stopped" if is_dead else "running" if status == "running" else "starting",
+        instance["gpu_name"],
+        instance["num_gpus"],
+        instance["dph_base"],
+        address,
+        instance["gpu_ram"] / 1024,
+        str(instance["machine_id"]),
+    )
+
 
 VAST = Provider(
     "Vast",
     "vast",
-    billing_seconds=3600,
-    keys=("~/.config/vastai/vast_api_key",),
-    sign_in="put your API key in ~/.config/vastai/vast_api_key",
-    sdk="vastai_sdk",
-    refusal=(
-        "Renting at Vast is switched off: SkyPilot's driver takes the first machine of any "
-        "kind and price there, and that machine cannot end itself. Choose another provider."
-    ),
+    billing_seconds=1,
+    keys=(_KEY,),
+    sign_in=f"put your API key in {_KEY}",
     several_nodes=False,
-    price_filter=False,  # the catalog lists some prices as zero
-    # It pauses a machine that is outbid, and may restart it with nothing running but the bill.
-    on_restart=lambda command: {"vast": {"create_instance_kwargs": {"onstart_cmd": command}}},
+    api=_VastApi(),
+    plain_refusal=(
+        "SkyPilot's own driver for Vast takes the first machine of any kind and price, and that "
+        "machine cannot end itself."
+    ),
 )

@@ -5,17 +5,20 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from runner.cloud.agent.heartbeat import BEAT_SECONDS, heartbeat_folder, read_heartbeats
-from runner.cloud.backend import Heartbeat, MachineStatus, Phase, Snapshot
+from runner.cloud.agent.heartbeat import BEAT_SECONDS, heartbeats_of
+from runner.cloud.backend import LOG_LINES, Heartbeat, MachineStatus, Phase, Snapshot
 from runner.cloud.backends import transfer
 from runner.cloud.backends.skypilot import client, task
 from runner.cloud.backends.skypilot.controller import create_settings
 from runner.cloud.backends.skypilot.orphans import adopt_all
 from runner.cloud.keys import bucket_secrets, run_keys
 from runner.cloud.providers import PROVIDERS
+from runner.cloud.providers.market import VolumeApi
+from runner.cloud.receipts import Receipt, read_receipts, receipts_file
 from runner.cloud.workdir import scopes_of, stage_progress, workspace_of
-from runner.errors import OutageError, StoreError
+from runner.errors import OutageError
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch, Offer, Submission, Volume
 
@@ -31,7 +34,6 @@ _MANAGED_PHASES: dict[str, Phase] = {
 }
 _CONTROLLER_SECONDS = 90  # to end a cancelled job's machine, before we do
 _ASK_SECONDS = 20  # between two questions to a plain cluster
-_LOG_LINES = 12
 log = logging.getLogger(__name__)
 
 
@@ -64,7 +66,11 @@ class SkyPilotBackend:
         launching, failure = False, None
         if submission is not None and not launch.offer_of(submission).managed:
             launching, failure = client.launch_request(launch.name_of(submission))
-        machines, heartbeats = self._machines(launch), _heartbeats(launch)
+        receipts = read_receipts(receipts_file(launch.name))
+        machines, heartbeats = (
+            self._machines(launch, receipts),
+            heartbeats_of(launch.store, launch.name),
+        )
         if submission is None:
             return Snapshot(machines, heartbeats)
 
@@ -81,9 +87,12 @@ class SkyPilotBackend:
             phase, error = "refused" if refused else "lost", str(failure)
         elif standing and not launching and alive is not False and self._may_ask(submission):
             phase = _plain_phase(launch, submission, heartbeats or ())
+        last = next((r for r in reversed(receipts) if r.submission == submission.number), None)
+        if last and last.error:  # the driver knows more than SkyPilot passes on
+            phase, error = "refused" if last.rejected or last.no_credit else phase, last.error
         if phase == "failed" and not submission.ending:
             with suppress(OutageError):
-                error = "\n".join(self.log(launch, submission).splitlines()[-_LOG_LINES:])
+                error = "\n".join(self.log(launch, submission).splitlines()[-LOG_LINES:])
         elif error:
             error = client.plain(error).partition("\n")[0]
         cluster = self._cluster(launch, submission)
@@ -93,17 +102,21 @@ class SkyPilotBackend:
     def submit(self, launch: Launch, submission: Submission) -> None:
         offer, workdir = launch.offer_of(submission), workspace_of(launch.name) / "workdir"
         provider = PROVIDERS[offer.provider]
-        if provider.refusal:  # an earlier release may have put the offer in the ledger
-            raise OutageError(provider.refusal)
+        for receipt in read_receipts(receipts_file(launch.name)):
+            asked = launch.offer_of(launch.submissions[receipt.submission - 1])
+            if receipt.no_credit and asked.provider == offer.provider:
+                raise OutageError(receipt.error)
+        if offer.spot and not provider.spot:  # an earlier release put the offer in the ledger
+            raise OutageError(f"{provider.title} no longer has spot machines.")
         if offer.keeping != "bucket":
             stage_progress(workdir, launch.store, [share.run_id for share in launch.runs])
-        if offer.keeping == "volume" and launch.volume and provider.volume_type:
+        volume_id = None
+        if offer.keeping == "volume" and launch.volume and isinstance(provider.api, VolumeApi):
             name = task.volume_name(launch, launch.volume)
-            infra = f"{provider.cloud}/{offer.places[0].region}/{offer.zone}"
-            client.create_volume(name, provider.volume_type, infra, launch.volume_gb)
-        config = task.submission_task(launch, submission, workdir)
+            volume_id = provider.api.volume(name, launch.volume.zone, launch.volume_gb)
+        config = task.submission_task(launch, submission, workdir, volume_id)
         secrets = bucket_secrets(launch.store) | run_keys(scopes_of(workdir))
-        client.submit(config, secrets, provider.cloud, offer.managed)
+        client.submit(config, secrets, provider, offer.managed)
 
     def pull(self, launch: Launch, submission: Submission) -> bool:
         listed = self._listed(launch, submission)
@@ -112,8 +125,8 @@ class SkyPilotBackend:
             return False
         on_volume = launch.offer_of(submission).keeping == "volume"
         folder = task.VOLUME_STORE if on_volume else task.MACHINE_STORE
-        scratch = workspace_of(launch.name) / "incoming"
-        return transfer.pull(ssh[:-1], f"{ssh[-1]}:{folder}", launch, submission, scratch)
+        copy = partial(transfer.rsync, ssh[:-1], f"{ssh[-1]}:{folder}")
+        return transfer.pull(copy, launch, submission, workspace_of(launch.name) / "incoming")
 
     def end(self, launch: Launch, submission: Submission) -> None:
         name = launch.name_of(submission)
@@ -122,17 +135,20 @@ class SkyPilotBackend:
         if job and not job.over and job.status != "CANCELLING":
             client.cancel_job(job.number)
             return  # a machine that went first would be taken for preempted, and replaced
+        api = PROVIDERS[launch.offer_of(submission).provider].api
         try:
             if not job or waited > _CONTROLLER_SECONDS:
-                client.down(self._cluster(launch, submission))
+                # Where we can read the provider's list, that tells whether anything is left.
+                client.down(self._cluster(launch, submission), purge=api is not None)
         finally:
-            if api := PROVIDERS[launch.offer_of(submission).provider].api:
+            if api:
                 for machine in self._listed(launch, submission) or ():
-                    with client.calling(f"remove the {api.noun}"):
-                        api.remove(machine)
+                    api.remove(machine)
 
     def remove(self, launch: Launch, volume: Volume) -> None:
-        client.delete_volume(task.volume_name(launch, volume))
+        api = PROVIDERS[launch.offer_of(launch.submissions[volume.submission - 1]).provider].api
+        if isinstance(api, VolumeApi):
+            api.remove_volume(task.volume_name(launch, volume))
 
     def log(self, launch: Launch, submission: Submission) -> str:
         name = launch.name_of(submission)
@@ -151,25 +167,29 @@ class SkyPilotBackend:
         name = launch.name_of(submission)
         return f"{name}-{self._jobs[name].number}" if name in self._jobs else name
 
-    def _machines(self, launch: Launch) -> list[MachineStatus]:
+    def _machines(self, launch: Launch, receipts: Sequence[Receipt]) -> list[MachineStatus]:
         submissions = {self._cluster(launch, each): each.number for each in launch.submissions}
         found = client.history(list(submissions)) if submissions else []
-        return [replace(machine, submission=submissions[row["name"]]) for row, machine in found]
+        machines = (replace(machine, submission=submissions[row["name"]]) for row, machine in found)
+        return [_with_receipt(machine, receipts) for machine in machines]
 
     def _listed(self, launch: Launch, submission: Submission) -> dict[str, bool] | None:
         """Whether each of its machines runs; None for a provider whose list we cannot read."""
-        listed = client.provider_machines(PROVIDERS[launch.offer_of(submission).provider])
-        if listed is None:
+        if (api := PROVIDERS[launch.offer_of(submission).provider].api) is None:
             return None
         prefix = f"{launch.name_of(submission)}-"
-        return {key: runs for key, (name, runs) in listed.items() if name.startswith(prefix)}
+        return {m.id: m.state != "stopped" for m in api.machines() if m.name.startswith(prefix)}
 
 
-def _heartbeats(launch: Launch) -> list[Heartbeat] | None:
-    try:
-        return read_heartbeats(heartbeat_folder(launch.store, launch.name))
-    except StoreError:
-        return None
+def _with_receipt(status: MachineStatus, receipts: Sequence[Receipt]) -> MachineStatus:
+    """SkyPilot does not know the provider's id or price, so they are matched by time."""
+    for receipt in receipts:
+        within = status.start <= receipt.at <= (status.end or receipt.at) + 1
+        if receipt.machine and receipt.submission == status.submission and within:
+            return replace(
+                status, up=True, usd_per_hour=receipt.usd_per_hour, rejected=receipt.rejected
+            )
+    return status
 
 
 def _plain_phase(launch: Launch, submission: Submission, heartbeats: Sequence[Heartbeat]) -> Phase:

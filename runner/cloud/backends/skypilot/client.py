@@ -12,12 +12,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runner.cloud.backend import MachineStatus
+from runner.cloud.backends.skypilot.order import DRIVERS
 from runner.cloud.backends.skypilot.task import QUIET
-from runner.cloud.keys import WITHHELD, server_environment
-from runner.cloud.pricing.offers import CATALOG_HOURS
+from runner.cloud.keys import WITHHELD, bypassing_proxy, server_environment
+from runner.cloud.pricing.catalog import CATALOG_HOURS
 from runner.cloud.providers import PROVIDERS
 from runner.cloud.providers.base import Provider
 from runner.errors import InputError, OutageError, RejectedError
@@ -25,20 +27,26 @@ from runner.errors import InputError, OutageError, RejectedError
 # SkyPilot reads these as it is imported, and its server inherits them.
 os.environ.update(QUIET | {"SKYPILOT_MINIMIZE_LOGGING": "1"})
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+os.environ.update(bypassing_proxy(os.environ))
 
 import sky
 import sky.catalog.common
 import sky.server.common
-import sky.volumes
+import yaml
 from sky import global_user_state, skypilot_config
 from sky.jobs import state as jobs_state
 from sky.utils import command_runner, controller_utils, registry
 
+from runner.cloud.backends.skypilot import plugin
+
+_PLUGINS = "SKYPILOT_SERVER_PLUGINS_CONFIG"
+_PLUGIN = {"class": f"{plugin.__name__}.{plugin.Drivers.__name__}"}
 _HISTORY_DAYS = 62
 _AUTODOWN_MINUTES = 11  # behind the machine's own guard, in case that fails
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
 Cluster = dict[str, Any]  # a row of SkyPilot's history
 logging.getLogger("sky").setLevel(logging.CRITICAL)
+plugin.install_drivers()  # some calls are answered in this process
 
 
 @dataclass(frozen=True)
@@ -75,11 +83,23 @@ def _start_server(*_: object) -> None:
     """From a child, as SkyPilot would pass on this process's environment with all its secrets."""
     script = "import sky.server.common as server; server._start_api_server()"
     command, env = [sys.executable, "-P", "-c", script], server_environment()
+    env[_PLUGINS] = str(_plugins_file())
     started = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     if started.returncode:
         raise RuntimeError(" ".join(started.stderr.decode(errors="replace").splitlines()[-2:]))
     sky.server.common.get_api_server_status_response.cache_clear()
     sky.server.common.check_server_healthy()
+
+
+def _plugins_file() -> Path:
+    """The user's own plugins, with ours. Their file stays as it is."""
+    theirs = Path(os.environ.get(_PLUGINS, "~/.sky/plugins.yaml")).expanduser()
+    config = (yaml.safe_load(theirs.read_bytes()) if theirs.exists() else None) or {}
+    others = [each for each in config.get("plugins") or () if each != _PLUGIN]
+    file = Path("~/.sky/generated/spotswarm-plugins.yaml").expanduser()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(yaml.safe_dump(config | {"plugins": [*others, _PLUGIN]}))
+    return file
 
 
 sky.server.common._start_api_server = _start_server  # any call may find the server gone
@@ -96,6 +116,22 @@ def ensure_server() -> None:
         sky.server.common.check_server_healthy_or_start_fn()
 
 
+def drivers_fault() -> str | None:
+    """What is wrong, if a server is running without our drivers. It starts none."""
+    with calling("list its plugins"):
+        try:
+            sky.server.common.check_server_healthy()
+        except sky.exceptions.ApiServerConnectionError:
+            return None
+        loaded = sky.server.common.make_authenticated_request("GET", "/api/plugins").json()
+    if DRIVERS in ((each.get("name"), each.get("version")) for each in loaded["plugins"]):
+        return None
+    return (
+        "SkyPilot's server is running without this release's drivers, and nothing is rented "
+        "through its own. Run `sky api stop`, and repeat the command, which starts it with them."
+    )
+
+
 def credentials_fault(cloud: str) -> str | None:
     """Asked in this process: a server started now would keep today's settings for days."""
     with calling("check the credentials"):
@@ -108,6 +144,8 @@ def require_accepted(providers: Sequence[str]) -> None:
     """Refuse providers whose credentials the running SkyPilot does not accept."""
     clouds = {PROVIDERS[name].cloud: PROVIDERS[name] for name in providers}
     ensure_server()
+    if any(each.needs_drivers for each in clouds.values()) and (fault := drivers_fault()):
+        raise InputError(fault)
     with calling("check the credentials"):
         workspaces = sky.get(sky.client.sdk.check(tuple(clouds), verbose=False))
     able = {n.lower() for found in workspaces.values() for n, a in found.items() if "compute" in a}
@@ -130,15 +168,21 @@ def withholding_keys(cloud: str) -> Any:
     return skypilot_config.override_skypilot_config(withheld)
 
 
-def submit(config: dict[str, Any], secrets: dict[str, str], cloud: str, managed: bool) -> None:
+def submit(
+    config: dict[str, Any], secrets: dict[str, str], provider: Provider, managed: bool
+) -> None:
     """Launch a task as a managed job or as a plain cluster, without waiting for a machine."""
+    if provider.needs_drivers and (fault := drivers_fault()):
+        raise OutageError(fault)
     with calling("submit the job"):
         if managed and not has_local_controller():
             raise RuntimeError("its server was restarted without the local jobs controller.")
-        with withholding_keys(cloud):
+        with withholding_keys(provider.cloud):
             task = sky.Task.from_yaml_config(deepcopy(config)).update_secrets(secrets)
             if managed:
                 sky.get(sky.jobs.launch(task, name=config["name"]))
+            elif provider.api:  # autodown would need the account's key, and the watchdog does not
+                sky.launch(task, config["name"])
             else:
                 minutes = _AUTODOWN_MINUTES
                 sky.launch(task, config["name"], idle_minutes_to_autostop=minutes, down=True)
@@ -161,14 +205,6 @@ def history(clusters: Sequence[str] | None = None) -> list[tuple[Cluster, Machin
                 name = f"{row['cluster_hash']}-{index}"
                 found.append((row, MachineStatus(name, 1, start, end, up and end is None)))
     return sorted(found, key=lambda pair: (pair[1].start, pair[1].end is None, pair[1].end))
-
-
-def provider_machines(provider: Provider) -> dict[str, tuple[str, bool]] | None:
-    """What its `MachineApi` lists; None for a provider without one."""
-    if provider.api is None:
-        return None
-    with calling(f"list {provider.title}'s {provider.api.noun}s"):
-        return provider.api.machines()
 
 
 def has_cluster(name: str) -> bool:
@@ -235,9 +271,10 @@ def refresh(cluster: str) -> None:
         sky.get(sky.status([cluster], refresh=sky.StatusRefreshMode.FORCE))
 
 
-def down(cluster: str) -> None:
+def down(cluster: str, *, purge: bool = False) -> None:
+    """With `purge`, SkyPilot forgets the cluster even if its driver fails."""
     with calling("end the machine"), suppress(sky.exceptions.ClusterDoesNotExist):
-        sky.get(sky.down(cluster))
+        sky.get(sky.down(cluster, purge=purge))
 
 
 def ssh_command(cluster: str) -> list[str] | None:
@@ -249,15 +286,3 @@ def ssh_command(cluster: str) -> list[str] | None:
         runner = record["handle"].get_command_runners(force_cached=True)[0]
         mode = command_runner.SshMode.NON_INTERACTIVE
         return list(runner.ssh_base_command(ssh_mode=mode, port_forward=None, connect_timeout=10))
-
-
-def create_volume(name: str, kind: str, infra: str, gigabytes: int) -> None:
-    config = {"name": name, "type": kind, "infra": infra, "size": str(gigabytes)}
-    with calling("create a network volume"):
-        sky.get(sky.volumes.apply(sky.volumes.Volume.from_yaml_config(config)))
-
-
-def delete_volume(name: str) -> None:
-    with calling("remove the network volume"):
-        if any(volume.name == name for volume in sky.get(sky.volumes.ls())):
-            sky.get(sky.volumes.delete([name]))

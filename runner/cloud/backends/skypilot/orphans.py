@@ -39,7 +39,9 @@ def forgotten(ledger: Ledger, providers: Sequence[Provider]) -> list[str]:
     text = "SkyPilot has the cluster {0}, which no launch accounts for. To end it: sky down {0}"
     warnings = [text.format(name) for name in clusters if not is_watched(name)]
     for provider in providers:
-        for key, (name, _) in (client.provider_machines(provider) or {}).items():
+        for key, name in (
+            (m.id, m.name) for m in (provider.api.machines() if provider.api else ())
+        ):
             if provider.api and not is_watched(name) and not name.startswith(tuple(clusters)):
                 warnings.append(
                     f"{provider.title} has the {provider.api.noun} {name} ({key}), which neither "

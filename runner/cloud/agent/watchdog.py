@@ -1,0 +1,54 @@
+"""On a rented machine, from its container's start: ends it, with the machine's own key.
+
+This file travels inside the start command, which has room for 4,048 characters, so it is short and
+uses only the standard library of any Python 3. Until the guard runs, it keeps the time itself.
+After that it ends the machine once the guard has left, died or overstayed.
+"""
+
+import fcntl
+import itertools
+import json
+import os
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+
+def is_due(folder: Path, start_by: float, end_by: float, now: float) -> bool:
+    lock, leaving = folder / "guard.lock", folder / "leaving"
+    if now > end_by or (leaving.exists() and now > leaving.stat().st_mtime + 30):
+        return True
+    if not lock.exists():
+        return now > start_by
+    if now < lock.stat().st_mtime + 5:  # a guard is about to take it
+        return False
+    with lock.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
+
+
+def main() -> None:
+    start_by, end_by, id_variable, key_variable, requests = json.loads(sys.argv[1])
+    while not is_due(Path.home() / ".spotswarm", start_by, end_by, time.time()):
+        time.sleep(1)
+    headers = {"Content-Type": "application/json", "User-Agent": "spotswarm"}
+    headers["Authorization"] = "Bearer " + os.environ[key_variable]
+    # Whatever the provider answers, the machine is not gone while this still runs.
+    for method, url, body in itertools.cycle(requests):
+        data = body and json.dumps(body).encode()
+        own = url.replace("{id}", os.environ[id_variable])
+        try:
+            urllib.request.urlopen(
+                urllib.request.Request(own, data, headers, method=method), None, 20
+            )
+        except Exception as error:
+            sys.stderr.write(f"{method} {own}: {error}\n")
+        time.sleep(15)
+
+
+if __name__ == "__main__":
+    main()

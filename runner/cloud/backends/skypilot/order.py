@@ -1,0 +1,36 @@
+"""What our driver is to rent. It travels from a task's variables into the cluster's config."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from runner.ledger.records import Offer
+
+VARIABLE = "SPOTSWARM_ORDER"
+DRIVERS = ("spotswarm-drivers", "1")  # our plugin's name, and the version of orders that it reads
+
+
+@dataclass(frozen=True)
+class Order:
+    offer: Offer
+    watchdog: bool = False  # the machine ends itself with its own key, and gets none of the user's
+    deadline: float | None = None  # after which nothing is rented
+    linger: float = 0.0
+    submission: int = 0
+    receipts: str | None = None  # a file
+    volume: tuple[str, str] | None = None  # its id, and where to mount it
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Order":
+        values: dict[str, Any] = json.loads(text)
+        volume = values["volume"] and tuple(values["volume"])
+        values.update(offer=Offer.from_dict(values["offer"]), volume=volume)
+        return cls(**values)
+
+
+def instance_type(cards: int) -> str:
+    """Only our plugin lists these, so a SkyPilot without it refuses the task."""
+    return f"spotswarm-{cards}x"

@@ -1,0 +1,135 @@
+"""What we ask of a provider whose own API we use, and what it answers with."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, runtime_checkable
+
+from runner.errors import OutageError
+from runner.ledger.records import HostFilter, Offer, Place, Tier
+
+ANYWHERE = "ANY"  # the region of an offer that leaves the place to the provider
+DISK_GB = 64  # of each node
+
+
+class NoCreditError(OutageError):
+    """The account cannot pay, so no other offer of this provider will do either."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Some cards that can be rented now."""
+
+    accelerator: str
+    spot: bool
+    usd_per_hour: float
+    tier: Tier
+    places: tuple[Place, ...]
+    cores: int | None = None
+    ram_gb: float | None = None
+    disk_usd_per_hour: float | None = None
+    traffic_usd: float = 0.0
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A rented machine, as its provider describes it."""
+
+    id: str
+    name: str
+    state: Literal["starting", "running", "stopped"]
+    card: str  # by the provider's name for it
+    count: int
+    usd_per_hour: float
+    address: tuple[str, int] | None = None  # of its sshd
+    vram_gb: float | None = None
+    host: str | None = None  # the computer that it runs on, where one can be avoided
+
+
+@dataclass(frozen=True)
+class Request:
+    """One machine to rent, at no more than the offer's prices."""
+
+    name: str
+    offer: Offer
+    public_key: str
+    script: str = ""  # for sh, each time that the container starts
+    disk_gb: int = DISK_GB
+    image: str | None = None
+    volume: tuple[str, str] | None = None  # its id, and where to mount it
+    ports: Sequence[int] = ()
+    avoid: Sequence[str] = ()  # hosts that gave us something else than they listed
+
+
+@dataclass(frozen=True)
+class SelfService:
+    """The requests by which a machine ends itself. `{id}` stands for its own id."""
+
+    id_variable: str
+    key_variable: str  # holds a key that is good for that machine alone
+    requests: tuple[tuple[str, str, dict[str, str] | None], ...]  # method, URL, body; in turn
+
+
+class MarketApi(Protocol):
+    """A provider's own API. Each method raises OutageError, or RejectedError for a bad key."""
+
+    noun: str  # its word for a machine
+
+    def stock(self, cards: Mapping[str, float], count: int, host: HostFilter) -> list[Listing]:
+        """Called for each plan, with the gigabytes of each wanted card by SkyPilot's name."""
+
+    def create(self, request: Request) -> str:
+        """Called by SkyPilot, also after a preemption. Returns the new machine's id."""
+
+    def machines(self) -> list[Machine]:
+        """Called at each poll: all that the account still pays for."""
+
+    def is_card(self, accelerator: str, title: str) -> bool:
+        """Whether a machine's `card` is the one that SkyPilot calls `accelerator`."""
+
+    def remove(self, machine: str) -> None:
+        """One that is already gone is no error."""
+
+    def self_service(self) -> SelfService:
+        """Called as a machine is created, for its watchdog."""
+
+    def bills(self, since: float) -> dict[str, float]:
+        """Called some hours after a launch: what each machine has cost in all, by its id."""
+
+
+@runtime_checkable
+class VolumeApi(Protocol):
+    """Network volumes, which outlive machines."""
+
+    def volume(self, name: str, zone: str, gigabytes: int) -> str:
+        """The id of the volume of this name, which is created if there is none."""
+
+    def remove_volume(self, name: str) -> None:
+        """One that is already gone is no error."""
+
+
+def same_name(one: str, other: str) -> bool:
+    """Providers write RTX4090, RTX 4090 and RTX_4090."""
+    return re.sub(r"[\W_]", "", one).upper() == re.sub(r"[\W_]", "", other).upper()
+
+
+def shortfall(api: MarketApi, machine: Machine, offer: Offer) -> str | None:
+    """How a machine is worse than the offer that it was rented for, if it is."""
+    too_small = machine.vram_gb is not None and machine.vram_gb < least_vram_gb(offer.host.vram_gb)
+    is_same = api.is_card(offer.accelerator, machine.card) and not too_small
+    # Providers round their prices, some to a tenth of a cent.
+    if (
+        is_same
+        and machine.count >= offer.count
+        and machine.usd_per_hour <= offer.usd_per_hour + 1e-3
+    ):
+        return None
+    return (
+        f"We got {machine.count} × {machine.card} at ${machine.usd_per_hour:.3f} an hour, in place "
+        f"of {offer.count} × {offer.accelerator} at ${offer.usd_per_hour:.3f}, and ended it unused."
+    )
+
+
+def least_vram_gb(nominal: float) -> float:
+    """A driver reports less memory than the data sheet does."""
+    return 0.85 * nominal

@@ -1,0 +1,72 @@
+"""Requests to a provider's JSON API, with the pauses that it asks for."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from runner.cloud.providers.market import NoCreditError
+from runner.errors import OutageError, RejectedError
+
+_ANSWER_SECONDS = 20
+_PAUSES = (1, 2, 4, 8)
+_LONGEST_PAUSE = 30
+
+
+class StatusError(OutageError):
+    """The provider answered, and said no."""
+
+    def __init__(self, text: str, status: int = 0) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class RestClient:
+    title: str
+    address: Callable[[], str]
+    key: Callable[[], str]
+
+    def call(
+        self, method: str, path: str, query: Mapping[str, Any] | None = None, body: Any = None
+    ) -> Any:
+        """The answer's JSON. A request that may have rented something is never sent again."""
+        import urllib.request  # every command loads this file, and few need HTTP
+        from http.client import HTTPException
+
+        url = self.address() + path + (f"?{urlencode(query)}" if query else "")
+        data = None if body is None else json.dumps(body).encode()
+        headers = {"Content-Type": "application/json", "User-Agent": "spotswarm"}
+        request = urllib.request.Request(url, data, headers, method=method)
+        request.add_unredirected_header("Authorization", f"Bearer {self.key()}")
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                with urllib.request.urlopen(request, timeout=_ANSWER_SECONDS) as answer:
+                    return json.loads(answer.read() or "null")
+            except urllib.error.HTTPError as error:
+                repeatable = error.code == 429 or (error.code >= 500 and body is None)
+                if not repeatable or (pause := next(pauses, None)) is None:
+                    raise self._refusal(error.code, error.read()) from None
+                asked = error.headers.get("Retry-After", "")
+                time.sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdigit() else pause)
+            except (OSError, HTTPException, ValueError) as error:
+                raise OutageError(f"{self.title} did not answer: {error}.") from None
+
+    def delete(self, path: str) -> None:
+        """What is not there is no error."""
+        try:
+            self.call("DELETE", path)
+        except StatusError as error:
+            if error.status != 404:
+                raise
+
+    def _refusal(self, status: int, answer: bytes) -> Exception:
+        said = " ".join(answer.decode(errors="replace").split())[:300]
+        if status == 401:
+            return RejectedError(f"{self.title} does not accept your API key.")
+        if status == 402 or "insufficient_credit" in said:
+            return NoCreditError(f"Your {self.title} account has too little credit. Add some.")
+        return StatusError(f"{self.title} answered {status}: {said}", status)

@@ -94,6 +94,13 @@ def test_a_server_that_never_answers_is_an_error(monkeypatch):
         Ledger(f"postgresql://me@127.0.0.1:{mute.getsockname()[1]}/costs")
 
 
+def test_a_server_that_hangs_in_a_transaction_is_an_error(postgres_url, monkeypatch):
+    monkeypatch.setattr(database, "TRANSACTION_SECONDS", 2)
+    with pytest.raises(LedgerError, match="cannot be used"):  # noqa: SIM117
+        with database.Database(postgres_url).reading() as db:
+            db.exec_driver_sql("SELECT pg_sleep(30)")
+
+
 def test_a_writer_gives_up_on_a_lock_that_is_never_released(postgres_url, monkeypatch):
     ledger = Ledger(postgres_url)
     monkeypatch.setattr(database, "_PATIENCE_SECONDS", 2)

@@ -196,7 +196,7 @@ def _quote(
 
 def _obstacle(offer: Offer, fits: bool, options: LaunchOptions, ready: bool) -> str | None:
     provider = PROVIDERS[offer.provider]
-    if not ready:
+    if not (ready or provider.owned):
         return NOT_SET_UP
     if not fits:
         return "too little GPU memory"

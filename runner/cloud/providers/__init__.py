@@ -33,5 +33,5 @@ SKY_PROVIDERS = {name: each for name, each in PROVIDERS.items() if each.backend 
 
 
 def set_up() -> list[str]:
-    """The providers that this user can rent from."""
-    return [name for name, each in PROVIDERS.items() if not each.lacks()]
+    """The providers that this user has a key for."""
+    return [name for name, each in PROVIDERS.items() if each.keys and not each.lacks()]

@@ -8,7 +8,9 @@ from runner.cloud.receipts import read_receipts, receipts_file
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 
-SETTLED_SECONDS = 3 * 3600  # after a machine's end, by which we take its bill to be whole
+SETTLED_SECONDS = (
+    3 * 3600
+)  # after a machine was seen to be gone, by which we take its bill to be whole
 _OLDEST_SECONDS = 35 * 86400
 
 
@@ -22,7 +24,7 @@ def settle(ledger: Ledger, now: float) -> None:
         return api.bills(since) if api else {}
 
     for launch in ledger.all_launches(since):
-        is_due = all(rental.end < now - SETTLED_SECONDS for rental in launch.rentals)
+        is_due = all((each.ended or now) < now - SETTLED_SECONDS for each in launch.submissions)
         is_open = launch.outcome and launch.billed_usd is None and is_due
         if is_open and (usd := _billed_usd(launch, bills_of)) is not None:
             ledger.correct(launch.name, usd)

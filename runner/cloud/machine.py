@@ -7,6 +7,7 @@ ours to end. Like the guard, this needs only Python 3.10.
 import ctypes
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -43,6 +44,9 @@ def host(state: NodeState) -> int:
     """Install and run, with no guard and with every key left as it is."""
     state.open(_deadlines())
     os.environ[JOB_PID] = str(os.getpid())
+    # torch brings its own CUDA libraries, and the machine's must not come before them.
+    paths = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    os.environ["LD_LIBRARY_PATH"] = ":".join(p for p in paths if re.search("nvidia|compat|wsl", p))
     # Ray's sockets need a short path, and this one leads into our own folder.
     Path("tmp").mkdir(exist_ok=True)
     os.environ["TMPDIR"] = f"/proc/{os.getpid()}/cwd/tmp"

@@ -46,12 +46,14 @@ def _rental(
 ) -> Rental:
     submission = launch.submissions[status.submission - 1]
     heartbeat = heartbeat_of(status.machine, snapshot)
-    is_open = status.end is None and submission.ended is None and (not earlier or earlier.running)
+    # One that the provider lists as running again had not ended after all.
+    had_ended = earlier is not None and not earlier.running and not snapshot.alive
+    is_open = status.end is None and submission.ended is None and not had_ended
     seen = now if is_open and snapshot.alive else earlier.seen if earlier else None
     existed = bool(seen or heartbeat or status.up or (earlier and earlier.confirmed))
 
     noticed = now if status.end is None else status.end + 1  # SkyPilot drops the fraction
-    if earlier is not None and not earlier.running:
+    if earlier is not None and not earlier.running and not is_open:
         noticed = min(noticed, earlier.end)
     latest = _latest_end(launch, submission, status, heartbeat)
     latest += other_nodes_seconds(launch.offer_of(submission))

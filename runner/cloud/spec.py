@@ -82,6 +82,13 @@ class ProviderSpec:
                 f"Choose from: cheapest, {', '.join(self.gpus)}. For a card of your own, "
                 "set gpu.sold_as to SkyPilot's name for it."
             )
+        is_priced = self.name in PROVIDERS and self.name not in SKY_PROVIDERS
+        is_one_kind = self.host is not None or gpu.name != "cheapest"
+        if self.usd_per_hour is not None and not (is_priced and is_one_kind):
+            raise InputError(
+                "provider.usd_per_hour is the price of a host for ssh, or of one named card at "
+                "SageMaker. For a limit on the price, use provider.max_usd_per_hour."
+            )
         able = [name for name, each in PROVIDERS.items() if each.several_nodes]
         named = [self.name] if self.name in PROVIDERS else self.allowed
         if gpu.nodes > 1 and named and not {*named} & {*able}:

@@ -1,6 +1,7 @@
 """Brings home what a launch has finished. It may rent a machine, to read a volume."""
 
 from runner.cloud.policy import fetch_usd, unfetched, unspent_usd
+from runner.cloud.pricing.offers import repriced
 from runner.console.output import Output
 from runner.errors import SpotswarmError
 from runner.execution.delivery import deliver
@@ -36,9 +37,13 @@ def fetch_launch(ledger: Ledger, job: Job, out: Output) -> None:
 
 def _read_volume(ledger: Ledger, launch: Launch, job: Job, out: Output) -> Launch:
     zone = launch.volume and launch.volume.zone
-    usd = max(fetch_usd(offer) for offer in launch.offers if offer.zone == zone)
+    offers = [offer for offer in launch.offers if offer.zone == zone]
+    today = repriced(offers)
+    usd = max(map(fetch_usd, [*offers, *filter(None, [today])]))
     out.note(f"The results are on a network volume. Reading it takes a machine: up to ${usd:.2f}.")
     require_approval(job, "Rent one?", out)
+    if today:
+        ledger.add_offer(launch, today)
     lacking = usd + 0.01 - unspent_usd(launch)  # the volume's rent runs on meanwhile
     if lacking > 0:
         ledger.top_up(launch, lacking, job.budget.month_usd)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from sqlalchemy import Connection, select
@@ -11,7 +12,7 @@ from runner.ledger import rows
 from runner.ledger.database import Database
 from runner.ledger.home import identity, ledger_file, ledger_url
 from runner.ledger.move import move_in
-from runner.ledger.records import CostRow, Entry, Event, Launch, month_of
+from runner.ledger.records import CostRow, Entry, Event, Launch, Offer, month_of
 from runner.ledger.tables import events, launches, shares
 
 
@@ -65,6 +66,15 @@ class Ledger:
         raise self.refusal(
             f"This needs ${usd:.2f}, which its month no longer has. Raise budget.month_usd."
         )
+
+    def add_offer(self, launch: Launch, offer: Offer) -> None:
+        """Give an open launch one more offer to fall back on."""
+        launch.offers += (offer,)
+        offers = [asdict(each) for each in launch.offers]
+        with self._db.writing() as db:
+            db.execute(
+                launches.update().where(launches.c.name == launch.name).values(offers=offers)
+            )
 
     def refusal(self, text: str) -> BudgetError:
         """The error to raise, once it is in the audit trail."""

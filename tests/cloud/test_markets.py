@@ -18,15 +18,15 @@ from runner.cloud.backend import MachineStatus, Snapshot
 from runner.cloud.backends.skypilot import rent as renting
 from runner.cloud.backends.skypilot.order import Order
 from runner.cloud.pricing.cards import cards
-from runner.cloud.pricing.offers import find_offers
+from runner.cloud.pricing.offers import find_offers, repriced
 from runner.cloud.providers import PROVIDERS, rest, runpod, vast
 from runner.cloud.providers.market import NoCreditError, Request
 from runner.cloud.receipts import read_receipts, receipts_file
 from runner.cloud.spec import ProviderSpec
-from runner.errors import OutageError
+from runner.errors import OutageError, RejectedError
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Rental, Submission
-from tests.cloud.samples import SPOT, a_launch
+from tests.cloud.samples import SPOT, VAST_KEY, a_launch, give_key
 from tests.drive import wait_for
 from tests.rehearsal import openapi
 
@@ -130,6 +130,49 @@ def test_lists_are_read_whole_through_pages_and_rate_limits(keyed, provider, mon
     for machine in machines * 2:
         api.remove(machine)
     assert not api.machines() and set(pauses) == {1 if provider == "runpod" else 0}
+
+
+def test_a_pod_is_not_given_up_while_it_pulls_its_image_or_for_one_lost_request(keyed, monkeypatch):
+    api, failures = PROVIDERS["runpod"].api, [OutageError("timed out")]
+    listed = api.machines
+
+    def machines():
+        if failures:
+            raise failures.pop()
+        return listed()
+
+    monkeypatch.setattr(api, "machines", machines)
+    monkeypatch.setattr(renting, "_ADDRESS_SECONDS", 0)
+    assert rent(offers_at("runpod")[0]) == keyed.pods()[0].pod_id and not failures
+
+
+def test_a_bad_key_is_known_by_either_of_vasts_answers(keyed, home):
+    give_key(home, VAST_KEY, "revoked")
+    for call in (PROVIDERS["vast"].api.machines, lambda: PROVIDERS["vast"].api.bills(0)):
+        with pytest.raises(RejectedError):
+            call()
+
+
+def test_a_machine_that_was_listed_as_gone_once_is_still_booked():
+    launch = a_launch(submissions=[Submission(1, 0, 0.0, 9000.0)])
+    for now, alive in ((100, True), (200, False), (3600, True)):
+        meter.update_costs(
+            launch, Snapshot([MachineStatus("m", 1, 0.0, None)], [], alive=alive), now
+        )
+    assert launch.rentals[0].running and launch.cost_usd == pytest.approx(0.3 + 6.4 / 730)
+
+
+def test_a_volume_can_be_read_after_spot_has_gone_or_the_price_has_risen(keyed):
+    old = replace(SPOT, keeping="volume", managed=False)
+    for offers in ([old], [old, replace(old, spot=False, usd_per_hour=0.5)]):
+        today = repriced(offers)
+        assert (today.spot, today.usd_per_hour, today.zone) == (False, 0.6, "US-TX-3")
+    assert repriced([old, today]) is None
+    launch, ledger = a_launch(offers=(old,)), Ledger()
+    ledger.adopt(launch)
+    ledger.add_offer(launch, today)
+    rent(ledger.launch(LAUNCH).offers[1])
+    assert [pod.place for pod in keyed.pods()] == ["US-TX-3"]
 
 
 def test_a_volume_is_made_once_and_one_that_skypilot_named_is_found(keyed):

@@ -72,6 +72,9 @@ class Cloud:
     def volumes(self, prefix: str = "") -> list[Volume]:
         return [Volume(**row) for row in _control("volumes") if row["name"].startswith(prefix)]
 
+    def create_volume(self, name: str, zone: str) -> None:
+        _control("create_volume", name, zone, 10)
+
     def file_on(self, pod: Rental, path: str) -> Path:
         """What a pod wrote there. Only its logs outlive it."""
         folder = Path(self.env["HOME"]).parent / "pods" / pod.pod_id

@@ -71,6 +71,9 @@ class Ask:
     storage_cost: float = 0.1
     hosting_type: int = 0
     geolocation: str = "Texas, US"
+    duration: float = 30 * 86400
+    rented: bool = False
+    external: bool = False
     verified: bool = True
     rentable: bool = True
     taken: bool = False  # someone else rents it between our search and our request
@@ -91,6 +94,7 @@ ASKS = (
     replace(_CHEAP, id=10, inet_down=20.0),
     replace(_CHEAP, id=11, rentable=False),
     replace(_CHEAP, id=12, verified=False),
+    replace(_CHEAP, id=29, duration=3600),
     Ask(13, "RTX 4090", 0.39, 0.19, inet_down_cost=0.04),
     Ask(14, "RTX 4090", 0.40, 0.198, taken=True),
     *(Ask(15 + n, "RTX 4090", 0.41, 0.20) for n in range(12)),

@@ -10,6 +10,7 @@ from tests.rehearsal.market import DATA_CENTRES, GPU_TYPES, GpuType
 from tests.rehearsal.rest import Call, StandIn
 
 CUDA = "12.8"
+PULL_SECONDS = 0.3  # of its image, during which a pod already says RUNNING
 NO_CAPACITY = "There are no instances currently available."
 
 
@@ -145,7 +146,7 @@ def _gpu(kind: GpuType, tier: str, too_new: bool):
 
 
 def _pod(rental: Rental):
-    running = rental.end is None
+    running, pulled = rental.end is None, time.time() > rental.start + PULL_SECONDS
     ssh = {
         "host": rental.address,
         "port": 22,
@@ -162,12 +163,12 @@ def _pod(rental: Rental):
         **{"dataCenterId": rental.place or None, "cudaVersion": CUDA, "template": None},
         **{
             "locked": False,
-            "runtime": {} if running else None,
+            "runtime": {"uptime": 1} if running and pulled else None,
             "globalNetworking": {"enabled": False},
         },
         **{"createdAt": _stamp(rental.start), "startedAt": _stamp(rental.start)},
         "gpu": {"id": rental.gpu, "count": rental.gpu_count},
-        "ssh": {"proxy": None, "direct": ssh if running else None},
+        "ssh": {"proxy": None, "direct": ssh if running and pulled else None},
         "cost": rental.usd_per_hour if running else 0.0,
     }
 

@@ -4,12 +4,22 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
+import time
+from contextlib import closing
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 
+from runner.config.composer import Composer
 from runner.credentials import KEYS
+from runner.data.load import load_bars
+from runner.execution.staging import stage
+from runner.ledger.records import Rental, Submission, Volume
+from runner.run import Run
 from runner.store.files import Store
+from tests.cloud.samples import SPOT, a_launch
 from tests.drive import MODELS, TOY
 from tests.rehearsal import network
 from tests.rehearsal.cloud import wait_for
@@ -92,6 +102,39 @@ def test_fetch_rents_a_machine_to_read_a_volume_and_then_removes_it(user):
     assert Path(result["bundle"], "manifest.json").exists() and len(user.rentals()) == 2
     assert not user.cloud.volumes(user.launches()[0].name)
     user.assert_all_is_settled()
+
+
+def test_an_open_launch_of_the_first_release_is_shown_fetched_and_cancelled(user):
+    """Its ledger rows are as that release wrote them: a spot pod, and a volume of SkyPilot's."""
+    user.store = str(user.folder / "runs")
+    old = replace(SPOT, keeping="volume", managed=False)
+    now = time.time()
+    launch = a_launch(f"swarm-{os.urandom(4).hex()}", created=now, store=user.store, offers=(old,))
+    launch.volume_gb, launch.volumes = 10, [Volume("US-TX-3", 1, now - 900)]
+    launch.submissions = [Submission(1, 0, now - 900, now + 900)]
+    launch.rentals = [Rental("m", 1, now - 900, now - 300, False, None, True, None, 0.05)]
+    user.ledger.adopt(launch)
+    added = ("tier", "disk_usd_per_hour", "traffic_usd", "host", "role")
+    offers = json.dumps([{k: v for k, v in asdict(old).items() if k not in added}])
+    with closing(sqlite3.connect(user.folder / "home/ledger.sqlite")) as db, db:
+        db.execute("UPDATE launches SET offers = ?", [offers])
+    (job,) = Composer().jobs([f"store={user.store}"])
+    stage(
+        user.folder / "home/launches" / launch.name / "workdir",
+        [Run.of(job, load_bars(job.dataset))],
+    )
+    user.cloud.create_volume(f"{launch.name}-v1-0a1b2c3d-4e5f60", "US-TX-3")
+
+    (status,) = user.start("task=status", f"run={launch.name}").records()
+    (cancelled,) = user.start("task=cancel").records()
+    assert (status["cost_usd"] > 0.05, cancelled["state"]) == (True, "unfetched")
+    user.start("task=fetch", "approve=true").finish(1)  # the volume holds no finished run
+
+    assert [(r.spot, r.usd_per_hour, bool(r.volume)) for r in user.rentals()] == [
+        (False, 0.6, True)
+    ]
+    assert user.launches()[0].submissions[-1].ending == "fetched"
+    assert user.launches()[0].outcome == "cancelled" and not user.cloud.volumes(launch.name)
 
 
 def test_cancel_ends_the_launch_of_a_killed_command(user):

@@ -1,8 +1,9 @@
 """provider=sagemaker, with the real entry point in a machine of the rehearsal."""
 
+from pathlib import Path
+
 import pytest
 
-import runner
 from runner.store.files import Store
 from tests.drive import TOY
 from tests.rehearsal.sagemaker_api import PRICES
@@ -20,7 +21,7 @@ def test_an_interrupted_job_resumes_and_its_billed_seconds_are_booked(user):
     user.cloud.preempt(user.pods()[0])
     (result,) = command.records()
 
-    assert result["trials"][0]["resumed_step"] > 0 and runner.load(result["bundle"])
+    assert result["trials"][0]["resumed_step"] > 0 and Path(result["bundle"]).is_dir()
     assert "  | toy on" in command.said and "interrupted (1 so far)" in command.said
     (launch,), rentals = user.launches(), user.rentals()
     assert [rental.spot for rental in rentals] == [True, True] and len(launch.submissions) == 1

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import runner
+from runner.store.files import Store
 from tests.drive import TOY, bars_file
 from tests.rehearsal.cloud import wait_for
 from tests.rehearsal.user import TINY
@@ -74,8 +75,9 @@ def test_a_search_survives_a_cut_connection_and_a_killed_command(user, box):
     (result,) = second.records()
 
     assert "Attaching" in second.said and result["cost_usd"] == 0 and runner.load(result["bundle"])
-    assert len(result["trials"]) == 4 and len(result["attempts"]) == 1
-    assert result["attempts"][0]["host"] == f"pod{box.pod_id}"
+    stored = (Store.at(user.store) / result["run_id"]).read_record("result.json", 1)
+    assert [each["host"] for each in stored["attempts"]] == [f"pod{box.pod_id}"]
+    assert len(result["trials"]) == 4
     assert box in user.cloud.pods("box") and outside_our_folder(disk) == before
     assert all((disk / "root" / name).read_text() == "mine\n" for name in PLANTED)
     assert not list(disk.glob("root/spotswarm/*/work")) and user.launches()[0].outcome == "done"

@@ -40,6 +40,12 @@ class Vast(StandIn):
             ("GET", "/api/v0/charges", self.charges),
         )
 
+    def answer(self, method, path, query, body, key):
+        status, answer = super().answer(method, path, query, body, key)
+        if status == 401 and path == "/api/v0/charges":
+            return 404, {"success": False, "error": "auth_error", "msg": "Invalid user key"}
+        return status, answer
+
     def error(self, status, text):
         return {"detail": text} if status == 429 else {"success": False, "msg": text}
 

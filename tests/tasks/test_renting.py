@@ -172,6 +172,8 @@ def test_no_task_for_plain_skypilot_reaches_vast_or_spot_at_runpod(runpod, home,
         (("provider.allowed=[ssh]",), "among runpod"),
         (("provider=sagemaker", "gpu=a10g"), "store=s3://BUCKET"),
         (("--config-dir", "mine", "gpu=mine", "provider=runpod"), "gpu.sold_as"),
+        (("provider=sagemaker", "gpu=cheapest", "provider.usd_per_hour=1"), "one named card"),
+        (("provider=runpod", "gpu=rtx4090", "provider.usd_per_hour=1"), "max_usd_per_hour"),
         (("--config-dir", "mine", "gpu=mine"), "gpu.sold_as"),
     ],
 )

@@ -72,6 +72,7 @@ class SshBackend:
         offer, workdir = launch.offer_of(submission), workspace_of(launch.name) / "workdir"
         env = submission_environment(launch, submission, launch.store)
         env |= bucket_secrets(launch.store) | run_keys(scopes_of(workdir))
+        env["SPOTSWARM_PYTHON"] = f">={env['SPOTSWARM_PYTHON']},<3.14"  # so that its own may do
         if offer.keeping != "bucket":
             stage_progress(workdir, launch.store, [share.run_id for share in launch.runs])
             del env["SPOTSWARM_STORE"]  # the host names one in its folder

@@ -75,6 +75,16 @@ def find_offers(gpu: GpuSpec, provider: ProviderSpec, source: str) -> Market:
     return Market(tuple(offers), wanted, "catalog", dated, about, frozenset(live), failures)
 
 
+def repriced(offers: Sequence[Offer]) -> Offer | None:
+    """The same cards on demand at today's price, if none of an earlier plan's offers pays that."""
+    old, api = offers[0], PROVIDERS[offers[0].provider].api
+    stock = api.stock({old.accelerator: old.host.vram_gb}, old.count, old.host) if api else []
+    prices = [each.usd_per_hour for each in stock if not each.spot and each.tier == old.tier]
+    if not prices or any(not each.spot and each.usd_per_hour >= min(prices) for each in offers):
+        return None
+    return replace(old, spot=False, usd_per_hour=min(prices))
+
+
 def is_live(name: str) -> bool:
     """Whether a provider is asked for its prices, in place of SkyPilot's catalog."""
     return PROVIDERS[name].api is not None or name not in SKY_PROVIDERS

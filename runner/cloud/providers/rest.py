@@ -65,7 +65,7 @@ class RestClient:
 
     def _refusal(self, status: int, answer: bytes) -> Exception:
         said = " ".join(answer.decode(errors="replace").split())[:300]
-        if status == 401:
+        if status == 401 or "auth_error" in said:  # Vast also says that with 404
             return RejectedError(f"{self.title} does not accept your API key.")
         if status == 402 or "insufficient_credit" in said:
             return NoCreditError(f"Your {self.title} account has too little credit. Add some.")

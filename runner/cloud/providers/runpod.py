@@ -119,7 +119,11 @@ class _RunPodApi:
         raise OutageError(refusal)
 
     def machines(self) -> list[Machine]:
-        pods = _rest.call("GET", "/v2/pods")["pods"]
+        page = _rest.call("GET", "/v2/pods")
+        pods = list(page["pods"])
+        while cursor := (page.get("pagination") or {}).get("nextCursor"):
+            page = _rest.call("GET", "/v2/pods", {"cursor": cursor})
+            pods += page["pods"]
         return [_machine(pod) for pod in pods if pod["status"] != "TERMINATED"]
 
     def is_card(self, accelerator: str, title: str) -> bool:
@@ -173,10 +177,12 @@ def _zones(gpu: Mapping[str, Any], region: str | None) -> list[str]:
 def _machine(pod: Mapping[str, Any]) -> Machine:
     gpu, ssh, status = pod.get("gpu", {}), pod["ssh"]["direct"], pod["status"]
     is_dead = status in ("EXITED", "ERROR")
+    # A pod can say RUNNING while it still pulls its image.
+    is_up = status == "RUNNING" and (ssh or (pod["runtime"] or {}).get("uptime", 0) > 0)
     return Machine(
         pod["id"],
         pod["name"],
-        "running" if status == "RUNNING" else "stopped" if is_dead else "starting",
+        "running" if is_up else "stopped" if is_dead else "starting",
         gpu.get("id", "no card"),
         gpu.get("count", 1),
         pod["cost"],

@@ -30,6 +30,7 @@ _IMAGE = "vastai/base-image:@vastai-automatic-tag"
 _BID_MARGIN = 1.1  # over the lowest bid, which the next bidder would outbid at once
 _DOWN_GB, _UP_GB = 12, 2  # assumed of each machine: its image and packages; its checkpoints
 _MONTH_HOURS = 720
+_LEAST_SECONDS = 2 * 86400  # left of a host's contract, at whose end a machine is stopped
 _MOST_TRIES = 5  # of machines that someone else rents first
 _A100 = ("A100 PCIE", "A100 SXM4")  # with 40 or 80 GB, so the memory tells them apart
 _BUILDS = {
@@ -156,6 +157,7 @@ def _search(
         "inet_down": host.download,
         "disk_space": disk_gb,
         "direct_port_count": 1,
+        "duration": _LEAST_SECONDS,
     }
     query = {
         "type": "bid" if spot else "ondemand",
@@ -164,6 +166,8 @@ def _search(
         "cpu_arch": {"eq": "amd64"},
         "verified": {"eq": True},
         "rentable": {"eq": True},
+        "rented": {"eq": False},
+        "external": {"eq": False},
         **{field: {"gte": value} for field, value in least.items()},
         "allocated_storage": disk_gb,
         "order": [["dph_total", "asc"], ["reliability", "desc"]],
@@ -221,10 +225,8 @@ def _pages(path: str, key: str, query: Mapping[str, str]) -> Iterator[Mapping[st
 
 def _machine(instance: Mapping[str, Any]) -> Machine:
     status = instance["actual_status"]
-    # One that is outbid as it loads is stopped, and goes on saying that it loads.
-    is_dead = (
-        status not in (None, "created", "loading", "running") or instance["cur_state"] == "stopped"
-    )
+    # Other states, such as "unknown" and "rebooting", may pass, and the card is billed meanwhile.
+    is_dead = status in ("exited", "stopped", "offline") or instance["cur_state"] == "stopped"
     address = (instance["ssh_host"], instance["ssh_port"]) if instance.get("ssh_port") else None
     if direct := (instance.get("ports") or {}).get("22/tcp"):
         address = (instance["public_ipaddr"].strip(), int(direct[0]["HostPort"]))

@@ -185,7 +185,8 @@ def _with_receipt(status: MachineStatus, receipts: Sequence[Receipt]) -> Machine
     """SkyPilot does not know the provider's id or price, so they are matched by time."""
     for receipt in receipts:
         within = status.start <= receipt.at <= (status.end or receipt.at) + 1
-        if receipt.machine and receipt.submission == status.submission and within:
+        was_listed = receipt.usd_per_hour is not None or receipt.error
+        if receipt.machine and was_listed and receipt.submission == status.submission and within:
             return replace(
                 status, up=True, usd_per_hour=receipt.usd_per_hour, rejected=receipt.rejected
             )

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.cloud.agent.guard import SET_UP_SECONDS
 from runner.cloud.agent.start import ssh_key_script, watchdog_script
 from runner.cloud.backends.skypilot.order import Order
 from runner.cloud.pricing.billing import most_starts
@@ -18,7 +17,8 @@ from runner.cloud.receipts import Receipt, read_receipts, write_receipt
 from runner.errors import OutageError
 
 POLL_SECONDS = 4
-_START_SECONDS = 900  # to pull the image; the watchdog's patience must leave room for SkyPilot
+_START_SECONDS = 900  # to pull the image
+_SET_UP_BY_SECONDS = _START_SECONDS + 900  # and then for SkyPilot's runtime and our files
 _ADDRESS_SECONDS = 120  # after its start. Some Community hosts never give a public address
 _LISTED_SECONDS = 60  # for a new machine to appear in the provider's list
 _GUARD_SECONDS = 45  # for a guard's last words, after which the watchdog acts regardless
@@ -57,7 +57,7 @@ def _watchdog(api: MarketApi, order: Order, now: float) -> str:
         return ""
     deadline = order.deadline or _NEVER
     start_by, end_by = (
-        min(now + SET_UP_SECONDS, deadline),
+        min(now + _SET_UP_BY_SECONDS, deadline),
         deadline + order.linger + _GUARD_SECONDS,
     )
     return watchdog_script(api.self_service(), start_by, end_by)
@@ -66,8 +66,14 @@ def _watchdog(api: MarketApi, order: Order, now: float) -> str:
 def _await(api: MarketApi, key: str, order: Order, note: Callable[..., None]) -> None:
     began, started, price = time.time(), None, None
     while True:
-        machine = next((each for each in api.machines() if each.id == key), None)
         waited = time.time() - began
+        try:
+            machine = next((each for each in api.machines() if each.id == key), None)
+        except OutageError:  # one lost request is no reason to give up the machine
+            if waited > _START_SECONDS:
+                raise
+            time.sleep(POLL_SECONDS)
+            continue
         if machine is None and (price is not None or waited > _LISTED_SECONDS):
             raise OutageError("The machine vanished as it started.")
         if machine is not None:

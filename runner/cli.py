@@ -1,10 +1,12 @@
 """The command line: it turns arguments into frozen jobs, and hands them to a file in `tasks/`."""
 
 import argparse
+import errno
+import io
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
@@ -18,6 +20,7 @@ from runner.config.usage import usage
 from runner.console.output import Output
 from runner.errors import InputError, SpotswarmError
 from runner.job import Job
+from runner.signals import stop_at_once
 from runner.store import cipher
 from runner.version import __version__
 
@@ -30,27 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     # Read when torch loads. Threads that spin while they wait collapse on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    parser = _parser()
-    args, unknown = parser.parse_known_intermixed_args(argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # an ASCII terminal, or a name that is no UTF-8
+            stream.reconfigure(errors="backslashreplace")
     out = Output()
     try:
-        composer = Composer(args.config_dir)
-        if args.help or args.overrides == ["help"]:
-            out.write(usage(composer.files, parser.format_help()))
-        elif unknown:
-            following = dict(pairwise(argv)).get(unknown[0])
-            raise spelling.stray_flag(unknown[0], following, composer.files.keys())
-        elif args.version:
-            out.write(f"spotswarm {__version__}")
-        elif args.shell_completion:
-            if text := completion.answer(args.overrides, _FLAGS):
-                out.write(text)
-        elif args.cfg:
-            out.write(_as_yaml(_jobs(composer, args)))
-        else:
-            jobs = _jobs(composer, args)
-            out = Output(json=jobs[0].output == "json")
-            _execute(jobs, out)
+        with stop_at_once(), _explaining_full_disks():
+            _answer(argv, out)
     except SpotswarmError as error:
         out.fail(error)
     except KeyboardInterrupt:
@@ -60,6 +49,47 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has all that it wants, as with `| head`. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return out.exit_code
+
+
+def _answer(argv: list[str], out: Output) -> None:
+    for word in argv:
+        if (shown := os.fsencode(word).decode(errors="replace")) != word:
+            raise InputError(
+                f"{shown} is not UTF-8 text. Rename the file, or put * in place of that character."
+            )
+    parser = _parser()
+    args, unknown = parser.parse_known_intermixed_args(argv)
+    composer = Composer(args.config_dir)
+    if args.help or args.overrides == ["help"]:
+        out.write(usage(composer.files, parser.format_help()))
+    elif unknown:
+        following = dict(pairwise(argv)).get(unknown[0])
+        raise spelling.stray_flag(unknown[0], following, composer.files.keys())
+    elif args.version:
+        out.write(f"spotswarm {__version__}")
+    elif args.shell_completion:
+        if text := completion.answer(args.overrides, _FLAGS):
+            out.write(text)
+    elif args.cfg:
+        out.write(_as_yaml(_jobs(composer, args)))
+    else:
+        jobs = _jobs(composer, args)
+        out.json = jobs[0].output == "json"
+        _execute(jobs, out)
+
+
+@contextmanager
+def _explaining_full_disks() -> Iterator[None]:
+    """The store explains its own faults. This is for the scratch files of torch, Ray and ours."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) and "temporary dir" not in str(error):
+            raise
+        raise SpotswarmError(
+            f"There is no room for a file: {error}\nFree some in the temporary folder, or name "
+            "another in TMPDIR. Then repeat the command."
+        ) from error
 
 
 def _jobs(composer: Composer, args: argparse.Namespace) -> list[Job]:
@@ -87,6 +117,7 @@ def _execute(jobs: list[Job], out: Output) -> None:
 def _as_yaml(jobs: list[Job]) -> str:
     def tidy(job: Job) -> dict[str, object]:
         values = job.to_dict()
+        del values["origin"], values["model"]["defaults"]
         for part in ("space", "limits"):
             dimensions = values["model"][part]
             for name, fields in dimensions.items():

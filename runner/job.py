@@ -27,6 +27,14 @@ class TaskSpec:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """How a job came from its command. The composer fills this in."""
+
+    overrides: tuple[str, ...] = ()
+    varied: tuple[str, ...] = ()  # those that not all jobs of its sweep have
+
+
+@dataclass(frozen=True)
 class Job:
     """All the config of one job. Each part keeps its own keys and checks in its `spec.py`."""
 
@@ -56,6 +64,7 @@ class Job:
     keep_alive: bool = False
     image: str | None = None
     output: Literal["text", "json"] = "text"
+    origin: Origin = field(default_factory=Origin, compare=False)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, "seed", self.seed, "0 to 2147483647")
@@ -72,8 +81,23 @@ class Job:
             require(not limit or value in limit, f"search.points: {name}", value, str(limit))
 
     @property
-    def label(self) -> str:
+    def subject(self) -> str:
+        """A schedule knows its jobs by this text, so it must not change."""
         return f"{self.model.name} on {self.dataset.name}"
+
+    @property
+    def particulars(self) -> list[str]:
+        """What, besides its subject, tells it from the other jobs of its sweep."""
+        return [each for each in self.origin.varied if not each.startswith(("model=", "dataset="))]
+
+    @property
+    def label(self) -> str:
+        return self.subject + f" ({' '.join(self.particulars)})" * bool(self.particulars)
+
+    @property
+    def overrides(self) -> tuple[str, ...]:
+        """Its own overrides in a sweep; none if it is the command's only job."""
+        return self.origin.varied
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -89,7 +113,7 @@ class Job:
 
 def choose_from(wrong: str, choices: Sequence[str]) -> str:
     """The end of a message about a name that does not exist."""
-    close = get_close_matches(wrong.lower(), choices, n=1)
+    close = get_close_matches(wrong.lower(), choices, n=1, cutoff=0.7)
     guess = f"Did you mean {close[0]}? " if close else ""
     return f"{guess}Choose from: {', '.join(choices)}."
 

@@ -13,6 +13,7 @@ from runner.errors import Stopped
 from runner.judge.conclusions import judgement
 from runner.judge.scores import block_profits, equity_curves, predict_rows, score, variable_weights
 from runner.judge.verdict import decide
+from runner.predict.causality import require_causal_design, require_causal_weights
 from runner.predict.predictor import Predictor
 from runner.result import Result, fields_of
 from runner.run import RESULTS_VERSION, Run
@@ -20,6 +21,7 @@ from runner.search.journal import Journal
 from runner.search.monitor import Progress
 from runner.search.search import SearchResult, search
 from runner.search.workers import Workers
+from runner.signals import stop_at_once
 from runner.store.bundle import WEIGHTS
 from runner.store.claim import ClaimError, attempts, claimed
 from runner.store.files import sha256, to_json
@@ -35,6 +37,7 @@ def execute(
     """Take a run from wherever the store has it to its result."""
     job = run.job
     check_model(job.model)
+    require_causal_design(job.model, job.dataset.horizon)
     dataset = make_dataset(run.bars, job.dataset.horizon)
     workload = NetworkWorkload(job.model, dataset, job.train, job.seed)
     with claimed(run.folder) as claim:
@@ -53,9 +56,10 @@ def execute(
                 ) from None
             raise
         workload.use_threads(job.search.threads)
-        predictor = Predictor.fit(job.model, found.best.params, found.weights, dataset)
-        files = predictor.to_files()
-        result = _judge(run, found, predictor, dataset, sha256(files[WEIGHTS]))
+        with stop_at_once(should_stop):  # the journal has all that is costly
+            predictor = Predictor.fit(job.model, found.best.params, found.weights, dataset)
+            files = predictor.to_files()
+            result = _judge(run, found, predictor, dataset, sha256(files[WEIGHTS]))
         files["config.json"] = to_json(_config(run, found))
         files["provenance.json"] = to_json(_provenance(run, result))
         record_result(run.folder, result, files)
@@ -68,6 +72,7 @@ def _judge(
     bars, layout, facts = run.bars, found.layout, predictor.facts
     rows, looks = dataset.splits.test, run.job.judge.looks or 1
     predictions = predict_rows(predictor, bars, rows)
+    require_causal_weights(predictor, bars, rows, predictions)
     test = score(predictions, dataset, rows)
     profits = block_profits(dataset, rows, predictions["position"]).tolist()
     return {
@@ -86,6 +91,7 @@ def _judge(
         "trials": [asdict(trial) for trial in found.trials],
         "asked": run.job.search.count,
         "last_trained_bar": facts["last_trained_bar"],
+        "stays_flat": predictor.stays_flat,
         "int8": facts["int8"],
         "best_trial": found.best.number,
         "exhausted": found.exhausted,
@@ -105,7 +111,7 @@ def _judge(
         "finished_at": time.time(),
         "weights_sha256": digest,
         "test": test,
-        **judgement(decide(profits, test["days"], looks), test, looks),
+        **judgement(decide(profits, test["days"], looks), test, looks, bars.synthetic),
         "variable_weights": variable_weights(predictor, dataset, rows),
         "block_profits": profits,
         "equity": equity_curves(predictions, dataset, rows),
@@ -115,7 +121,7 @@ def _judge(
 def _config(run: Run, found: SearchResult) -> dict[str, Any]:
     """What decided the model. Where it ran and what it might cost are no part of that."""
     job = run.job.to_dict()
-    del job["model"]["code"], job["train"]["engine"]
+    del job["model"]["code"], job["model"]["defaults"], job["train"]["engine"]
     kept = {key: job[key] for key in ("model", "dataset", "search", "train", "seed")}
     return kept | {"best_params": found.best.params}
 

@@ -52,6 +52,8 @@ class Judgement(TypedDict):
     verdict_text: str
     forecast_text: str | None
     looks: int
+    clear_loss: NotRequired[bool]  # these two are absent from the first release's results
+    too_good: NotRequired[bool]
 
 
 class Result(Judgement):
@@ -72,6 +74,7 @@ class Result(Judgement):
     trials: list[dict[str, Any]]  # the fields of the journal's `Trial`
     asked: int  # search.trials
     last_trained_bar: str
+    stays_flat: NotRequired[bool]  # absent from the first release's results
     int8: dict[str, float] | None
     best_trial: int
     exhausted: bool
@@ -112,7 +115,7 @@ class ModelFacts(TypedDict):
     scaler: dict[str, Any]
     horizon: int
     multiples: tuple[float, ...]  # of the volatility, that give the usual quantiles
-    rule: dict[str, Any] | None  # None for an agent
+    rule: dict[str, Any] | None  # None for an agent that follows its policy
     int8: dict[str, float] | None  # None unless the weights are quantised
     terms: dict[str, Any]
     interval_s: float
@@ -120,6 +123,7 @@ class ModelFacts(TypedDict):
     synthetic: bool
     last_trained_bar: str
     last_tuned_bar: str
+    answers: NotRequired[list[float]]  # see predict/probe.py; absent from the first release
 
 
 def fields_of(result: Mapping[str, object], keys: Iterable[str]) -> dict[str, object]:

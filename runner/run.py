@@ -1,14 +1,16 @@
 """A run: a job with its bars, and the id under which the store keeps all that it knows."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from runner.data.bars import Bars
+from runner.data.features import require_movement
 from runner.data.splits import split
 from runner.errors import InputError
 from runner.job import Job
 from runner.search.journal import Journal, ranked
-from runner.space import Point
+from runner.space import Point, Value
 from runner.store.files import Store, sha256, to_json
 from runner.store.results import finished
 from runner.train.source import source_digest
@@ -22,18 +24,31 @@ _WARM_POINTS = 3
 @dataclass(frozen=True)
 class Run:
     job: Job
-    bars: Bars
+    source: Callable[[], Bars]  # a sweep keeps its bars on disk, and only those in use in memory
     id: str
 
     @classmethod
     def of(cls, job: Job, bars: Bars) -> "Run":
-        """Refuses bars that are too short, and turns a warm start into its points."""
-        split(len(bars), job.dataset.horizon)
+        """Refuses bars that are too short or too still, and turns a warm start into its points."""
+        require_movement(bars, split(len(bars), job.dataset.horizon).train)
         if job.search.warm_start:
             earlier = best_points(Store.at(job.store) / job.search.warm_start, job.model)
             search = replace(job.search, warm_start=None, points=job.search.points + earlier)
             job = replace(job, search=search)
-        return cls(job, bars, "r" + sha256(to_json(_deciding(job, bars)))[:11])
+        digest, plain = bars.digest(), _in_types_of_defaults(job)
+        # The first release told 0 from 0.0. A run that it began under that id is still found.
+        typed_id = run_id(job, digest)
+        if typed_id != run_id(plain, digest) and not (Store.at(job.store) / typed_id).list():
+            job = plain
+        return cls(job, lambda: bars, run_id(job, digest))
+
+    @property
+    def bars(self) -> Bars:
+        return self.source()
+
+    @property
+    def overrides(self) -> tuple[str, ...]:
+        return self.job.overrides
 
     @property
     def label(self) -> str:
@@ -53,7 +68,34 @@ def run_folder(store: str, run_id: str) -> Store:
     return (Store.at(store) / run_id).private(run_id)
 
 
-def _deciding(job: Job, bars: Bars) -> dict[str, Any]:
+def run_id(job: Job, bars_digest: str) -> str:
+    return "r" + sha256(to_json(_deciding(job, bars_digest)))[:11]
+
+
+def _in_types_of_defaults(job: Job) -> Job:
+    """Each whole number as the model's own file writes that setting: 0.0 for 0, or 8 for 8.0."""
+    model = job.model
+
+    def plain(name: str, value: Value) -> Value:
+        kind = type(model.defaults.get(name))
+        if {kind, type(value)} == {int, float} and float(value).is_integer():
+            return int(value) if kind is int else float(value)
+        return value
+
+    def point(values: Point) -> Point:
+        return {name: plain(name, value) for name, value in values.items()}
+
+    space = {
+        name: replace(each, choices=each.choices and tuple(plain(name, c) for c in each.choices))
+        for name, each in model.space.items()
+    }
+    search = replace(job.search, points=tuple(map(point, job.search.points)))
+    return replace(
+        job, model=replace(model, params=point(model.params), space=space), search=search
+    )
+
+
+def _deciding(job: Job, bars_digest: str) -> dict[str, Any]:
     """What decides a run's result: not where or how it executes, nor how many trials it has."""
     model, search, train = job.model, job.search, job.train
     space = {name: asdict(dimension) for name, dimension in model.space.items()}
@@ -62,7 +104,7 @@ def _deciding(job: Job, bars: Bars) -> dict[str, Any]:
         "model": [model.name, model.params, source_digest(model)],
         "search": search.name != "none" and [search.name, space, search.prune, search.points],
         "train": [train.epochs, train.steps_per_epoch, train.patience],
-        "bars": [bars.digest(), job.dataset.horizon],
+        "bars": [bars_digest, job.dataset.horizon],
         "seed": job.seed,
     }
 

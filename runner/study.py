@@ -1,7 +1,8 @@
 """The runs that one job asks for: one, or one for each walk-forward fold and seed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from runner.data.bars import Bars, iso
 from runner.data.splits import bars_needed, split
@@ -17,12 +18,13 @@ from runner.store.files import Store
 class Study:
     job: Job
     runs: tuple[Run, ...]  # the first has all bars and the job's own seed: it gives the bundle
+    periods: tuple[Look, ...]  # each run's own look at its test period
     looks: int = 1  # how many runs, itself included, have been judged on its test period
 
     @classmethod
-    def of(cls, job: Job, bars: Bars) -> "Study":
+    def of(cls, job: Job, source: Callable[[], Bars]) -> "Study":
         """Each fold ends where the test part of the one before begins, so no test bar repeats."""
-        runs: list[Run] = []
+        bars, runs, periods = source(), list[Run](), list[Look]()
         horizon, single = job.dataset.horizon, JudgeSpec(looks=job.judge.looks)
         for fold in range(job.judge.folds):
             if fold and len(bars) < bars_needed(horizon):
@@ -30,10 +32,16 @@ class Study:
                     f"The bars are too short for judge.folds={job.judge.folds}. "
                     f"Use at most {fold}, or export a longer period."
                 )
-            seeds = ((job.seed + n) % 2**31 for n in range(job.judge.seeds))
-            runs += [Run.of(replace(job, seed=seed, judge=single), bars) for seed in seeds]
-            bars = replace(bars, table=bars.table.slice(0, split(len(bars), horizon).test.start))
-        return cls(job, tuple(runs))
+            for seed in ((job.seed + n) % 2**31 for n in range(job.judge.seeds)):
+                run = Run.of(replace(job, seed=seed, judge=single), bars)
+                periods.append(_look(run))
+                runs.append(replace(run, source=partial(_first, len(bars), source)))
+            bars = _first(split(len(bars), horizon).test.start, source)
+        return cls(job, tuple(runs), tuple(periods))
+
+    @property
+    def overrides(self) -> tuple[str, ...]:
+        return self.job.overrides
 
     @property
     def label(self) -> str:
@@ -43,23 +51,38 @@ class Study:
 def with_looks(studies: Sequence[Study]) -> list[Study]:
     """Tell each run how many have had a go at its test period: in the store, and in this sweep.
 
-    This is settled before anything runs, so that a verdict depends neither on the order of a
-    sweep nor on where it runs.
+    The whole sweep counts from the start, so that a verdict depends neither on the order of its
+    jobs nor on where it runs.
     """
-    stores = {Store.at(study.job.store) for study in studies}
-    known = {look for store in stores for look in read_looks(store)}
-    known |= {_look(run) for study in studies for run in study.runs}
+    known = _known(studies)
     return [_counted(study, known) for study in studies]
 
 
+def recounted(study: Study, sweep: Sequence[Study]) -> int:
+    """A study's looks now. Another command may have been judged since this one began."""
+    return _counted(study, _known(sweep)).looks
+
+
+def _known(studies: Sequence[Study]) -> set[Look]:
+    stores = {Store.at(study.job.store) for study in studies}
+    stored = {look for store in stores for look in read_looks(store)}
+    return stored.union(*(study.periods for study in studies))
+
+
+def _first(count: int, source: Callable[[], Bars]) -> Bars:
+    bars = source()
+    return replace(bars, table=bars.table.slice(0, count))
+
+
 def _counted(study: Study, known: set[Look]) -> Study:
-    def told(run: Run) -> Run:
-        judge = JudgeSpec(looks=_looks(run.job, _look(run), known))
+    def told(run: Run, look: Look) -> Run:
+        judge = JudgeSpec(looks=_looks(study.job, look, known))
         return replace(run, job=replace(run.job, judge=judge))
 
-    own = [_look(run) for run in study.runs]
+    own = study.periods
     whole = replace(own[0], start=own[-1].start)
-    return Study(study.job, tuple(map(told, study.runs)), _looks(study.job, whole, known - {*own}))
+    runs = tuple(map(told, study.runs, own))
+    return replace(study, runs=runs, looks=_looks(study.job, whole, known - {*own}))
 
 
 def _looks(job: Job, look: Look, others: Iterable[Look]) -> int:

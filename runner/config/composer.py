@@ -1,13 +1,13 @@
 """Hydra composes each job of a command. We own everything after that, the execution included."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 
 from runner.config.files import ConfigFiles, Values
-from runner.config.overrides import expand, key_of
+from runner.config.overrides import as_typed, expand, key_of, require_few_jobs
 from runner.config.settings import settle
 from runner.errors import InputError
-from runner.job import Job
+from runner.job import Job, Origin
 
 _READ_BARS = ("run", "plan", "inspect", "serve")  # the tasks that would fall back on the sample
 
@@ -18,13 +18,20 @@ class Composer:
 
     def jobs(self, arguments: Sequence[str], multirun: bool = False) -> list[Job]:
         """Every job of a command, each checked, before any of them starts."""
-        jobs: list[Job] = []
+        listed: list[list[str]] = []
         for typed in expand(arguments, self.files.groups, multirun):
-            for overrides in self._with_experiment(typed):
-                job = self._job(overrides)
-                if job not in jobs:
-                    jobs.append(job)
-        return jobs
+            listed += self._with_experiment(typed)
+            require_few_jobs(len(listed))
+        jobs: list[Job] = []
+        for overrides in listed:
+            if (job := self._job(overrides)) not in jobs:
+                jobs.append(replace(job, origin=Origin(tuple(map(as_typed, overrides)))))
+        shared = set.intersection(*(set(job.origin.overrides) for job in jobs))
+        own = ([o for o in job.origin.overrides if o not in shared] for job in jobs)
+        return [
+            replace(job, origin=replace(job.origin, varied=tuple(varied)))
+            for job, varied in zip(jobs, own, strict=True)
+        ]
 
     def _with_experiment(self, typed: list[str]) -> Iterator[list[str]]:
         """The overrides of each job that the experiment lists. What was typed wins."""
@@ -54,10 +61,11 @@ class Composer:
         values.pop("jobs", None)
         self._refuse_options_as_values(values)
         if isinstance(model := values.get("model"), dict):
-            own = partial(self.files.option, "model", taken.get("model"))
+            own = self.files.option("model", taken.get("model"))
             experiment = self.files.option("experiment", taken.get("experiment"))
             settle(model, own, experiment.get("model"), overrides)
             model["code"] = self.files.code(model.get("name"))
+            model["defaults"] = _numbers(own.get("params"))
         job = Job.from_dict(values)
         if job.dataset.name == "sample" and "dataset" not in keys and job.task.name in _READ_BARS:
             _refuse_files_for_the_sample(keys)
@@ -73,6 +81,11 @@ class Composer:
                     f"A YAML file cannot choose an option with {group}: {name}. "
                     f"In an experiment, write jobs: [[{group}={name}]]"
                 )
+
+
+def _numbers(params: object) -> dict[str, float]:
+    items = params.items() if isinstance(params, dict) else ()
+    return {name: value for name, value in items if type(value) in (int, float)}
 
 
 def _refuse_files_for_the_sample(keys: set[str]) -> None:

@@ -1,18 +1,20 @@
 """From `key=value` as people type it to lists of overrides that Hydra reads as they were meant."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
 from itertools import product
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from runner.config import schema, spelling
 from runner.config.spelling import Groups
-from runner.errors import InputError
+from runner.errors import InputError, require
 
+MOST_JOBS = 1000
 # A wildcard skips these: the first is too costly, and the others need further keys.
 _ONLY_BY_NAME = ("mamba2_large", "sagemaker", "ssh")
 _HOLD_COMMAS = ("dataset.columns", "serve.cron")
@@ -20,6 +22,22 @@ _HOLD_COMMAS = ("dataset.columns", "serve.cron")
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def as_typed(override: str) -> str:
+    """An override from `expand`, without the quotes that it got for Hydra."""
+    left, equals, value = override.partition("=")
+    if _is_quoted(value):
+        value = re.sub(r"\\(['\\$])", r"\1", value[1:-1])
+    return left.lstrip("+") + equals + value
+
+
+def require_few_jobs(count: float) -> None:
+    if count > MOST_JOBS:
+        raise InputError(
+            f"This sweep has {count:,.0f} jobs or more, and the limit is {MOST_JOBS:,}. Narrow it, "
+            "or split it over several commands. To tune settings, use a search: model.space."
+        )
 
 
 def expand(arguments: Sequence[str], groups: Groups, multirun: bool) -> list[list[str]]:
@@ -32,6 +50,7 @@ def expand(arguments: Sequence[str], groups: Groups, multirun: bool) -> list[lis
         whole[0] = f"task={whole[0]}"
     latest = {key_of(argument): argument for argument in whole}
     axes = [_alternatives(argument, groups, multirun) for argument in latest.values()]
+    require_few_jobs(math.prod(map(len, axes)))
     return [list(overrides) for overrides in product(*axes)]
 
 
@@ -80,6 +99,9 @@ def _values(key: str, typed: str, groups: Groups, multirun: bool) -> list[str]:
     if isinstance(pattern := parsed.value(), Glob) and key in groups:
         options = (o for o in groups[key] if o not in _ONLY_BY_NAME or o in pattern.include)
         return pattern.filter(list(options))
+    if isinstance(pattern, RangeSweep):  # before it is spelt out
+        require(pattern.step != 0, key, typed, "a range with a step other than 0")
+        require_few_jobs(((pattern.stop or 0) - (pattern.start or 0)) / pattern.step)
     if parsed.is_discrete_sweep() and not isinstance(pattern, Glob):
         return list(parsed.sweep_string_iterator())
     raise InputError(f"{key}={typed} is no list of values. Use a,b,c or range(start,stop).")

@@ -8,6 +8,8 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from runner.data.spec import CHOICES
 from runner.job import Job
 
+_FILLED_IN = ("origin", "defaults")  # by the composer, so they are no config keys
+
 
 def defaults(spec: Any = Job) -> dict[str, Any]:
     """Every key that has a default, so that none needs Hydra's `+`."""
@@ -58,4 +60,4 @@ def _keys(spec: Any) -> Iterator[tuple[str, Any]]:
 
 def _typed_fields(spec: Any) -> Iterator[tuple[Field[Any], Any]]:
     hints = get_type_hints(spec)
-    return ((field, hints[field.name]) for field in fields(spec))
+    return ((field, hints[field.name]) for field in fields(spec) if field.name not in _FILLED_IN)

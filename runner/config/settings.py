@@ -1,7 +1,7 @@
 """What a command or an experiment means when it changes a model's settings or their search."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from runner.config.overrides import key_of
@@ -9,10 +9,8 @@ from runner.config.overrides import key_of
 _RANGE = {"low", "high"}
 
 
-def settle(
-    model: dict[str, Any], own: Callable[[], Any], experiment: Any, overrides: Sequence[str]
-) -> None:
-    """`model` is the merged config, `own` reads the model's file, and `experiment` sets more."""
+def settle(model: dict[str, Any], own: Any, experiment: Any, overrides: Sequence[str]) -> None:
+    """`model` is the merged config, `own` is the model's file, and `experiment` sets more."""
     params, space, limits = (_mapping(model, part) for part in ("params", "space", "limits"))
     typed_fixed, typed_searched = (_typed(part, overrides) for part in ("params", "space"))
     fixed = _mapping(experiment, "params").keys() - _mapping(experiment, "space").keys()
@@ -24,7 +22,7 @@ def settle(
             del space[name]
         elif isinstance(dimension, dict) and dimension.get("choices") and _RANGE & dimension.keys():
             # Merging has left both a range and choices. The model's own gives way.
-            before = _mapping(_mapping(own(), "space"), name)
+            before = _mapping(_mapping(own, "space"), name)
             if "choices" in before:
                 del dimension["choices"]
             elif before:

@@ -10,6 +10,7 @@ from runner.job import choose_from
 
 Groups = Mapping[str, Sequence[str]]  # each config group's options
 
+_ALIKE = 0.8
 _NO_PART_OF_THE_NAME = {"gpu": "nvidia|geforce|tesla|rtx", "provider": r"\.ai$|\.io$|labs$"}
 
 
@@ -65,17 +66,18 @@ def closest_key(key: str, known: Sequence[str]) -> str | None:
         ending = "." + ".".join(parts[start:])
         if ends := [name for name in known if f".{name}".endswith(ending)]:
             return get_close_matches(key, ends, n=1, cutoff=0)[0]
-    if close := get_close_matches(key, known, n=1, cutoff=0.75):
-        return close[0]
-    by_end = {name.rpartition(".")[2]: name for name in reversed(known)}
-    close = get_close_matches(parts[-1], by_end, n=1, cutoff=0.75)
-    return by_end[close[0]] if close else None
+    # Only the last word counts: a shared section would make dataset.target look like dataset.start.
+    words = {name.rpartition(".")[2] for name in known}
+    close = get_close_matches(parts[-1], words, n=1, cutoff=_ALIKE)
+    return closest_key(".".join([*parts[:-1], *close]), known) if close else None
 
 
 def stray_word(word: str, groups: Groups) -> InputError:
     """For an argument without an equals sign."""
     spelt = [f"{g}={found}" for g, options in groups.items() if (found := match(g, word, options))]
-    spelt += [f"task={task}" for task in get_close_matches(word.lower(), groups["task"], n=1)]
+    spelt += [
+        f"task={task}" for task in get_close_matches(word.lower(), groups["task"], n=1, cutoff=0.7)
+    ]
     if spelt:
         fix = f"Did you mean {spelt[0]}?"
     else:

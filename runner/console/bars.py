@@ -14,6 +14,7 @@ from runner.data.load import Reading
 from runner.data.splits import bars_needed, split
 
 _HEADINGS = {"dropped": "Changed", "mended": "Changed", "assumed": "Assumed", "noticed": "Noticed"}
+_HEADINGS["chosen"] = "As set"
 _ORDER = ("timestamp", "time", *PRICES, "volume", "more_volume", "symbol", "id")
 
 
@@ -54,7 +55,7 @@ def _splits(bars: Bars, horizon: int) -> dict[str, dict[str, Any]] | None:
     }
 
 
-def bars_view(reading: Reading, fields: dict[str, Any]) -> Table:
+def bars_view(reading: Reading, fields: dict[str, Any], overrides: Sequence[str] = ()) -> Table:
     """The same as a table, from the result of `bars_fields`."""
     bars, terms = reading.bars, reading.bars.terms
     table = Table.grid(padding=(0, 2))
@@ -65,7 +66,10 @@ def bars_view(reading: Reading, fields: dict[str, Any]) -> Table:
         for number, line in enumerate(lines):
             table.add_row("" if number else heading, line)
 
+    section("Job", [" ".join(overrides)] * bool(overrides))
     section("Read", _files(reading))
+    if ignored := dict.fromkeys(_printable(n) for file in reading.files for n in file.ignored):
+        table.add_row("Ignored", listed(list(ignored), 20))
     product = f" of {bars.instrument}" if bars.instrument and not bars.synthetic else ""
     length, source = duration(bars.interval_s), counted(bars.rows, "row")
     table.add_row("Bars", f"{len(bars):,}{product}, each {length} long, from {source}")

@@ -19,7 +19,11 @@ class Labelled(Protocol):
     @property
     def label(self) -> str: ...
 
+    @property
+    def overrides(self) -> tuple[str, ...]: ...
 
+
+_WIDEST = 10_000
 L = TypeVar("L", bound=Labelled)
 
 
@@ -31,6 +35,7 @@ class Output:
         self.records: list[Mapping[str, Any]] = []
         self.errors: list[tuple[str, SpotswarmError]] = []  # each as it was worded, and itself
         self._stdout = sys.stdout
+        self._job: Labelled | None = None  # inside its guard
         self.results = Console(file=self._stdout, markup=False, highlight=False, emoji=False)
         self.progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
@@ -42,8 +47,10 @@ class Output:
     def exit_code(self) -> int:
         return self.first_error.exit_code if self.first_error else 0
 
-    def record(self, fields: Mapping[str, Any]) -> None:
-        """One job's result, with output=json."""
+    def record(self, fields: Mapping[str, Any], job: Labelled | None = None) -> None:
+        """One job's result, with output=json. Inside a job's guard, `job` is that one."""
+        if (job := job or self._job) and job.overrides:
+            fields = {**fields, "overrides": job.overrides}
         self.records.append(fields)
         if self.json:
             self._line(jsonlib.dumps(_printable(fields), allow_nan=False))
@@ -52,6 +59,12 @@ class Output:
         """A result, with output=text."""
         if not self.json:
             self.results.print(redact(result) if isinstance(result, str) else result)
+
+    def show_whole(self, table: RenderableType) -> None:
+        """`show`, for a table that must not be cut to the terminal's width."""
+        width, self.results.width = self.results.width, _WIDEST
+        self.show(table)
+        self.results.width = width
 
     def write(self, text: str) -> None:
         """Text that must not be wrapped, such as a path to copy."""
@@ -80,7 +93,7 @@ class Output:
         self.note(text, "red")
 
     def record_failure(self, job: Labelled, error: SpotswarmError) -> None:
-        self.record({"job": job.label, "error": str(error), "exit_code": error.exit_code})
+        self.record({"job": job.label, "error": str(error), "exit_code": error.exit_code}, job)
 
     def each(
         self, jobs: Iterable[L], on_failure: Callable[[L, SpotswarmError], None] | None = None
@@ -90,6 +103,7 @@ class Output:
 
         @contextmanager
         def guard(job: L) -> Iterator[None]:
+            outer, self._job = self._job, job
             try:
                 yield
             except SpotswarmError as error:
@@ -98,6 +112,8 @@ class Output:
                     on_failure(job, error)
                 elif len(listed) > 1:
                     self.record_failure(job, error)
+            finally:
+                self._job = outer
 
         return ((job, guard(job)) for job in listed)
 

@@ -7,10 +7,12 @@ from rich.live import Live
 from rich.table import Table
 
 from runner.console.output import Output, duration
+from runner.judge.verdict import dollars
 from runner.run import Run
 from runner.search.journal import Trial, ranked
 from runner.search.monitor import Progress
 from runner.space import Value
+from runner.train.registry import is_forecaster
 
 _ROWS = 10
 _REDRAW_SECONDS = 0.5
@@ -27,6 +29,7 @@ class ProgressTable:
         self._live = Live(console=out.progress, auto_refresh=False, redirect_stdout=False)
         self._told: set[int] | None = None
         self._drawn = 0.0
+        self._forecasts = is_forecaster(run.job.model)
 
     def __enter__(self) -> "ProgressTable":
         return self
@@ -43,7 +46,7 @@ class ProgressTable:
         if not self._out.progress.is_terminal:
             for trial in progress.ended:
                 if trial.number in news:
-                    self._out.note(f"  {_line(trial)}; {self._standing(progress)}")
+                    self._out.note(f"  {self._line(trial)}; {self._standing(progress)}")
         elif news or time.monotonic() - self._drawn > _REDRAW_SECONDS:
             self._drawn = time.monotonic()
             self._live.start()
@@ -54,17 +57,19 @@ class ProgressTable:
         if progress.wanted > 1:
             self._out.note(
                 f"  {progress.wanted} trials on {progress.device}, {packing.parallel} at a time "
-                f"(limited by {packing.limit}). Lower scores are better."
+                f"(limited by {packing.limit})."
             )
         else:
             self._out.note(f"  Training once, on {progress.device}.")
+        measure = "pinball loss, in basis points" if self._forecasts else "loss after costs"
+        self._out.note(f"  A score is the {measure}, on validation. Lower is better.")
         if progress.trials:
             self._out.note(f"  Resuming: {len(progress.ended)} of its trials had ended.")
 
     def _standing(self, progress: Progress) -> str:
         parts = [f"{len(progress.ended)}/{progress.wanted}"]
         if best := ranked(progress.trials):
-            parts.append(f"best {best[0].objective:.5g}")
+            parts.append(f"best {self._score(best[0].objective)}")
         if left := progress.seconds_left(self._run.job.train.epochs):
             parts.append(f"{duration(left)} left")
         spent = self._usd_per_hour * (time.monotonic() - self._since) / 3600
@@ -75,7 +80,7 @@ class ProgressTable:
         table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
         for title in ("trial", "status", "epoch", "score"):
             table.add_column(title, justify="left" if title == "status" else "right", no_wrap=True)
-        table.add_column("settings", no_wrap=True, max_width=max(10, self._out.progress.width - 39))
+        table.add_column("settings", no_wrap=True, max_width=max(10, self._out.progress.width - 41))
         best = ranked(progress.trials)[:1]
         running = [trial for trial in progress.trials if trial.number in progress.running]
         recent = sorted(progress.ended, key=lambda trial: -trial.number)
@@ -87,15 +92,20 @@ class ProgressTable:
                 str(number),
                 "best" if trial in best else trial.status if trial.ended else "running",
                 f"{epoch}/{job.train.epochs}",
-                "" if score is None else f"{score:.5g}",
+                self._score(score),
                 " ".join(f"{name}={setting(trial.params[name])}" for name in job.model.space),
                 style="green" if trial in best else None,
             )
         return Group(table, f"  {self._standing(progress)}")
 
+    def _line(self, trial: Trial) -> str:
+        said = f"trial {trial.number} {trial.status}"
+        if trial.objective is None:
+            return said + (f" ({trial.error})" if trial.error else "")
+        resumed = f" from step {trial.resumed_step}" if trial.resumed_step else ""
+        return f"{said}{resumed}: {self._score(trial.objective)}"
 
-def _line(trial: Trial) -> str:
-    if trial.objective is None:
-        return f"trial {trial.number} {trial.status}" + (f" ({trial.error})" if trial.error else "")
-    resumed = f" from step {trial.resumed_step}" if trial.resumed_step else ""
-    return f"trial {trial.number} {trial.status}{resumed}: {trial.objective:.5g}"
+    def _score(self, objective: float | None) -> str:
+        if objective is None:
+            return ""
+        return f"{1e4 * objective:.5g} bp" if self._forecasts else dollars(objective)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rich.table import Table
 
 from runner.console.output import Output
-from runner.judge.verdict import dollars
+from runner.judge.verdict import dollars, in_brief
 from runner.result import Delivered, Result, fields_of
 from runner.study import Study
 
@@ -18,34 +18,43 @@ _FIELDS = (
     *("run_id", "model", "dataset", "synthetic", "seed", "weights_sha256", "device", "parallel"),
     *("parallel_limit", "resumed", "best_trial", "test", "verdict", "verdict_text"),
     *("forecast_text", "looks", "last_trained_bar", "warnings"),
+    *("clear_loss", "too_good", "stays_flat"),
 )
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
 
 
 def comparison(results: Sequence[Result], last_title: str, last_column: Sequence[str]) -> Table:
     """Runs side by side, with one more column that the caller chooses."""
+    table = _empty_table(results, last_title)
+    for result, last in zip(results, last_column, strict=True):
+        table.add_row(*_cells(result), last)
+    return table
+
+
+def _empty_table(results: Sequence[Result], last_title: str) -> Table:
     notes = ["* synthetic bars"] * any(result["synthetic"] for result in results)
     notes += ["= the same as buy and hold"] * any(map(_only_held, results))
     caption = "; ".join(notes) or None
     table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
     for title in ("run", "model", "bars", "verdict"):
         table.add_column(title, no_wrap=True)
-    for title in ("net", "Sharpe", "÷EWMA", last_title):
+    for title in ("net", "Sharpe", "/EWMA", last_title):
         table.add_column(title, justify="right", no_wrap=True)
-    for result, last in zip(results, last_column, strict=True):
-        test = result["test"]
-        ewma = test.get("baselines", {}).get("ewma")
-        table.add_row(
-            result["run_id"],
-            result["model"],
-            result["dataset"] + "*" * result["synthetic"],
-            result["verdict"],
-            "=" * _only_held(result) + dollars(test["net_pnl_usd"]),
-            f"{test['sharpe']:.1f}" if test["sides"] else "",
-            f"{test['pinball'] / ewma:.3f}" if ewma else "",
-            last,
-        )
     return table
+
+
+def _cells(result: Result) -> list[str]:
+    test = result["test"]
+    ewma = test.get("baselines", {}).get("ewma")
+    return [
+        result["run_id"],
+        result["model"],
+        result["dataset"] + "*" * result["synthetic"],
+        in_brief(result),
+        "=" * _only_held(result) + dollars(test["net_pnl_usd"]),
+        f"{test['sharpe']:.1f}" if test["sides"] else "",
+        f"{test['pinball'] / ewma:.3f}" if ewma else "",
+    ]
 
 
 def _only_held(result: Result) -> bool:
@@ -72,6 +81,8 @@ def show_result(result: Delivered, out: Output) -> None:
     rows = Table.grid(padding=(0, 2))
     rows.add_column(no_wrap=True)
     rows.add_row("Verdict", f"{result['verdict_text']} {result['forecast_text'] or ''}".strip())
+    if result.get("stays_flat"):
+        rows.add_row("Trading", "It stays flat, because trading did not beat that on validation.")
     if result["synthetic"]:
         rows.add_row("Bars", "Synthetic. This says nothing about any real market.")
     sharpe = f", Sharpe {test['sharpe']:.1f} ({low:.1f} to {high:.1f})" if test["sides"] else ""
@@ -90,12 +101,19 @@ def show_result(result: Delivered, out: Output) -> None:
     out.write(f"Report   {short_path(result['report'])}\nBundle   {short_path(result['bundle'])}")
 
 
-def sweep_table(results: Sequence[Delivered], missing: Sequence[Study]) -> Table:
-    """A sweep's results with their costs, and its jobs that did not finish."""
-    table = comparison(results, "cost", [cost_text(result["cost_usd"], "?") for result in results])
-    for study in missing:
+def sweep_table(rows: Sequence[tuple[Study, Delivered | None]]) -> Table:
+    """A sweep's jobs in their order, each with its result and cost if it finished."""
+    table = _empty_table([result for _, result in rows if result], "cost")
+    if varied := any(study.job.particulars for study, _ in rows):
+        table.add_column("overrides", no_wrap=True)
+    for study, result in rows:
         job = study.job
-        table.add_row(study.runs[0].id, job.model.name, job.dataset.name, "unfinished", style="red")
+        cells = [study.runs[0].id, job.model.name, job.dataset.name, "unfinished", *[""] * 4]
+        if result:
+            cells = [*_cells(result), cost_text(result["cost_usd"], "?")]
+        table.add_row(
+            *cells, *[" ".join(job.particulars)] * varied, style=None if result else "red"
+        )
     return table
 
 
@@ -108,9 +126,9 @@ def cost_text(usd: float | None, unknown: str = "an unknown cost") -> str:
     return unknown if usd is None else f"${usd:.2f}"
 
 
-def show_contest(contest: "Contest", out: Output) -> None:
+def show_contest(contest: "Contest", out: Output, rival: str = "current") -> None:
     period = f"{contest.start[:10]} to {contest.end[:10]}"
     out.show(f"On {contest.bars:,} bars that neither saw, {period}:")
-    for who, showing in (("challenger", contest.challenger), ("current", contest.current)):
+    for who, showing in (("challenger", contest.challenger), (rival, contest.current)):
         loss = "" if showing.pinball is None else f", pinball loss {showing.pinball:.5g}"
-        out.show(f"  {who:<11} {dollars(showing.net_pnl_usd)} after costs{loss}")
+        out.show(f"  {who:<12} {dollars(showing.net_pnl_usd)} after costs{loss}")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from runner.data.agreement import is_running_total
 from runner.data.bars import PRICES, iso
 from runner.data.clock import DAY, HOUR, SECOND
 from runner.data.findings import Findings, counted, duration, quoted
@@ -17,6 +18,9 @@ _MOST_MENDED = 0.3
 _FEW = 3
 _FAR_OUTSIDE = 0.1  # of the price: no late settlement explains a close so far from the range
 _ZERO, _NO_PRICE = 1e-15, 9.2e18  # Databento writes the largest int64 for no price
+_FEWEST_TICKS, _TICKS_TRIED = 20, 10_000
+TICKS = "holds ticks, that is single trades or quotes, not bars"
+EXPORT_BARS = "Export OHLCV bars, such as one-minute ones."
 _COLUMNS = "If the columns were mistaken, name them with dataset.columns"
 
 
@@ -103,24 +107,31 @@ def check_volume(rows: Rows, findings: Findings) -> Rows:
     return replace(rows, values=rows.values | {"volume": np.where(bad, 0.0, volume)})
 
 
-def in_time_order(rows: Rows, findings: Findings) -> Rows:
-    """Sort the rows by their stamps."""
-    steps = np.diff(rows.stamps)
-    files = rows.origins.file_of(rows.origin) if len(rows.origins.files) > 1 else None
-    if files is not None:
-        _refuse_mixed_lengths(rows, np.flatnonzero(np.diff(files)) + 1)
-    if not (steps < 0).any():
+def without_running_totals(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    """Each bar's own volume, where a column counts up through the session. In time order."""
+    volume = rows.values["volume"]
+    if "volume" in spec.column_choices() or not is_running_total(volume):
         return rows
-    # Newest first, or one file or contract after another, is an order and no fault.
-    for group in (files, rows.contract):
-        if group is not None:
-            steps[np.diff(group) != 0] = 0
-    back, forth = steps < 0, steps > 0
-    against = back if back.sum() <= forth.sum() else forth
-    if against.any():
-        first = rows.where(against.argmax() + 1)
-        findings.mended(int(against.sum()), f"out of time order, by sorting; the first is {first}")
-    return rows.take(np.argsort(rows.stamps, kind="stable"))
+    steps = np.diff(volume, prepend=0)
+    findings.mended(
+        len(rows),
+        "whose volume is a running total, by taking each one's rise. "
+        "dataset.columns=volume=NAME takes a column as it is",
+    )
+    return replace(rows, values=rows.values | {"volume": np.where(steps < 0, volume, steps)})
+
+
+def refuse_ticks(rows: Rows) -> None:
+    """Trades that are saved as bars have one price each, and share stamps or split seconds."""
+    opened, high, low = (rows.values[price][:_TICKS_TRIED] for price in PRICES[:3])
+    if len(opened) < _FEWEST_TICKS or np.mean((high == low) | (opened == 0)) < 0.95:
+        return
+    stamps = rows.stamps[:_TICKS_TRIED]
+    shared = np.diff(stamps) == 0
+    if rows.contract is not None:
+        shared &= np.diff(rows.contract[:_TICKS_TRIED]) == 0
+    if shared.mean() > 0.1 or len(np.unique(np.diff(stamps) % SECOND // (SECOND // 10))) > 5:
+        raise InputError(f"{rows.origins.files[0]} {TICKS}.\n{EXPORT_BARS}")
 
 
 def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
@@ -170,8 +181,11 @@ def _conflict(rows: Rows, ones: np.ndarray, others: np.ndarray, spec: DatasetSpe
     )
 
 
-def _refuse_mixed_lengths(rows: Rows, starts: np.ndarray) -> None:
-    found = []
+def refuse_mixed_lengths(rows: Rows) -> None:
+    """Files of one-minute and of five-minute bars make no one series."""
+    if len(rows.origins.files) < 2:
+        return
+    found, starts = [], np.flatnonzero(np.diff(rows.origins.file_of(rows.origin))) + 1
     for start, stamps in zip([0, *starts], np.split(rows.stamps, starts), strict=True):
         steps = np.diff(stamps := np.sort(stamps))
         if np.count_nonzero(steps) >= 20:

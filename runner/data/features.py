@@ -62,15 +62,21 @@ def log_returns(bars: Bars) -> Floats:
     return np.asarray(np.log(close / before))
 
 
+def require_movement(bars: Bars, rows: range) -> None:
+    """Refuse bars whose close is the same at all of `rows`."""
+    if not log_returns(bars)[rows.start : rows.stop].any():
+        raise InputError(
+            f"The price never moves from {iso(bars.stamps()[rows[0]])} to "
+            f"{iso(bars.stamps()[rows[-1]])}, so there is nothing to learn. Export a period in "
+            "which the contract traded, or check dataset.columns."
+        )
+
+
 def fit_features(bars: Bars, rows: range) -> tuple[Features, Scaler]:
     """The features of all bars, with a scaler fitted on `rows` alone."""
     returns, fitted = log_returns(bars), slice(rows.start, rows.stop)
     floor = _FLOOR * float(np.sqrt(np.mean(returns[fitted] ** 2)))
-    if floor == 0:
-        raise InputError(
-            "The price never moves in the training part, so there is nothing to learn. "
-            "Export a period in which the contract traded."
-        )
+    require_movement(bars, rows)
     features = _unscaled(bars, returns, floor)
     centre, spread = [], []
     for name, column in zip(NAMES, features.values[fitted].T, strict=True):

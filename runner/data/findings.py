@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal["dropped", "mended", "assumed", "noticed"]
+# "chosen" confirms what the user has set, and is no warning.
+Kind = Literal["dropped", "mended", "assumed", "noticed", "chosen"]
 
 
 @dataclass(frozen=True)

@@ -68,9 +68,8 @@ def configured_rolls(rows: Rows, step: int, spec: DatasetSpec, findings: Finding
         else:
             unused.append(text)
     if rolls:
-        findings.assumed(
-            f"Placed dataset.rolls before the bars of {listed([iso(r) for r in rolls])}."
-        )
+        placed = listed([iso(roll) for roll in rolls])
+        findings.add("chosen", f"Placed dataset.rolls before the bars of {placed}.")
     if unused:
         findings.noticed(f"In dataset.rolls, the bars do not reach across {listed(unused)}.")
     return rolls

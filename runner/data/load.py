@@ -8,12 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.bars import SCHEMA, Bars
-from runner.data.checks import check_prices, check_volume, in_time_order, without_duplicates
+from runner.data.checks import (
+    check_prices,
+    check_volume,
+    refuse_mixed_lengths,
+    refuse_ticks,
+    without_duplicates,
+    without_running_totals,
+)
 from runner.data.clock import MINUTE, SECOND
 from runner.data.findings import Finding, Findings
 from runner.data.front_month import follow_front_month
 from runner.data.hours import check_gaps, check_hours
 from runner.data.jumps import check_spikes, configured_rolls, warn_of_leaps
+from runner.data.order import in_time_order, refuse_misdated_nights
 from runner.data.period import resampled, within_period
 from runner.data.products import choose_product, tell_contracts
 from runner.data.read.files import read_sheets
@@ -33,6 +41,7 @@ class FileRead:
     format: str
     rows: int
     columns: dict[str, str]  # the file's name for each column that was used
+    ignored: tuple[str, ...]  # its other columns
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,10 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     if spec.name == "sample":
         return _sample(spec, findings)
     sheets = read_sheets(spec, findings)
-    files = tuple(FileRead(s.name, s.format, count_rows([s]), s.layout.names) for s in sheets)
+    files = tuple(
+        FileRead(s.name, s.format, count_rows([s]), s.layout.names, s.layout.ignored)
+        for s in sheets
+    )
     synthetic = any(sheet.facts.get("synthetic") for sheet in sheets)
     if synthetic:
         findings.noticed(SYNTHETIC)
@@ -91,9 +103,12 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
 
     rows, root = choose_product(rows, spec, findings)
     rows, by_expiry = tell_contracts(rows, spec, findings)
+    refuse_ticks(rows)
     rows = check_volume(check_prices(rows, spec, findings), findings)
+    refuse_mixed_lengths(rows)
     rows = without_duplicates(in_time_order(rows, findings), spec, findings)
-    rows = follow_front_month(rows, by_expiry, findings)
+    rows = without_running_totals(follow_front_month(rows, by_expiry, findings), spec, findings)
+    refuse_misdated_nights(rows, spec)
 
     step = stated_step or usual_step(rows.stamps)
     if step is None:
@@ -169,5 +184,5 @@ def _table(rows: Rows) -> pa.Table:
 
 
 def _reading(bars: Bars, files: tuple[FileRead, ...], findings: Findings) -> Reading:
-    texts = tuple(finding.text for finding in findings.entries)
+    texts = tuple(finding.text for finding in findings.entries if finding.kind != "chosen")
     return Reading(replace(bars, warnings=texts), files, tuple(findings.entries))

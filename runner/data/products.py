@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from runner.data.clock import DAY
+from runner.data.contract_files import contracts_by_month
 from runner.data.findings import Findings, listed
 from runner.data.rows import Labels, Mask, Rows
 from runner.data.spec import DatasetSpec
@@ -86,6 +87,8 @@ def tell_contracts(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[R
         rows = _without_spreads(rows, rows.ids, spec, findings)
         assert rows.ids
         return replace(rows, contract=rows.ids.codes), False
+    if not dated and (by_month := contracts_by_month(rows, spec, findings)):
+        return by_month, True
     if not dated or (len(names) == 1 and unnamed.any()):
         return rows, False
     rows = _keep(rows, ~unnamed, "without a symbol, among rows of several contracts", findings)

@@ -52,15 +52,19 @@ def parse_symbol(text: str) -> Symbol:
     return Symbol(bare)
 
 
-def symbol_in_name(path: str) -> str | None:
-    """The contract or well-known product in a file's name, such as ESZ24 or ES."""
+def symbol_in_name(path: str, any_root: bool = False) -> str | None:
+    """The contract or well-known product in a file's name, such as ESZ24 or ES.
+
+    With `any_root`, also a contract of another product, if its year has two digits or more.
+    """
     name = path.rpartition("/")[2].upper()
     known = _WELL_KNOWN.split()
     for pattern in _CONTRACTS:
         for match in re.finditer(rf"(?<![A-Z0-9])(?=({pattern})(?![A-Z0-9]))", name):
             # ES_M1 is minute bars, and ES_202401 a month of them; neither is a contract.
             plain = re.fullmatch(r"\w+[._ ][MH]\d\d?|\w+[ _-](20\d{4}|[A-Z]{3}.*)", match[1])
-            if _contract(match).root in known and not plain:
+            counts = _contract(match).root in known or (any_root and len(match["year"]) > 1)
+            if counts and not plain:
                 return match[1]
     words = (re.sub(r"\d!$", "", word) for word in re.findall(r"[A-Z0-9!]+", name))
     return next((word for word in words if word in known), None)
@@ -82,8 +86,12 @@ def wanted_root(spec: DatasetSpec) -> str | None:
     return parse_symbol(spec.symbol).root if spec.symbol else dataset_root(spec)
 
 
-def _contract(match: re.Match[str]) -> Symbol:
-    text = match["month"]
+def month_number(text: str) -> int:
+    """1 to 12, from 03, H or MAR."""
     names = _CODES if len(text) == 1 else _MONTHS.split()
-    month = int(text) if text.isdigit() else names.index(text) + 1
+    return int(text) if text.isdigit() else names.index(text) + 1
+
+
+def _contract(match: re.Match[str]) -> Symbol:
+    month = month_number(match["month"])
     return Symbol(_ALIASES.get(match["root"], match["root"]), month, match["year"], future=True)

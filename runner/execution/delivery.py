@@ -16,7 +16,7 @@ from runner.result import Delivered, fields_of
 from runner.run import Run
 from runner.store.files import Store, sha256
 from runner.store.results import BUNDLE, fetch_result, revise_verdict
-from runner.study import Study
+from runner.study import Study, recounted
 
 HOME = "runs"  # where the results from a bucket are put
 REPORT = "report.html"
@@ -40,6 +40,7 @@ class Summary:
         self._shown: dict[int, Delivered] = {}
         self._costs: dict[str, float | None] = {}
         self._errors: dict[str, SpotswarmError] = {}
+        self._recorded = 0  # jobs
         self.detached = False  # the rest goes on elsewhere, so a table would be premature
 
     def add_costs(self, cost_usd: Mapping[str, float | None]) -> None:
@@ -47,13 +48,14 @@ class Summary:
 
     def failed(self, run: Run, error: SpotswarmError) -> None:
         self._errors[run.id] = error
+        self._record_in_order()
 
     def show_finished(self) -> None:
         for index, study in enumerate(self._studies):
             runs = () if index in self._shown else study.runs
             if runs and all(run.is_finished() for run in runs):
                 self._shown[index] = result = self._conclude(study)
-                self._out.record(result_fields(result))
+                self._record_in_order()
                 if len(self._studies) == 1:
                     show_result(result, self._out)
                 else:
@@ -61,25 +63,38 @@ class Summary:
 
     def close(self) -> None:
         self.show_finished()
-        if len(self._studies) == 1 or self.detached:
+        self._record_in_order(closing=True)
+        if len(self._studies) == 1 or self.detached or not self._shown:
             return
-        results = [self._shown[index] for index in sorted(self._shown)]
-        missing = [s for index, s in enumerate(self._studies) if index not in self._shown]
-        for study in missing:
-            errors = (self._errors[run.id] for run in study.runs if run.id in self._errors)
-            self._out.record_failure(study, next(errors, self._out.first_error or _UNFINISHED))
-        if not results:
-            return
-        page = _write_sweep(results, unfinished=[study.label for study in missing])
-        self._out.show(sweep_table(results, missing))
+        rows = [(study, self._shown.get(index)) for index, study in enumerate(self._studies)]
+        results = [result for _, result in rows if result]
+        missing = [study.label for study, result in rows if not result]
+        overrides = [study.job.particulars for study, result in rows if result]
+        page = _write_sweep(results, missing, overrides=overrides)
+        self._out.show_whole(sweep_table(rows))
         if not self._out.json:
             home = short_path(Path(results[0]["bundle"]).parents[1])
             self._out.write(f"Bundles  {home}/<run>/{BUNDLE}\nReport   {short_path(page)}")
 
+    def _record_in_order(self, closing: bool = False) -> None:
+        """Each job's record follows that of the job before it, as soon as both are known."""
+        for study in self._studies[self._recorded :]:
+            error = next((self._errors[r.id] for r in study.runs if r.id in self._errors), None)
+            if result := self._shown.get(self._recorded):
+                self._out.record(result_fields(result), study)
+            elif not (error or closing):
+                return
+            elif len(self._studies) > 1 and not self.detached:
+                self._out.record_failure(study, error or self._out.first_error or _UNFINISHED)
+            self._recorded += 1
+
     def _conclude(self, study: Study) -> Delivered:
         results = [_collect(run.folder, self._costs.get(run.id, 0.0)) for run in study.runs]
         first, result = study.runs[0], results[0]
-        if revised := conclude(results, study.job.judge, study.looks):
+        fresh = not {run.id for run in study.runs} <= self._earlier
+        # Its own look is in the store by now, so of two commands at once the later counts both.
+        looks = recounted(study, self._studies) if fresh else study.looks
+        if revised := conclude(results, study.job.judge, looks, fresh):
             revise_verdict(first.folder, revised)
             result = _collect(first.folder, total_cost(results))
         if len(results) > 1:
@@ -88,7 +103,7 @@ class Summary:
             result["report"] = str(_write_sweep(results, headline=result["verdict_text"]))
             keys = ("run_id", "seed", "test", "verdict")
             result["evidence"] = [fields_of(each, keys) for each in results]
-        if {run.id for run in study.runs} <= self._earlier:
+        if not fresh:
             self._out.note(f"{study.label} had already finished, as run {first.id}.")
             result["resumed"] = True
         return result
@@ -102,17 +117,20 @@ def _collect(folder: Store, cost_usd: float | None) -> Delivered:
     test = result["test"]
     look = Look(folder.name, result["asked"], test["start"], test["end"], result["synthetic"])
     note_look(folder.parent, look)
-    home.write(REPORT, run_page(result, rentals_of(folder.name)).encode())
+    home.write(REPORT, run_page(result, rentals_of(folder.name)).encode(errors="replace"))
     bundle, report = (home / BUNDLE).root, (home / REPORT).root
     return {**result, "bundle": bundle, "report": report, "cost_usd": cost_usd, "evidence": []}
 
 
 def _write_sweep(
-    results: Sequence[Delivered], unfinished: Sequence[str] = (), headline: str | None = None
+    results: Sequence[Delivered],
+    unfinished: Sequence[str] = (),
+    headline: str | None = None,
+    overrides: Sequence[Sequence[str]] = (),
 ) -> Path:
     ids = " ".join(result["run_id"] for result in results)
     page = Path(results[0]["bundle"]).parents[1] / "sweeps" / f"{sha256(ids.encode())[:11]}.html"
     links = [os.path.relpath(result["report"], page.parent) for result in results]
-    text = sweep_page(results, links, unfinished, headline)
-    Store.at(page.parent).write(page.name, text.encode())
+    text = sweep_page(results, links, unfinished, headline, overrides)
+    Store.at(page.parent).write(page.name, text.encode(errors="replace"))
     return page

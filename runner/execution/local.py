@@ -1,10 +1,8 @@
 """Runs a sweep on this machine, be it the user's own or a rented node."""
 
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from runner import pipeline
 from runner.console.output import Output
@@ -12,6 +10,7 @@ from runner.console.progress import ProgressTable
 from runner.errors import SpotswarmError, Stopped
 from runner.run import Run
 from runner.search.workers import Workers
+from runner.signals import stop_on_signals
 
 
 def run_locally(
@@ -36,22 +35,3 @@ def run_locally(
                     with ProgressTable(run, out, usd_per_hour, began) as table:
                         pipeline.execute(run, workers, table.update, stop.is_set)
                 on_finished()
-
-
-@contextmanager
-def stop_on_signals(stop: threading.Event) -> Iterator[None]:
-    """Ctrl-C and SIGTERM set `stop`. A second Ctrl-C does not wait for the checkpoints."""
-
-    def handle(number: int, frame: object) -> None:
-        if stop.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        stop.set()
-
-    ours = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if ours else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from runner.console.output import Output
@@ -12,6 +13,7 @@ from runner.data.symbols import root_in_name
 from runner.errors import InputError
 from runner.job import Job
 from runner.result import ModelFacts
+from runner.run import run_id
 from runner.search.spec import RUN_ID
 from runner.store.bundle import read_bundle
 from runner.store.files import Store
@@ -23,8 +25,10 @@ if TYPE_CHECKING:
 
 _OF_THE_INSTRUMENT = (
     *("name", "tick_size", "point_value", "fee_usd", "slippage_ticks"),
-    *("exchange_zone", "hours", "resample"),
+    *("exchange_zone", "hours", "resample", "spikes"),
 )
+_OF_THE_CLOCK = ("timezone", "stamps", "clock_change")
+_OF_THE_LAYOUT = ("columns", "date_order", "decimal", "price_scale", "rolls")  # of one kind of file
 
 
 @dataclass(frozen=True)
@@ -68,21 +72,52 @@ def open_model(job: Job, bundle: Store) -> OpenedModel:
     from runner.train.registry import check_model
 
     check_model(job.model)  # a model of the user's own is known only through its config
-    return OpenedModel(from_files(files, bundle), files)
+    model = OpenedModel(from_files(files, bundle), files)
+    if "answers" not in model.facts and not job.force:
+        _require_same_code(job, model)
+    return model
 
 
-def bars_for(job: Job, model: OpenedModel, out: Output) -> Bars:
-    """The model's own dataset, with what the command says about it laid on top."""
+def _require_same_code(job: Job, model: OpenedModel) -> None:
+    """A bundle of the first release keeps no answers, but its run's id depends on the code."""
+    config, provenance = model.read("config.json"), model.read("provenance.json")
+    if job.model.code is None or job.model.name != model.facts["model"] or "refit" in provenance:
+        return
+    del config["best_params"]
+    config["model"]["code"] = job.model.code
+    if run_id(Job.from_dict(config), provenance["bars_sha256"]) != model.run_id:
+        raise InputError(
+            f"{job.model.name}.py has changed since it trained run {model.run_id}.\nUse the "
+            "version that trained it, or train again. If it computes the same, add force=true."
+        )
+
+
+def bars_for(job: Job, model: OpenedModel, out: Output, to_the_end: bool = False) -> Bars:
+    """The model's own dataset, with what the command says about it laid on top.
+
+    With `to_the_end`, the bars go on beyond the `dataset.end` of its training.
+    """
     plain, own = asdict(DatasetSpec()), model.read("config.json")["dataset"]
-    typed = {key: value for key, value in asdict(job.dataset).items() if value != plain[key]}
+    given = {override.partition("=")[0] for override in job.origin.overrides}
+    typed = {
+        key: value
+        for key, value in asdict(job.dataset).items()
+        if value != plain[key] or f"dataset.{key}" in given
+    }
     if typed.get("name") == "sample":  # the default, when the command names none
         del typed["name"]
-    if "path" in typed and not typed.keys() & {"name", "symbol"}:
+    if typed.get("path") and not typed.keys() & {"name", "symbol"}:
         _require_same_instrument(typed["path"], model.facts["instrument"])
     if typed.keys() & {"name", "path", "dir"}:
-        # Other files, to which the old ones' layout and period do not apply.
-        same = typed.get("name", own["name"]) == own["name"] != "sample"
-        own = {key: own[key] for key in _OF_THE_INSTRUMENT if same}
+        own = _for_other_files(own, typed)
+        kept = (*_OF_THE_CLOCK, *_OF_THE_LAYOUT)
+        if taken := [k for k in kept if own.get(k) and own[k] != plain[k] and k not in typed]:
+            settings = " ".join(f"dataset.{key}={own[key]}" for key in taken)
+            out.note(f"Reading them as the model's own bars were read: {settings}")
+    if to_the_end:
+        own["end"] = None
+    if typed.get("start") or typed.get("last_days"):  # either takes the other's place
+        own |= {"start": None, "last_days": None}
     dataset = Job.from_dict(job.to_dict() | {"dataset": own | typed}).dataset
     if dataset.name != "sample" and "path" not in typed:
         out.note(f"Reading {dataset.path or f'the {dataset.name} files in {dataset.dir}'}")
@@ -90,6 +125,19 @@ def bars_for(job: Job, model: OpenedModel, out: Output) -> Bars:
     for warning in bars.warnings:
         out.warn(warning)
     return bars
+
+
+def _for_other_files(own: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
+    """What carries over from the model's dataset. Its period never does."""
+    if own["name"] == "sample":
+        return {}
+    keys = [*_OF_THE_CLOCK]
+    if typed.get("name", own["name"]) == own["name"]:
+        keys += _OF_THE_INSTRUMENT
+    kinds = {PurePath(each.get("path") or "").suffix.lower() for each in (own, typed)}
+    if len(kinds - {""}) < 2:
+        keys += _OF_THE_LAYOUT
+    return {key: own[key] for key in keys}
 
 
 def _require_same_instrument(path: str, instrument: str | None) -> None:

@@ -1,7 +1,5 @@
 """Supervises a launch from this process, and tells the user what happens."""
 
-import signal
-import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -106,8 +104,6 @@ class LogPrinter:
 
 @contextmanager
 def _warning_if_abandoned(name: str, out: Output) -> Iterator[None]:
-    ours = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if ours else None
     try:
         yield
     except (KeyboardInterrupt, LedgerError, OutageError, RejectedError):
@@ -117,9 +113,6 @@ def _warning_if_abandoned(name: str, out: Output) -> Iterator[None]:
             "yellow",
         )
         raise
-    finally:
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
 
 
 def _supervise(

@@ -13,10 +13,11 @@ from runner.cloud.keys import cluster_token
 from runner.cloud.machine import EXIT_CODES
 from runner.console.output import Output
 from runner.errors import SpotswarmError, Stopped
-from runner.execution.local import run_locally, stop_on_signals
+from runner.execution.local import run_locally
 from runner.execution.staging import unstage
 from runner.run import Run
 from runner.search.nodes import Nodes, join_head, leading
+from runner.signals import stop_on_signals
 
 
 def main() -> int:

@@ -11,8 +11,10 @@ from runner.data.bars import Bars
 from runner.errors import LedgerError, SpotswarmError
 from runner.execution.model_ref import OpenedModel, bars_for, named_bundle, open_model
 from runner.job import Job
-from runner.judge.contest import compare
+from runner.judge.contest import against_flat, compare
+from runner.judge.verdict import TOO_GOOD
 from runner.ledger.records import Event
+from runner.result import Scores
 from runner.store.bundle import WEIGHTS
 from runner.store.files import Store, sha256
 from runner.store.promotions import Promotions
@@ -39,6 +41,9 @@ def promote(job: Job, out: Output, bars: Bars | None = None) -> str | None:
             if not job.force:
                 raise
             out.warn(f"Promoting without a comparison. {error}")
+    elif test := _test_of(challenger, promotions.store):
+        contest = against_flat(test)
+        show_contest(contest, out, "staying flat")
     details = {"contest": contest and asdict(contest), "forced": job.force}
     promoted = job.force or not (contest and contest.worse)
     place = f"{name} in {promotions.store.root}"
@@ -70,9 +75,18 @@ def _usual_name(model: OpenedModel) -> str:
     return re.sub(r"[^a-z0-9._-]", "_", f"{model.facts['model']}-{instrument}".lower())
 
 
+def _test_of(model: OpenedModel, store: Store) -> Scores | None:
+    """A refit has no test of its own, so that of the run which it came from stands in."""
+    own: Scores | None = model.read("provenance.json")["test"]
+    judged = None if own else finished(store / model.run_id)
+    return judged["test"] if judged else own
+
+
 def _standing(model: OpenedModel, store: Store) -> str:
     result = finished(store / model.run_id)  # its verdict may have been revised since the bundle
     same = result and result["weights_sha256"] == sha256(model.files[WEIGHTS])
     verdict = (result if result and same else model.read("provenance.json"))["verdict"]
     said = "It is a refit, and has not been judged." if verdict is None else f"Verdict: {verdict}."
+    if result and result.get("too_good"):
+        said += f" {TOO_GOOD}"
     return f"{said} Its bars were synthetic." if model.facts["synthetic"] else said

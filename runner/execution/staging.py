@@ -11,6 +11,7 @@ from runner.cloud.agent.install import PACKAGES, REQUIREMENTS
 from runner.cloud.machine import INBOX, ORDER
 from runner.cloud.workdir import SKIPPED
 from runner.data.bars import Bars
+from runner.data.shelf import Shelf
 from runner.errors import DamagedError, InputError
 from runner.job import Job
 from runner.run import Run
@@ -48,7 +49,8 @@ def stage(folder: Path, runs: Sequence[Run]) -> None:
 def unstage(folder: Path, store: str) -> list[Run]:
     """On the machine: the runs as the client had them, but in `store`."""
     order = json.loads((folder / ORDER).read_bytes())
-    bars = {name: _get_bars(store, name) for name in {run["bars"] for run in order["runs"]}}
+    shelf, names = Shelf(), {run["bars"] for run in order["runs"]}
+    bars = {name: shelf.put(_get_bars(store, name)) for name in names}
     return [
         Run(replace(Job.from_dict(run["job"]), store=store), bars[run["bars"]], run["id"])
         for run in order["runs"]
@@ -58,8 +60,9 @@ def unstage(folder: Path, store: str) -> list[Run]:
 def _put_bars(store: Store, runs: Sequence[Run]) -> None:
     folder = store / "bars"
     there = set(folder.list())
-    for name, bars in {_name_of(run.bars): run.bars for run in runs}.items():
-        if name not in there:
+    for bars in (run.bars for run in runs):
+        if (name := _name_of(bars)) not in there:
+            there.add(name)
             data = bars.to_parquet()
             folder.write(name, cipher.encrypt(data, name) if cipher.is_on() else data)
 

@@ -1,12 +1,13 @@
 """Takes a command's jobs to their results: it reads their bars, places them and delivers them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
 
 from runner.console.output import Output
 from runner.data.bars import Bars
 from runner.data.load import load_bars
+from runner.data.shelf import Shelf
 from runner.data.spec import DatasetSpec
 from runner.errors import InputError, SpotswarmError
 from runner.execution.announce import announce_budget
@@ -41,26 +42,34 @@ def run_studies(studies: Sequence[Study], out: Output) -> bool:
 
 def load_studies(jobs: Sequence[Job], out: Output) -> list[Study]:
     """Read the bars of every job, and report all that is wrong, before any of them starts."""
-
-    @cache
-    def bars_of(dataset: DatasetSpec) -> Bars:
-        bars = load_bars(dataset)
-        for warning in bars.warnings:
-            out.warn(warning if len(jobs) == 1 else f"{dataset.name}: {warning}")
-        return bars
-
-    studies = []
+    studies, bars_of = [], dataset_reader(jobs, out.warn)
     for job, guard in out.each(jobs):
         with guard:
             studies.append(study_of(job, bars_of(job.dataset)))
     return studies
 
 
-def study_of(job: Job, bars: Bars) -> Study:
+def dataset_reader(
+    jobs: Sequence[Job], warn: Callable[[str], None]
+) -> Callable[[DatasetSpec], Callable[[], Bars]]:
+    """Reads each dataset of the jobs once. Of several, none stays in memory."""
+    shelf, several = Shelf(), len({job.dataset for job in jobs}) > 1
+
+    @cache
+    def read(dataset: DatasetSpec) -> Callable[[], Bars]:
+        bars = load_bars(dataset)
+        for warning in bars.warnings:
+            warn(warning if len(jobs) == 1 else f"{dataset.path or dataset.name}: {warning}")
+        return shelf.put(bars) if several else lambda: bars
+
+    return read
+
+
+def study_of(job: Job, source: Callable[[], Bars]) -> Study:
     """The runs that a job asks for, once it is known that its search can run."""
     if job.search.name == "tpe" and find_spec("optuna") is None:
         raise InputError("search=tpe needs Optuna. Install it with: pip install optuna")
-    return Study.of(job, bars)
+    return Study.of(job, source)
 
 
 def _run_where_placed(runs: list[Run], summary: Summary, out: Output) -> None:
@@ -91,6 +100,10 @@ def place(runs: Sequence[Run], out: Output) -> Placement:
         )
     from runner.execution.rental import run_remotely  # the ledger and SkyPilot are slow to import
 
+    for job in (job for job in jobs if job.model.code is not None):
+        from runner.predict.causality import require_causal_design  # so is torch
+
+        require_causal_design(job.model, job.dataset.horizon)  # before any money is spent
     return run_remotely(runs, out)
 
 

@@ -9,6 +9,20 @@ from runner.data.features import NAMES, SIGNED, Floats
 _MOMENTUM_BARS = 30
 _MOST_FITTED_ROWS = 100_000  # a dozen coefficients gain nothing from more
 _ROUNDS = 50
+_MOST_TREE_ROWS, _MOST_TREES = 250_000, 200
+_TREES = {
+    "objective": "quantile",
+    "num_leaves": 15,
+    "min_data_in_leaf": 500,
+    "learning_rate": 0.06,
+    "feature_fraction": 0.7,
+    "max_bin": 63,
+    "early_stopping_round": 15,
+    "num_threads": 1,  # with the next two, for the same trees on every machine
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
 
 
 def flat(dataset: Dataset, rows: range) -> NDArray[np.int8]:
@@ -49,6 +63,27 @@ def linear(dataset: Dataset, rows: range) -> Floats:
     return np.sort(_design(dataset, rows) @ fitted, axis=1)
 
 
+def trees(dataset: Dataset, rows: range) -> Floats:
+    """LightGBM on the models' own features. Like them, it stops early by validation: (rows, 3)."""
+    import torch  # noqa: F401 (it brings the OpenMP library that LightGBM's wheel lacks)
+
+    # isort: split
+    import lightgbm
+
+    values, volatility = dataset.features.values, dataset.features.volatility
+
+    def in_volatilities(part: range) -> lightgbm.Dataset:
+        some = np.arange(part.start, part.stop, -(-len(part) // _MOST_TREE_ROWS))
+        return lightgbm.Dataset(values[some], dataset.targets[some, -1] / volatility[some])
+
+    train, validation = map(in_volatilities, (dataset.splits.train, dataset.splits.validation))
+    wanted, columns = slice(rows.start, rows.stop), []
+    for quantile in QUANTILES:
+        booster = lightgbm.train(_TREES | {"alpha": quantile}, train, _MOST_TREES, [validation])
+        columns.append(np.asarray(booster.predict(values[wanted], num_threads=1)))
+    return np.sort(np.column_stack(columns) * volatility[wanted, None], axis=1)
+
+
 def quantile_regression(design: Floats, outcomes: Floats, quantile: float) -> Floats:
     """The coefficients with the least pinball loss, by iteratively reweighted least squares."""
     size = float(np.abs(outcomes).mean()) or 1.0
@@ -70,4 +105,4 @@ def _design(dataset: Dataset, rows: range) -> Floats:
 
 
 POSITIONS = {"flat": flat, "buy_and_hold": buy_and_hold, "momentum": momentum}
-FORECASTS = {"unconditional": unconditional, "ewma": ewma, "linear": linear}
+FORECASTS = {"unconditional": unconditional, "ewma": ewma, "linear": linear, "trees": trees}

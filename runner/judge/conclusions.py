@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from runner.judge.spec import JudgeSpec
-from runner.judge.verdict import Verdict, decide, on_forecasts
+from runner.judge.verdict import TOO_GOOD, Verdict, decide, is_too_good, on_forecasts
 from runner.result import Judgement, Result, Scores
 
 
@@ -22,21 +22,30 @@ def pool(results: Sequence[Result], looks: int) -> Verdict:
     return decide(profits, sum(seeds[0]["test"]["days"] for seeds in folds.values()), looks)
 
 
-def conclude(results: Sequence[Result], spec: JudgeSpec, looks: int) -> Judgement | None:
-    """The verdict that replaces the first run's own; None if that one stands."""
+def conclude(
+    results: Sequence[Result], spec: JudgeSpec, looks: int, fresh: bool = False
+) -> Judgement | None:
+    """The verdict that replaces the first run's own; None if that one stands.
+
+    A run that is not `fresh` keeps the looks of its day, unless the user gives their number.
+    """
     first, several = results[0], len(results) > 1
-    if not several and spec.looks in (None, first["looks"]):
+    if not several and (looks if fresh else spec.looks) in (None, first["looks"]):
         return None
     over = f" (Folds: {spec.folds}; seeds on each: {spec.seeds}.)" if several else ""
     verdict = pool(results, looks)
-    return judgement(replace(verdict, sentence=verdict.sentence + over), first["test"], looks)
+    verdict = replace(verdict, sentence=verdict.sentence + over)
+    return judgement(verdict, first["test"], looks, first["synthetic"])
 
 
-def judgement(verdict: Verdict, test: Scores, looks: int) -> Judgement:
+def judgement(verdict: Verdict, test: Scores, looks: int, synthetic: bool) -> Judgement:
     """A verdict as a result holds it, with a sentence on the forecasts if there are any."""
+    too_good = not synthetic and is_too_good(test)
     return {
         "verdict": verdict.verdict,
-        "verdict_text": verdict.sentence,
+        "verdict_text": verdict.sentence + f" {TOO_GOOD}" * too_good,
+        "clear_loss": verdict.clear_loss,
+        "too_good": too_good,
         "forecast_text": on_forecasts(test, looks) if "pinball" in test else None,
         "looks": looks,
     }

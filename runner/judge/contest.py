@@ -14,6 +14,7 @@ from runner.judge.evidence import block_bars, in_blocks, is_significant, t_test
 from runner.judge.scores import predict_rows
 from runner.judge.verdict import dollars
 from runner.predict.predictor import Predictor
+from runner.result import Scores
 
 _FEWEST_BARS = 200
 
@@ -58,6 +59,14 @@ def compare(challenger: Predictor, current: Predictor, bars: Bars) -> Contest:
     start, end = (iso(bars.stamps()[row]) for row in (rows[0], rows[-1]))
     performances = Performance(new, means[0]), Performance(old, means[1])
     return Contest(start, end, len(rows), *performances, worse)
+
+
+def against_flat(test: Scores) -> Contest:
+    """With no current model, the challenger must not have lost money in its own test."""
+    net = test["net_pnl_usd"]
+    worse = f"it made {dollars(net)} in its test, against $0 for staying flat" if net < 0 else None
+    performances = Performance(net, None), Performance(0.0, None)
+    return Contest(test["start"], test["end"], test["bars"], *performances, worse)
 
 
 def _unseen_rows(candidates: Sequence[Predictor], bars: Bars, horizon: int) -> range:

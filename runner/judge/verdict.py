@@ -4,20 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.data.findings import listed
 from runner.judge.evidence import FEWEST_BLOCKS, LEVEL, is_significant, t_test
-from runner.result import Scores
+from runner.result import Judgement, Scores
 
 _BASELINES = {
     "unconditional": "unconditional quantiles",
     "ewma": "EWMA volatility",
     "linear": "a linear model",
+    "trees": "boosted trees",
 }
+# The best funds keep up a Sharpe ratio of 2 to 4. On real bars, no forecast of ours or of a
+# baseline has come 5% below the loss of EWMA volatility.
+_BELIEVABLE_SHARPE, _BELIEVABLE_PINBALL = 5.0, 0.8
+TOO_GOOD = (
+    "This is too good for any real market, so suspect a leak before you trade it. Run "
+    "task=inspect, and check the stamps and their order, unmarked rolls, stale or smoothed "
+    "prices, and the costs."
+)
 
 
 @dataclass(frozen=True)
 class Verdict:
     verdict: Literal["edge", "no_edge"]
     sentence: str
+    clear_loss: bool = False
 
 
 def dollars(amount: float) -> str:
@@ -32,6 +43,10 @@ def decide(profits: Sequence[float], days: int, looks: int) -> Verdict:
     tries = f", with {looks} runs judged on this period, on any instrument" if looks > 1 else ""
     if is_significant(evidence, looks):
         return Verdict("edge", f"Evidence of an edge: {made}, more than luck explains{tries}.")
+    if is_significant(t_test([-profit for profit in profits]), looks=1):
+        lost = f"it lost {dollars(-total)} after costs in {span}, more than bad luck explains"
+        text = f"No evidence of an edge, and a clear loss: {lost}. Do not trade it."
+        return Verdict("no_edge", text, clear_loss=True)
     if not any(profits):
         reason = f"it made no trade in {span}"
     elif total <= 0:
@@ -43,13 +58,29 @@ def decide(profits: Sequence[float], days: int, looks: int) -> Verdict:
     return Verdict("no_edge", f"No evidence of an edge: {reason}.")
 
 
+def in_brief(result: Judgement) -> str:
+    """The verdict for a table, where a ruinous model must not look like a harmless one."""
+    if result.get("too_good"):
+        return "too good"
+    return "loses" if result.get("clear_loss") else result["verdict"]
+
+
+def is_too_good(test: Scores) -> bool:
+    """Whether scores are beyond what real bars allow, even with luck."""
+    sure_sharpe = test["sharpe_interval"][0]
+    if "pinball" in test and test["pinball"] < _BELIEVABLE_PINBALL * test["baselines"]["ewma"]:
+        return True
+    return sure_sharpe > _BELIEVABLE_SHARPE
+
+
 def on_forecasts(test: Scores, looks: int) -> str:
     """A sentence on a forecaster's quantiles, which can be good where its trading is not."""
     groups: dict[str, list[str]] = {"better than": [], "not clearly different from": []}
     groups["worse than"] = []
     for key, name in _BASELINES.items():
-        p_value = test["p_values"][key]
+        if (p_value := test["p_values"].get(key)) is None:
+            continue  # an older result lacks this baseline
         better, worse = p_value * looks < LEVEL, p_value > 1 - LEVEL
         groups[list(groups)[0 if better else 2 if worse else 1]].append(name)
-    parts = [f"{how} {' and '.join(names)}" for how, names in groups.items() if names]
+    parts = [f"{how} {listed(names)}" for how, names in groups.items() if names]
     return f"Its forecasts of the range of moves are {'; '.join(parts)}."

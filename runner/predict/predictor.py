@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from runner import credentials
-from runner.backtest import pinball
+from runner.backtest import net_profit, pinball
 from runner.data import features as feature_set
 from runner.data.bars import SCHEMA, iso
 from runner.data.dataset import Dataset
@@ -21,6 +21,7 @@ from runner.data.positions import MEMORY, with_memory
 from runner.errors import InputError
 from runner.models.base import Forecaster, Network
 from runner.models.registry import find
+from runner.predict.probe import answers, same_answers
 from runner.predict.quantise import dequantise, quantise
 from runner.predict.recent import accept
 from runner.predict.rule import Rule, choose_rule
@@ -67,7 +68,13 @@ def from_files(files: Mapping[str, bytes], folder: Store) -> "Predictor":
             f"{folder.root} holds a model of your own, {key}, and a bundle never holds code. "
             f"Import {key}.py, which registers it, before you load the bundle."
         )
-    return Predictor(facts, unpack(files[WEIGHTS]))
+    predictor = Predictor(facts, unpack(files[WEIGHTS]))
+    if "answers" in facts and not same_answers(predictor.answers(), facts["answers"]):
+        raise InputError(
+            f"{key}.py has changed since it trained {folder.root}: the same weights now give other "
+            f"outputs.\nUse the version of {key}.py that trained them, or train again."
+        )
+    return predictor
 
 
 class Predictor:
@@ -84,9 +91,12 @@ class Predictor:
         """Finish a trained model. Only the training and validation parts play a role."""
         check_model(model)
         plain = cls(_describe(model, params, dataset), weights)
-        if not isinstance(plain._network, Forecaster):
-            return plain
         rows = dataset.splits.validation
+        if not isinstance(plain._network, Forecaster):
+            positions = act(plain._network, dataset.features, rows)
+            if net_profit(dataset, rows, positions).sum() <= 0:
+                plain.facts["rule"] = asdict(Rule())
+            return plain
         kept = plain
         quantiles = plain._forecast(dataset.features, with_memory(rows))
         if plain._network.int8:
@@ -120,15 +130,26 @@ class Predictor:
         rows = range(self.bars_needed - 1, len(bars))
         columns = {"timestamp": pa.array(features.stamps[rows.start :], SCHEMA[0].type)}
         if not isinstance(self._network, Forecaster):
-            return pa.table(columns | {"position": act(self._network, features, rows)})
+            flat = np.zeros(len(rows), np.int8)
+            positions = flat if facts["rule"] else act(self._network, features, rows)
+            return pa.table(columns | {"position": positions})
         quantiles = self._forecast(features, with_memory(rows))
         columns["position"] = Rule(**facts["rule"] or {}).positions(quantiles)
         low, median, high = quantiles[MEMORY - 1 :].T.astype(np.float64)
         return pa.table(columns | {"q10": low, "q50": median, "q90": high})
 
+    @property
+    def stays_flat(self) -> bool:
+        """Whether it never trades, because nothing beat that on validation."""
+        return self.facts["rule"] == asdict(Rule())
+
+    def answers(self) -> list[float]:
+        """The network's outputs for some fixed inputs, which tell whether its code has changed."""
+        return answers(self._network, self.facts["horizon"])
+
     def to_files(self) -> dict[str, bytes]:
         """The files of a bundle that `load` needs."""
-        facts = {**self.facts, "bars_needed": self.bars_needed}
+        facts = {**self.facts, "bars_needed": self.bars_needed, "answers": self.answers()}
         return {WEIGHTS: pack(self._weights), _FACTS: to_json(facts)}
 
     def _forecast(self, features: Features, rows: range) -> NDArray[np.float32]:

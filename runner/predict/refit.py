@@ -12,6 +12,7 @@ from runner.data.dataset import make_dataset
 from runner.data.splits import Splits
 from runner.errors import InputError, SpotswarmError, Stopped
 from runner.predict.predictor import Predictor
+from runner.signals import stop_at_once
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.checkpoints import Checkpoints
 from runner.store.claim import claimed
@@ -62,7 +63,8 @@ def refit(
             raise Stopped
         if outcome.weights is None:
             raise SpotswarmError("The refit's loss turned NaN. Keep the judged model.")
-        files = Predictor.fit(model, model.params, outcome.weights, dataset).to_files()
+        with stop_at_once(should_stop):
+            files = Predictor.fit(model, model.params, outcome.weights, dataset).to_files()
         last = iso(bars.stamps()[-1])
         # A rule chosen on bars that the model has learnt would trust it far too much.
         kept = {"rule": facts["rule"], "last_trained_bar": last, "last_tuned_bar": last}

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, zip_longest
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from runner.judge.verdict import dollars
+from runner.judge.verdict import dollars, in_brief
 from runner.report.charts import Chart, Series, plot
 from runner.report.importance import FEWEST_TRIALS, importance
 from runner.result import Result, Scores
@@ -22,6 +22,7 @@ _NAMES = {
     "unconditional": "Unconditional",
     "ewma": "EWMA volatility",
     "linear": "Linear model",
+    "trees": "Boosted trees",
 }
 _TONES = {"flat": "faint", "unconditional": "faint", "model": "main"}
 _TONES |= {"buy_and_hold": "second", "ewma": "second", "momentum": "third", "linear": "third"}
@@ -49,12 +50,15 @@ def sweep_page(
     links: Sequence[str],
     unfinished: Sequence[str] = (),
     headline: str | None = None,
+    overrides: Sequence[Sequence[str]] = (),
 ) -> str:
-    """`links` are the relative paths of the runs' own pages."""
-    rows = [
-        {"run": result, "link": quote(PurePath(link).as_posix()), "equity": _equity(result)}
-        for result, link in zip(results, links, strict=True)
-    ]
+    """`links` are the relative paths of the runs' own pages, and `overrides` tell them apart."""
+    rows = []
+    for result, link, own in zip_longest(results, links, overrides, fillvalue=None):
+        assert result and link
+        name = f"{result['model']} on {result['instrument'] or result['dataset']}"
+        row = {"run": result, "name": " ".join([name, *(own or ())]), "equity": _equity(result)}
+        rows.append(row | {"link": quote(PurePath(link).as_posix())})
     edges = sum(result["verdict"] == "edge" for result in results)
     count = f"Evidence of an edge in {edges} of" if edges else "No evidence of an edge in any of"
     headline = headline or f"{count} {len(results)} finished runs."
@@ -68,6 +72,7 @@ def _render(name: str, **values: object) -> str:
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     templates.trim_blocks = templates.lstrip_blocks = True
     templates.filters |= {"dollars": dollars, "title_of": _NAMES.__getitem__, "moment": _moment}
+    templates.filters["in_brief"] = in_brief
     return templates.get_template(name).render(values)
 
 

@@ -11,7 +11,9 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from runner.errors import InputError, SpotswarmError
 
@@ -28,6 +30,7 @@ QUIET = {
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
 }
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
+_PACKAGE = Path(__file__).resolve().parents[1]
 _REAL_HOME = "SPOTSWARM_REAL_HOME"
 _MARK = "SPOTSWARM_RAY"
 _START_TRIES = 3  # Ray gives itself 30 s, which a busy machine can miss
@@ -61,8 +64,16 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before we set LOOPBACK
     with enclosure() as (scratch, private):
         try:
-            with environment(private | {"RAY_AUTH_TOKEN": _TOKEN}), _signals_kept():
+            # Workers find this package through a folder that holds nothing else.
+            Path(scratch, "code").mkdir()
+            Path(scratch, "code", _PACKAGE.name).symlink_to(_PACKAGE)
+            with (
+                environment(private | {"RAY_AUTH_TOKEN": _TOKEN}),
+                _signals_kept(),
+                _own_process_groups(),
+            ):
                 ray.init(
+                    job_config=_importing_from(Path(scratch, "code")),
                     address="local",  # never SkyPilot's Ray, on a rented node
                     num_cpus=cpus,
                     num_gpus=gpus,
@@ -84,7 +95,9 @@ def joined_ray(address: str) -> Iterator[None]:
 
     try:
         with _signals_kept():
-            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+            uninstalled = [_PACKAGE.parent] * (_PACKAGE.parent == Path.cwd())  # on rented nodes
+            job = _importing_from(*uninstalled)
+            ray.init(address, job_config=job, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
             f"Could not join the Ray cluster at search.address={address}: {error}\n"
@@ -97,7 +110,9 @@ def joined_ray(address: str) -> Iterator[None]:
 
 
 def restore_home() -> None:
-    """In a worker, undo the private HOME of `enclosure`."""
+    """In a worker, undo the private HOME of `enclosure`. The user's folder is searched last."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     if _REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[_REAL_HOME]
 
@@ -120,6 +135,32 @@ def enclosure() -> Iterator[tuple[str, dict[str, str]]]:
             yield scratch, private
         finally:
             reaper.communicate(b"done")
+
+
+def _importing_from(*folders: Path) -> Any:
+    """Ray would put the working folder first, where a runner.py or statistics.py hides ours."""
+    from ray.job_config import JobConfig
+
+    class Closed(list[str]):
+        def extend(self, more: object) -> None:
+            """Take none of the folders that Ray adds."""
+
+    job = JobConfig()
+    job._py_driver_sys_path = Closed(map(str, folders))
+    return job
+
+
+@contextmanager
+def _own_process_groups() -> Iterator[None]:
+    """A signal to our group, as from `timeout`, must leave Ray up while the trials save."""
+    from ray._private import services
+
+    spawn = services.ConsolePopen
+    setattr(services, "ConsolePopen", partial(spawn, start_new_session=True))  # noqa: B010
+    try:
+        yield
+    finally:
+        setattr(services, "ConsolePopen", spawn)  # noqa: B010
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from runner.errors import require
 from runner.space import Point
 
 RUN_ID = re.compile(r"r[0-9a-f]{11}")  # a letter first, or Hydra would read 12345e67 as a number
+MOST_TRIALS = 10_000
 OPENING = 8  # trials that spread over the space before any is guided
 
 
@@ -26,6 +27,7 @@ class SearchSpec:
         for key in ("trials", "parallel", "threads"):
             value = getattr(self, key)
             require(value is None or value >= 1, f"search.{key}", value, "1 or more")
+        require(self.trials <= MOST_TRIALS, "search.trials", self.trials, f"1 to {MOST_TRIALS:,}")
         named = self.warm_start is None or RUN_ID.fullmatch(self.warm_start) is not None
         require(named, "search.warm_start", self.warm_start, "a run's id, such as r0123456789a")
 

@@ -14,6 +14,7 @@ from runner.credentials import RUN_KEYS
 from runner.errors import SpotswarmError
 from runner.search.cluster import environment
 from runner.search.feed import Feed
+from runner.search.last_words import last_words
 from runner.search.mailbox import Mailbox
 from runner.search.messages import TrialContext
 from runner.search.pool import CardPool
@@ -67,7 +68,7 @@ def run_on_tune(
                 raise _Abandoned
 
         def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-            feed.crashed(trial.trial_id, _last_line(str(trial.get_error() or "")))
+            feed.crashed(trial.trial_id, last_words(str(trial.get_error() or "")))
 
     with (
         tempfile.TemporaryDirectory() as scratch,

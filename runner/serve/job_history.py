@@ -29,7 +29,7 @@ class JobHistory:
         seen: Counter[tuple[str, str]] = Counter()
         histories = []
         for job in jobs:
-            name = (Store.at(job.store).root, job.label)
+            name = (Store.at(job.store).root, job.subject)
             seen[name] += 1
             histories.append(cls(job, sha256(to_json([name, seen[name]]))[:12]))
         return histories
@@ -37,6 +37,10 @@ class JobHistory:
     @property
     def label(self) -> str:
         return self.job.label
+
+    @property
+    def overrides(self) -> tuple[str, ...]:
+        return self.job.overrides
 
     def trained_on(self, bars: Bars) -> str | None:
         """The run that has trained these very settings on these very bars, if the last one did."""

@@ -11,6 +11,7 @@ from runner.console.output import Output
 from runner.credentials import VaultDownError
 from runner.data.bars import Bars
 from runner.data.load import load_bars
+from runner.data.shelf import Shelf
 from runner.errors import LedgerError, OutageError, RejectedError, StoreError
 from runner.execution.announce import announce_results
 from runner.execution.placement import would_rent
@@ -88,14 +89,14 @@ def _ended_for_good(runs: Sequence[Run], slot: Slot) -> Launch | None:
 
 def _new_work(jobs: Sequence[Job], pinned: Store, out: Output) -> list[tuple[JobHistory, Study]]:
     """A job whose bars cannot be read fails alone."""
-    work = []
+    work, shelf = [], Shelf()
     for history, guard in out.each(JobHistory.of_each(jobs)):
         with guard:
             bars = _bars_of(history, pinned, out)
             if earlier := history.trained_on(bars):
                 out.note(f"{history.label} has no new bars since run {earlier}.")
             else:
-                work.append((history, study_of(history.warmed(), bars)))
+                work.append((history, study_of(history.warmed(), shelf.put(bars))))
     return work
 
 

@@ -4,7 +4,6 @@ Usage: python -m runner.serve.subprocess_job slot|last-try|LAUNCH, with the jobs
 """
 
 import json
-import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from runner.console.output import Output
 from runner.errors import SpotswarmError
 from runner.execution.announce import announce_results
 from runner.job import Job
+from runner.signals import stop_at_once
 from runner.store.cipher import require_key
 
 SLOT, LAST_TRY = "slot", "last-try"
@@ -38,11 +38,10 @@ def start(work: str, jobs: Sequence[Job]) -> "subprocess.Popen[bytes]":
 def main(work: str) -> int:
     from runner.serve.scheduled import PASSING, run_slot
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     jobs = [Job.from_dict(values) for values in json.load(sys.stdin)]
     out = Output(json=jobs[0].output == "json")
     try:
-        with out.capturing_logs(), redirect_stdout(sys.stderr):
+        with stop_at_once(), out.capturing_logs(), redirect_stdout(sys.stderr):
             credentials.load()
             require_key(jobs[0].encrypt)
             if work in (SLOT, LAST_TRY):

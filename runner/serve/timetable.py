@@ -44,7 +44,7 @@ class Timetable:
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.spec: ServeSpec = jobs[0].serve
-        names = sorted({(Store.at(job.store).root, job.label) for job in jobs})
+        names = sorted({(Store.at(job.store).root, job.subject) for job in jobs})
         self.folder: Path = home() / "schedules" / sha256(to_json(names))[:12]
 
     def begin_due(self, now: float) -> Slot | None:

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 import yaml
@@ -14,11 +13,11 @@ from runner.cloud.pricing.cards import cards
 from runner.cloud.pricing.plan import Plan, Quote
 from runner.console.output import Output
 from runner.console.plan import plan_fields, plan_view
-from runner.data.load import load_bars
 from runner.errors import BudgetError, InputError
 from runner.execution.placement import rental_options
 from runner.execution.planning import estimate_work, market_of, propose
 from runner.execution.staging import stage
+from runner.execution.sweep import dataset_reader
 from runner.job import Job
 from runner.run import Run
 from runner.store import cipher
@@ -29,8 +28,11 @@ _TOTALS = ("hours", "local_hours", "sooner_here", "expected_usd", "worst_case_us
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    bars_of = cache(load_bars)
-    studies = with_looks([Study.of(job, bars_of(job.dataset)) for job in jobs])
+    studies, bars_of = [], dataset_reader(jobs, warn=lambda text: None)
+    for job, guard in out.each(jobs):
+        with guard:
+            studies.append(Study.of(job, bars_of(job.dataset)))
+    studies = [] if out.exit_code else with_looks(studies)
     while studies:
         options = rental_options(studies[0].job)
         _plan([study for study in studies if rental_options(study.job) == options], out)
@@ -49,7 +51,8 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
         command = {key: totals[key] for key in _TOTALS}
         for study in studies:
             alone = propose(study.runs, [estimates[r.id] for r in study.runs], market)
-            out.record({"run_id": study.runs[0].id, **plan_fields(alone), "command": command})
+            fields = {"run_id": study.runs[0].id, **plan_fields(alone), "command": command}
+            out.record(fields, study)
 
     shown = whole.plan.shown
     if shown is None:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from runner.console.output import Output
 from runner.data.bars import iso
-from runner.execution.local import stop_on_signals
 from runner.execution.model_ref import bars_for, named_bundle, open_model
 from runner.job import Job
 from runner.predict.refit import refit
 from runner.run import run_folder
+from runner.signals import stop_on_signals
 from runner.store.files import sha256
 from runner.store.results import BUNDLE
 

@@ -1,6 +1,5 @@
 """task=serve: run the jobs on a schedule, and supervise launches that nobody is watching."""
 
-import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -35,7 +34,6 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         server = Server(jobs, timetable, out)
         stack.callback(server.stop)
         stack.enter_context(suppress(KeyboardInterrupt))  # the way that it is meant to end
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         server.tick(time.time())
         server.tell_next(time.time())
         while True:

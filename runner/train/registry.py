@@ -20,13 +20,17 @@ _LONGEST_LOOKBACK = WARM_UP - WINDOW
 def check_model(model: ModelSpec) -> None:
     """Refuse a model that is unknown, whose code fails, or that lacks a setting which we need."""
     needed = ["learning_rate"]
-    if issubclass(_kind(model), Forecaster):
+    if is_forecaster(model):
         needed += ["lookback", "batch"]
     if missing := [name for name in needed if name not in model.params]:
         raise InputError(
             f"The model {model.name} lacks settings that training needs. "
             f"Add {', '.join(missing)} under params in {model.name}.yaml."
         )
+
+
+def is_forecaster(model: ModelSpec) -> bool:
+    return issubclass(_kind(model), Forecaster)
 
 
 def build(model: ModelSpec, settings: Settings, horizon: int) -> Network:

@@ -65,6 +65,7 @@ class ModelSpec:
     limits: dict[str, Dimension] = field(default_factory=dict)  # what is possible at all
     memory: tuple[MemoryTerm, ...] = ()  # their sum is a trial's peak of tensor memory
     code: str | None = None  # the source of a user's own model, so that it travels with the job
+    defaults: dict[str, Value] = field(default_factory=dict, compare=False)  # its file's numbers
 
     def __post_init__(self) -> None:
         plain = re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII) is not None

@@ -75,7 +75,9 @@ def _campaign(args):
         print(f"Never struck: {kind}")
     failed = bool(tally.lost or tally.missed or not tally.struck)
     print(f"The commands' output is in {folder}") if failed else shutil.rmtree(folder)
-    print(json.dumps({"faults": tally.struck.total(), "lost": tally.lost}))
+    print(
+        json.dumps({"faults": tally.struck.total(), "lost": tally.lost, "retrained": tally.excused})
+    )
     return int(failed)
 
 

@@ -29,9 +29,9 @@ _JOBS = {
     "bucket": _SEARCH,
     "encrypted bucket": _SEARCH,
     "single": (*_TINY, "search=none", "train.epochs=2"),
-    "Ray": (
+    "Ray": (  # the default search, with enough trials for the swarm to guide some and prune some
         *("search.parallel=2", "search.threads=1"),
-        *("search.trials=5", "train.epochs=4", "train.steps_per_epoch=4"),
+        *("search.trials=12", "train.epochs=6", "train.steps_per_epoch=3"),
         "train.checkpoint_seconds=1e-6",
     ),
 }
@@ -60,6 +60,8 @@ def plan(seed, short):
     damage, kills = list(DAMAGE), ["kill between writes", "kill driver"]
     outages, clock = ["full disk", "read-only store"], ["clock forward", "clock back"]
 
+    signals = [f"SIG{name} to the group" for name in ("TERM", "HUP", "INT", "KILL")]
+
     def mixed(*faults):
         return tuple(chance.sample(faults, len(faults)))
 
@@ -67,9 +69,13 @@ def plan(seed, short):
     if short:
         damage = mixed(*damage)
         return [
-            Scenario("Ray", models[0], ("kill worker", "kill driver", "kill raylet")),
+            Scenario("Ray", models[0], ("kill worker", signals[0], "kill driver", "kill raylet")),
             Scenario("encrypted bucket", models[1], ("S3 server away", *damage[:3], kills[0])),
-            Scenario("disk", models[2], mixed(*damage[3:], *kills, *outages, "locked ledger")),
+            Scenario(
+                "disk",
+                models[2],
+                mixed(*damage[3:], *kills, *outages, *signals[1:], "locked ledger"),
+            ),
             Scenario("clock", models[3], mixed(*clock)),
         ]
     scenarios = []
@@ -77,9 +83,13 @@ def plan(seed, short):
     for number, (model, stop) in enumerate(zip(models, stops, strict=True)):
         bucket = "encrypted bucket" if number % 2 else "bucket"
         scenarios += [
-            Scenario("Ray", model, ("kill worker", "kill driver", "kill worker", stop)),
+            Scenario(
+                "Ray", model, (*mixed("kill worker", "kill driver", "kill worker", *signals), stop)
+            ),
             Scenario(bucket, model, mixed(*damage, *kills * 2, "S3 server away")),
-            Scenario("disk", model, mixed(*damage, *kills * 4, *outages * 2, "locked ledger")),
+            Scenario(
+                "disk", model, mixed(*damage, *kills * 4, *outages * 2, *signals, "locked ledger")
+            ),
             Scenario("clock", model, (*mixed(*clock), "kill driver", *mixed(*clock))),
         ]
     return [*scenarios, Scenario("single", models[0], (EVERY_WRITE,))]
@@ -119,6 +129,8 @@ class Campaign:
         with nullcontext(server) if server else Disk(folder / "disk").mounted() as place:
             stores = f"{place.root}/{name}"
             victim = Victim(job, folder, stores, environment, scenario.setting == "Ray")
+            if scenario.setting == "Ray":
+                assert "pruned" in {trial["status"] for trial in victim.undisturbed["trials"]}
             for number, kind in enumerate(scenario.faults):
                 chance = random.Random(f"{self._seed} {scenario} {number}")
                 strike = partial(self._strike, scenario, kind, victim, place, chance)

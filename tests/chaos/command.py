@@ -75,6 +75,9 @@ class Command:
     def kill(self):
         self._process.kill()
 
+    def signal_group(self, number):
+        os.killpg(self._process.pid, number)
+
     def answer(self):
         while self.step():
             pass
@@ -99,6 +102,7 @@ class Command:
 
 
 def _start(order, environment, line):
+    os.setsid()
     os.environ.clear()
     os.environ.update(environment)
     if "LD_PRELOAD" in environment:  # which only a new program obeys

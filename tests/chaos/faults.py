@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import signal
 import sqlite3
 import time
 from contextlib import closing, suppress
@@ -12,9 +13,12 @@ import psutil
 
 from runner.errors import DamagedError
 from runner.ledger.ledger import Ledger
+from runner.signals import STOP_SIGNALS
+from tests.chaos.command import Lost
 from tests.chaos.oracle import is_whole
 from tests.chaos.victim import Missed
 
+_STOP_SECONDS = 45  # beside three other scenarios. When Ray is struck too, it takes a minute.
 _JUMPS = (45, 3600, 40 * 86_400)  # past a claim's lease; an hour; into another month
 
 
@@ -36,6 +40,23 @@ def kill_driver(victim, place, chance):
     victim.command.release()
     time.sleep(chance.random() ** 3 / 20)
     victim.kill()
+
+
+def signal_group(number, victim, place, chance):
+    """As `timeout`, a closed terminal or Ctrl-C does. It must save, and soon exit with 130."""
+    victim.advance(chance.randint(1, 8))
+    victim.command.signal_group(number)
+    began = time.monotonic()
+    answer = victim.end(signalled=True)
+    _proof(answer.code)
+    if (seconds := time.monotonic() - began) > _STOP_SECONDS:
+        raise Lost(f"It took {seconds:.0f} s to stop.")
+
+
+def kill_group(victim, place, chance):
+    victim.advance(chance.randint(1, 8))
+    victim.command.signal_group(signal.SIGKILL)
+    _proof(victim.end().code)
 
 
 def kill_worker(victim, place, chance):
@@ -153,6 +174,8 @@ DAMAGE = {
 KINDS = DAMAGE | {
     "kill between writes": kill_between_writes,
     "kill driver": kill_driver,
+    "SIGKILL to the group": kill_group,
+    **{f"{number.name} to the group": partial(signal_group, number) for number in STOP_SIGNALS},
     "kill worker": kill_worker,
     "kill raylet": partial(kill_ray, "raylet"),
     "kill Ray's head": partial(kill_ray, "gcs_server"),
@@ -203,6 +226,7 @@ def _damage(victim, harm, chance, names, to_the_end=False):
     """It has struck once the next command has read the damaged bytes."""
     for name in names:
         victim.run.write(name, harm(victim.run.read_as_stored(name), chance))
+        victim.oracle.damaged(name)
     victim.finished = False
     command = victim.start()
 

@@ -19,24 +19,37 @@ class Oracle:
     def __init__(self, store, undisturbed):
         self._store, self._undisturbed = store, undisturbed
         self.ended = {}  # each trial's record, as it was first seen
-        self._saved = {}  # the step of each trial's newest whole checkpoint, at the last start
+        self._seen = {}  # the step of each trial's newest checkpoint ever, even if it has gone
+        self._saved = {}  # the same, as it stood at the last start
+
+    def saw(self, path):
+        """Remember a file that was written, if it completes a checkpoint. Returns the path."""
+        if found := _CHECKPOINT.search(path):
+            number = int(found[2])
+            self._seen[number] = max(self._seen.get(number, 0), int(found[3]))
+        return path
+
+    def damaged(self, name):
+        """A fault harmed this file. If it is a checkpoint's, only those still whole count."""
+        if found := re.match(r"trials/(\d+)-\w+/checkpoints/", name):
+            self._seen.pop(int(found[1]), None)
 
     def before_command(self):
-        self._saved = {}
-        for run, name in self._files():
-            if (found := _CHECKPOINT.fullmatch(name)) and is_whole(run / found[1]):
-                number = int(found[2])
-                self._saved[number] = max(self._saved.get(number, 0), int(found[3]))
+        self._look_at_checkpoints()
+        self._saved = dict(self._seen)
 
-    def after_command(self, answer, may_stop):
+    def after_command(self, answer, may_stop, signalled=False):
         if "Traceback" in answer.out + answer.err:
             raise Lost(f"It printed a traceback:\n{answer.err}")
-        if answer.code not in (0, -signal.SIGKILL):
+        if signalled and answer.code not in (0, 130):
+            raise Lost(f"A signal made it exit with {answer.code}:\n{answer.err}")
+        if not signalled and answer.code not in (0, -signal.SIGKILL):
             if not may_stop:
                 raise Lost(f"It stopped with no fault in its way:\n{answer.err}")
             advises = re.search(r"^Error.*repeat the command", answer.err, re.I | re.M | re.S)
             if answer.code != 1 or not advises:
                 raise Lost(f"It exited with {answer.code} and no clear message:\n{answer.err}")
+        self._look_at_checkpoints()
         self._look_at_journal()
         if answer.code == 0:
             self._check_result(answer.record)
@@ -44,6 +57,12 @@ class Oracle:
     def excuse(self, number):
         """A fault destroyed the last copy of this trial's record or weights. It may run again."""
         self.ended.pop(number, None)
+        self._seen.pop(number, None)
+
+    def _look_at_checkpoints(self):
+        for run, name in self._files():
+            if (found := _CHECKPOINT.fullmatch(name)) and is_whole(run / found[1]):
+                self.saw(name)
 
     def _look_at_journal(self):
         now = {}

@@ -54,17 +54,17 @@ class Victim:
             self.begin_anew()
         command = self.start()
         paths = self._checkpoints(command) if self._on_ray else iter(command.step, None)
-        matching = (path for path in paths if re.search(until, path))
+        matching = (path for path in map(self.oracle.saw, paths) if re.search(until, path))
         if path := next(itertools.islice(matching, changes - 1, None), None):
             return path
         self.end()
         raise Missed
 
-    def end(self, may_stop=False, answer=None):
+    def end(self, may_stop=False, answer=None, signalled=False):
         """Wait for the command to end, and have the oracle judge it."""
         answer = answer or self.start().answer()
         self.command = None
-        self.oracle.after_command(answer, may_stop or _TOO_BUSY in answer.err)
+        self.oracle.after_command(answer, may_stop or _TOO_BUSY in answer.err, signalled)
         self.finished = answer.code == 0
         return answer
 
@@ -97,4 +97,6 @@ class Victim:
             time.sleep(0.02)
             new = whole() - known
             known |= new
+            for name in new:
+                self.oracle.saw(name)
             yield from new

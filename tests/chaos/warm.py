@@ -5,8 +5,9 @@ from importlib import import_module
 
 from runner.config.composer import Composer
 
-for name in ("tasks.here", "tasks.run", "tasks.remote", "train.curves", "ledger.ledger"):
+for name in ("execution.local", "execution.rental", "tasks.run", "train.curves", "ledger.ledger"):
     import_module(f"runner.{name}")
 import_module("boto3")
+import_module("lightgbm")
 Composer().jobs(["search.trials=1"])
 gc.freeze()

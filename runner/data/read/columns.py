@@ -25,6 +25,14 @@ class Sample:
         found = [n for n, each in enumerate(self.headings) if each.role == role]
         return sorted(found, key=lambda n: self.headings[n].rank)
 
+    def title(self, place: int) -> str:
+        return self.names[place] or f"column {place + 1}"
+
+    def others(self, places: dict[str, int]) -> list[int]:
+        """The columns that have no role in `places`, and are not blank."""
+        free = (n for n in range(len(self.names)) if n not in places.values())
+        return [n for n in free if self.names[n] or any(self.columns[n])]
+
     def filled(self, place: int) -> list[str]:
         return [cell for cell in self.columns[place] if not re.match(MISSING, cell)]
 
@@ -40,6 +48,12 @@ class Sample:
     def numbers(self, place: int) -> Floats:
         values = np.array([rough_number(cell) for cell in self.columns[place]])
         return np.where(np.abs(values) < 9e18, values, np.nan)
+
+    def readings(self, place: int) -> tuple[Floats, Floats]:
+        """`numbers`, and the same with the marks in cells such as 13.202 parting thousands."""
+        grouped = re.compile(r"\d{1,3}([.,]\d{3})+")
+        cells = (re.sub(r"\D", "", c) if grouped.fullmatch(c) else c for c in self.columns[place])
+        return self.numbers(place), np.array([rough_number(cell) for cell in cells])
 
     @cached_property
     def described(self) -> str:

@@ -6,6 +6,7 @@ from runner.errors import InputError
 
 # A table of numbers has too few words to tell more encodings apart, or to pass for tidy text.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS += ["gb18030"]
 
 
 def to_utf8(name: str, data: bytes) -> bytes:

@@ -9,9 +9,10 @@ from runner.data.read.columnar import read_columnar
 from runner.data.read.dbn import read_dbn
 from runner.data.read.layout import EmptyFileError, Sheet
 from runner.data.read.limits import ReadBudget, check_size
-from runner.data.read.sources import find_sources
+from runner.data.read.sources import find_sources, is_workbook
 from runner.data.read.text import read_text
 from runner.data.read.unpack import unpack
+from runner.data.read.workbook import read_workbook
 from runner.data.spec import DatasetSpec
 from runner.data.symbols import parse_symbol, root_in_name, symbol_in_name, wanted_root
 from runner.errors import InputError
@@ -19,7 +20,7 @@ from runner.errors import InputError
 T = TypeVar("T")
 _EXPORT = "Save the bars as CSV, Parquet, Feather or DBN."
 _FOREIGN = {
-    (b"\xd0\xcf\x11\xe0",): "is a spreadsheet. Save the sheet of bars as CSV.",
+    (b"\xd0\xcf\x11\xe0",): "is an old or protected spreadsheet. Save it as .xlsx or CSV.",
     (b"version https://git-lfs",): "is a Git LFS pointer, not the file. Run git lfs pull.",
     (b"<!doctype", b"<html", b"<?xml"): f"is a web page or XML, as a failed download is. {_EXPORT}",
     (b'{"', b"{\n", b"{\r", b"{ ", b"[{", b"[[", b"[\n", b"[\r"): f"is JSON. {_EXPORT}",
@@ -33,6 +34,11 @@ _FOREIGN = {
 def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
     """A sheet for each file of the wanted product, archives unpacked."""
     sources = _of_one_product(find_sources(spec), lambda source: source.name, spec, findings)
+    workbooks = [source for source in sources if is_workbook(source.name)]
+    if 0 < len(workbooks) < len(sources):  # notes or copies, more likely than further bars
+        sources = [source for source in sources if not is_workbook(source.name)]
+        names = _short([source.name for source in workbooks])
+        findings.noticed(f"Passed over {counted(len(workbooks), 'spreadsheet')}: {names}.")
     check_size(spec.path or spec.dir, sum(source.size for source in sources))
     budget = ReadBudget()
     sheets: list[Sheet] = []
@@ -60,6 +66,8 @@ def _read(
         return read_columnar(name, data, spec, budget, findings)
     if data.startswith(b"DBN") and data[3:4] < b"\t":
         return read_dbn(name, data, budget)
+    if data.startswith(b"PK\x03\x04"):  # `unpack` has opened every other zip file
+        return read_workbook(name, data, spec, budget, findings)
     for starts, what in _FOREIGN.items():
         if data[:100].lstrip().lower().startswith(starts):
             raise InputError(f"{name} {what}")
@@ -94,15 +102,15 @@ def _of_one_product(
 def _labelled_by_name(sheets: list[Sheet], spec: DatasetSpec, findings: Findings) -> list[Sheet]:
     """A file for each contract often names it nowhere else."""
     plain = [s for s in sheets if not s.label and "symbol" not in s.layout.places]
-    symbols = [symbol_in_name(sheet.name) or "" for sheet in plain]
+    symbols = [symbol_in_name(sheet.name, any_root=True) or "" for sheet in plain]
     contracts = sorted(set(symbols))
     dated = len(contracts) > 1 and all(parse_symbol(symbol).month for symbol in contracts)
     if dated and len(plain) == len(sheets):
         findings.assumed(f"Took the contracts from the files' names: {listed(contracts)}.")
         return [replace(s, label=symbol) for s, symbol in zip(sheets, symbols, strict=True)]
     wanted = wanted_root(spec)
-    for sheet, symbol in zip(plain, symbols, strict=True):
-        if wanted and symbol and (root := parse_symbol(symbol).root) != wanted:
+    for sheet in plain:
+        if wanted and (root := root_in_name(sheet.name)) not in (None, wanted):
             findings.noticed(
                 f"{sheet.name} is being read as {wanted}, but its name says {root}. Check dataset."
             )

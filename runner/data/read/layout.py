@@ -2,27 +2,28 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from runner.data.agreement import are_prices
 from runner.data.bars import PRICES
+from runner.data.checks import EXPORT_BARS, TICKS
 from runner.data.findings import Findings, listed
 from runner.data.read.columns import PLACE_THEM, Sample
 from runner.data.read.headings import zone_of
 from runner.data.read.time_columns import find_times, is_clock, marks_close
-from runner.data.read.unnamed import find_prices, find_volume, is_newest_first
+from runner.data.read.unnamed import find_prices, is_newest_first
+from runner.data.read.volume import choose_volume
 from runner.data.spec import DatasetSpec, zone_named
 from runner.data.symbols import parse_symbol, wanted_root
 from runner.errors import InputError
 
 _SIDES = ("", "trade", "last", "raw", "mid", "bid", "b", "ask", "a", "adj", "adjusted")
-_DERIVED = {"ma", "sma", "ema", "avg", "average", "weighted", "delta", "change", "%", "cum"}
-_DERIVED |= {"cumulative", "taker", "buy", "sell", "bid", "ask", "up", "down", "ratio", "implied"}
-_HALVES = [("up", "down"), ("upvolume", "downvolume"), ("upvol", "downvol")]
-_HALVES += [("bidvolume", "askvolume"), ("buyvolume", "sellvolume")]
+_MOST_CANDIDATES = 4  # for one price
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Layout:
     zone: str | None = None
     marks_close: bool = False
     label: str | None = None  # a symbol in the header
+    ignored: tuple[str, ...] = ()  # the names of the other columns
 
 
 def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout:
@@ -51,8 +53,8 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
     if not complete:
         places = _symbols(sample, places, guessed) | places
         if "volume" not in places:
-            places |= _volume(sample, places, guessed)
-    names = {role: sample.names[n] or f"column {n + 1}" for role, n in places.items()}
+            places |= choose_volume(sample, places, guessed, findings)
+    names = {role: sample.title(n) for role, n in places.items()}
     if guessed:
         roles = {n: role for role, n in places.items()}
         if "time" in places:
@@ -65,7 +67,10 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
     timed = [sample.names[places[role]] for role in ("timestamp", "time") if role in places]
     zone = zone_of(" ".join(timed))
     closing = any(map(marks_close, timed))
-    return Layout(places, names, zone if zone and zone_named(zone) else None, closing, label)
+    ignored = tuple(map(sample.title, sample.others(places)))
+    return Layout(
+        places, names, zone if zone and zone_named(zone) else None, closing, label, ignored
+    )
 
 
 def _chosen(sample: Sample, spec: DatasetSpec) -> dict[str, int]:
@@ -92,18 +97,23 @@ def _named_prices(
     sample: Sample, chosen: dict[str, int], spec: DatasetSpec, findings: Findings
 ) -> tuple[dict[str, int], str | None]:
     """Prices come in sets whose names share the rest of their words: plain, bid, ES=F."""
-    sets: dict[str, dict[str, int]] = {}
+    candidates: dict[str, dict[str, list[int]]] = {}
     for role in PRICES:
         for n in sample.named(role):
             if n == 0 and sample.shape(n) and np.isnan(sample.numbers(n)).all():
                 continue  # a table with two header rows can have "Price" above its dates
-            sets.setdefault(" ".join(sample.headings[n].rest), {}).setdefault(role, n)
+            words = " ".join(sample.headings[n].rest)
+            candidates.setdefault(words, {}).setdefault(role, []).append(n)
+    sets = {words: _agreeing(sample, columns) for words, columns in candidates.items()}
     whole = {key: s for key, s in sets.items() if all(p in s or p in chosen for p in PRICES)}
     if not whole:
         return sets.get("", {}), None
     if not chosen and len({sample.names[n] for n in whole.get("", {}).values()}) == 4:
-        twice = [n for n in whole[""].values() if sample.names.count(sample.names[n]) > 1]
-        if len(twice) == 4:
+        twins = [
+            next((m for m in sample.others(whole[""]) if sample.names[m] == sample.names[n]), None)
+            for n in whole[""].values()
+        ]
+        if None not in twins and are_prices(*(sample.numbers(n or 0) for n in twins)):
             raise InputError(f"{sample.file} has two sets of prices of one name.\n{PLACE_THEM}")
     if side := next((key for key in _SIDES[1:] if key in whole and "" not in whole), None):
         if len(whole) > 1:
@@ -122,6 +132,23 @@ def _named_prices(
         )
     label = labels[fitting[0]]
     return whole[fitting[0]], label if len(whole) > 1 or parse_symbol(label).future else None
+
+
+def _agreeing(sample: Sample, columns: dict[str, list[int]]) -> dict[str, int]:
+    """Of several columns for a price, those that make bars and stand together come first.
+
+    A chart's studies add columns such as a second Close. Otherwise the best name wins.
+    """
+    if len(columns) < len(PRICES) or all(len(places) == 1 for places in columns.values()):
+        return {role: places[0] for role, places in columns.items()}
+    columns = {role: places[:_MOST_CANDIDATES] for role, places in columns.items()}
+    values = {n: sample.numbers(n) for places in columns.values() for n in places}
+
+    def rank(places: tuple[int, ...]) -> tuple[bool, bool, int]:
+        between = set(range(min(places), max(places))) - {*places, *columns["close"]}
+        return not are_prices(*(values[n] for n in places)), bool(between), places[0]
+
+    return dict(zip(PRICES, min(product(*columns.values()), key=rank), strict=True))
 
 
 def _label(name: str, words: str) -> str:
@@ -147,15 +174,22 @@ def _unnamed_prices(sample: Sample, places: dict[str, int]) -> dict[str, int]:
     if found and all(found[role] == n for role, n in places.items() if role in PRICES):
         return found | places
     words = {word for name in sample.names for word in re.findall(r"[a-z]+", name.lower())}
-    if not {"open", "high", "low"} & set(places) and words & {"size", "qty", "side", "bid", "ask"}:
-        raise InputError(
-            f"{sample.file} holds trades or quotes, not bars. {sample.described}\n"
-            "Export OHLCV bars, such as one-minute ones."
-        )
+    ticks = words & {"size", "qty", "side", "bid", "ask"} or _has_ragged_times(sample)
+    if ticks and not {"open", "high", "low"} & set(places):
+        raise InputError(f"{sample.file} {TICKS}. {sample.described}\n{EXPORT_BARS}")
     missing = listed([price for price in PRICES if price not in places])
     raise InputError(
         f"{sample.file} has no column for {missing}. {sample.described}\n"
         f"Bars need all four prices. Does it have them under other names? {PLACE_THEM}"
+    )
+
+
+def _has_ragged_times(sample: Sample) -> bool:
+    """The stamps of ticks end in any second, or any part of one."""
+    clock = re.compile(r"(?:\d:\d\d:|[ T]\d{4}|^1\d{7})(\d\d(?:[., ]?\d+)?)")
+    return any(
+        len({match[1] for cell in cells if (match := clock.search(cell))}) > 5
+        for cells in sample.columns
     )
 
 
@@ -175,37 +209,6 @@ def _symbols(sample: Sample, places: dict[str, int], guessed: bool) -> dict[str,
     if named:
         found["symbol"] = min(named, key=lambda n: not parse_symbol(sample.columns[n][0]).month)
     return found
-
-
-def _volume(sample: Sample, places: dict[str, int], guessed: bool) -> dict[str, int]:
-    own = sample.headings[places["close"]].rest
-
-    def rank(n: int) -> tuple[bool, ...]:
-        rest, name = sample.headings[n].rest, sample.names[n].lower()
-        return (rest != own, "tick" in name, "quote" in rest, "total" in rest)
-
-    named = [n for n in sample.named("volume") if n not in places.values()]
-    named = [n for n in named if not _DERIVED & set(sample.headings[n].rest) - set(own)]
-    named.sort(key=rank)
-    if own and named and rank(named[0])[0] is False:
-        return {"volume": named[0]}  # the others are another product's
-    if len(named) > 1:
-        values = {n: sample.numbers(n) for n in named}
-        named = [n for n in named if (values[n] > 0).any()] or named
-        close = sample.numbers(places["close"])
-        for other in named[1:]:  # we want units traded, not their worth in money
-            worth = np.isclose(values[named[0]], values[other] * close, rtol=0.05, atol=0)
-            if worth.mean() > 0.8:
-                return {"volume": other}
-    if named:
-        return {"volume": named[0]}
-    plain = [re.sub(r"[\W_]", "", name.lower()) for name in sample.names]
-    for up, down in _HALVES:
-        if up in plain and down in plain:
-            return {"volume": plain.index(up), "more_volume": plain.index(down)}
-    if not guessed:
-        return {}
-    return find_volume([sample.numbers(n) for n in range(len(plain))], places)
 
 
 class EmptyFileError(InputError):

@@ -17,7 +17,7 @@ from runner.data.symbols import root_in_name
 from runner.errors import InputError, StoreError
 from runner.store.backends import connect, is_bucket
 
-_DATA = {".parquet", ".parq", ".pq", ".feather", ".arrow", ".ipc", ".dbn"}
+_DATA = {".parquet", ".parq", ".pq", ".feather", ".arrow", ".ipc", ".dbn", ".xlsx"}
 _TEXT = {".csv", ".tsv", ".txt", ".tab", ".dat", ".asc", ".prn", ".psv"}
 _PACKED = {".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", ".tar", ".tgz", ".zstd", ".gzip"}
 _ABOUT = re.compile(r"readme|licen[cs]e|symbology|manifest|metadata|condition|checksums?\b", re.I)
@@ -28,10 +28,12 @@ class Source:
     name: str  # as the user knows it
     path: str
     size: int
-    files: pafs.FileSystem
+    files: pafs.FileSystem | None = None  # None on this machine's disk
 
     def read(self) -> bytes:
         try:
+            if self.files is None:  # Arrow cannot open a file whose name is not UTF-8
+                return Path(self.path).read_bytes()
             with self.files.open_input_stream(self.path, compression=None) as stream:
                 return bytes(stream.read(self.size))
         except OSError as error:
@@ -77,6 +79,10 @@ def holds_data(path: str) -> bool:
     if name.suffix.lower() in _PACKED and name.with_suffix("").suffix.lower() == ".json":
         return False
     return name.suffix.lower() in _DATA | _TEXT | _PACKED and not _ABOUT.match(name.name)
+
+
+def is_workbook(path: str) -> bool:
+    return path.lower().endswith(".xlsx")
 
 
 class _NothingThereError(InputError):
@@ -139,7 +145,8 @@ def _in_folder(typed: str, folder: Path) -> list[Source]:
 def _local(name: str, path: Path) -> Source:
     if not path.is_file():
         raise InputError(f"{name} is not a plain file. Save the bars to one, and name that.")
-    return Source(name, str(path.absolute()), path.stat().st_size, pafs.LocalFileSystem())
+    shown = os.fsencode(name).decode(errors="replace")
+    return Source(shown, str(path.absolute()), path.stat().st_size)
 
 
 def _in_bucket(uri: str) -> list[Source] | None:

@@ -11,7 +11,7 @@ from typing import IO
 import pyarrow as pa
 
 from runner.data.read.limits import ReadBudget, check_ratio, check_size
-from runner.data.read.sources import holds_data
+from runner.data.read.sources import holds_data, is_workbook
 from runner.errors import InputError
 
 _CODECS = {
@@ -36,7 +36,7 @@ def unpack(name: str, data: bytes, budget: ReadBudget, depth: int = 0) -> Iterat
     codec = next((codec for magic, codec in _CODECS.items() if data.startswith(magic)), None)
     if codec:
         members = _stream(name, data, codec, budget)
-    elif data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    elif data.startswith((b"PK\x03\x04", b"PK\x05\x06")) and not _is_workbook(name, data):
         members = _zip(name, data, budget)
     elif data[257:262] == b"ustar":
         members = _tar(name, data, budget)
@@ -71,11 +71,27 @@ def _stream(name: str, data: bytes, codec: str, budget: ReadBudget) -> Iterator[
     yield name, content
 
 
+def _is_workbook(name: str, data: bytes) -> bool:
+    """A workbook is a zip file too. Its own reader unpacks it, so its size is checked here."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+            found = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"} & {*archive.namelist()}
+    except _BROKEN as error:
+        raise damaged(name, error) from error
+    if found:
+        check_size(name, size)
+        check_ratio(name, len(data), size)
+    return bool(found)
+
+
+def _is_member(path: str) -> bool:
+    return holds_data(path) and not is_workbook(path)
+
+
 def _zip(name: str, data: bytes, budget: ReadBudget) -> Iterator[Member]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if {"xl/workbook.xml", "xl/workbook.bin", "content.xml"} & set(archive.namelist()):
-            raise InputError(f"{name} is a spreadsheet. Save the sheet of bars as CSV.")
-        entries = [e for e in archive.infolist() if not e.is_dir() and holds_data(e.filename)]
+        entries = [e for e in archive.infolist() if not e.is_dir() and _is_member(e.filename)]
         check_size(name, sum(entry.file_size for entry in entries))
         check_ratio(name, len(data), sum(entry.file_size for entry in entries))
         for entry in sorted(entries, key=lambda entry: entry.filename):
@@ -88,7 +104,7 @@ def _zip(name: str, data: bytes, budget: ReadBudget) -> Iterator[Member]:
 def _tar(name: str, data: bytes, budget: ReadBudget) -> Iterator[Member]:
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
         for entry in archive:
-            if entry.isfile() and holds_data(entry.name) and (stream := archive.extractfile(entry)):
+            if entry.isfile() and _is_member(entry.name) and (stream := archive.extractfile(entry)):
                 inner = f"{name}/{entry.name.removeprefix('./')}"
                 yield inner, _drain(name, stream, data.__len__, budget)
 

@@ -31,6 +31,9 @@ class Toy(Forecaster):
             raise KeyError("a bug in <the> model")
         if trouble == "too_large" or (trouble == "large" and _share_of_card() < 0.9):
             raise torch.OutOfMemoryError("CUDA out of memory")
+        if trouble == "dies_loudly":
+            os.write(2, b"libfoo: the driver is too old\n")
+            os._exit(1)
         if trouble == "dies_once" and not (mark := Path(self.settings["log"] + ".died")).exists():
             mark.touch()
             os._exit(1)

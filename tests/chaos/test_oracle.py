@@ -51,6 +51,12 @@ def test_it_notices_work_that_is_done_twice(victim, planted, objection):
         victim.finish()
 
 
+def test_it_remembers_a_checkpoint_that_is_gone_before_the_next_command(victim):
+    victim.run.delete("trials")
+    with pytest.raises(Lost, match="went back to 0"):
+        victim.finish()
+
+
 def test_it_notices_another_result_a_traceback_and_an_unclear_stop(victim):
     answer, oracle = victim.end(), victim.oracle
     for wrong, objection in [

@@ -26,7 +26,6 @@ from runner.store.bundle import WEIGHTS
 from runner.store.claim import ClaimError, attempts, claimed
 from runner.store.files import sha256, to_json
 from runner.store.results import record_result
-from runner.train.registry import check_model
 from runner.train.workload import NetworkWorkload
 from runner.version import __version__
 
@@ -36,7 +35,6 @@ def execute(
 ) -> None:
     """Take a run from wherever the store has it to its result."""
     job = run.job
-    check_model(job.model)
     require_causal_design(job.model, job.dataset.horizon)
     dataset = make_dataset(run.bars, job.dataset.horizon)
     workload = NetworkWorkload(job.model, dataset, job.train, job.seed)

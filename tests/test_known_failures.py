@@ -95,7 +95,7 @@ def test_no_task_mounts_a_bucket():
 
 
 @pytest.mark.known_failure("skypilot-org/skypilot 4525")
-def test_the_plan_shows_where_the_controller_runs_and_what_it_costs(bucket, home):
+def test_the_plan_shows_where_the_controller_runs_and_what_it_costs(bucket, home, account):
     give_key(home)
     assert "Controller None, for $0" in plan()
     store = f"store={bucket}"
@@ -105,12 +105,12 @@ def test_the_plan_shows_where_the_controller_runs_and_what_it_costs(bucket, home
 
 
 @pytest.mark.known_failure("skypilot-org/skypilot 4914", "skypilot-org/skypilot 4904")
-def test_the_plan_calls_its_prices_estimates_and_names_their_source(home):
+def test_the_plan_calls_its_prices_estimates_and_names_their_source(home, account):
     assert re.search(
         r"Estimates, from reference prices of [\w -]*20\d\d", plan("plan.prices=reference")
     )
     give_key(home)
-    assert re.search(r"Estimates, from SkyPilot's catalog of [\w -]*20\d\d", plan())
+    assert re.search(r"Estimates, from [^.]*live", plan())
 
 
 @pytest.mark.known_failure("skypilot-org/skypilot 7318")
@@ -134,7 +134,7 @@ def test_status_flags_a_machine_that_has_fallen_silent(home, folder):
 
 
 @pytest.mark.known_failure("skypilot-org/skypilot 10370")
-def test_the_hours_of_an_earlier_attempt_count_after_a_restart(home, folder):
+def test_the_hours_of_an_earlier_attempt_count_after_a_restart(home, folder, account):
     need("rsync")
     give_key(home)
     (job,) = Composer().jobs(RENTAL)
@@ -152,7 +152,7 @@ def test_the_hours_of_an_earlier_attempt_count_after_a_restart(home, folder):
 
 @pytest.mark.known_failure("skypilot-org/skypilot 2722")
 def test_a_rented_machine_installs_into_an_environment_of_its_own(home, monkeypatch):
-    create, fill = install.install_commands(8.9)
+    *_, create, fill = install.install_commands(8.9)
     own = home / "spotswarm-venv"
     assert create[1] == "venv" and create[-1] == str(own)
     assert fill[fill.index("--python") + 1] == str(own / "bin/python")
@@ -182,10 +182,14 @@ def test_a_trials_share_of_the_card_follows_from_its_measured_peak(monkeypatch):
     model = replace(small("ppo"), memory=(MemoryTerm(100 * GB),))  # a formula that is far off
     peak = measure_peak(model, model.params, small_market(), CPU)
     card = round(3.5 * (peak + CUDA_CONTEXT_GB * GB) / (1 - HEADROOM))
+    root = str(ROOT)
 
     class OnACard(NetworkWorkload):
         def probe(self, engine):
             """The real one, in a Ray worker, on a card whose tensors are the CPU's."""
+            sys.path.append(root)
+            from benchmarks.memory import measure_peak
+
             with (
                 mock.patch("runner.train.workload.card_of", return_value=Card("GPU-0", card / GB)),
                 mock.patch("runner.train.workload.peak_on_card", lambda *a: measure_peak(*a[:4])),

@@ -19,18 +19,23 @@ class Composer:
     def jobs(self, arguments: Sequence[str], multirun: bool = False) -> list[Job]:
         """Every job of a command, each checked, before any of them starts."""
         listed: list[list[str]] = []
-        for typed in expand(arguments, self.files.groups, multirun):
-            listed += self._with_experiment(typed)
+        combinations = expand(arguments, self.files.groups, multirun)
+        for typed in combinations:
+            own = list(self._with_experiment(typed))
+            # Composing is slow, so all that have this experiment are counted at once.
+            chosen = {each for each in typed if key_of(each) == "experiment"}
+            require_few_jobs(len(own) * sum(chosen <= {*other} for other in combinations))
+            listed += own
             require_few_jobs(len(listed))
         jobs: list[Job] = []
         for overrides in listed:
             if (job := self._job(overrides)) not in jobs:
                 jobs.append(replace(job, origin=Origin(tuple(map(as_typed, overrides)))))
         shared = set.intersection(*(set(job.origin.overrides) for job in jobs))
-        own = ([o for o in job.origin.overrides if o not in shared] for job in jobs)
+        apart = ([o for o in job.origin.overrides if o not in shared] for job in jobs)
         return [
             replace(job, origin=replace(job.origin, varied=tuple(varied)))
-            for job, varied in zip(jobs, own, strict=True)
+            for job, varied in zip(jobs, apart, strict=True)
         ]
 
     def _with_experiment(self, typed: list[str]) -> Iterator[list[str]]:

@@ -19,7 +19,7 @@ class Shelf:
     @cached_property
     def _file(self) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the shelf)
-        weakref.finalize(self, file.close)
+        weakref.finalize(self, file.raw.close)  # what a full disk has left unwritten can go
         return file
 
     def put(self, bars: Bars) -> Callable[[], Bars]:

@@ -11,7 +11,7 @@ from runner.models.base import Forecaster, Network
 from runner.predict.predictor import Predictor
 from runner.predict.probe import made_up_inputs
 from runner.train.device import private_randomness
-from runner.train.registry import build
+from runner.train.registry import build, check_model
 from runner.train.spec import ModelSpec
 
 _ROWS = 3  # of a batch
@@ -23,6 +23,7 @@ _NOISE = 0.1
 
 def require_causal_design(model: ModelSpec, horizon: int) -> None:
     """Before a search: try the defaults, and each other choice that the search could make."""
+    check_model(model)
     choices = (
         {name: choice}
         for name, dimension in model.space.items()

@@ -25,7 +25,7 @@ printf '%s\\n' "$@" >arguments.new && mv arguments.new arguments
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("gpu=rtx", "gpu=rtx3090 gpu=rtx4090"),
+        ("gpu=rtx", "gpu=rtx3090 gpu=rtx4090 gpu=rtx5090"),
         ("-m model=tft,d", "model=tft,dqn"),
         ("mod", "model. model= models"),
         ("seed=1 mod", "model. model="),

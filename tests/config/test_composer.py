@@ -23,7 +23,8 @@ def test_every_option_of_every_group_makes_a_job_that_survives_json():
         assert options
         for option in options:
             gpu = ["gpu=cheapest"] if group == "provider" and option != "local" else []
-            for job in composer.jobs([f"{group}={option}", *gpu]):
+            host = ["provider.host=box"] * (option == "ssh")
+            for job in composer.jobs([f"{group}={option}", *gpu, *host]):
                 assert Job.from_dict(job.to_dict()) == job
                 assert group == "experiment" or getattr(job, group).name == option
 

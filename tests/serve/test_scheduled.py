@@ -131,7 +131,7 @@ def test_it_promotes_only_if_asked_to(schedule, bars, inbox):
     schedule.slot(bars, *ONCE, "name=live")
     assert promotions.current() is None
 
-    newer = bars_file("bars.parquet", 3500)
-    (result,) = schedule.slot(newer, *ONCE, "name=live", "serve.promote=true")
+    newer, dear = bars_file("bars.parquet", 3500), "dataset.fee_usd=1000"  # so that it stays flat
+    (result,) = schedule.slot(newer, dear, *ONCE, "name=live", "serve.promote=true")
     assert promotions.current().run_id == result["run_id"] and Path(result["bundle"]).is_dir()
     assert f"live is now run {result['run_id']}" in inbox.texts[-1]

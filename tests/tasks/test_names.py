@@ -35,7 +35,7 @@ def test_a_name_suggests_the_terms_and_does_not_set_them(folder):
     assert "Did you mean ES_1m.csv?" in spotswarm("task=inspect", "dataset.path=ES_m.csv").err
 
 
-@pytest.mark.parametrize("override", ["dataset=MES", "gpu=rtx5090"])
+@pytest.mark.parametrize("override", ["dataset=MES", "gpu=rtx4080"])
 def test_another_product_is_not_taken_for_a_misspelling(override):
     answer = spotswarm(override)
     assert answer.code == 2 and "Choose from" in answer.err and "Did you mean" not in answer.err

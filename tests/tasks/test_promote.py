@@ -59,7 +59,8 @@ def test_a_worse_model_is_refused_unless_forced_and_a_rollback_undoes_it(runs):
 
 def test_a_better_model_takes_over_once(runs):
     good, poor = runs
-    assert [promote(run).record["promoted"] for run in (poor, good, good)] == [True, True, False]
+    assert promote(poor, "force=true").record["promoted"]
+    assert [promote(good).record["promoted"] for _ in range(2)] == [True, False]
     listing = spotswarm("task=models").out
     assert all(run["run_id"] in listing for run in runs) and NAME in listing
     assert max(map(len, listing.splitlines())) <= 80
@@ -72,7 +73,7 @@ def test_a_refit_is_not_judged_and_competes_only_on_newer_bars(runs, folder):
     assert refit["last_trained_bar"] > good["test"]["end"] > good["last_trained_bar"]
     assert json.loads(Path(refit["bundle"], "provenance.json").read_text())["verdict"] is None
 
-    promote(poor)
+    promote(poor, "force=true")
     job = (*TOY, "task=promote", f"bundle={refit['bundle']}", "output=json")
     refused = spotswarm(*job)
     assert refused.code == 2 and "newer bars" in refused.err

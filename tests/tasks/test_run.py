@@ -27,7 +27,7 @@ def test_a_run_gives_every_promised_field_and_a_bundle_that_predicts(bars, store
     assert (record["verdict"], record["synthetic"]) == ("no_edge", True)
     assert [trial["status"] for trial in record["trials"]] == ["done"]
     assert {"start", "end", "net_pnl_usd", "sharpe", "pinball"} <= record["test"].keys()
-    assert record["test"]["baselines"].keys() == {"unconditional", "ewma", "linear"}
+    assert record["test"]["baselines"].keys() == {"unconditional", "ewma", "linear", "trees"}
     assert record["verdict_text"] in Path(record["report"]).read_text().replace("&#39;", "'")
     assert json.loads((bundle / "provenance.json").read_text())["run_id"] == record["run_id"]
     predictions = runner.load(bundle).predict(generate_bars(3000).to_table())

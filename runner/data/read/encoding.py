@@ -1,17 +1,22 @@
 """From the bytes of a text file to UTF-8."""
 
+import re
+
 from charset_normalizer import from_bytes
 
 from runner.errors import InputError
 
 # A table of numbers has too few words to tell more encodings apart, or to pass for tidy text.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-_ENCODINGS += ["gb18030"]
+_ENCODINGS += [_GBK := "gb18030"]
+# An accented letter also passes for GBK, as a Chinese character that stands alone within a word.
+_ACCENT = re.compile(r"[A-Za-z][^\0-\x7f][A-Za-z]")
 
 
 def to_utf8(name: str, data: bytes) -> bytes:
     """The text, with line feeds as its line ends, and without the marks that editors add."""
-    text = from_bytes(data, threshold=1, cp_isolation=_ENCODINGS).best()
+    readings = from_bytes(data, threshold=1, cp_isolation=_ENCODINGS)
+    text = next((r for r in readings if r.encoding != _GBK or not _ACCENT.search(str(r))), None)
     if text is None or "\0" in str(text):
         raise InputError(
             f"{name} is truncated or damaged, or is not a Parquet, Feather, DBN or CSV file: it "

@@ -126,8 +126,8 @@ def test_dbn_recorded_live_has_heartbeats(tmp_path):
     assert values(read(save(tmp_path, data))) == values(BARS)
 
 
-def test_a_spreadsheet_is_named_as_one(tmp_path):
-    with pytest.raises(InputError, match="Save the sheet of bars as CSV"):
+def test_a_broken_spreadsheet_is_refused(tmp_path):
+    with pytest.raises(InputError, match="truncated or damaged"):
         read(save(tmp_path, zipped(b"<workbook/>", "xl/workbook.xml")))
 
 

@@ -16,7 +16,9 @@ _ACCENT = re.compile(r"[A-Za-z][^\0-\x7f][A-Za-z]")
 def to_utf8(name: str, data: bytes) -> bytes:
     """The text, with line feeds as its line ends, and without the marks that editors add."""
     readings = from_bytes(data, threshold=1, cp_isolation=_ENCODINGS)
-    text = next((r for r in readings if r.encoding != _GBK or not _ACCENT.search(str(r))), None)
+    sound = (r for r in readings if r.encoding != _GBK or not _ACCENT.search(str(r)))
+    # Best first, but hardly any other text is valid UTF-8 by chance.
+    text = min(sound, key=lambda r: r.encoding != "utf_8" or "\0" in str(r), default=None)
     if text is None or "\0" in str(text):
         raise InputError(
             f"{name} is truncated or damaged, or is not a Parquet, Feather, DBN or CSV file: it "

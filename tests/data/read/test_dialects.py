@@ -150,7 +150,7 @@ def test_each_format_is_read_whole_and_refused_when_cut(tmp_path, kind):
         read(save(tmp_path, data[:-31]))
 
 
-@pytest.mark.parametrize("seed", [252, 493, 675, 1354, 2330, 941, 1170, 2485, 2784])
+@pytest.mark.parametrize("seed", [252, 493, 675, 1354, 2330, 941, 1170, 2485, 2578, 2784])
 def test_a_few_accents_among_many_numbers_are_not_taken_for_another_script(tmp_path, seed):
     data, keys, expected = random_export(random.Random(seed))
     assert not data.isascii() and values(read(save(tmp_path, data), **keys)) == expected

@@ -122,7 +122,7 @@ def test_skypilot_accepts_our_task_for_every_provider_at_no_more_than_our_price(
     }
     assert lacking == {
         "plain": set(),
-        "two cards": {"digitalocean"},  # its machines have one or eight
+        "two cards": {"digitalocean", "vast"},  # their machines here have one, four or eight
         "three nodes": {"runpod", "vast", "shadeform"},
         "image": {"shadeform"},
     }

@@ -193,6 +193,12 @@ def test_sagemaker_needs_a_role_and_is_given_no_keys_of_a_run(bucket, monkeypatc
     assert answer.code == 2 and "while encryption is on" in " ".join(answer.err.split())
 
 
+def test_at_sagemaker_spot_comes_first_although_it_is_quoted_at_the_full_price(bucket):
+    job = ("provider=sagemaker", "gpu=a10g", f"store={bucket}", "provider.region=us-east-1")
+    plan = spotswarm("task=plan", *job, "provider.usd_per_hour=1", "plan.hours=5", "output=json")
+    assert [offer["spot"] for offer in plan.record["offers"]] == [True, False]
+
+
 def test_a_refused_key_stops_a_rental_with_the_fix(runpod, home):
     give_key(home, key="revoked")
     answer = spotswarm(*TEN_HOURS, "provider=runpod", "approve=true")

@@ -151,7 +151,8 @@ def make_plan(
 ) -> Plan:
     """Quote each offer. `set_up` names the providers that the user can rent from."""
     quotes = (_quote(o, cards[o.gpu], estimates, options, o.provider in set_up) for o in offers)
-    return Plan(tuple(sorted(quotes, key=lambda quote: quote.total_usd)), limits, options)
+    ranked = sorted(quotes, key=lambda quote: (quote.total_usd, not quote.offer.spot))
+    return Plan(tuple(ranked), limits, options)
 
 
 def _quote(
@@ -175,6 +176,8 @@ def _quote(
     seconds = hours * 3600 + START_UP_SECONDS
     # The loss of any one node restarts them all.
     restarts = hours * offer.nodes / _HOURS_BETWEEN_PREEMPTIONS if offer.spot else 0.0
+    if provider.backend == "sagemaker":
+        restarts = 0.0  # its spot is quoted at the on-demand price, and the discount outweighs them
     # On average, each rental is rounded up by half a billing step.
     broken = seconds + restarts * START_UP_SECONDS + (restarts + 1) * offer.billing_seconds / 2
     machine_usd = max(rental_usd(offer, seconds), rental_usd(offer, broken, rounded=False))

@@ -41,7 +41,8 @@ class Driver:
             order = Order.from_json(config.provider_config["order"])
             head = rent(self._api, order, _request(f"{cluster_name_on_cloud}-head", order, config))
             created.append(head)
-        zone = config.provider_config.get("availability_zone")
+        allowed = config.provider_config.get("availability_zone")
+        zone = None if "," in (allowed or "") else allowed
         return common.ProvisionRecord(
             self._cloud, region, zone, cluster_name_on_cloud, head, [], created
         )

@@ -58,6 +58,8 @@ def _offer_of(cluster: client.Cluster) -> Offer:
     step = PROVIDERS[name].billing_seconds if name in PROVIDERS else 3600
     card, count = next(iter((resources.accelerators or {"": 0}).items()))
     with client.calling("look up a price"):  # zero means unknown, so on-demand's price stands in
+        if "," in (resources.zone or ""):  # all the zones that were allowed, which has no price
+            resources = resources.copy(zone=None)
         hour = resources.get_cost(3600) or resources.copy(use_spot=False).get_cost(3600)
     spot, price = resources.use_spot, float(hour) * nodes
     return Offer(name, card.lower(), card, int(count), spot, price, step, nodes=nodes)

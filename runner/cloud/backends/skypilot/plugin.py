@@ -11,7 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from sky import authentication, provision
+from sky import authentication, clouds, provision
 from sky.catalog.common import LazyDataFrame
 from sky.server import plugins
 from sky.utils import registry
@@ -40,6 +40,7 @@ class Drivers(plugins.BasePlugin):  # type: ignore[misc]
 @cache
 def install_drivers() -> None:
     provision.register_provisioner("shadeform", shadeform)
+    clouds.Shadeform._REPR = "Shadeform"  # it lacks this, so a task that names a region would fail
     for name, provider in PROVIDERS.items():
         if provider.api is None:
             continue

@@ -32,7 +32,7 @@ ZONE = "America/Chicago"
 
 def ours(path):
     bars = load_bars(DatasetSpec(path=str(path), tick_size=0.25, point_value=50, fee_usd=2.5))
-    return features.fit_features(bars, split(len(bars), 5).train)[0].values
+    return features.BUILT_IN.fit(bars, split(len(bars), 5).train)[0].values
 
 
 def plain_pandas(path):

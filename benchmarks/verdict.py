@@ -24,7 +24,7 @@ from runner.judge.baselines import buy_and_hold, momentum
 from runner.judge.scores import block_profits
 from runner.judge.verdict import decide
 from runner.models.registry import BUILT_IN
-from runner.run import Run
+from runner.runs import Run
 from runner.search.workers import Workers
 from runner.store.results import finished
 

@@ -6,17 +6,29 @@ from typing import TYPE_CHECKING, Any
 from runner.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from runner.data.load import read_bars
-    from runner.predict.predictor import load
+    from runner.api import RunResult, TrialResult, export, run, sweep
+    from runner.data.frames import read_bars
+    from runner.predict.predictor import Predictor, load
     from runner.search.searcher import SwarmSearch
 
-__all__ = ["SwarmSearch", "load", "read_bars"]
+__all__ = [
+    "Predictor",
+    "RunResult",
+    "SwarmSearch",
+    "TrialResult",
+    "export",
+    "load",
+    "read_bars",
+    "run",
+    "sweep",
+]
 
 # Each of these takes up to seconds to import, so it waits until it is used.
 _HOMES = {
+    **dict.fromkeys(("RunResult", "TrialResult", "export", "run", "sweep"), "runner.api"),
+    **dict.fromkeys(("Predictor", "load"), "runner.predict.predictor"),
     "SwarmSearch": "runner.search.searcher",
-    "load": "runner.predict.predictor",
-    "read_bars": "runner.data.load",
+    "read_bars": "runner.data.frames",
 }
 
 

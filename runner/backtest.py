@@ -7,11 +7,26 @@ from runner.data.dataset import QUANTILES, Dataset
 from runner.data.features import Floats
 from runner.data.positions import sides
 
+_YEAR_NS = 365.25 * 86_400e9
+
 
 def net_profit(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
     """Dollars after costs for each of `rows`, from one position each. Starts and ends flat."""
     costs = dataset.terms.side_usd * sides_traded(dataset, rows, positions)
     return gross_profit(dataset, rows, positions) - costs
+
+
+def merit(dataset: Dataset, rows: range, positions: ArrayLike) -> float:
+    """What positions are chosen by: their profit, or the yearly Sharpe ratio of their bars."""
+    net = net_profit(dataset, rows, positions)
+    if dataset.metric != "sharpe":
+        return float(net.sum())
+    return float(net.mean() / net.std() * bars_a_year(dataset) ** 0.5) if net.std() else 0.0
+
+
+def bars_a_year(dataset: Dataset) -> float:
+    stamps = dataset.features.stamps
+    return len(stamps) * _YEAR_NS / float(stamps[-1] - stamps[0])
 
 
 def gross_profit(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
@@ -35,6 +50,10 @@ def _one_each(rows: range, positions: ArrayLike) -> Floats:
 
 
 def pinball(forecasts: ArrayLike, outcomes: ArrayLike) -> Floats:
-    """Each row's pinball loss, as the mean over the quantiles: (rows, 3) and (rows) to (rows)."""
-    miss = np.asarray(outcomes, np.float64)[:, None] - np.asarray(forecasts, np.float64)
+    """Each row's pinball loss, as the mean over the quantiles: (rows, 3) and (rows) to (rows).
+
+    It is 0 where the outcome is not known.
+    """
+    happened = np.asarray(outcomes, np.float64)[:, None]
+    miss = np.where(np.isnan(happened), 0, happened - np.asarray(forecasts, np.float64))
     return np.asarray((miss * (np.array(QUANTILES) - (miss < 0))).mean(axis=1))

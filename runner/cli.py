@@ -71,11 +71,11 @@ def _answer(argv: list[str], out: Output) -> None:
         if text := completion.answer(args.overrides, _FLAGS):
             out.write(text)
     elif args.cfg:
-        out.write(_as_yaml(_jobs(composer, args)))
+        out.write(_as_yaml(checked_jobs(composer, args.overrides, args.multirun)))
     else:
-        jobs = _jobs(composer, args)
+        jobs = checked_jobs(composer, args.overrides, args.multirun)
         out.json = jobs[0].output == "json"
-        _execute(jobs, out)
+        execute(jobs, out)
 
 
 @contextmanager
@@ -92,16 +92,18 @@ def _explaining_full_disks() -> Iterator[None]:
         ) from error
 
 
-def _jobs(composer: Composer, args: argparse.Namespace) -> list[Job]:
+def checked_jobs(composer: Composer, overrides: Sequence[str], multirun: bool) -> list[Job]:
+    """The jobs of one command, with its secrets loaded and none of them in the config."""
     credentials.load()
-    jobs = composer.jobs(args.overrides, args.multirun)
+    jobs = composer.jobs(overrides, multirun)
     for job in jobs:
         credentials.refuse_secrets(job.to_dict())
         cipher.require_key(job.encrypt)
     return jobs
 
 
-def _execute(jobs: list[Job], out: Output) -> None:
+def execute(jobs: list[Job], out: Output) -> None:
+    """Hand the jobs to their task."""
     if len({(job.task, job.output) for job in jobs}) > 1:
         raise InputError("One command has one task and one output. Run the others on their own.")
     name = jobs[0].task.name
@@ -117,7 +119,9 @@ def _execute(jobs: list[Job], out: Output) -> None:
 def _as_yaml(jobs: list[Job]) -> str:
     def tidy(job: Job) -> dict[str, object]:
         values = job.to_dict()
-        del values["origin"], values["model"]["defaults"]
+        del values["origin"]
+        for key in ("defaults", "modules", "folder", "files_sha256"):
+            del values["model"][key]
         for part in ("space", "limits"):
             dimensions = values["model"][part]
             for name, fields in dimensions.items():

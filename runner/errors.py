@@ -41,6 +41,10 @@ class Stopped(KeyboardInterrupt):
     """We were asked to stop, and did so with all work saved."""
 
 
+class TrialError(SpotswarmError):
+    """One trial failed, for a reason that needs no traceback."""
+
+
 class LedgerError(SpotswarmError):
     """The ledger could not be read or written."""
 

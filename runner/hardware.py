@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,6 +54,21 @@ def _numbers(folder: Path, *names: str) -> list[int]:
         return [int(word) for name in names for word in (folder / name).read_text().split()]
     except (OSError, ValueError):
         return []
+
+
+def gpu_memory_in_use() -> tuple[int, dict[int, int]]:
+    """Bytes on all of this machine's cards: in all, and by process id. Nothing without NVML."""
+    used, by_process = 0, Counter[int]()
+    with suppress(ImportError):
+        import pynvml
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            for card in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())):
+                used += pynvml.nvmlDeviceGetMemoryInfo(card).used
+                for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
+                    by_process[process.pid] += process.usedGpuMemory or 0
+    return used, dict(by_process)
 
 
 class Utilization:

@@ -17,6 +17,7 @@ from runner.data.spec import DatasetSpec
 from runner.errors import InputError, require
 from runner.judge.spec import JudgeSpec
 from runner.search.spec import SearchSpec
+from runner.train.arguments import check_commands
 from runner.train.spec import ModelSpec, TrainSpec
 
 
@@ -55,6 +56,7 @@ class Job:
     run: str | None = None
     bundle: str | None = None
     predictions: str | None = None  # the file that task=predict writes
+    export: str = "export"  # the folder that task=export writes
     name: str | None = None  # of a promoted model
     force: bool = False  # promote even a worse model
     encrypt: bool = False  # refuse to start without a key; with one, we encrypt regardless
@@ -69,16 +71,27 @@ class Job:
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, "seed", self.seed, "0 to 2147483647")
         require(self.keep_days >= 0, "keep_days", self.keep_days, "0 or more")
+        require(bool(self.export), "export", "''", "a folder")
         scheme, is_uri, _ = self.store.partition("://")
         known = bool(self.store) and (not is_uri or scheme in ("s3", "gs", "gcs", "file"))
         require(known, "store", self.store, "a folder, or an s3:// or gs:// bucket")
         self.provider.require_offered(self.gpu)
+        if self.model.command:
+            self._check_program()
         for name, value in (item for point in self.search.points for item in point.items()):
             if name not in self.model.params:
                 known_settings = choose_from(name, list(self.model.params))
                 raise InputError(f"search.points names no setting {name}. {known_settings}")
             limit = self.model.limits.get(name)
             require(not limit or value in limit, f"search.points: {name}", value, str(limit))
+
+    def _check_program(self) -> None:
+        check_commands(self.model)
+        rule = "loss for a program, which reports an objective of its own"
+        require(self.search.metric == "loss", "search.metric", self.search.metric, rule)
+        for key in ("folds", "seeds") if not self.model.is_judged else ():
+            value = getattr(self.judge, key)
+            require(value == 1, f"judge.{key}", value, "1 for a program without a predict command")
 
     @property
     def subject(self) -> str:

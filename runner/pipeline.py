@@ -3,31 +3,48 @@
 import platform
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
+import pyarrow as pa
 import torch
 
-from runner.data.dataset import Dataset, make_dataset
+from runner.data.bars import iso
+from runner.data.dataset import Dataset, dataset_for
 from runner.errors import Stopped
+from runner.job import Job
 from runner.judge.conclusions import judgement
 from runner.judge.scores import block_profits, equity_curves, predict_rows, score, variable_weights
-from runner.judge.verdict import decide
+from runner.judge.verdict import UNJUDGED, decide
 from runner.predict.causality import require_causal_design, require_causal_weights
 from runner.predict.predictor import Predictor
-from runner.result import Result, fields_of
-from runner.run import RESULTS_VERSION, Run
+from runner.program.files import for_bundle
+from runner.program.positions import causal_positions
+from runner.program.trial import to_files
+from runner.program.workload import ProgramWorkload
+from runner.result import Result, ScoreKind, fields_of
+from runner.runs import RESULTS_VERSION, Run
 from runner.search.journal import Journal
 from runner.search.monitor import Progress
 from runner.search.search import SearchResult, search
 from runner.search.workers import Workers
 from runner.signals import stop_at_once
-from runner.store.bundle import WEIGHTS
+from runner.store.bundle import model_sha256
 from runner.store.claim import ClaimError, attempts, claimed
-from runner.store.files import sha256, to_json
+from runner.store.files import to_json
 from runner.store.results import record_result
+from runner.train.registry import is_forecaster
 from runner.train.workload import NetworkWorkload
 from runner.version import __version__
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The best trial, made into a bundle's files and tried on the test part."""
+
+    files: dict[str, bytes]
+    predictions: pa.Table | None  # for the test part, which nothing before has seen
+    predictor: Predictor | None = None  # None for a program
 
 
 def execute(
@@ -35,9 +52,8 @@ def execute(
 ) -> None:
     """Take a run from wherever the store has it to its result."""
     job = run.job
-    require_causal_design(job.model, job.dataset.horizon)
-    dataset = make_dataset(run.bars, job.dataset.horizon)
-    workload = NetworkWorkload(job.model, dataset, job.train, job.seed)
+    dataset = dataset_for(run.bars, job.dataset, job.search.metric)
+    workload = _workload(run, dataset, should_stop)
     with claimed(run.folder) as claim:
         journal = Journal(run.folder, claim.attempt)
 
@@ -53,26 +69,69 @@ def execute(
                     "touch. Leave the run to it."
                 ) from None
             raise
-        workload.use_threads(job.search.threads)
         with stop_at_once(should_stop):  # the journal has all that is costly
-            predictor = Predictor.fit(job.model, found.best.params, found.weights, dataset)
-            files = predictor.to_files()
-            result = _judge(run, found, predictor, dataset, sha256(files[WEIGHTS]))
-        files["config.json"] = to_json(_config(run, found))
+            if isinstance(workload, ProgramWorkload):
+                finished = _finish_program(run, found, workload, dataset)
+            else:
+                finished = _finish_network(run, found, workload, dataset)
+            result = _result(run, found, finished, dataset)
+        files = finished.files | {"config.json": to_json(_config(run, found))}
         files["provenance.json"] = to_json(_provenance(run, result))
         record_result(run.folder, result, files)
 
 
-def _judge(
-    run: Run, found: SearchResult, predictor: Predictor, dataset: Dataset, digest: str
-) -> Result:
-    """The only step that sees the test part."""
-    bars, layout, facts = run.bars, found.layout, predictor.facts
-    rows, looks = dataset.splits.test, run.job.judge.looks or 1
+def score_kind(job: Job) -> ScoreKind:
+    """What the objectives of its trials are."""
+    if job.model.command:
+        return "program"
+    if job.search.metric == "loss" and is_forecaster(job.model):
+        return "target" if job.dataset.target else "returns"
+    return "sharpe" if job.search.metric == "sharpe" else "dollars"
+
+
+def _workload(
+    run: Run, dataset: Dataset, should_stop: Callable[[], bool]
+) -> NetworkWorkload | ProgramWorkload:
+    job = run.job
+    if job.model.command:
+        program = ProgramWorkload.of(job, run.bars)
+        return program.measured(should_stop) if job.search.count > 1 else program
+    require_causal_design(job.model, job.dataset)
+    return NetworkWorkload(job.model, dataset, job.train, job.seed)
+
+
+def _finish_network(
+    run: Run, found: SearchResult, workload: NetworkWorkload, dataset: Dataset
+) -> Finished:
+    workload.use_threads(run.job.search.threads)
+    predictor = Predictor.fit(run.job.model, found.best.params, found.weights, dataset)
+    bars, rows = run.bars, dataset.splits.test
     predictions = predict_rows(predictor, bars, rows)
     require_causal_weights(predictor, bars, rows, predictions)
-    test = score(predictions, dataset, rows)
-    profits = block_profits(dataset, rows, predictions["position"]).tolist()
+    return Finished(predictor.to_files(), predictions, predictor)
+
+
+def _finish_program(
+    run: Run, found: SearchResult, workload: ProgramWorkload, dataset: Dataset
+) -> Finished:
+    saved, predictions = to_files(found.weights), None
+    if run.job.model.is_judged:
+        bars = run.bars.table.drop_columns([dataset.target.name] if dataset.target else [])
+        positions = causal_positions(workload, found.best.params, saved, bars, dataset.splits.test)
+        predictions = pa.table({"position": positions})
+    return Finished(for_bundle(saved), predictions)
+
+
+def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset) -> Result:
+    bars, layout, predictor = run.bars, found.layout, finished.predictor
+    rows, looks = dataset.splits.test, run.job.judge.looks or 1
+    test, equity, profits, judged = None, None, [], UNJUDGED
+    if (predictions := finished.predictions) is not None:
+        test, equity = score(predictions, dataset, rows), equity_curves(predictions, dataset, rows)
+        profits = block_profits(dataset, rows, predictions["position"]).tolist()
+        judged = judgement(decide(profits, test["days"], looks), test, looks, bars.synthetic)
+    # A program is given the validation part too.
+    unseen = dataset.splits.validation if predictor else dataset.splits.test
     return {
         "run_id": run.id,
         "model": run.job.model.name,
@@ -83,14 +142,16 @@ def _judge(
         "bars_sha256": bars.digest(),
         "side_usd": bars.terms.side_usd,
         "warnings": list(bars.warnings),
+        "features": list(run.job.dataset.features),
         "seed": run.job.seed,
         "search": run.job.search.name,
         "searched": list(run.job.model.space),
+        "score": score_kind(run.job),
         "trials": [asdict(trial) for trial in found.trials],
         "asked": run.job.search.count,
-        "last_trained_bar": facts["last_trained_bar"],
-        "stays_flat": predictor.stays_flat,
-        "int8": facts["int8"],
+        "last_trained_bar": iso(bars.stamps()[unseen.start - 1]),
+        "stays_flat": bool(predictor and predictor.stays_flat),
+        "int8": predictor.facts["int8"] if predictor else None,
         "best_trial": found.best.number,
         "exhausted": found.exhausted,
         "resumed": found.resumed,
@@ -107,19 +168,21 @@ def _judge(
             for a in attempts(run.folder)
         ],
         "finished_at": time.time(),
-        "weights_sha256": digest,
+        "weights_sha256": model_sha256(finished.files),
         "test": test,
-        **judgement(decide(profits, test["days"], looks), test, looks, bars.synthetic),
-        "variable_weights": variable_weights(predictor, dataset, rows),
+        **judged,
+        "variable_weights": variable_weights(predictor, dataset, rows) if predictor else None,
         "block_profits": profits,
-        "equity": equity_curves(predictions, dataset, rows),
+        "equity": equity,
     }
 
 
 def _config(run: Run, found: SearchResult) -> dict[str, Any]:
     """What decided the model. Where it ran and what it might cost are no part of that."""
     job = run.job.to_dict()
-    del job["model"]["code"], job["model"]["defaults"], job["train"]["engine"]
+    del job["train"]["engine"]
+    for key in ("code", "modules", "folder", "defaults"):
+        del job["model"][key]
     kept = {key: job[key] for key in ("model", "dataset", "search", "train", "seed")}
     return kept | {"best_params": found.best.params}
 
@@ -127,7 +190,7 @@ def _config(run: Run, found: SearchResult) -> dict[str, Any]:
 def _provenance(run: Run, result: Result) -> dict[str, Any]:
     best = next(trial for trial in result["trials"] if trial["number"] == result["best_trial"])
     kept = ("run_id", "bars_sha256", "synthetic", "device", "finished_at", "verdict", "test")
-    return fields_of(result, kept) | {
+    return fields_of(result, (*kept, "verdict_text")) | {
         "best_epoch": min(best["epochs"], key=lambda epoch: epoch["objective"])["number"],
         "results_version": RESULTS_VERSION,
         "spotswarm": __version__,

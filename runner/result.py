@@ -5,6 +5,10 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from runner.space import Point
 
+# What a trial's objective is: a pinball loss of returns or of an own target, dollars lost, the
+# negative of a Sharpe ratio, or whatever a program reports.
+ScoreKind = Literal["returns", "target", "dollars", "sharpe", "program"]
+
 
 class TradingScores(TypedDict):
     """What some positions earned after costs."""
@@ -26,6 +30,7 @@ class ForecastScores(TypedDict, total=False):
     baselines: dict[str, float]
     p_values: dict[str, float]
     coverage: dict[str, list[float]]  # the share of outcomes below each quantile
+    target: str  # only if it is a column of the user's
 
 
 class Scores(TradingScores, ForecastScores):
@@ -48,7 +53,7 @@ class Equity(TypedDict):
 class Judgement(TypedDict):
     """The part of a result that more folds, seeds or looks can revise."""
 
-    verdict: Literal["edge", "no_edge"]
+    verdict: Literal["edge", "no_edge"] | None  # None for a program that writes no positions
     verdict_text: str
     forecast_text: str | None
     looks: int
@@ -71,6 +76,8 @@ class Result(Judgement):
     seed: int
     search: str
     searched: list[str]
+    score: NotRequired[ScoreKind]  # these two are absent from the first release's results
+    features: NotRequired[list[str]]  # the user's own
     trials: list[dict[str, Any]]  # the fields of the journal's `Trial`
     asked: int  # search.trials
     last_trained_bar: str
@@ -90,10 +97,10 @@ class Result(Judgement):
     attempts: list[dict[str, Any]]
     finished_at: float
     weights_sha256: str
-    test: Scores
+    test: Scores | None  # None if it has no verdict
     variable_weights: dict[str, float] | None
     block_profits: list[float]
-    equity: Equity
+    equity: Equity | None
 
 
 class Delivered(Result):
@@ -123,6 +130,7 @@ class ModelFacts(TypedDict):
     synthetic: bool
     last_trained_bar: str
     last_tuned_bar: str
+    target: NotRequired[dict[str, Any]]  # the fields of a `Target`
     answers: NotRequired[list[float]]  # see predict/probe.py; absent from the first release
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 Value: TypeAlias = bool | int | float | str
 Point: TypeAlias = dict[str, Value]
+Metric: TypeAlias = Literal["loss", "profit", "sharpe"]  # what settings are compared by
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from runner.data.bars import Bars, iso
-from runner.data.splits import bars_needed, split
+from runner.data.splits import bars_needed, split_bars
 from runner.errors import InputError
 from runner.job import Job
 from runner.judge.looks import Look, count_looks, read_looks
 from runner.judge.spec import JudgeSpec
-from runner.run import Run
+from runner.runs import Run
 from runner.store.files import Store
 
 
@@ -36,7 +36,7 @@ class Study:
                 run = Run.of(replace(job, seed=seed, judge=single), bars)
                 periods.append(_look(run))
                 runs.append(replace(run, source=partial(_first, len(bars), source)))
-            bars = _first(split(len(bars), horizon).test.start, source)
+            bars = _first(split_bars(bars, job.dataset).test.start, source)
         return cls(job, tuple(runs), tuple(periods))
 
     @property
@@ -66,7 +66,7 @@ def recounted(study: Study, sweep: Sequence[Study]) -> int:
 def _known(studies: Sequence[Study]) -> set[Look]:
     stores = {Store.at(study.job.store) for study in studies}
     stored = {look for store in stores for look in read_looks(store)}
-    return stored.union(*(study.periods for study in studies))
+    return stored.union(*(study.periods for study in studies if study.job.model.is_judged))
 
 
 def _first(count: int, source: Callable[[], Bars]) -> Bars:
@@ -90,6 +90,6 @@ def _looks(job: Job, look: Look, others: Iterable[Look]) -> int:
 
 
 def _look(run: Run) -> Look:
-    rows, stamps = split(len(run.bars), run.job.dataset.horizon).test, run.bars.stamps()
+    rows, stamps = split_bars(run.bars, run.job.dataset).test, run.bars.stamps()
     start, end = iso(stamps[rows[0]]), iso(stamps[rows[-1]])
     return Look(run.id, run.job.search.count, start, end, run.bars.synthetic)

@@ -31,7 +31,7 @@ from runner.hardware import CUDA_CONTEXT_GB, GB
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Rental, RunShare, Submission
 from runner.models.base import Forecaster
-from runner.run import Run
+from runner.runs import Run
 from runner.search.cluster import local_ray
 from runner.search.layout import Cluster
 from runner.search.sizing import HEADROOM
@@ -191,7 +191,7 @@ def test_a_trials_share_of_the_card_follows_from_its_measured_peak(monkeypatch):
             from benchmarks.memory import measure_peak
 
             with (
-                mock.patch("runner.train.workload.card_of", return_value=Card("GPU-0", card / GB)),
+                mock.patch("runner.train.device.card_of", return_value=Card("GPU-0", card / GB)),
                 mock.patch("runner.train.workload.peak_on_card", lambda *a: measure_peak(*a[:4])),
                 mock.patch("torch.cuda.mem_get_info", return_value=(card, card)),
             ):

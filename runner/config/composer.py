@@ -69,7 +69,7 @@ class Composer:
             own = self.files.option("model", taken.get("model"))
             experiment = self.files.option("experiment", taken.get("experiment"))
             settle(model, own, experiment.get("model"), overrides)
-            model["code"] = self.files.code(model.get("name"))
+            model |= {"code": None, **self.files.own_files(model)}
             model["defaults"] = _numbers(own.get("params"))
         job = Job.from_dict(values)
         if job.dataset.name == "sample" and "dataset" not in keys and job.task.name in _READ_BARS:

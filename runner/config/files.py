@@ -22,12 +22,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import schema, spelling
 from runner.config.overrides import key_of
+from runner.config.own_files import imported_beside, read_source
 from runner.errors import InputError
 
 _GROUPS = ("task", "model", "dataset", "gpu", "provider", "search", "experiment")
 # Only an option's own file sets these.
 _NOT_TYPED = re.compile(
-    r"jobs|task\.|model\.(code|limits|memory)|(model|gpu|provider|search)\.name"
+    r"jobs|task\.|model\.(code|limits|memory|command|predict)|(model|gpu|provider|search)\.name"
 )
 
 Values = dict[str, Any]
@@ -84,15 +85,16 @@ class ConfigFiles:
         values, _ = self.compose([each for each in overrides if key_of(each) in self.groups])
         return [*self.groups, *(key for key in _dotted(values) if not _NOT_TYPED.match(key))]
 
-    def code(self, model: object) -> str | None:
-        """The source of a model of the user's own."""
-        file = self.folder / "model" / f"{model}.py" if self.folder else None
-        if file is None or not file.is_file():
-            return None
-        try:
-            return file.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    def own_files(self, model: Values) -> Values:
+        """What a model of the user's own needs besides its YAML: its folder, or its source."""
+        if self.folder is None:
+            return {}
+        file = self.folder / "model" / f"{model.get('name')}.py"
+        if model.get("command"):
+            return {"folder": str(file.parent)}
+        if not file.is_file():
+            return {}
+        return {"code": read_source(file), "modules": imported_beside(file)}
 
     @contextmanager
     def _explained(self, overrides: Sequence[str]) -> Iterator[None]:

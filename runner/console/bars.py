@@ -11,19 +11,20 @@ from rich.table import Table
 from runner.data.bars import PRICES, Bars, iso
 from runner.data.findings import counted, duration, listed
 from runner.data.load import Reading
-from runner.data.splits import bars_needed, split
+from runner.data.spec import DatasetSpec
+from runner.data.splits import bars_needed, split_bars
 
 _HEADINGS = {"dropped": "Changed", "mended": "Changed", "assumed": "Assumed", "noticed": "Noticed"}
 _HEADINGS["chosen"] = "As set"
 _ORDER = ("timestamp", "time", *PRICES, "volume", "more_volume", "symbol", "id")
 
 
-def bars_fields(reading: Reading, dataset: str, horizon: int) -> dict[str, Any]:
+def bars_fields(reading: Reading, spec: DatasetSpec) -> dict[str, Any]:
     """What was read, as output=json gives it."""
     bars = reading.bars
     stamps, close = bars.stamps(), bars.column("close")
     return {
-        "dataset": dataset,
+        "dataset": spec.name,
         "instrument": bars.instrument,
         "synthetic": bars.synthetic,
         "files": [asdict(file) for file in reading.files],
@@ -37,21 +38,21 @@ def bars_fields(reading: Reading, dataset: str, horizon: int) -> dict[str, Any]:
         "interval_s": bars.interval_s,
         "rolls": [iso(roll) for roll in bars.rolls],
         "terms": asdict(bars.terms),
-        "bars_needed": bars_needed(horizon),
-        "splits": _splits(bars, horizon),
+        "bars_needed": bars_needed(spec.horizon),
+        "splits": _splits(bars, spec),
         "warnings": list(bars.warnings),
         "findings": [asdict(finding) for finding in reading.findings],
         "sha256": bars.digest(),
     }
 
 
-def _splits(bars: Bars, horizon: int) -> dict[str, dict[str, Any]] | None:
-    if len(bars) < bars_needed(horizon):
+def _splits(bars: Bars, spec: DatasetSpec) -> dict[str, dict[str, Any]] | None:
+    if len(bars) < bars_needed(spec.horizon):
         return None
     stamps = bars.stamps()
     return {
         name: {"bars": len(rows), "first": iso(stamps[rows[0]]), "last": iso(stamps[rows[-1]])}
-        for name, rows in vars(split(len(bars), horizon)).items()
+        for name, rows in vars(split_bars(bars, spec)).items()
     }
 
 
@@ -68,6 +69,7 @@ def bars_view(reading: Reading, fields: dict[str, Any], overrides: Sequence[str]
 
     section("Job", [" ".join(overrides)] * bool(overrides))
     section("Read", _files(reading))
+    section("Yours", [listed([*map(_printable, bars.own_columns)], 20)] * bool(bars.own_columns))
     if ignored := dict.fromkeys(_printable(n) for file in reading.files for n in file.ignored):
         table.add_row("Ignored", listed(list(ignored), 20))
     product = f" of {bars.instrument}" if bars.instrument and not bars.synthetic else ""
@@ -102,7 +104,8 @@ def _files(reading: Reading) -> list[str]:
         f"{file.format}: "
         + ", ".join(
             role if name.lower() == role else f"{role} from {_printable(name)}"
-            for role, name in sorted(file.columns.items(), key=lambda item: _ORDER.index(item[0]))
+            for role in _ORDER
+            if (name := file.columns.get(role))
         )
         for file in reading.files
     )

@@ -6,11 +6,13 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from textwrap import TextWrapper
 from typing import Any, Protocol, TypeVar
 
 from rich.console import Console, RenderableType
 
+from runner.console.notebook import in_notebook
 from runner.credentials import redact
 from runner.errors import SpotswarmError
 
@@ -36,8 +38,13 @@ class Output:
         self.errors: list[tuple[str, SpotswarmError]] = []  # each as it was worded, and itself
         self._stdout = sys.stdout
         self._job: Labelled | None = None  # inside its guard
-        self.results = Console(file=self._stdout, markup=False, highlight=False, emoji=False)
-        self.progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
+        self.notebook = in_notebook()
+        plain = partial(Console, markup=False, highlight=False, emoji=False, force_jupyter=False)
+        self.results = plain(file=self._stdout)
+        # A notebook draws stderr in red, and cannot redraw a line.
+        self.progress = (
+            plain(file=self._stdout, force_terminal=False) if self.notebook else plain(stderr=True)
+        )
 
     @property
     def first_error(self) -> SpotswarmError | None:

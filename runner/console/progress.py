@@ -6,13 +6,14 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 
+from runner.console.notebook import NotebookBar
 from runner.console.output import Output, duration
-from runner.judge.verdict import dollars
-from runner.run import Run
+from runner.judge.score_kinds import UNITS
+from runner.pipeline import score_kind
+from runner.runs import Run
 from runner.search.journal import Trial, ranked
 from runner.search.monitor import Progress
 from runner.space import Value
-from runner.train.registry import is_forecaster
 
 _ROWS = 10
 _REDRAW_SECONDS = 0.5
@@ -29,7 +30,8 @@ class ProgressTable:
         self._live = Live(console=out.progress, auto_refresh=False, redirect_stdout=False)
         self._told: set[int] | None = None
         self._drawn = 0.0
-        self._forecasts = is_forecaster(run.job.model)
+        self._unit = UNITS[score_kind(run.job)]
+        self._bar = NotebookBar() if out.notebook else None
 
     def __enter__(self) -> "ProgressTable":
         return self
@@ -43,7 +45,13 @@ class ProgressTable:
             self._introduce(progress)
             self._told = ended
         news, self._told = ended - self._told, ended
-        if not self._out.progress.is_terminal:
+        if self._bar:
+            if news or time.monotonic() - self._drawn > _REDRAW_SECONDS:
+                self._drawn = time.monotonic()
+                begun = sum(epoch for epoch, _ in progress.running.values())
+                done = len(ended) + begun / self._run.job.train.epochs
+                self._bar.show(done / progress.wanted, self._standing(progress))
+        elif not self._out.progress.is_terminal:
             for trial in progress.ended:
                 if trial.number in news:
                     self._out.note(f"  {self._line(trial)}; {self._standing(progress)}")
@@ -51,6 +59,9 @@ class ProgressTable:
             self._drawn = time.monotonic()
             self._live.start()
             self._live.update(self._table(progress), refresh=True)
+        for trial in progress.ended:
+            if trial.number in news and trial.error:
+                self._out.note(f"  trial {trial.number}: {trial.error}", "yellow")
 
     def _introduce(self, progress: Progress) -> None:
         packing = progress.packing
@@ -61,7 +72,7 @@ class ProgressTable:
             )
         else:
             self._out.note(f"  Training once, on {progress.device}.")
-        measure = "pinball loss, in basis points" if self._forecasts else "loss after costs"
+        measure = self._unit.meaning
         self._out.note(f"  A score is the {measure}, on validation. Lower is better.")
         if progress.trials:
             self._out.note(f"  Resuming: {len(progress.ended)} of its trials had ended.")
@@ -101,11 +112,9 @@ class ProgressTable:
     def _line(self, trial: Trial) -> str:
         said = f"trial {trial.number} {trial.status}"
         if trial.objective is None:
-            return said + (f" ({trial.error})" if trial.error else "")
+            return said
         resumed = f" from step {trial.resumed_step}" if trial.resumed_step else ""
         return f"{said}{resumed}: {self._score(trial.objective)}"
 
     def _score(self, objective: float | None) -> str:
-        if objective is None:
-            return ""
-        return f"{1e4 * objective:.5g} bp" if self._forecasts else dollars(objective)
+        return "" if objective is None else self._unit.of(objective)

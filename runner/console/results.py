@@ -8,7 +8,7 @@ from rich.table import Table
 
 from runner.console.output import Output
 from runner.judge.verdict import dollars, in_brief
-from runner.result import Delivered, Result, fields_of
+from runner.result import Delivered, Result, Scores, fields_of
 from runner.study import Study
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _FIELDS = (
     *("run_id", "model", "dataset", "synthetic", "seed", "weights_sha256", "device", "parallel"),
     *("parallel_limit", "resumed", "best_trial", "test", "verdict", "verdict_text"),
     *("forecast_text", "looks", "last_trained_bar", "warnings"),
-    *("clear_loss", "too_good", "stays_flat"),
+    *("clear_loss", "too_good", "stays_flat", "features"),
 )
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
 
@@ -44,13 +44,13 @@ def _empty_table(results: Sequence[Result], last_title: str) -> Table:
 
 
 def _cells(result: Result) -> list[str]:
-    test = result["test"]
+    bars = result["dataset"] + "*" * result["synthetic"]
+    named = [result["run_id"], result["model"], bars, in_brief(result)]
+    if (test := result["test"]) is None:
+        return [*named, "", "", ""]
     ewma = test.get("baselines", {}).get("ewma")
     return [
-        result["run_id"],
-        result["model"],
-        result["dataset"] + "*" * result["synthetic"],
-        in_brief(result),
+        *named,
         "=" * _only_held(result) + dollars(test["net_pnl_usd"]),
         f"{test['sharpe']:.1f}" if test["sides"] else "",
         f"{test['pinball'] / ewma:.3f}" if ewma else "",
@@ -58,8 +58,8 @@ def _cells(result: Result) -> list[str]:
 
 
 def _only_held(result: Result) -> bool:
-    curves = result["equity"]["usd"]
-    return bool(curves["model"] == curves["buy_and_hold"])
+    equity = result["equity"]
+    return bool(equity and equity["usd"]["model"] == equity["usd"]["buy_and_hold"])
 
 
 def result_fields(result: Delivered) -> dict[str, Any]:
@@ -76,8 +76,6 @@ def result_fields(result: Delivered) -> dict[str, Any]:
 def show_result(result: Delivered, out: Output) -> None:
     if out.json:
         return
-    test = result["test"]
-    low, high = test["sharpe_interval"]
     rows = Table.grid(padding=(0, 2))
     rows.add_column(no_wrap=True)
     rows.add_row("Verdict", f"{result['verdict_text']} {result['forecast_text'] or ''}".strip())
@@ -85,12 +83,14 @@ def show_result(result: Delivered, out: Output) -> None:
         rows.add_row("Trading", "It stays flat, because trading did not beat that on validation.")
     if result["synthetic"]:
         rows.add_row("Bars", "Synthetic. This says nothing about any real market.")
-    sharpe = f", Sharpe {test['sharpe']:.1f} ({low:.1f} to {high:.1f})" if test["sides"] else ""
-    period = f"{test['start'][:10]} to {test['end'][:10]}"
-    rows.add_row("Test", f"{period}: {dollars(test['net_pnl_usd'])}{sharpe}")
-    if "pinball" in test:
-        ratios = (f"{test['pinball'] / v:.3f} of {k}" for k, v in test["baselines"].items() if v)
-        rows.add_row("Pinball", ", ".join(ratios))
+    if result["test"]:
+        _add_test(rows, result["test"])
+    if features := result.get("features"):
+        rows.add_row("Yours", ", ".join(features))
+    if result.get("score") == "program":
+        best = next(each for each in result["trials"] if each["number"] == result["best_trial"])
+        settings = " ".join(f"{name}={value}" for name, value in best["params"].items())
+        rows.add_row("Best", f"objective {best['objective']:.5g}, with {settings or 'no settings'}")
     rows.add_row("Trained", f"on bars up to {result['last_trained_bar']}")
     trials = f"trial {result['best_trial']} was best of {len(result['trials'])}"
     busy = result.get("gpu_utilisation")
@@ -99,6 +99,16 @@ def show_result(result: Delivered, out: Output) -> None:
     out.show("")
     out.show(rows)
     out.write(f"Report   {short_path(result['report'])}\nBundle   {short_path(result['bundle'])}")
+
+
+def _add_test(rows: Table, test: Scores) -> None:
+    low, high = test["sharpe_interval"]
+    sharpe = f", Sharpe {test['sharpe']:.1f} ({low:.1f} to {high:.1f})" if test["sides"] else ""
+    period = f"{test['start'][:10]} to {test['end'][:10]}"
+    rows.add_row("Test", f"{period}: {dollars(test['net_pnl_usd'])}{sharpe}")
+    if "pinball" in test:
+        ratios = (f"{test['pinball'] / v:.3f} of {k}" for k, v in test["baselines"].items() if v)
+        rows.add_row("Pinball", ", ".join(ratios))
 
 
 def sweep_table(rows: Sequence[tuple[Study, Delivered | None]]) -> Table:

@@ -37,7 +37,9 @@ class Terms:
 
 @dataclass(frozen=True)
 class Bars:
-    table: pa.Table  # SCHEMA, oldest first, unique stamps of each bar's start, prices as traded
+    # SCHEMA, oldest first, with unique stamps of each bar's start and prices as traded. The user's
+    # own columns follow, with NaN where they have no value.
+    table: pa.Table
     interval_s: float
     terms: Terms
     instrument: str | None = None  # such as "ES"; None where nothing names it
@@ -48,6 +50,10 @@ class Bars:
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
+
+    @property
+    def own_columns(self) -> list[str]:
+        return list(self.table.column_names[len(SCHEMA) :])
 
     def stamps(self) -> NDArray[np.int64]:
         """Nanoseconds since 1970."""
@@ -68,6 +74,8 @@ class Bars:
         digest.update(self.stamps().tobytes())
         for name in SCHEMA.names[1:]:
             digest.update(self.column(name).tobytes())
+        for name in self.own_columns:
+            digest.update(name.encode() + self.column(name).tobytes())
         return digest.hexdigest()
 
     def to_table(self) -> pa.Table:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runner.data.agreement import is_running_total
 from runner.data.bars import PRICES, iso
@@ -107,6 +108,27 @@ def check_volume(rows: Rows, findings: Findings) -> Rows:
     return replace(rows, values=rows.values | {"volume": np.where(bad, 0.0, volume)})
 
 
+def check_filled(rows: Rows, spec: DatasetSpec, findings: Findings) -> None:
+    """Count the empty cells of the own columns, and refuse a column that is mostly empty."""
+    for name in spec.own_columns:
+        require_filled(name, rows.values[name], "bars")
+        if (empty := np.isnan(rows.values[name])).any():
+            rule = "are not scored" if name == spec.target else "get its mean in training"
+            findings.noticed(
+                f"The column {quoted(name)} has no value in {counted(int(empty.sum()), 'bar')}, "
+                f"which {rule}; the first is {rows.where(empty.argmax())}."
+            )
+
+
+def require_filled(name: str, column: NDArray[np.float64], what: str) -> None:
+    if (empty := int(np.isnan(column).sum())) > len(column) / 2:
+        raise InputError(
+            f"The column {quoted(name)} is mostly empty: it has no value in {empty:,} of the "
+            f"{len(column):,} {what}.\nFill it, leave it out, or choose a period that has it with "
+            "dataset.start."
+        )
+
+
 def without_running_totals(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     """Each bar's own volume, where a column counts up through the session. In time order."""
     volume = rows.values["volume"]
@@ -147,7 +169,7 @@ def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Row
         one, other = order[one], order[other]
     agree: Mask = np.ones(len(one), bool)
     for column in rows.values.values():
-        agree &= np.isclose(column[one], column[other], rtol=1e-7, atol=0)
+        agree &= np.isclose(column[one], column[other], rtol=1e-7, atol=0, equal_nan=True)
     if not agree.all() and spec.conflicts == "refuse":
         raise _conflict(rows, one[~agree], other[~agree], spec)
     findings.dropped(int(agree.sum()), "as exact duplicates")
@@ -160,7 +182,7 @@ def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Row
 
 def _conflict(rows: Rows, ones: np.ndarray, others: np.ndarray, spec: DatasetSpec) -> InputError:
     one, other = int(ones[0]), int(others[0])
-    differs = {name: column[one] != column[other] for name, column in rows.values.items()}
+    differs = {n: not np.array_equal(c[one], c[other], True) for n, c in rows.values.items()}
     name = next(name for name in ("close", *differs) if differs[name])
     values = [f"{rows.values[name][row]:.10g} ({rows.where(row)})" for row in (one, other)]
     stamps = rows.stamps[ones]

@@ -1,17 +1,40 @@
 """Bars made ready for learning: features, what followed them, and the splits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runner.data.bars import Bars, Terms
-from runner.data.features import Features, Floats, Scaler, fit_features, log_returns
+from runner.data.checks import require_filled
+from runner.data.features import (
+    BUILT_IN,
+    Features,
+    FeatureSet,
+    Floats,
+    Scaler,
+    centre_and_spread,
+    log_returns,
+)
 from runner.data.positions import fills
-from runner.data.splits import Splits, split
+from runner.data.spec import DatasetSpec
+from runner.data.splits import Splits, split, split_bars
+from runner.space import Metric
 
 QUANTILES = (0.1, 0.5, 0.9)
 _MOST_LEADS = 5
+
+
+@dataclass(frozen=True)
+class Target:
+    """An own column that is forecast in place of the return, with its scale in training."""
+
+    name: str
+    centre: float
+    spread: float
+
+    def applied_to(self, features: Features) -> Features:
+        return replace(features, unit=np.full_like(features.unit, self.spread))
 
 
 @dataclass(frozen=True)
@@ -26,16 +49,24 @@ class Dataset:
     splits: Splits
     horizon: int
     scaler: Scaler
-    multiples: tuple[tuple[float, ...], ...]  # (leads, 3): the targets' quantiles in volatilities
+    multiples: tuple[tuple[float, ...], ...]  # (leads, 3): the targets' quantiles, in their unit
     terms: Terms
     instrument: str | None
     synthetic: bool
+    feature_set: FeatureSet = BUILT_IN
+    target: Target | None = None  # if set, `targets` has its values, with NaN where it has none
+    metric: Metric = "loss"  # what validation measures
+
+    @property
+    def can_mirror(self) -> bool:
+        """Nobody knows what an own column would be in a market turned upside down."""
+        return not self.feature_set.own and self.target is None
 
     def __len__(self) -> int:
         return len(self.returns)
 
     def outcomes(self, rows: range) -> Floats:
-        """The log returns over the horizon, which forecasts at `rows` are scored against."""
+        """What the forecasts at `rows` are scored against."""
         return self.targets[rows.start : rows.stop, -1].astype(np.float64)
 
 
@@ -45,23 +76,44 @@ def leads_of(horizon: int) -> tuple[int, ...]:
     return tuple(-(-horizon * n // count) for n in range(1, count + 1))
 
 
-def make_dataset(bars: Bars, horizon: int) -> Dataset:
+def dataset_for(bars: Bars, spec: DatasetSpec, metric: Metric = "loss") -> Dataset:
+    """The dataset that a config asks for."""
+    splits, feature_set = split_bars(bars, spec), FeatureSet(spec.features)
+    dataset = make_dataset(bars, spec.horizon, feature_set, spec.target, splits)
+    return replace(dataset, metric=metric)
+
+
+def make_dataset(
+    bars: Bars,
+    horizon: int,
+    feature_set: FeatureSet = BUILT_IN,
+    target_name: str | None = None,
+    splits: Splits | None = None,
+) -> Dataset:
     """Split the bars, fit the features on the training part, and add the targets."""
-    splits = split(len(bars), horizon)
-    features, scaler = fit_features(bars, splits.train)
-    returns, leads = log_returns(bars), leads_of(horizon)
-    level = np.cumsum(returns)
+    splits = splits or split(len(bars), horizon)
+    features, scaler = feature_set.fit(bars, splits.train)
+    returns, leads, target = log_returns(bars), leads_of(horizon), None
     targets = np.zeros((len(bars), len(leads)), np.float32)
-    for index, lead in enumerate(leads):
-        targets[:-lead, index] = level[lead:] - level[:-lead]
+    if target_name is None:
+        level = np.cumsum(returns)
+        for index, lead in enumerate(leads):
+            targets[:-lead, index] = level[lead:] - level[:-lead]
+    else:
+        target = Target(target_name, *centre_and_spread(bars, target_name, splits.train))
+        for part in ("validation", "test"):
+            rows = getattr(splits, part)
+            require_filled(target_name, bars.column(target_name)[rows], f"bars of the {part} part")
+        features, targets[:] = target.applied_to(features), bars.column(target_name)[:, None]
     train = slice(splits.train.start, splits.train.stop)
-    multiples = tuple(_multiples(target, features.volatility[train]) for target in targets[train].T)
-    rows = (features, returns, targets, *fills(bars))
+    multiples = tuple(best_multiples(each, features.unit[train]) for each in targets[train].T)
+    arrays = (features, returns, targets, *fills(bars))
     market = (bars.terms, bars.instrument, bars.synthetic)
-    return Dataset(*rows, splits, horizon, scaler, multiples, *market)
+    return Dataset(*arrays, splits, horizon, scaler, multiples, *market, feature_set, target)
 
 
-def _multiples(target: NDArray[np.float32], volatility: NDArray[np.float32]) -> tuple[float, ...]:
-    # Weighted by volatility, these quantiles are the multiples with the least pinball loss.
-    ratios, weights = target / volatility, volatility.astype(np.float64)
+def best_multiples(target: NDArray[np.float32], unit: NDArray[np.float32]) -> tuple[float, ...]:
+    """The multiples of `unit` that forecast `target` with the least pinball loss."""
+    known = ~np.isnan(target)
+    ratios, weights = (target / unit)[known], unit[known].astype(np.float64)
     return tuple(np.quantile(ratios, QUANTILES, weights=weights, method="inverted_cdf").tolist())

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.data.bars import PRICES, Bars, iso
+from runner.data.checks import require_filled
 from runner.data.clock import to_wall
+from runner.data.findings import quoted
 from runner.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -20,10 +22,11 @@ CLOCK_CYCLES = (1, 48)  # in a day: its own rhythm, and the half hours at which 
 SIGNED = ("return", "trend_4", "trend_16", "trend_64", "close_in_range")
 _UNSIGNED = ("range", "range_3", "volatility_40", "volatility_256", "tick", "volume", "volume_8")
 CLOCK = tuple(f"{wave}_{cycles}" for wave in ("sin", "cos") for cycles in CLOCK_CYCLES)
-NAMES = SIGNED + _UNSIGNED + CLOCK
+NAMES = SIGNED + _UNSIGNED + CLOCK  # of the built-in features
 _BLOCK = 2**15
-_LIMIT = 5.0  # standard deviations
-_FLOOR = 0.05  # of the usual volatility: keeps ratios finite where prices stand still
+LIMIT = 5.0  # standard deviations
+_OUTLYING = 0.001  # the share of an own column at each end, that does not count for its scale
+FLOOR = 0.05  # of the usual volatility: keeps ratios finite where prices stand still
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Scaler:
 
     floor: float  # the least volatility
     centre: tuple[float, ...]
-    spread: tuple[float, ...]
+    spread: tuple[float, ...]  # both for the built-in features, and then for the own ones
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,77 @@ class Features:
     clock: NDArray[np.float32]  # time of day at the exchange, from 0 to 1
     stamps: NDArray[np.int64]
     interval_s: float
+    unit: NDArray[np.float32]  # of a forecast: the volatility, or the spread of an own target
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """The built-in features and the user's own columns. The clock comes last, as models expect."""
+
+    own: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(NAMES) + len(self.own)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        own = (f"{name} (own)" if name in NAMES else name for name in self.own)
+        return (*SIGNED, *_UNSIGNED, *own, *CLOCK)
+
+    def fit(self, bars: Bars, rows: range) -> tuple[Features, Scaler]:
+        """The features of all bars, with a scaler fitted on `rows` alone."""
+        returns, fitted = log_returns(bars), slice(rows.start, rows.stop)
+        floor = FLOOR * float(np.sqrt(np.mean(returns[fitted] ** 2)))
+        require_movement(bars, rows)
+        features = _unscaled(bars, returns, floor)
+        centre, spread = [], []
+        for name, column in zip(NAMES, features.values[fitted].T, strict=True):
+            # Signed features keep their zero, so that a mirrored market is their negative.
+            middle = float(column.mean(dtype=np.float64)) if name in _UNSIGNED else 0.0
+            deviation = float(np.sqrt(np.mean((column.astype(np.float64) - middle) ** 2)))
+            centre.append(middle)
+            spread.append(1.0 if name in CLOCK or deviation < 1e-6 else deviation)
+        for middle, deviation in (centre_and_spread(bars, name, rows) for name in self.own):
+            centre.append(middle)
+            spread.append(deviation)
+        scaler = Scaler(floor, tuple(centre), tuple(spread))
+        return self._scaled(features, bars, scaler), scaler
+
+    def make(self, bars: Bars, scaler: Scaler) -> Features:
+        """The features of new bars, under the scaler of a trained model."""
+        return self._scaled(_unscaled(bars, log_returns(bars), scaler.floor), bars, scaler)
+
+    def _scaled(self, features: Features, bars: Bars, scaler: Scaler) -> Features:
+        count = len(NAMES)
+        centre, spread = np.array([scaler.centre[:count], scaler.spread[:count]], np.float32)
+        values = np.empty(features.values.shape, np.float32)
+        for start in range(0, len(values), _BLOCK // 8):
+            rows = slice(start, start + _BLOCK // 8)
+            values[rows] = np.clip((features.values[rows] - centre) / spread, -LIMIT, LIMIT)
+        if self.own:  # in double precision, since their values may be large and differ little
+            own = np.column_stack([bars.column(name) for name in self.own])
+            own = np.nan_to_num((own - scaler.centre[count:]) / scaler.spread[count:])
+            own = own.clip(-LIMIT, LIMIT).astype(np.float32)
+            values = np.hstack([values[:, : -len(CLOCK)], own, values[:, -len(CLOCK) :]])
+        return replace(features, values=values)
+
+
+BUILT_IN = FeatureSet()
+
+
+def centre_and_spread(bars: Bars, name: str, rows: range) -> tuple[float, float]:
+    """The mean and standard deviation of an own column at `rows`, its outliers drawn in."""
+    column = bars.column(name)[rows.start : rows.stop]
+    require_filled(name, column, "bars of the training part")
+    known = column[~np.isnan(column)]
+    low, high = np.quantile(known, [_OUTLYING, 1 - _OUTLYING])
+    known = known.clip(low, high) if low < high else known
+    if known.min() == known.max():
+        raise InputError(
+            f"The column {quoted(name)} is {known[0]:g} all through the training part, so there "
+            "is nothing to learn. Leave it out."
+        )
+    return float(known.mean()), float(known.std())
 
 
 def log_returns(bars: Bars) -> Floats:
@@ -72,37 +146,6 @@ def require_movement(bars: Bars, rows: range) -> None:
         )
 
 
-def fit_features(bars: Bars, rows: range) -> tuple[Features, Scaler]:
-    """The features of all bars, with a scaler fitted on `rows` alone."""
-    returns, fitted = log_returns(bars), slice(rows.start, rows.stop)
-    floor = _FLOOR * float(np.sqrt(np.mean(returns[fitted] ** 2)))
-    require_movement(bars, rows)
-    features = _unscaled(bars, returns, floor)
-    centre, spread = [], []
-    for name, column in zip(NAMES, features.values[fitted].T, strict=True):
-        # Signed features keep their zero, so that a mirrored market is their negative.
-        middle = float(column.mean(dtype=np.float64)) if name in _UNSIGNED else 0.0
-        deviation = float(np.sqrt(np.mean((column.astype(np.float64) - middle) ** 2)))
-        centre.append(middle)
-        spread.append(1.0 if name in CLOCK or deviation < 1e-6 else deviation)
-    scaler = Scaler(floor, tuple(centre), tuple(spread))
-    return _scale(features, scaler), scaler
-
-
-def make_features(bars: Bars, scaler: Scaler) -> Features:
-    """The features of new bars, under the scaler of a trained model."""
-    return _scale(_unscaled(bars, log_returns(bars), scaler.floor), scaler)
-
-
-def _scale(features: Features, scaler: Scaler) -> Features:
-    centre, spread = np.array(scaler.centre, np.float32), np.array(scaler.spread, np.float32)
-    values = np.empty(features.values.shape, np.float32)
-    for start in range(0, len(values), _BLOCK // 8):
-        rows = slice(start, start + _BLOCK // 8)
-        values[rows] = np.clip((features.values[rows] - centre) / spread, -_LIMIT, _LIMIT)
-    return replace(features, values=values)
-
-
 def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
     stamps = bars.stamps()
     clock = _time_of_day(stamps, bars.terms.exchange_zone)
@@ -114,7 +157,8 @@ def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
         block = [each[first:end] for each in series]
         for row, column in zip(found, _columns(block, bars.terms.tick_size, floor), strict=True):
             row[start:end] = column[start - first :]
-    return Features(found[1:].T, found[0].copy(), clock.astype(np.float32), stamps, bars.interval_s)
+    volatility, times = found[0].copy(), clock.astype(np.float32)
+    return Features(found[1:].T, volatility, times, stamps, bars.interval_s, volatility)
 
 
 def _columns(block: list[Floats], tick: float, floor: float) -> Iterator[Floats]:

@@ -1,7 +1,5 @@
 """From a `dataset` config to clean bars."""
 
-import os
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +7,7 @@ import pyarrow as pa
 
 from runner.data.bars import SCHEMA, Bars
 from runner.data.checks import (
+    check_filled,
     check_prices,
     check_volume,
     refuse_mixed_lengths,
@@ -21,6 +20,7 @@ from runner.data.findings import Finding, Findings
 from runner.data.front_month import follow_front_month
 from runner.data.hours import check_gaps, check_hours
 from runner.data.jumps import check_spikes, configured_rolls, warn_of_leaps
+from runner.data.leaks import check_for_leaks
 from runner.data.order import in_time_order, refuse_misdated_nights
 from runner.data.period import resampled, within_period
 from runner.data.products import choose_product, tell_contracts
@@ -56,31 +56,6 @@ class Reading:
 def load_bars(spec: DatasetSpec) -> Bars:
     """The clean bars that a `dataset` config names."""
     return read_dataset(spec).bars
-
-
-def read_bars(
-    path: str | os.PathLike[str],
-    *,
-    timezone: str | None = None,
-    symbol: str | None = None,
-    stamps: str | None = None,
-    date_order: str | None = None,
-    decimal: str | None = None,
-    columns: str | None = None,
-) -> pa.Table:
-    """Clean bars of one product from a file, a folder, a glob or a bucket URI.
-
-    The table has `timestamp` (UTC, each bar's start), `open`, `high`, `low`, `close` and `volume`,
-    with prices as traded. Its metadata holds the rolls and the instrument. Each keyword does what
-    the `dataset` key of its name does. What was dropped, mended or assumed is passed to
-    `warnings.warn`, and what cannot be read raises `InputError`.
-    """
-    spec = DatasetSpec(path=os.fspath(path), symbol=symbol, timezone=timezone, stamps=stamps)
-    spec = replace(spec, date_order=date_order, decimal=decimal, columns=columns)
-    bars = read_dataset(spec, for_trading=False).bars
-    for text in bars.warnings:
-        warnings.warn(text, stacklevel=2)
-    return bars.to_table()
 
 
 def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
@@ -137,6 +112,8 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     terms = contract_terms(
         rows.values["close"], root, spec, findings if for_trading else Findings()
     )
+    check_filled(rows, spec, findings)
+    check_for_leaks(rows, rolls, spec, findings)
     rows, step, rolls = resampled(rows, step, rolls, spec, findings)
     bars = Bars(_table(rows), step / SECOND, terms, root, tuple(rolls), synthetic=synthetic)
     return _reading(replace(bars, rows=sum(file.rows for file in files)), files, findings)
@@ -180,7 +157,9 @@ def _on_bars(rolls: list[int], rows: Rows) -> list[int]:
 
 
 def _table(rows: Rows) -> pa.Table:
-    return pa.table([rows.stamps, *(rows.values[name] for name in SCHEMA.names[1:])], schema=SCHEMA)
+    names = dict.fromkeys([*SCHEMA.names[1:], *rows.values])
+    stamps = pa.array(rows.stamps, SCHEMA[0].type)
+    return pa.table({"timestamp": stamps} | {name: rows.values[name] for name in names})
 
 
 def _reading(bars: Bars, files: tuple[FileRead, ...], findings: Findings) -> Reading:

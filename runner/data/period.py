@@ -59,11 +59,11 @@ def resampled(
     rows, starts = rows.take(keep), starts[keep]
     first = np.append(0, np.flatnonzero(np.diff(starts)) + 1)
     last = np.append(first[1:], len(rows)) - 1
-    values = {
+    # An own column keeps its last value, which is what is known at the longer bar's close.
+    values = {name: column[last] for name, column in rows.values.items()} | {
         "open": rows.values["open"][first],
         "high": np.maximum.reduceat(rows.values["high"], first),
         "low": np.minimum.reduceat(rows.values["low"], first),
-        "close": rows.values["close"][last],
         "volume": np.add.reduceat(rows.values["volume"], first),
     }
     ends_early = bool(rows.stamps[-1] + step < starts[-1] + size)

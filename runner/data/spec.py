@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from runner.errors import InputError, require, require_positive
 
 COLUMNS = ("timestamp", "date", "time", "open", "high", "low", "close", "volume", "symbol")
+_ALWAYS_READ = ("timestamp", "open", "high", "low", "close", "volume")
 CHOICES = {
     "stamps": ("start", "close"),
     "date_order": ("dmy", "mdy", "ymd"),
@@ -28,6 +29,10 @@ class DatasetSpec:
     dir: str = "data"  # where an instrument's files are found by name when there is no path
     symbol: str | None = None  # one product or contract among several
     horizon: int = 5  # bars ahead that the forecasters look
+    features: tuple[str, ...] = ()  # the file's own columns to learn from
+    target: str | None = None  # a column to forecast in place of the return
+    validation_days: int | None = None  # calendar days; None is 15% of the bars
+    test_days: int | None = None
     # What a file may leave open. None means that the file has to settle it.
     timezone: str | None = None  # of stamps that carry no zone
     stamps: str | None = None  # whether they mark each bar's start or its close
@@ -65,6 +70,10 @@ class DatasetSpec:
         require(1 <= self.horizon <= 1000, "dataset.horizon", self.horizon, "1 to 1000 bars")
         require_positive(self, "dataset", "tick_size", "point_value", "price_scale", "last_days")
         require_positive(self, "dataset", "fee_usd", "slippage_ticks", zero=True)
+        self._check_own_columns()
+        for key in ("validation_days", "test_days"):
+            days = getattr(self, key)
+            require(days is None or 1 <= days <= 36_500, f"dataset.{key}", days, "1 to 36500")
         self._check_zones()
         for key, choices in CHOICES.items():
             value = getattr(self, key)
@@ -74,6 +83,11 @@ class DatasetSpec:
         self.resample_seconds()
         self.session_minutes()
         self.column_choices()
+
+    @property
+    def own_columns(self) -> tuple[str, ...]:
+        """The columns that are read besides the prices and the volume."""
+        return self.features if self.target is None else (*self.features, self.target)
 
     def resample_seconds(self) -> int | None:
         if self.resample is None:
@@ -106,6 +120,20 @@ class DatasetSpec:
             require(role in COLUMNS and role not in choices, "dataset.columns", self.columns, rule)
             choices[role] = name.strip() if named else position
         return choices
+
+    def _check_own_columns(self) -> None:
+        names = [name.strip().casefold() for name in self.own_columns]
+        if names and self.name == "sample":
+            raise InputError(
+                "The generated bars have no columns of yours for dataset.features or "
+                "dataset.target. Name your file with dataset.path."
+            )
+        for place, name in enumerate(self.own_columns):
+            key = "dataset.features" if place < len(self.features) else "dataset.target"
+            rule = "a column other than the time, the prices and the volume"
+            require(names[place] not in ("", *_ALWAYS_READ), key, name, rule)
+            rule = "named once in dataset.features and dataset.target together"
+            require(names[place] not in names[:place], key, name, rule)
 
     def _check_zones(self) -> None:
         if self.timezone is not None and zone_named(self.timezone) is None:

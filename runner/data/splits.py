@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
+from runner.data.bars import Bars
+from runner.data.clock import DAY
+from runner.data.spec import DatasetSpec
 from runner.errors import InputError
 
 # Bars at the start that only feed features and look-backs. It bounds every model's look-back,
@@ -32,8 +37,34 @@ def split(count: int, horizon: int) -> Splits:
             f"The bars are too short to train on: there are {count:,}, and training, validation "
             f"and the test need {bars_needed(horizon):,}. Export a longer period."
         )
-    first, second, purge = count * 70 // 100, count * 85 // 100, _purge(horizon)
-    return Splits(*(range(a, b - purge) for a, b in pairwise((WARM_UP, first, second, count))))
+    return _parts(count * 70 // 100, count * 85 // 100, count, horizon)
+
+
+def split_bars(bars: Bars, spec: DatasetSpec) -> Splits:
+    """`split`, but with the lengths in days that the config gives, counted back from the end."""
+    usual, stamps = split(len(bars), spec.horizon), bars.stamps()
+
+    def start(stop: int, days: int | None, usual_rows: int) -> int:
+        if days is None or stop <= 0:
+            return stop - usual_rows
+        return int(np.searchsorted(stamps, int(stamps[stop - 1]) - days * DAY, side="right"))
+
+    second = start(len(bars), spec.test_days, len(bars) - usual.test.start)
+    first = start(second, spec.validation_days, usual.test.start - usual.validation.start)
+    splits = _parts(first, second, len(bars), spec.horizon)
+    if splits != usual and min(map(len, vars(splits).values())) < _SMALLEST_PART:
+        sizes = ", ".join(f"{name} {len(rows):,}" for name, rows in vars(splits).items())
+        raise InputError(
+            f"Each part needs {_SMALLEST_PART} bars, and these would have: {sizes}. The bars span "
+            f"{(stamps[-1] - stamps[0]) / DAY:.0f} days. Change dataset.validation_days or "
+            "dataset.test_days."
+        )
+    return splits
+
+
+def _parts(first: int, second: int, count: int, horizon: int) -> Splits:
+    ends = pairwise((WARM_UP, first, second, count))
+    return Splits(*(range(start, stop - _purge(horizon)) for start, stop in ends))
 
 
 def _purge(horizon: int) -> int:

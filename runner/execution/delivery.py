@@ -13,7 +13,7 @@ from runner.judge.looks import Look, note_look
 from runner.ledger.lookup import rentals_of
 from runner.report.pages import run_page, sweep_page
 from runner.result import Delivered, fields_of
-from runner.run import Run
+from runner.runs import Run
 from runner.store.files import Store, sha256
 from runner.store.results import BUNDLE, fetch_result, revise_verdict
 from runner.study import Study, recounted
@@ -114,9 +114,9 @@ def _collect(folder: Store, cost_usd: float | None) -> Delivered:
     if folder.remote and (home / "journal").list():
         home = Store.at(HOME) / "fetched" / folder.name  # beside a local search of the same id
     result = fetch_result(folder, home)
-    test = result["test"]
-    look = Look(folder.name, result["asked"], test["start"], test["end"], result["synthetic"])
-    note_look(folder.parent, look)
+    if test := result["test"]:
+        look = Look(folder.name, result["asked"], test["start"], test["end"], result["synthetic"])
+        note_look(folder.parent, look)
     home.write(REPORT, run_page(result, rentals_of(folder.name)).encode(errors="replace"))
     bundle, report = (home / BUNDLE).root, (home / REPORT).root
     return {**result, "bundle": bundle, "report": report, "cost_usd": cost_usd, "evidence": []}

@@ -12,7 +12,7 @@ from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import costs_of, latest_launch
 from runner.ledger.records import Launch
-from runner.run import run_folder
+from runner.runs import run_folder
 from runner.store.results import finished
 
 

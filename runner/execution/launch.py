@@ -24,7 +24,7 @@ from runner.execution.staging import stage
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch, Offer, RunShare
-from runner.run import Run
+from runner.runs import Run
 from runner.store.files import Store
 
 PREFIX = "swarm-"

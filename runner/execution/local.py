@@ -8,7 +8,7 @@ from runner import pipeline
 from runner.console.output import Output
 from runner.console.progress import ProgressTable
 from runner.errors import SpotswarmError, Stopped
-from runner.run import Run
+from runner.runs import Run
 from runner.search.workers import Workers
 from runner.signals import stop_on_signals
 

@@ -13,7 +13,7 @@ from runner.data.symbols import root_in_name
 from runner.errors import InputError
 from runner.job import Job
 from runner.result import ModelFacts
-from runner.run import run_id
+from runner.runs import run_id
 from runner.search.spec import RUN_ID
 from runner.store.bundle import read_bundle
 from runner.store.files import Store
@@ -71,8 +71,9 @@ def open_model(job: Job, bundle: Store) -> OpenedModel:
     from runner.predict.predictor import from_files
     from runner.train.registry import check_model
 
-    check_model(job.model)  # a model of the user's own is known only through its config
-    model = OpenedModel(from_files(files, bundle), files)
+    if not job.model.command:
+        check_model(job.model)  # a model of the user's own is known only through its config
+    model = OpenedModel(from_files(files, bundle, Store.at(job.store)), files)
     if "answers" not in model.facts and not job.force:
         _require_same_code(job, model)
     return model
@@ -92,10 +93,17 @@ def _require_same_code(job: Job, model: OpenedModel) -> None:
         )
 
 
-def bars_for(job: Job, model: OpenedModel, out: Output, to_the_end: bool = False) -> Bars:
+def bars_for(
+    job: Job,
+    model: OpenedModel,
+    out: Output,
+    to_predict: bool = False,
+    rival: OpenedModel | None = None,
+) -> Bars:
     """The model's own dataset, with what the command says about it laid on top.
 
-    With `to_the_end`, the bars go on beyond the `dataset.end` of its training.
+    Bars `to_predict` on go beyond the `dataset.end` of its training, and need no target. With a
+    `rival`, they have that model's columns too.
     """
     plain, own = asdict(DatasetSpec()), model.read("config.json")["dataset"]
     given = {override.partition("=")[0] for override in job.origin.overrides}
@@ -114,8 +122,9 @@ def bars_for(job: Job, model: OpenedModel, out: Output, to_the_end: bool = False
         if taken := [k for k in kept if own.get(k) and own[k] != plain[k] and k not in typed]:
             settings = " ".join(f"dataset.{key}={own[key]}" for key in taken)
             out.note(f"Reading them as the model's own bars were read: {settings}")
-    if to_the_end:
+    if to_predict:
         own["end"] = None
+    typed |= _own_columns(model, rival, with_target=not to_predict)
     if typed.get("start") or typed.get("last_days"):  # either takes the other's place
         own |= {"start": None, "last_days": None}
     dataset = Job.from_dict(job.to_dict() | {"dataset": own | typed}).dataset
@@ -125,6 +134,16 @@ def bars_for(job: Job, model: OpenedModel, out: Output, to_the_end: bool = False
     for warning in bars.warnings:
         out.warn(warning)
     return bars
+
+
+def _own_columns(
+    model: OpenedModel, rival: OpenedModel | None, with_target: bool
+) -> dict[str, Any]:
+    """The models decide these, whatever the command says."""
+    predictors = [each.predictor for each in (model, rival) if each]
+    features = dict.fromkeys(name for each in predictors for name in each.own_features)
+    target = model.predictor.target
+    return {"features": list(features), "target": target.name if target and with_target else None}
 
 
 def _for_other_files(own: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The job of a rented machine: it runs the frozen jobs that `staging.py` has sent."""
 
 import os
+import subprocess
 import sys
 import threading
 from collections.abc import Sequence
@@ -14,10 +15,11 @@ from runner.cloud.machine import EXIT_CODES
 from runner.console.output import Output
 from runner.errors import SpotswarmError, Stopped
 from runner.execution.local import run_locally
-from runner.execution.staging import unstage
-from runner.run import Run
+from runner.execution.staging import staged_models, unstage
+from runner.runs import Run
 from runner.search.nodes import Nodes, join_head, leading
 from runner.signals import stop_on_signals
+from runner.train.spec import ModelSpec
 
 
 def main() -> int:
@@ -26,10 +28,12 @@ def main() -> int:
         require_usable_gpu()
         nodes = _nodes()
         if nodes and nodes.rank:
+            _set_up(staged_models(Path.cwd()), out)
             join_head(nodes)
             return 0
         store = os.environ["SPOTSWARM_STORE"]
         _refuse_to_repeat_a_failure(store)
+        _set_up(staged_models(Path.cwd()), out)
         with out.capturing_logs():
             _work(unstage(Path.cwd(), store), nodes, out)
     except SpotswarmError as error:
@@ -38,6 +42,16 @@ def main() -> int:
         out.note("Stopped, with all work saved.")
         return EXIT_CODES["stopped"]
     return out.exit_code
+
+
+def _set_up(models: Sequence[ModelSpec], out: Output) -> None:
+    """Run the models' own set-up commands, with the job's Python first on the path."""
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    for command, folder in dict.fromkeys((m.setup, m.folder) for m in models if m.setup):
+        out.note(f"Setting up: {command}")
+        code = subprocess.call(["sh", "-ec", command], cwd=folder, stdin=subprocess.DEVNULL)
+        if code:
+            raise SpotswarmError(f"model.setup exited with {code}. Correct it: {command}")
 
 
 def _nodes() -> Nodes | None:

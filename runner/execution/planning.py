@@ -23,10 +23,10 @@ from runner.job import Job
 from runner.ledger.lookup import existing_ledger
 from runner.ledger.records import Launch
 from runner.result import Result
-from runner.run import Run
+from runner.runs import Run
 from runner.search.journal import Journal
 from runner.search.sizing import Machine
-from runner.search.spec import RUN_ID
+from runner.search.spec import RUN_ID, SearchSpec
 from runner.store.backends import is_bucket
 from runner.store.files import Store
 from runner.store.results import FORMAT, RESULT
@@ -87,8 +87,11 @@ def _estimate(run: Run, records: list[Result]) -> WorkEstimate:
     ended = sum(trial.ended for trial in Journal(run.folder).read().values())
     prunable = max(0, count - _UNPRUNED) if job.search.prune else 0
     epochs = job.train.epochs * (1 - prunable / count * (1 - _PRUNED_SHARE))
+    search = replace(job.search, trials=max(1, count - ended))
+    if job.model.command:
+        return _estimate_program(run, search, epochs)
     return WorkEstimate(
-        replace(job.search, trials=max(1, count - ended)),
+        search,
         trial_gb=job.model.peak_bytes(job.model.largest_params(), len(run.bars)) / GB,
         hours=job.plan.hours,
         work=_probe(run) if job.plan.hours is None else None,
@@ -96,6 +99,26 @@ def _estimate(run: Run, records: list[Result]) -> WorkEstimate:
         graphs=job.train.engine_on("cuda") == "graphs",
         measured=_measured(run, epochs, records),
     )
+
+
+def _estimate_program(run: Run, search: SearchSpec, epochs: float) -> WorkEstimate:
+    """Its first epoch runs here, unless plan.hours is given."""
+    job = run.job
+    stated_gb = job.model.peak_bytes(job.model.largest_params(), len(run.bars)) / GB
+    estimate = WorkEstimate(search, stated_gb, job.plan.hours, epochs=epochs, graphs=False)
+    if job.plan.hours is not None:
+        return estimate
+    from runner.program.workload import ProgramWorkload  # torch takes seconds to import
+
+    usage = ProgramWorkload.of(job, run.bars).measured().usage
+    if usage.epoch_seconds is None:
+        raise InputError(
+            f"The program {job.model.name} gave no score within a minute on this machine, so its "
+            "time cannot be estimated. Give plan.hours. To see what it prints, run it here with "
+            "gpu=local search=none."
+        )
+    trial_gb = max(stated_gb, usage.gpu_gb)
+    return replace(estimate, trial_gb=trial_gb, program_seconds=usage.epoch_seconds)
 
 
 def local_hours(estimates: Sequence[WorkEstimate]) -> float | None:
@@ -110,11 +133,11 @@ def local_hours(estimates: Sequence[WorkEstimate]) -> float | None:
 
 
 def _probe(run: Run) -> EpochWork:
-    from runner.data.dataset import make_dataset
+    from runner.data.dataset import dataset_for
     from runner.train.epoch_work import measure_epoch  # torch takes seconds to import
 
     job = run.job
-    return measure_epoch(job.model, make_dataset(run.bars, job.dataset.horizon), job.train)
+    return measure_epoch(job.model, dataset_for(run.bars, job.dataset), job.train)
 
 
 def _records(store: Store) -> list[Result]:

@@ -15,8 +15,7 @@ from runner.judge.contest import against_flat, compare
 from runner.judge.verdict import TOO_GOOD
 from runner.ledger.records import Event
 from runner.result import Scores
-from runner.store.bundle import WEIGHTS
-from runner.store.files import Store, sha256
+from runner.store.files import Store
 from runner.store.promotions import Promotions
 from runner.store.results import finished
 
@@ -31,10 +30,12 @@ def promote(job: Job, out: Output, bars: Bars | None = None) -> str | None:
         try:
             current = open_model(job, promotions.bundle(over))
             if current.files == challenger.files:
+                promotions.publish()  # an earlier command may have been killed before that
                 out.record({"name": name, "run_id": over.run_id, "promoted": False})
                 out.show(f"{name} already is run {over.run_id}.")
                 return None
-            bars = bars or bars_for(job, challenger, out)
+            if bars is None or not {*current.predictor.own_features} <= {*bars.own_columns}:
+                bars = bars_for(job, challenger, out, rival=current)
             contest = compare(challenger.predictor, current.predictor, bars)
             show_contest(contest, out)
         except SpotswarmError as error:
@@ -83,9 +84,7 @@ def _test_of(model: OpenedModel, store: Store) -> Scores | None:
 
 
 def _standing(model: OpenedModel, store: Store) -> str:
-    result = finished(store / model.run_id)  # its verdict may have been revised since the bundle
-    same = result and result["weights_sha256"] == sha256(model.files[WEIGHTS])
-    verdict = (result if result and same else model.read("provenance.json"))["verdict"]
+    result, verdict = finished(store / model.run_id), model.predictor.verdict
     said = "It is a refit, and has not been judged." if verdict is None else f"Verdict: {verdict}."
     if result and result.get("too_good"):
         said += f" {TOO_GOOD}"

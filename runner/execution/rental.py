@@ -12,7 +12,7 @@ from runner.execution.placement import Placement
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import costs_of
 from runner.ledger.records import Launch
-from runner.run import Run
+from runner.runs import Run
 from runner.store.files import Store
 
 

@@ -14,11 +14,14 @@ from runner.data.bars import Bars
 from runner.data.shelf import Shelf
 from runner.errors import DamagedError, InputError
 from runner.job import Job
-from runner.run import Run
+from runner.program.files import pack_program, unpack_program
+from runner.runs import Run
 from runner.store import cipher
 from runner.store.files import Store, to_json
+from runner.train.spec import ModelSpec
 
 FORMAT = 1
+_PROGRAMS = "programs"
 _MAIN = f"{__package__}.node"  # what the machine is to run
 # A checkout links to these and an editable install maps them, so each is found by importing it.
 _LINKED_PACKAGES = ("conf", "models")
@@ -42,6 +45,9 @@ def stage(folder: Path, runs: Sequence[Run]) -> None:
 
     order = [{"id": r.id, "job": r.job.to_dict(), "bars": _name_of(r.bars)} for r in runs]
     (folder / ORDER).write_bytes(to_json({"format": FORMAT, "main": _MAIN, "runs": order}))
+    for job in (run.job for run in runs if run.job.model.command):
+        archive, digest = pack_program(job.model, job.store)
+        Store.at(folder / _PROGRAMS).write(f"{digest}.tar", archive)
     store = Store.at(runs[0].job.store)
     _put_bars(store if store.remote else Store.at(folder / INBOX), runs)
 
@@ -51,10 +57,27 @@ def unstage(folder: Path, store: str) -> list[Run]:
     order = json.loads((folder / ORDER).read_bytes())
     shelf, names = Shelf(), {run["bars"] for run in order["runs"]}
     bars = {name: shelf.put(_get_bars(store, name)) for name in names}
+    jobs = (replace(Job.from_dict(run["job"]), store=store) for run in order["runs"])
     return [
-        Run(replace(Job.from_dict(run["job"]), store=store), bars[run["bars"]], run["id"])
-        for run in order["runs"]
+        Run(replace(job, model=_unpacked(folder, job.model)), bars[run["bars"]], run["id"])
+        for job, run in zip(jobs, order["runs"], strict=True)
     ]
+
+
+def staged_models(folder: Path) -> list[ModelSpec]:
+    """On the machine: the models of the runs, with the files of programs unpacked."""
+    runs = json.loads((folder / ORDER).read_bytes())["runs"]
+    return [_unpacked(folder, Job.from_dict(run["job"]).model) for run in runs]
+
+
+def _unpacked(folder: Path, model: ModelSpec) -> ModelSpec:
+    """A program's set-up may change its files, so their checksum is dropped."""
+    if not model.command:
+        return model
+    files = folder / _PROGRAMS / str(model.files_sha256)
+    if not files.is_dir():
+        unpack_program(files.with_suffix(".tar").read_bytes(), files)
+    return replace(model, folder=str(files), files_sha256=None)
 
 
 def _put_bars(store: Store, runs: Sequence[Run]) -> None:
@@ -94,4 +117,4 @@ def _pins(runs: Sequence[Run]) -> list[str]:
         except metadata.PackageNotFoundError:
             raise InputError(f"{package} is not installed. Install spotswarm again.") from None
         pins.append(f"{package}=={version.partition('+')[0]}")
-    return pins
+    return pins + sorted({package for run in runs for package in run.job.model.packages})

@@ -15,7 +15,7 @@ from runner.execution.delivery import Summary
 from runner.execution.placement import Placement, reason_to_stay, rental_options
 from runner.job import Job
 from runner.ledger.home import has_ledger
-from runner.run import Run
+from runner.runs import Run
 from runner.study import Study, with_looks
 
 
@@ -100,10 +100,12 @@ def place(runs: Sequence[Run], out: Output) -> Placement:
         )
     from runner.execution.rental import run_remotely  # the ledger and SkyPilot are slow to import
 
-    for job in (job for job in jobs if job.model.code is not None):
+    for job in (job for job in jobs if job.model.code or job.dataset.target):
+        if job.model.command:
+            continue
         from runner.predict.causality import require_causal_design  # so is torch
 
-        require_causal_design(job.model, job.dataset.horizon)  # before any money is spent
+        require_causal_design(job.model, job.dataset)  # before any money is spent
     return run_remotely(runs, out)
 
 

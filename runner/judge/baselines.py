@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.data.dataset import QUANTILES, Dataset
-from runner.data.features import NAMES, SIGNED, Floats
+from runner.data.dataset import QUANTILES, Dataset, best_multiples
+from runner.data.features import SIGNED, Floats
 
 _MOMENTUM_BARS = 30
 _MOST_FITTED_ROWS = 100_000  # a dozen coefficients gain nothing from more
@@ -44,23 +44,23 @@ def momentum(dataset: Dataset, rows: range) -> NDArray[np.int8]:
 
 def unconditional(dataset: Dataset, rows: range) -> Floats:
     """The training part's quantiles, the same at every row: (rows, 3)."""
-    quantiles = np.quantile(dataset.outcomes(dataset.splits.train), QUANTILES)
+    quantiles = np.nanquantile(dataset.outcomes(dataset.splits.train), QUANTILES)
     return np.tile(quantiles, (len(rows), 1))
 
 
 def ewma(dataset: Dataset, rows: range) -> Floats:
     """The best fixed multiples of EWMA volatility with a half-life of 10 bars: (rows, 3)."""
-    volatility = dataset.features.volatility[rows.start : rows.stop, None]
-    return np.asarray(volatility * np.array(dataset.multiples[-1]))
+    train, volatility = _known(dataset, dataset.splits.train), dataset.features.volatility
+    multiples = best_multiples(dataset.targets[train, -1], volatility[train])
+    return np.asarray(volatility[rows.start : rows.stop, None] * np.array(multiples))
 
 
 def linear(dataset: Dataset, rows: range) -> Floats:
-    """Quantile regression on ranges, volatilities, volume and time of day: (rows, 3)."""
-    train = dataset.splits.train
-    every = -(-len(train) // _MOST_FITTED_ROWS)
-    design, outcomes = _design(dataset, train[::every]), dataset.outcomes(train)[::every]
+    """Quantile regression on ranges, volatilities, volume, time and own columns: (rows, 3)."""
+    train = _known(dataset, dataset.splits.train, _MOST_FITTED_ROWS)
+    design, outcomes = _design(dataset, train), dataset.targets[train, -1].astype(np.float64)
     fitted = np.stack([quantile_regression(design, outcomes, q) for q in QUANTILES], axis=1)
-    return np.sort(_design(dataset, rows) @ fitted, axis=1)
+    return np.sort(_design(dataset, np.array(rows)) @ fitted, axis=1)
 
 
 def trees(dataset: Dataset, rows: range) -> Floats:
@@ -70,18 +70,18 @@ def trees(dataset: Dataset, rows: range) -> Floats:
     # isort: split
     import lightgbm
 
-    values, volatility = dataset.features.values, dataset.features.volatility
+    values, unit = dataset.features.values, dataset.features.unit
 
-    def in_volatilities(part: range) -> lightgbm.Dataset:
-        some = np.arange(part.start, part.stop, -(-len(part) // _MOST_TREE_ROWS))
-        return lightgbm.Dataset(values[some], dataset.targets[some, -1] / volatility[some])
+    def in_units(part: range) -> lightgbm.Dataset:
+        some = _known(dataset, part, _MOST_TREE_ROWS)
+        return lightgbm.Dataset(values[some], dataset.targets[some, -1] / unit[some])
 
-    train, validation = map(in_volatilities, (dataset.splits.train, dataset.splits.validation))
+    train, validation = map(in_units, (dataset.splits.train, dataset.splits.validation))
     wanted, columns = slice(rows.start, rows.stop), []
     for quantile in QUANTILES:
         booster = lightgbm.train(_TREES | {"alpha": quantile}, train, _MOST_TREES, [validation])
         columns.append(np.asarray(booster.predict(values[wanted], num_threads=1)))
-    return np.sort(np.column_stack(columns) * volatility[wanted, None], axis=1)
+    return np.sort(np.column_stack(columns) * unit[wanted, None], axis=1)
 
 
 def quantile_regression(design: Floats, outcomes: Floats, quantile: float) -> Floats:
@@ -97,11 +97,15 @@ def quantile_regression(design: Floats, outcomes: Floats, quantile: float) -> Fl
     return np.asarray(coefficients, np.float64)
 
 
-def _design(dataset: Dataset, rows: range) -> Floats:
-    part = slice(rows.start, rows.stop, rows.step)
-    unsigned = dataset.features.values[part][:, [name not in SIGNED for name in NAMES]]
-    columns = np.column_stack([np.ones(len(rows)), unsigned])
-    return np.asarray(columns * dataset.features.volatility[part, None], np.float64)
+def _known(dataset: Dataset, part: range, most: int | None = None) -> NDArray[np.int64]:
+    """Up to `most` evenly spaced rows of a part, less those without an outcome."""
+    rows = np.arange(part.start, part.stop, -(-len(part) // (most or len(part))))
+    return np.asarray(rows[~np.isnan(dataset.targets[rows, -1])])
+
+
+def _design(dataset: Dataset, rows: NDArray[np.int64]) -> Floats:
+    columns = np.column_stack([np.ones(len(rows)), dataset.features.values[rows, len(SIGNED) :]])
+    return np.asarray(columns * dataset.features.unit[rows, None], np.float64)
 
 
 POSITIONS = {"flat": flat, "buy_and_hold": buy_and_hold, "momentum": momentum}

@@ -16,10 +16,10 @@ def pool(results: Sequence[Result], looks: int) -> Verdict:
     """
     folds: dict[str, list[Result]] = {}
     for result in results:
-        folds.setdefault(result["test"]["start"], []).append(result)
+        folds.setdefault(_test(result)["start"], []).append(result)
     by_fold = ([result["block_profits"] for result in seeds] for seeds in folds.values())
     profits = [fmean(block) for seeds in by_fold for block in zip(*seeds, strict=True)]
-    return decide(profits, sum(seeds[0]["test"]["days"] for seeds in folds.values()), looks)
+    return decide(profits, sum(_test(seeds[0])["days"] for seeds in folds.values()), looks)
 
 
 def conclude(
@@ -30,12 +30,19 @@ def conclude(
     A run that is not `fresh` keeps the looks of its day, unless the user gives their number.
     """
     first, several = results[0], len(results) > 1
+    if first["test"] is None:
+        return None
     if not several and (looks if fresh else spec.looks) in (None, first["looks"]):
         return None
     over = f" (Folds: {spec.folds}; seeds on each: {spec.seeds}.)" if several else ""
     verdict = pool(results, looks)
     verdict = replace(verdict, sentence=verdict.sentence + over)
-    return judgement(verdict, first["test"], looks, first["synthetic"])
+    return judgement(verdict, _test(first), looks, first["synthetic"])
+
+
+def _test(result: Result) -> Scores:
+    assert result["test"] is not None
+    return result["test"]
 
 
 def judgement(verdict: Verdict, test: Scores, looks: int, synthetic: bool) -> Judgement:

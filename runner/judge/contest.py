@@ -22,7 +22,7 @@ _FEWEST_BARS = 200
 @dataclass(frozen=True)
 class Performance:
     net_pnl_usd: float
-    pinball: float | None  # None unless both forecast the same horizon
+    pinball: float | None  # None unless both forecast the same thing
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,14 @@ def compare(challenger: Predictor, current: Predictor, bars: Bars) -> Contest:
     candidates = (challenger, current)
     horizon = challenger.facts["horizon"]
     rows = _unseen_rows(candidates, bars, horizon)
-    dataset = make_dataset(bars, horizon)
+    targets = {each.target.name if each.target else None for each in candidates}
+    alike = len(targets) == 1 and current.facts["horizon"] == horizon
+    dataset = make_dataset(bars, horizon, target_name=targets.pop() if alike else None)
     tables = [predict_rows(predictor, bars, rows) for predictor in candidates]
     new, old = (round(float(net_profit(dataset, rows, t["position"]).sum()), 2) for t in tables)
     worse = f"it made {dollars(new)} against {dollars(old)}" if new < old else None
     means: list[float | None] = [None, None]
-    if current.facts["horizon"] == horizon and all("q50" in t.column_names for t in tables):
+    if alike and all("q50" in t.column_names for t in tables):
         quantiles = [np.column_stack([t[q] for q in ("q10", "q50", "q90")]) for t in tables]
         losses = [pinball(each, dataset.outcomes(rows)) for each in quantiles]
         means = [float(loss.mean()) for loss in losses]

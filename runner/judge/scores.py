@@ -7,16 +7,15 @@ import pyarrow as pa
 import torch
 from numpy.typing import ArrayLike
 
-from runner.backtest import gross_profit, net_profit, pinball, sides_traded
+from runner.backtest import bars_a_year, gross_profit, net_profit, pinball, sides_traded
 from runner.data.bars import Bars, iso
 from runner.data.dataset import Dataset
-from runner.data.features import NAMES, Floats
+from runner.data.features import Floats
 from runner.judge.baselines import FORECASTS, POSITIONS
 from runner.judge.evidence import FEWEST_BLOCKS, block_bars, in_blocks, t_test
 from runner.predict.predictor import Predictor
 from runner.result import Equity, ForecastScores, Scores, TradingScores
 
-_YEAR_NS = 365.25 * 86_400e9
 _DAY_NS = 86_400 * 10**9
 _CURVE_POINTS = 400
 _WEIGHED_ROWS = 8192
@@ -63,9 +62,7 @@ def trading(dataset: Dataset, rows: range, positions: ArrayLike) -> TradingScore
     sides = float(sides_traded(dataset, rows, positions).sum())
     gross = float(gross_profit(dataset, rows, positions).sum())
     evidence = t_test(block_profits(dataset, rows, positions))
-    stamps = dataset.features.stamps
-    bars_a_year = len(stamps) * _YEAR_NS / float(stamps[-1] - stamps[0])
-    yearly = math.sqrt(bars_a_year * evidence.blocks / len(rows))
+    yearly = math.sqrt(bars_a_year(dataset) * evidence.blocks / len(rows))
     return {
         "net_pnl_usd": round(float(equity[-1]), 2) + 0.0,  # adding zero turns -0.0 into 0.0
         "sharpe": evidence.ratio * yearly,
@@ -80,6 +77,7 @@ def trading(dataset: Dataset, rows: range, positions: ArrayLike) -> TradingScore
 
 def forecasting(dataset: Dataset, rows: range, quantiles: Floats) -> ForecastScores:
     outcomes = dataset.outcomes(rows)
+    known = ~np.isnan(outcomes)
     forecasts = {"model": quantiles} | {name: f(dataset, rows) for name, f in FORECASTS.items()}
     losses = {name: pinball(forecast, outcomes) for name, forecast in forecasts.items()}
     size = block_bars(dataset.features.interval_s, dataset.horizon)
@@ -89,14 +87,17 @@ def forecasting(dataset: Dataset, rows: range, quantiles: Floats) -> ForecastSco
         # One half says neither better nor worse.
         return evidence.p_value if evidence.blocks >= FEWEST_BLOCKS and evidence.margin else 0.5
 
-    return {
+    scores: ForecastScores = {
         "pinball": float(losses["model"].mean()),
         "baselines": {name: float(losses[name].mean()) for name in FORECASTS},
         "p_values": {name: p_value(name) for name in FORECASTS},
         "coverage": {
-            k: (outcomes[:, None] < q).mean(axis=0).tolist() for k, q in forecasts.items()
+            k: (outcomes[:, None] < q)[known].mean(axis=0).tolist() for k, q in forecasts.items()
         },
     }
+    if dataset.target:
+        scores["target"] = dataset.target.name
+    return scores
 
 
 def equity_curves(predictions: pa.Table, dataset: Dataset, rows: range) -> Equity:
@@ -113,11 +114,11 @@ def variable_weights(
     predictor: Predictor, dataset: Dataset, rows: range
 ) -> dict[str, float] | None:
     """The mean weight of each feature, for a network that selects variables as TFT does."""
-    weigh_variables = getattr(predictor._network, "variable_weights", None)
+    weigh_variables = getattr(predictor.network, "variable_weights", None)
     if weigh_variables is None:
         return None
     every = -(-len(rows) // _WEIGHED_ROWS)
     values = dataset.features.values[rows.start : rows.stop : every]
     with torch.no_grad():
         weights = weigh_variables(torch.tensor(values, dtype=torch.float64))
-    return dict(zip(NAMES, weights.tolist(), strict=True))
+    return dict(zip(dataset.feature_set.names, weights.tolist(), strict=True))

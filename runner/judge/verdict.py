@@ -20,8 +20,15 @@ _BELIEVABLE_SHARPE, _BELIEVABLE_PINBALL = 5.0, 0.8
 TOO_GOOD = (
     "This is too good for any real market, so suspect a leak before you trade it. Run "
     "task=inspect, and check the stamps and their order, unmarked rolls, stale or smoothed "
-    "prices, and the costs."
+    "prices, your own columns, and the costs."
 )
+UNJUDGED: Judgement = {
+    "verdict": None,
+    "verdict_text": "No verdict: the program writes no positions for us to judge, and its own "
+    "score is that of the best of many trials. For a verdict, give its YAML a predict command.",
+    "forecast_text": None,
+    "looks": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -62,13 +69,14 @@ def in_brief(result: Judgement) -> str:
     """The verdict for a table, where a ruinous model must not look like a harmless one."""
     if result.get("too_good"):
         return "too good"
-    return "loses" if result.get("clear_loss") else result["verdict"]
+    return "loses" if result.get("clear_loss") else result["verdict"] or "unjudged"
 
 
 def is_too_good(test: Scores) -> bool:
     """Whether scores are beyond what real bars allow, even with luck."""
     sure_sharpe = test["sharpe_interval"][0]
-    if "pinball" in test and test["pinball"] < _BELIEVABLE_PINBALL * test["baselines"]["ewma"]:
+    of_returns = "pinball" in test and "target" not in test  # an own target may be easy
+    if of_returns and test["pinball"] < _BELIEVABLE_PINBALL * test["baselines"]["ewma"]:
         return True
     return sure_sharpe > _BELIEVABLE_SHARPE
 
@@ -83,4 +91,4 @@ def on_forecasts(test: Scores, looks: int) -> str:
         better, worse = p_value * looks < LEVEL, p_value > 1 - LEVEL
         groups[list(groups)[0 if better else 2 if worse else 1]].append(name)
     parts = [f"{how} {listed(names)}" for how, names in groups.items() if names]
-    return f"Its forecasts of the range of moves are {'; '.join(parts)}."
+    return f"Its forecasts of {test.get('target', 'the range of moves')} are {'; '.join(parts)}."

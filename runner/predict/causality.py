@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from runner.data.bars import Bars, iso
+from runner.data.features import FeatureSet
+from runner.data.spec import DatasetSpec
 from runner.errors import InputError
-from runner.models.base import Forecaster, Network
+from runner.models.base import Forecaster, Inputs, Network
 from runner.predict.predictor import Predictor
 from runner.predict.probe import made_up_inputs
 from runner.train.device import private_randomness
-from runner.train.registry import build, check_model
+from runner.train.registry import build, check_model, inputs_of, is_forecaster
 from runner.train.spec import ModelSpec
 
 _ROWS = 3  # of a batch
@@ -21,9 +23,15 @@ _ROUNDING = 1e-5  # of the largest output. A model may compute in single precisi
 _NOISE = 0.1
 
 
-def require_causal_design(model: ModelSpec, horizon: int) -> None:
+def require_causal_design(model: ModelSpec, spec: DatasetSpec) -> None:
     """Before a search: try the defaults, and each other choice that the search could make."""
     check_model(model)
+    if spec.target and not is_forecaster(model):
+        raise InputError(
+            f"{model.name} learns from profit and forecasts nothing, so it cannot have "
+            "dataset.target. Leave that out, or use a forecaster such as mamba2."
+        )
+    horizon, features = spec.horizon, FeatureSet(spec.features)
     choices = (
         {name: choice}
         for name, dimension in model.space.items()
@@ -34,12 +42,12 @@ def require_causal_design(model: ModelSpec, horizon: int) -> None:
         with private_randomness(torch.device("cpu")), torch.no_grad():
             torch.default_generator.manual_seed(0)
             try:
-                network = build(model, model.params | change, horizon).double().eval()
+                network = build(model, model.params | change, horizon, features).double().eval()
                 # A last layer that starts at zero would hide everything behind it.
                 for weight in network.parameters():
                     inputs = weight.shape[-1:].numel()
                     weight.add_(torch.randn_like(weight), alpha=_NOISE / inputs**0.5)
-                leak = find_leak(network, horizon)
+                leak = find_leak(network, inputs_of(horizon, features))
             except Exception:
                 continue  # the trials themselves will say what is wrong
         if leak:
@@ -50,7 +58,7 @@ def require_causal_design(model: ModelSpec, horizon: int) -> None:
 def require_causal_weights(predictor: Predictor, bars: Bars, rows: range, whole: pa.Table) -> None:
     """After a search. `whole` is what the backtest got for `rows`, all in one call."""
     name, table, needed = predictor.facts["model"], bars.to_table(), predictor.bars_needed
-    if leak := find_leak(predictor._network, predictor.facts["horizon"]):
+    if leak := find_leak(predictor.network, predictor.inputs):
         raise _refusal(f"{name}, as trained,", leak)
     for row in np.unique(np.linspace(0, len(rows) - 1, _SINGLE_BARS).astype(int)).tolist():
         alone = predictor.predict(table.slice(rows[row] - needed + 1, needed))
@@ -68,9 +76,9 @@ def require_causal_weights(predictor: Predictor, bars: Bars, rows: range, whole:
 
 
 @torch.no_grad()
-def find_leak(network: Network, horizon: int) -> str | None:
+def find_leak(network: Network, sizes: Inputs) -> str | None:
     """How a network in evaluation mode breaks causality; None if it is not seen to."""
-    inputs, others = (made_up_inputs(network, horizon, _ROWS, variant) for variant in (0, 1))
+    inputs, others = (made_up_inputs(network, sizes, _ROWS, variant) for variant in (0, 1))
     outputs = network(*inputs)
     if _differ(network(*inputs), outputs):
         return (

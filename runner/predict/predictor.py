@@ -13,27 +13,28 @@ from torch import Tensor
 
 from runner import credentials
 from runner.backtest import net_profit, pinball
-from runner.data import features as feature_set
-from runner.data.bars import SCHEMA, iso
-from runner.data.dataset import Dataset
-from runner.data.features import Features, Scaler, make_features
+from runner.data.bars import SCHEMA, Bars, iso
+from runner.data.dataset import Dataset, Target
+from runner.data.features import VERSION, WINDOW, Features, FeatureSet, Scaler
+from runner.data.frames import Frame, is_frame, read_bars
 from runner.data.positions import MEMORY, with_memory
 from runner.errors import InputError
 from runner.models.base import Forecaster, Network
 from runner.models.registry import find
+from runner.predict.history import History
 from runner.predict.probe import answers, same_answers
 from runner.predict.quantise import dequantise, quantise
 from runner.predict.recent import accept
-from runner.predict.rule import Rule, choose_rule
 from runner.result import ModelFacts
 from runner.space import Point
-from runner.store.bundle import WEIGHTS, read_bundle
+from runner.store.bundle import FOLDER, WEIGHTS, read_bundle
 from runner.store.checkpoints import pack, unpack
 from runner.store.files import Store, to_json
 from runner.store.promotions import find_bundle
 from runner.train.device import private_randomness
 from runner.train.forecasts import Windows, forecast
-from runner.train.registry import build, check_model
+from runner.train.registry import build, check_model, inputs_of
+from runner.train.rule import Rule, choose_rule
 from runner.train.spec import ModelSpec
 from runner.train.trading import act
 
@@ -46,19 +47,26 @@ _BARS_AT_ONCE = 4096
 def load(path: str | os.PathLike[str], *, store: str | os.PathLike[str] = "runs") -> "Predictor":
     """Verify a bundle and load it on the CPU.
 
-    `path` is its folder or bucket URI, or a name that is promoted in `store`.
+    `path` is its folder or bucket URI, or else a promoted name or a run's id in `store`.
     """
     credentials.load()
     folder = find_bundle(os.fspath(path), Store.at(store))
-    return from_files(read_bundle(folder), folder)
+    return from_files(read_bundle(folder), folder, Store.at(store))
 
 
-def from_files(files: Mapping[str, bytes], folder: Store) -> "Predictor":
-    """The model in a bundle's files. `folder` is where they came from, for messages."""
+def from_files(
+    files: Mapping[str, bytes], folder: Store, store: Store | None = None
+) -> "Predictor":
+    """The model in the files of the bundle at `folder`. Its run may be in `store`."""
+    if WEIGHTS not in files and "provenance.json" in files:
+        raise InputError(
+            f"{folder.root} holds a program's own files, in {FOLDER}/, and only that program can "
+            "use them. Predicting, promoting, refitting and exporting are for networks."
+        )
     if _FACTS not in files or WEIGHTS not in files:
         raise InputError(f"{folder.root} holds no model. Give a folder such as runs/<id>/bundle.")
     facts: ModelFacts = json.loads(files[_FACTS])
-    if facts["format"] > _FORMAT or facts["features"]["version"] != feature_set.VERSION:
+    if facts["format"] > _FORMAT or facts["features"]["version"] != VERSION:
         raise InputError(
             f"{folder.root} was made by a release of spotswarm that this one cannot follow. "
             "Use the release that made it, or train again."
@@ -74,6 +82,7 @@ def from_files(files: Mapping[str, bytes], folder: Store) -> "Predictor":
             f"{key}.py has changed since it trained {folder.root}: the same weights now give other "
             f"outputs.\nUse the version of {key}.py that trained them, or train again."
         )
+    predictor.history = History.of(files, [folder.parent.parent, *filter(None, [store])])
     return predictor
 
 
@@ -82,7 +91,11 @@ class Predictor:
 
     def __init__(self, facts: ModelFacts, weights: Mapping[str, Tensor]) -> None:
         self.facts, self._weights = facts, dict(weights)
-        self._network = _restore(facts, weights)
+        self.history = History()
+        self.feature_set = FeatureSet(tuple(facts["features"].get("own", ())))
+        self.target = Target(**facts["target"]) if "target" in facts else None
+        self.inputs = inputs_of(facts["horizon"], self.feature_set)
+        self.network = _restore(facts, weights, self.feature_set)
 
     @classmethod
     def fit(
@@ -92,14 +105,14 @@ class Predictor:
         check_model(model)
         plain = cls(_describe(model, params, dataset), weights)
         rows = dataset.splits.validation
-        if not isinstance(plain._network, Forecaster):
-            positions = act(plain._network, dataset.features, rows)
+        if not isinstance(plain.network, Forecaster):
+            positions = act(plain.network, dataset.features, rows)
             if net_profit(dataset, rows, positions).sum() <= 0:
                 plain.facts["rule"] = asdict(Rule())
             return plain
         kept = plain
         quantiles = plain._forecast(dataset.features, with_memory(rows))
-        if plain._network.int8:
+        if plain.network.int8:
             kept = cls(plain.facts | {"int8": {}}, quantise(weights))
             before, quantiles = quantiles, kept._forecast(dataset.features, with_memory(rows))
             outcomes = dataset.outcomes(rows)
@@ -109,34 +122,75 @@ class Predictor:
                 "pinball_before": float(pinball(before[MEMORY - 1 :], outcomes).mean()),
                 "pinball_after": float(pinball(quantiles[MEMORY - 1 :], outcomes).mean()),
             }
-        kept.facts["rule"] = asdict(choose_rule(dataset, quantiles))
+        kept.facts["rule"] = asdict(choose_rule(dataset, quantiles)[0])
         return kept
+
+    @property
+    def settings(self) -> Point:
+        """Those of the winning trial."""
+        return dict(self.facts["params"])
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of all that it sees of a bar."""
+        return self.feature_set.names
+
+    @property
+    def own_features(self) -> tuple[str, ...]:
+        """The columns that bars must have besides their prices and volume."""
+        return self.feature_set.own
+
+    @property
+    def run_id(self) -> str | None:
+        return self.history.run_id
+
+    @property
+    def verdict(self) -> str | None:
+        """`edge` or `no_edge`. A refit has none."""
+        return self.history.verdict
+
+    @property
+    def verdict_text(self) -> str:
+        return self.history.verdict_text
+
+    def __repr__(self) -> str:
+        subject = f"{self.facts['model']} on {self.facts['instrument'] or 'bars'}"
+        return f"<{subject}, run {self.run_id}, verdict {self.verdict}>"
 
     @property
     def bars_needed(self) -> int:
         """A row's prediction depends on this many bars, its own being the last, and on no other."""
-        lookback = self._network.lookback if isinstance(self._network, Forecaster) else 1
-        return feature_set.WINDOW + lookback + MEMORY - 2
+        lookback = self.network.lookback if isinstance(self.network, Forecaster) else 1
+        return WINDOW + lookback + MEMORY - 2
 
-    def predict(self, table: pa.Table) -> pa.Table:
+    def predict(self, table: Frame) -> pa.Table:
         """A row for each bar but the first `bars_needed - 1`.
 
         `position` is -1, 0 or 1, to be filled at the next bar's open. Forecasters add `q10`, `q50`
-        and `q90`: quantiles of the log return over their horizon.
+        and `q90`: quantiles of the log return over their horizon, or of `dataset.target`.
+
+        A frame of pandas or polars is first read as the model's own bars were.
         """
-        facts = self.facts
-        bars = accept(table, facts, fewest=self.bars_needed)
-        features = make_features(bars, Scaler(**facts["scaler"]))
+        facts, bars = self.facts, self.bars_from(table)
+        features = self.feature_set.make(bars, Scaler(**facts["scaler"]))
+        features = self.target.applied_to(features) if self.target else features
         rows = range(self.bars_needed - 1, len(bars))
         columns = {"timestamp": pa.array(features.stamps[rows.start :], SCHEMA[0].type)}
-        if not isinstance(self._network, Forecaster):
+        if not isinstance(self.network, Forecaster):
             flat = np.zeros(len(rows), np.int8)
-            positions = flat if facts["rule"] else act(self._network, features, rows)
+            positions = flat if facts["rule"] else act(self.network, features, rows)
             return pa.table(columns | {"position": positions})
         quantiles = self._forecast(features, with_memory(rows))
-        columns["position"] = Rule(**facts["rule"] or {}).positions(quantiles)
+        centre = self.target.centre if self.target else 0.0
+        columns["position"] = Rule(**facts["rule"] or {}).positions(quantiles, centre)
         low, median, high = quantiles[MEMORY - 1 :].T.astype(np.float64)
         return pa.table(columns | {"q10": low, "q50": median, "q90": high})
+
+    def bars_from(self, table: Frame) -> Bars:
+        """The bars that `predict` takes a table for."""
+        if is_frame(table) and not isinstance(table, pa.Table):
+            table = read_bars(table, **self.history.reading, features=self.own_features)
+        return accept(table, self.facts, self.own_features, fewest=self.bars_needed)
 
     @property
     def stays_flat(self) -> bool:
@@ -145,7 +199,7 @@ class Predictor:
 
     def answers(self) -> list[float]:
         """The network's outputs for some fixed inputs, which tell whether its code has changed."""
-        return answers(self._network, self.facts["horizon"])
+        return answers(self.network, self.inputs)
 
     def to_files(self) -> dict[str, bytes]:
         """The files of a bundle that `load` needs."""
@@ -153,17 +207,17 @@ class Predictor:
         return {WEIGHTS: pack(self._weights), _FACTS: to_json(facts)}
 
     def _forecast(self, features: Features, rows: range) -> NDArray[np.float32]:
-        network = self._network
+        network = self.network
         assert isinstance(network, Forecaster)
         windows = Windows(features, self.facts["horizon"], network.lookback, _CPU)
         batch = _BARS_AT_ONCE // network.lookback
         return forecast(network, windows, self.facts["multiples"], rows, batch)
 
 
-def _restore(facts: ModelFacts, weights: Mapping[str, Tensor]) -> Network:
+def _restore(facts: ModelFacts, weights: Mapping[str, Tensor], features: FeatureSet) -> Network:
     key, params = facts["model"], facts["params"]
     with private_randomness(_CPU):
-        network = build(ModelSpec(key, params), params, facts["horizon"])
+        network = build(ModelSpec(key, params), params, facts["horizon"], features)
     try:
         if facts["int8"] is not None:
             weights = dequantise(weights, network.state_dict())
@@ -179,14 +233,15 @@ def _restore(facts: ModelFacts, weights: Mapping[str, Tensor]) -> Network:
 
 def _describe(model: ModelSpec, params: Point, dataset: Dataset) -> ModelFacts:
     stamps, splits = dataset.features.stamps, dataset.splits
-    return {
+    facts: ModelFacts = {
         "format": _FORMAT,
         "model": model.name,
         "params": dict(params),
         "features": {
-            "version": feature_set.VERSION,
-            "names": feature_set.NAMES,
-            "window": feature_set.WINDOW,
+            "version": VERSION,
+            "names": dataset.feature_set.names,
+            "own": dataset.feature_set.own,
+            "window": WINDOW,
         },
         "scaler": asdict(dataset.scaler),
         "horizon": dataset.horizon,
@@ -201,3 +256,6 @@ def _describe(model: ModelSpec, params: Point, dataset: Dataset) -> ModelFacts:
         "last_trained_bar": iso(stamps[splits.validation.start - 1]),
         "last_tuned_bar": iso(stamps[splits.test.start - 1]),
     }
+    if dataset.target:
+        facts["target"] = asdict(dataset.target)
+    return facts

@@ -4,16 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.data.dataset import leads_of
-from runner.data.features import CLOCK, NAMES
-from runner.models.base import Forecaster, Network
+from runner.models.base import Forecaster, Inputs, Network
 
 # Stored answers belong to these sizes and to the formula below, so neither may change.
 _WINDOWS, _OBSERVATIONS, _KEPT = 4, 32, 96
 _ROUNDING = 1e-4  # of the largest answer, between machines and releases of torch
 
 
-def made_up_inputs(network: Network, horizon: int, batch: int, variant: int = 0) -> list[Tensor]:
+def made_up_inputs(network: Network, inputs: Inputs, batch: int, variant: int = 0) -> list[Tensor]:
     """The arguments of `forward`, in double precision. Like features, they lie within ±5."""
 
     def scattered(*shape: int) -> Tensor:
@@ -25,19 +23,19 @@ def made_up_inputs(network: Network, horizon: int, batch: int, variant: int = 0)
         return values + 4 * values**63
 
     if isinstance(network, Forecaster):
-        future = scattered(batch, len(leads_of(horizon)), len(CLOCK))
-        return [features(batch, network.lookback, len(NAMES)), future]
+        future = scattered(batch, inputs.leads, inputs.known)
+        return [features(batch, network.lookback, inputs.features), future]
     held = (torch.arange(batch) + variant) % 3 - 1
-    return [torch.cat([features(batch, len(NAMES)), held[:, None]], 1)]
+    return [torch.cat([features(batch, inputs.features), held[:, None]], 1)]
 
 
 @torch.no_grad()
-def answers(network: Network, horizon: int) -> list[float]:
+def answers(network: Network, inputs: Inputs) -> list[float]:
     """Some of a network's outputs for the fixed inputs."""
     if isinstance(network, Forecaster):
-        outputs = network(*made_up_inputs(network, horizon, _WINDOWS)).transpose(0, 1)
+        outputs = network(*made_up_inputs(network, inputs, _WINDOWS)).transpose(0, 1)
     else:
-        outputs = network(*made_up_inputs(network, horizon, _OBSERVATIONS))
+        outputs = network(*made_up_inputs(network, inputs, _OBSERVATIONS))
     return list(outputs.flatten()[-_KEPT:].nan_to_num(0, 0, 0).tolist())
 
 

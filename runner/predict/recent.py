@@ -1,20 +1,30 @@
 """Checks that a table holds bars which a trained model can predict on."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from runner.data.bars import SCHEMA, Bars, Terms, facts_of, iso
+from runner.data.checks import require_filled
+from runner.data.findings import quoted
+from runner.data.read.columnar import plain_cells
+from runner.data.read.own_columns import read_own_column
 from runner.errors import InputError
 from runner.result import ModelFacts
 
 _READ = "Read the file with runner.read_bars."
 
 
-def accept(table: pa.Table, model: ModelFacts, fewest: int) -> Bars:
+def accept(table: pa.Table, model: ModelFacts, own: Sequence[str], fewest: int) -> Bars:
     """`table` as bars under the model's own terms. Without metadata, it has no rolls."""
     if not isinstance(table, pa.Table):
-        raise InputError(f"Bars must be a pyarrow.Table, not a {type(table).__name__}. {_READ}")
+        raise InputError(
+            f"Bars must be a pyarrow.Table, or a frame of pandas or polars, not a "
+            f"{type(table).__name__}. {_READ}"
+        )
     facts, interval_s, instrument = facts_of(table), model["interval_s"], model["instrument"]
     terms = Terms(**model["terms"])
     named = facts.get("instrument")
@@ -46,7 +56,21 @@ def accept(table: pa.Table, model: ModelFacts, fewest: int) -> Bars:
     if not (valid := np.isfinite(volume) & (volume >= 0)).all():
         at = iso(bars.stamps()[valid.argmin()])
         raise InputError(f"The volume at {at} is negative or not a number. {_READ}")
-    return bars
+    columns = bars.table
+    for name in own:
+        columns = columns.append_column(name, pa.array(_own_column(table, name)))
+    return replace(bars, table=columns)
+
+
+def _own_column(table: pa.Table, name: str) -> NDArray[np.float64]:
+    if name not in table.column_names:
+        raise InputError(
+            f"The bars lack the column {quoted(name)}, which the model has learnt from. Read them "
+            "with runner.read_bars(path, features=model.own_features)."
+        )
+    values = read_own_column(name, plain_cells(table[name]), "point", lambda n: f"row {n + 1:,}")
+    require_filled(name, values, "bars")
+    return values
 
 
 def _columns(table: pa.Table) -> pa.Table:

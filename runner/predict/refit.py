@@ -9,6 +9,7 @@ from functools import partial
 
 from runner.data.bars import Bars, iso
 from runner.data.dataset import make_dataset
+from runner.data.features import FeatureSet
 from runner.data.splits import Splits
 from runner.errors import InputError, SpotswarmError, Stopped
 from runner.predict.predictor import Predictor
@@ -40,7 +41,8 @@ def refit(
         json.loads(judged[f"{name}.json"]) for name in ("model", "config", "provenance")
     )
     model = ModelSpec(facts["model"], facts["params"])
-    dataset = make_dataset(bars, facts["horizon"])
+    features = FeatureSet(tuple(facts["features"].get("own", ())))
+    dataset = make_dataset(bars, facts["horizon"], features, facts.get("target", {}).get("name"))
     parts = dataset.splits
     # The last part is still scored after each epoch, to catch a divergence, but is trained on.
     everything = Splits(range(parts.train.start, parts.test.stop), parts.test, parts.test)
@@ -70,7 +72,8 @@ def refit(
         kept = {"rule": facts["rule"], "last_trained_bar": last, "last_tuned_bar": last}
         files["model.json"] = to_json(json.loads(files["model.json"]) | kept)
         files["config.json"] = judged["config.json"]
-        unjudged = {"verdict": None, "test": None, "refit": True, "finished_at": time.time()}
+        unjudged = dict.fromkeys(("verdict", "verdict_text", "test"))
+        unjudged |= {"refit": True, "finished_at": time.time()}
         origin = {"bars_sha256": bars.digest(), "synthetic": bars.synthetic}
         files["provenance.json"] = to_json(provenance | unjudged | origin)
         write_bundle(folder / BUNDLE, files)

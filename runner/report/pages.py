@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from runner.judge.score_kinds import UNITS, unit_of
 from runner.judge.verdict import dollars, in_brief
 from runner.report.charts import Chart, Series, plot
 from runner.report.importance import FEWEST_TRIALS, importance
@@ -35,8 +36,9 @@ def run_page(result: Result, rentals: Sequence[Mapping[str, Any]] = ()) -> str:
         "run.html",
         run=result,
         test=result["test"],
+        unit=unit_of(result),
         equity=_equity(result),
-        calibration=_calibration(result["test"]),
+        calibration=result["test"] and _calibration(result["test"]),
         learning=_learning(result),
         progress=_progress(result),
         importance=importance(result["trials"], result["searched"]),
@@ -77,6 +79,8 @@ def _render(name: str, **values: object) -> str:
 
 
 def _equity(result: Result) -> Chart | None:
+    if result["equity"] is None or result["test"] is None:
+        return None
     stamps, curves = result["equity"]["stamps"], result["equity"]["usd"]
     series = [
         Series(_NAMES[name], list(enumerate(curves[name])), _TONES[name])
@@ -93,8 +97,9 @@ def _brief(usd: float) -> str:
 
 
 def _score_label(result: Result) -> Callable[[float], str]:
-    """A pinball loss in basis points, which fit beside an axis; an agent's loss in dollars."""
-    return (lambda loss: f"{1e4 * loss:.7g}") if "pinball" in result["test"] else _brief
+    """Short enough to fit beside an axis."""
+    unit = unit_of(result)
+    return _brief if unit is UNITS["dollars"] else lambda score: f"{unit.factor * score:.7g}"
 
 
 def _calibration(test: Scores) -> Chart | None:

@@ -77,12 +77,13 @@ class Cluster:
         """For one node. All trials ask for the same share, so the smallest decides it."""
         search, estimate = self._search, self._workload.estimated_gb()
         trial_gb = max((each.trial_gb for each in probes), default=estimate)
+        host_gb = max((each.host_gb for each in probes), default=0.0)
 
         def packed(node: dict[str, float]) -> Packing:
             ram_gb = node.get("memory", 0) / GB if search.address else hardware.free_ram_gb()
             free = (min(each.free_gb for each in probes),) * int(node["GPU"]) if probes else ()
             here = Machine(int(node["CPU"]), ram_gb, free)
-            return pack(trial_gb, here, search, shared=shared, useful=useful)
+            return pack(trial_gb, here, search, shared=shared, useful=useful, host_gb=host_gb)
 
         return min(map(packed, self.nodes), key=lambda packing: packing.parallel)
 

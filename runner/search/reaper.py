@@ -1,8 +1,8 @@
-"""Ends the processes of one private Ray once its driver has gone, and removes its scratch folder.
+"""Ends the processes of a private Ray or of a user's program, and removes their scratch folder.
 
-Ray's agents outlive a killed driver by many seconds. This script waits on a pipe that only the
-driver holds open. It then ends, by id, the processes whose environment has that driver's mark.
-It also speaks for a driver that could not: when a part of Ray dies, Ray ends it without a word.
+They would outlive a killed driver. This script waits on a pipe that only the driver holds open. It
+then ends, by id, the processes whose environment has that driver's mark, and their children. It
+also speaks for a driver that could not: when a part of Ray dies, Ray ends it without a word.
 """
 
 import os
@@ -35,6 +35,9 @@ def main(variable: str, scratch: str) -> None:
     for _ in range(5):  # again, for any that were starting meanwhile
         if not (processes := marked(variable, scratch)):
             break
+        for process in list(processes):  # a child may have been given another environment
+            with suppress(psutil.Error):
+                processes += process.children(recursive=True)
         for process in processes:
             with suppress(psutil.Error):
                 process.kill()

@@ -52,11 +52,13 @@ def pack(
     *,
     shared: bool = False,
     useful: int | None = None,
+    host_gb: float = 0.0,
 ) -> Packing:
     """Pack trials whose tensors peak at `trial_gb`. One always gets its try, even if too large.
 
     `search.parallel` may pass the number of cores, but never what memory can hold. `useful` is the
-    number of trials beyond which a shared card gets no more done.
+    number of trials beyond which a shared card gets no more done. `host_gb` is what a program on
+    a GPU takes of the host's memory.
     """
     cards, ram_gb = len(machine.cards_gb), machine.ram_gb * (1 - HEADROOM)
     # A trial may be put on any card, so the fullest one decides.
@@ -77,7 +79,8 @@ def pack(
             bounds["CPU cores"] = machine.cores // (search.threads or 1)
         if shared:
             bounds["the worker's threads"] = MOST_STREAMS
-        bounds["host memory"] = int(ram_gb / (_CUDA_WORKER_GB if cards else _WORKER_GB + trial_gb))
+        each_gb = _CUDA_WORKER_GB + host_gb if cards else _WORKER_GB + trial_gb
+        bounds["host memory"] = int(ram_gb / each_gb)
     limit = min(bounds, key=bounds.__getitem__)
     count = max(1, bounds[limit])
     threads = search.threads or (1 if cards else threads_for(trial_gb, machine.cores // count))

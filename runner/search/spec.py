@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from runner.errors import require
-from runner.space import Point
+from runner.space import Metric, Point
 
 RUN_ID = re.compile(r"r[0-9a-f]{11}")  # a letter first, or Hydra would read 12345e67 as a number
 MOST_TRIALS = 10_000
@@ -18,6 +18,7 @@ class SearchSpec:
     trials: int = 30
     parallel: int | None = None  # None: as many as fit
     threads: int | None = None  # per trial; None: the cores, shared out
+    metric: Metric = "loss"  # what trials and epochs are compared by, on validation
     prune: bool = True  # stop hopeless trials early
     warm_start: str | None = None  # an earlier run, whose best points become `points`
     points: tuple[Point, ...] = ()  # tried first

@@ -89,6 +89,7 @@ def run_on_tune(
             storage_path=scratch,
             trial_dirname_creator=lambda trial: str(trial.trial_id),
             verbose=0,
+            progress_reporter=tune.CLIReporter(),  # the one for notebooks would clear the cell
         )
     mailbox.clear()
     if feed.fault:

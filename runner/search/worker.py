@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 
-from runner.errors import DamagedError, SpotswarmError, StoreError
+from runner.errors import DamagedError, SpotswarmError, StoreError, TrialError
 from runner.search.journal import Journal, Trial
 from runner.search.messages import Assignment, Link, Report, TrialContext, Unfinished
 from runner.search.pruning import Curve, rungs, should_prune, yet_to_reach
@@ -94,9 +94,10 @@ def work(
         raise
     except Exception as error:
         if out_of_memory(error):
-            return Unfinished("out_of_memory", str(error).partition("\n")[0])
+            said = str(error) if workload.model.command else str(error).partition("\n")[0]
+            return Unfinished("out_of_memory", said)
         folder.write(f"error-{journal.attempt:04d}.txt", traceback.format_exc().encode())
-        said = f"{type(error).__name__}: {error}"
+        said = str(error) if type(error) is TrialError else f"{type(error).__name__}: {error}"
         if stepper.call(device_lost):
             raise DeviceLostError(
                 f"The GPU failed ({said.splitlines()[0]}). Repeat the command; if it happens "
@@ -115,6 +116,7 @@ def work(
             steps=outcome.steps,
             resumed_step=outcome.resumed_step,
             seconds=outcome.seconds,
+            error=outcome.error,
         )
         if outcome.status == "done" and outcome.weights is not None:
             best = f"{name}/best-{journal.attempt:04d}"

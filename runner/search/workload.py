@@ -14,7 +14,8 @@ from runner.train.stepper import Stepper
 class Workload(Protocol):
     """Something that trains at given settings and reports a score after each epoch.
 
-    Ray sends it to the workers, so it must pickle. `train/workload.py` has the one for networks.
+    Ray sends it to the workers, so it must pickle. `train/workload.py` has the one for networks,
+    and `program/workload.py` the one for programs.
     """
 
     model: ModelSpec  # its default settings, and the space to search

@@ -10,7 +10,7 @@ from runner.data.bars import Bars
 from runner.errors import DamagedError
 from runner.job import Job
 from runner.ledger.home import home
-from runner.run import Run
+from runner.runs import Run
 from runner.space import Point
 from runner.store.files import Store, sha256, to_json
 

@@ -21,7 +21,7 @@ from runner.execution.sweep import run_studies, study_of
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
-from runner.run import Run, best_points
+from runner.runs import Run, best_points
 from runner.serve.job_history import JobHistory
 from runner.serve.timetable import Slot, SlotOutcome, Timetable
 from runner.store.files import Store
@@ -46,7 +46,7 @@ def run_slot(jobs: Sequence[Job], last_try: bool, out: Output) -> None:
         if may_pass():
             return  # for all jobs to share one machine, and one budget.run_usd
         done = _train(work, slot, timetable, out)
-        for run, guard in out.each([run for _, run in done if run.job.serve.promote]):
+        for run, guard in out.each([run for _, run in done if _promotes(run.job)]):
             with guard:
                 if worse := promote(replace(run.job, run=run.id), out, run.bars):
                     out.note(f"Run {run.id} is not promoted: {worse}.")
@@ -59,6 +59,10 @@ def run_slot(jobs: Sequence[Job], last_try: bool, out: Output) -> None:
         outcome: SlotOutcome = "failed" if out.errors else "done" if work else "unchanged"
         timetable.end(slot, outcome, time.time())
         shutil.rmtree(timetable.folder / "bars", ignore_errors=True)
+
+
+def _promotes(job: Job) -> bool:
+    return job.serve.promote and not job.model.command  # a program's folder cannot be compared
 
 
 def _train(

@@ -3,10 +3,19 @@
 from collections.abc import Mapping
 
 from runner.errors import DamagedError, InputError
-from runner.store.files import MANIFEST, Store, seal, unseal
+from runner.store.files import MANIFEST, Store, seal, sha256, to_json, unseal
 
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
+FOLDER = "folder"  # what a program's bundle has in place of weights
+
+
+def model_sha256(files: Mapping[str, bytes]) -> str:
+    """The checksum of a bundle's weights, or of all the files in a program's folder."""
+    if WEIGHTS in files:
+        return sha256(files[WEIGHTS])
+    own = {name: sha256(data) for name, data in files.items() if name.startswith(f"{FOLDER}/")}
+    return sha256(to_json(own))
 
 
 def write_bundle(folder: Store, files: Mapping[str, bytes]) -> None:

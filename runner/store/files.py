@@ -173,7 +173,7 @@ def unseal(folder: Store, newest: int) -> dict[str, bytes] | None:
         return None
     files = {}
     for name, checksum in manifest.items():
-        if "/" in name or "\\" in name or name.startswith("."):
+        if "\\" in name or any(part[:1] in ("", ".") for part in name.split("/")):
             raise DamagedError(f"{folder.root} is damaged: its manifest names a file outside it.")
         data = folder.read(name)
         if data is None or sha256(data) != checksum:

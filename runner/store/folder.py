@@ -57,6 +57,15 @@ class Folder:
             shutil.rmtree(path) if _is_folder(Path(path)) else Path(path).unlink()
 
 
+def relink(link: Path, target: str) -> None:
+    """Point a symbolic link elsewhere in one step, so that a reader finds the old or the new."""
+    draft = link.with_name(f".{uuid.uuid4().hex}.part")
+    draft.symlink_to(target)
+    if _is_folder(link):  # a copy of the store has followed the link
+        shutil.rmtree(link)
+    draft.replace(link)
+
+
 def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 

@@ -9,15 +9,18 @@ import re
 import time
 import uuid
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from runner.credentials import user_name
 from runner.errors import DamagedError, InputError, SpotswarmError
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.files import MANIFEST, Store, sha256, to_json
+from runner.store.folder import relink
+from runner.store.results import BUNDLE
 
 FORMAT = 1
-_FOLDER = "promoted"
+_FOLDER, _CURRENT = "promoted", "current"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
 log = logging.getLogger(__name__)
 
@@ -105,6 +108,19 @@ class Promotions:
         read_bundle(self.bundle(old))  # never move the pointer to a damaged model
         return self._append(current, "rollback", old.bundle, old.run_id, old.before, {})
 
+    def publish(self) -> None:
+        """Make `current/` the bundle that the history names, for programs that watch a folder."""
+        shown = None
+        while (change := self.current()) and change != shown:  # another may come between
+            shown, current = change, (self._folder / _CURRENT).private(_FOLDER)
+            if self.store.remote:  # no links, so its manifest alone says when it is whole
+                write_bundle(current, read_bundle(self.bundle(change)))
+            else:
+                try:
+                    relink(Path(current.root), change.bundle)
+                except OSError as error:
+                    log.warning("%s is not up to date. Promote again. %s", current.root, error)
+
     @property
     def _folder(self) -> Store:
         return self.store / _FOLDER / self.name
@@ -140,18 +156,22 @@ class Promotions:
                 f"Someone else changed {self.name} meanwhile, so this changed nothing. "
                 "See task=models, then repeat the command."
             )
+        self.publish()
         return change
 
 
 def find_bundle(path_or_name: str, store: Store) -> Store:
-    """A bundle's folder, from its path or from the name under which it is promoted."""
+    """A bundle's folder, from its path, the name under which it is promoted, or its run's id."""
     folder = Store.at(path_or_name)
     if not _is_name(path_or_name) or folder.read_as_stored(MANIFEST) is not None:
-        return folder
+        # A link such as `current` is followed once, so that all files are of one bundle.
+        return Store.at(Path(folder.root).resolve()) if Path(folder.root).is_symlink() else folder
     promotions = Promotions(store, path_or_name)
-    if (current := promotions.current()) is None:
-        raise InputError(
-            f"There is no bundle at {folder.root}, and no model promoted as {path_or_name} in "
-            f"{store.root}. Give a folder such as runs/<id>/bundle, or a name from task=models."
-        )
-    return promotions.bundle(current)
+    if current := promotions.current():
+        return promotions.bundle(current)
+    if (store / path_or_name / BUNDLE).list():
+        return store / path_or_name / BUNDLE
+    raise InputError(
+        f"There is no bundle at {folder.root}, and no model promoted as {path_or_name} in "
+        f"{store.root}, nor a run of that id. Give a folder such as runs/<id>/bundle, or an id or name from task=models."
+    )

@@ -13,10 +13,11 @@ from runner.store.results import FORMAT, RESULT
 
 _SEALED = r"(manifest|model|config|provenance|state)\.json|(weights|tensors)\.safetensors"
 _OURS = re.compile(
-    rf"""(result|verdict)\.json | report\.html
+    rf"""(result|verdict)\.json | report\.html | bundle/folder/.+
     | journal/(copies/)?\d+-(asked|ended)-\d+\.json
     | curves/\d+/events\.out\.tfevents\.\d+\.spotswarm
-    | trials/\d+-\w+/(error-\d+\.txt | (checkpoints/\d+-\d+ | best-\d+(-copy)?)/({_SEALED}))
+    | trials/\d+-\w+/((error|log)-\d+\.txt
+        | (checkpoints/\d+-\d+ | best-\d+(-copy)?)/({_SEALED}))
     | (refit-\w+/)?(claims/\d+\.(json|removing) | (bundle | checkpoints/\d+-\d+)/({_SEALED}))
     | (.*/)?\.[0-9a-f]{{32}}\.part""",
     re.VERBOSE,

@@ -2,9 +2,9 @@
 
 from runner.errors import DamagedError, InputError
 from runner.result import Judgement, Result
-from runner.store.bundle import WEIGHTS, read_bundle, write_bundle
+from runner.store.bundle import FOLDER, WEIGHTS, model_sha256, read_bundle, write_bundle
 from runner.store.cipher import is_encrypted
-from runner.store.files import MANIFEST, Store, sha256
+from runner.store.files import MANIFEST, Store
 
 FORMAT = 1
 RESULT = "result.json"
@@ -16,6 +16,8 @@ def record_result(run: Store, result: Result, files: dict[str, bytes]) -> None:
     """Write the bundle and then the result, which marks the run as finished."""
     run.delete(RESULT)  # of a shorter search; it must not vouch for a bundle that is half replaced
     run.delete(_REVISION)
+    if WEIGHTS not in files:
+        (run / BUNDLE).delete(FOLDER)
     write_bundle(run / BUNDLE, files)
     run.write_record(RESULT, FORMAT, result)
 
@@ -51,18 +53,22 @@ def fetch_result(folder: Store, home: Store) -> Result:
 
 def _decrypt(bundle: Store) -> None:
     """A rented machine sends its files home encrypted. The user gets a bundle that needs no key."""
-    for name in bundle.list():
+    for name in bundle.list(recursive=True):
         if is_encrypted(bundle.read_as_stored(name) or b"") and (plain := bundle.read(name)):
             bundle.write(name, plain)
 
 
+def read_result(run: Store) -> Result | None:
+    """With its latest verdict, but with no look at its bundle."""
+    result = run.read_record(RESULT, FORMAT)
+    return None if result is None else result | (run.read_record(_REVISION, FORMAT) or {})
+
+
 def _whole(run: Store) -> tuple[Result, dict[str, bytes]] | None:
     try:
-        result = run.read_record(RESULT, FORMAT)
-        if result is None or (run / BUNDLE).read(MANIFEST) is None:
+        if (result := read_result(run)) is None or (run / BUNDLE).read(MANIFEST) is None:
             return None
         files = read_bundle(run / BUNDLE)
-        result |= run.read_record(_REVISION, FORMAT) or {}
     except DamagedError:
         return None
-    return (result, files) if sha256(files[WEIGHTS]) == result["weights_sha256"] else None
+    return (result, files) if model_sha256(files) == result["weights_sha256"] else None

@@ -10,7 +10,7 @@ from runner.console.output import Output
 from runner.errors import InputError
 from runner.job import Job
 from runner.ledger.lookup import existing_ledger
-from runner.run import run_folder
+from runner.runs import run_folder
 from runner.search.spec import RUN_ID
 from runner.store.claim import ClaimError
 from runner.store.files import Store

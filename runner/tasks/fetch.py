@@ -8,7 +8,7 @@ from runner.execution.delivery import deliver
 from runner.execution.fetch import fetch_launch
 from runner.job import Job
 from runner.ledger.ledger import Ledger
-from runner.run import run_folder
+from runner.runs import run_folder
 from runner.search.spec import RUN_ID
 
 

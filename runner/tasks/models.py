@@ -36,7 +36,7 @@ def _list(store: Store, out: Output) -> None:
     promoted = {name: [_fields(change) for change in past] for name, past in histories.items()}
     out.record({"runs": runs, "unfinished": unfinished, "promoted": promoted})
     if results:
-        ends = [result["test"]["end"][:10] for result in results]
+        ends = [result["test"]["end"][:10] if result["test"] else "" for result in results]
         out.show(comparison(results, "tested to", ends))
     else:
         out.show(f"{store.root} holds no finished run.")

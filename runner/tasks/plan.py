@@ -19,7 +19,7 @@ from runner.execution.planning import estimate_work, market_of, propose
 from runner.execution.staging import stage
 from runner.execution.sweep import dataset_reader
 from runner.job import Job
-from runner.run import Run
+from runner.runs import Run
 from runner.store import cipher
 from runner.store.backends import is_bucket
 from runner.study import Study, with_looks

@@ -32,7 +32,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 def _predict(job: Job, out: Output) -> None:
     bundle, (folder, name) = named_bundle(job), _target(job)
     model = open_model(job, bundle)
-    bars = bars_for(job, model, out, to_the_end=True)
+    bars = bars_for(job, model, out, to_predict=True)
     table = model.predictor.predict(bars.to_table())
     synthetic = bars.synthetic or model.facts["synthetic"]
     if synthetic:

@@ -8,7 +8,7 @@ from runner.data.bars import iso
 from runner.execution.model_ref import bars_for, named_bundle, open_model
 from runner.job import Job
 from runner.predict.refit import refit
-from runner.run import run_folder
+from runner.runs import run_folder
 from runner.signals import stop_on_signals
 from runner.store.files import sha256
 from runner.store.results import BUNDLE

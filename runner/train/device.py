@@ -13,7 +13,8 @@ from hashlib import sha256
 import torch
 
 from runner.errors import InputError
-from runner.train.outcome import Card
+from runner.hardware import CUDA_CONTEXT_GB, GB
+from runner.train.outcome import Card, Probe
 
 
 def best_device() -> torch.device:
@@ -68,6 +69,15 @@ def card_of(device: torch.device) -> Card | None:
         return None
     properties = torch.cuda.get_device_properties(device)
     return Card(f"GPU-{properties.uuid}", properties.total_memory / 2**30)
+
+
+def probe_card(device: torch.device) -> Probe | None:
+    """The card and its free memory, with no trial measured yet."""
+    if (card := card_of(device)) is None:
+        return None
+    torch.cuda.empty_cache()  # of an earlier search
+    free, total = (size / GB for size in torch.cuda.mem_get_info(device))
+    return Probe(name_of(device), card, min(total, free + CUDA_CONTEXT_GB), trial_gb=0.0)
 
 
 def out_of_memory(error: Exception) -> bool:

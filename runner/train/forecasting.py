@@ -8,12 +8,14 @@ from torch import Tensor
 
 from runner.backtest import pinball
 from runner.data.dataset import Dataset
+from runner.data.positions import with_memory
 from runner.data.tensors import coin_flips, mirror_, on_device
 from runner.errors import InputError
 from runner.models.adam import Adam
 from runner.models.base import QUANTILES, Figures, Forecaster, Settings
 from runner.train.ema import EMA
 from runner.train.forecasts import Windows, start_forecast
+from runner.train.rule import choose_rule
 from runner.train.state import Scalars, join
 
 _CLIP = 1.0
@@ -34,7 +36,7 @@ class Forecasting:
             wanted = -(-self._batch * network.lookback // network.cached_bars)
             self._parts = min(wanted, self._batch)
         self._dropout = float(settings.get("input_dropout", 0.0))
-        self._mirror = bool(settings.get("mirror", False))
+        self._mirror = bool(settings.get("mirror", False)) and dataset.can_mirror
         self._average = EMA(network, _AVERAGED_STEPS, device)
         decay = settings.get("weight_decay", 0.0)
         self.optimiser = Adam(network.parameters(), clip=_CLIP, decay=decay)
@@ -44,11 +46,11 @@ class Forecasting:
 
         self._windows = Windows(dataset.features, dataset.horizon, network.lookback, device)
         self._targets = on_device(dataset.targets, device)
-        self._volatility = on_device(dataset.features.volatility, device)
+        self._unit = on_device(dataset.features.unit, device)
         self._multiples = torch.tensor(dataset.multiples, device=device)
         self._quantiles = torch.tensor(QUANTILES, device=device)
         train = dataset.splits.train
-        self._usual = float(dataset.features.volatility[train.start : train.stop].mean())
+        self._usual = float(dataset.features.unit[train.start : train.stop].mean())
 
     def scalars(self, number: int, progress: float, rate: float) -> Scalars:
         return Scalars(number, progress, rate, self._average.weight(number))
@@ -67,7 +69,7 @@ class Forecasting:
         return {"loss": loss * self._usual, "gradient_norm": norm}
 
     def loss(self, ends: Tensor) -> Tensor:
-        """Pinball loss on the windows that end at these rows, in units of the usual volatility."""
+        """Pinball loss on the windows that end at these rows, as a share of the usual unit."""
         rows = self._windows.rows(ends)
         past, future = self._windows.cut(rows)
         signs = coin_flips(len(ends), self._device)[:, None] if self._mirror else None
@@ -76,24 +78,29 @@ class Forecasting:
         corrections = self.network(F.dropout(past, self._dropout), future)  # (batch, n, 3)
         self._check(corrections, len(ends))
         if self.network.every_bar:
-            targets, volatility = self._targets[:, -1][rows], self._volatility[rows]
+            targets, unit = self._targets[:, -1][rows], self._unit[rows]
             multiples = self._multiples[-1]
         else:
             leads = corrections.shape[1]
-            targets, volatility = self._targets[ends, -leads:], self._volatility[ends, None]
+            targets, unit = self._targets[ends, -leads:], self._unit[ends, None]
             multiples = self._multiples[-leads:]
         if signs is not None:
             targets = targets * signs
-        miss = targets[..., None] - volatility[..., None] * (multiples + corrections)
+        miss = targets[..., None] - unit[..., None] * (multiples + corrections)
+        if self._dataset.target:
+            miss = torch.where(targets[..., None].isnan(), 0, miss)
         loss: Tensor = (miss * (self._quantiles - (miss < 0).float())).mean() / self._usual
         return loss
 
     def start_validation(self) -> Callable[[], float]:
         dataset, rows = self._dataset, self._dataset.splits.validation
+        wanted = rows if dataset.metric == "loss" else with_memory(rows)
         quantiles = start_forecast(
-            self._average.network, self._windows, dataset.multiples[-1], rows, self._scored()
+            self._average.network, self._windows, dataset.multiples[-1], wanted, self._scored()
         )
-        return lambda: float(pinball(quantiles(), dataset.outcomes(rows)).mean())
+        if dataset.metric == "loss":
+            return lambda: float(pinball(quantiles(), dataset.outcomes(rows)).mean())
+        return lambda: 0.0 - choose_rule(dataset, quantiles())[1]
 
     def parts(self) -> Iterable[object]:
         return self.network.modules()

@@ -43,7 +43,7 @@ class Windows:
 def forecast(
     network: Forecaster, windows: Windows, multiples: Sequence[float], rows: range, batch: int
 ) -> NDArray[np.float32]:
-    """The quantiles of the log return over the horizon, in order: (rows, 3)."""
+    """The quantiles of the target, in order: (rows, 3)."""
     return start_forecast(network, windows, multiples, rows, batch)()
 
 
@@ -66,8 +66,7 @@ def start_forecast(
 
     def finish() -> NDArray[np.float32]:
         corrections = outputs.cpu().numpy()[window, kept - 1 - ahead]
-        volatility = windows.features.volatility[wanted, None]
-        quantiles = volatility * (np.array(multiples) + corrections)
+        quantiles = windows.features.unit[wanted, None] * (np.array(multiples) + corrections)
         return np.sort(quantiles, axis=1).astype(np.float32)
 
     return finish

@@ -25,6 +25,7 @@ class Probe:
     card: Card
     free_gb: float  # before the worker came
     trial_gb: float
+    host_gb: float = 0.0  # that a trial takes besides, in processes of its own
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Outcome:
     steps: int
     resumed_step: int  # 0 for a fresh start
     seconds: float  # spent on these steps, before a resume too
+    error: str | None = None  # more about a divergence
 
 
 def warn_of_fallback(model: str, reason: str) -> None:

@@ -1,17 +1,15 @@
 """From a model's config to its network, running a user's own code where the config carries it."""
 
-import linecache
-import sys
-import traceback
 from hashlib import sha256
-from types import ModuleType
 
 from runner.data.dataset import leads_of
-from runner.data.features import CLOCK, NAMES, WINDOW
+from runner.data.features import BUILT_IN as BUILT_IN_FEATURES
+from runner.data.features import CLOCK, WINDOW, FeatureSet
 from runner.data.splits import WARM_UP
 from runner.errors import InputError, require
 from runner.models.base import Forecaster, Inputs, Network, Settings
 from runner.models.registry import BUILT_IN, PRESETS, find
+from runner.train.own_code import OwnModules
 from runner.train.spec import ModelSpec
 
 _LONGEST_LOOKBACK = WARM_UP - WINDOW
@@ -33,10 +31,16 @@ def is_forecaster(model: ModelSpec) -> bool:
     return issubclass(_kind(model), Forecaster)
 
 
-def build(model: ModelSpec, settings: Settings, horizon: int) -> Network:
+def inputs_of(horizon: int, features: FeatureSet) -> Inputs:
+    return Inputs(len(features), len(CLOCK), len(leads_of(horizon)))
+
+
+def build(
+    model: ModelSpec, settings: Settings, horizon: int, features: FeatureSet = BUILT_IN_FEATURES
+) -> Network:
     """A network with fresh weights, on the CPU."""
     check_model(model)
-    network = _kind(model)(settings, Inputs(len(NAMES), len(CLOCK), len(leads_of(horizon))))
+    network = _kind(model)(settings, inputs_of(horizon, features))
     if isinstance(network, Forecaster):
         fits = 1 <= network.lookback <= _LONGEST_LOOKBACK
         require(fits, "model.params.lookback", network.lookback, f"1 to {_LONGEST_LOOKBACK} bars")
@@ -53,11 +57,12 @@ def _kind(model: ModelSpec) -> type[Network]:
                 f"For your own, put {model.name}.py beside {model.name}.yaml."
             )
         return kind
-    # The name follows the text, so a reused worker never trains an earlier version of the file.
-    module = f"spotswarm_{model.name}_{sha256(model.code.encode()).hexdigest()[:12]}"
-    if kind is not None and kind.__module__ == module:
+    # The name follows the text, so a reused worker never trains an earlier version of the files.
+    sources = model.modules | {f"{model.name}.py": model.code}
+    prefix = f"spotswarm_{sha256(repr(sorted(sources.items())).encode()).hexdigest()[:12]}"
+    if kind is not None and kind.__module__.startswith(prefix):
         return kind
-    _execute(model.code, module, f"{model.name}.py")
+    OwnModules(prefix, sources).run(model.name)
     fresh = find(model.name)
     if fresh is None or fresh is kind:
         raise InputError(
@@ -65,18 +70,3 @@ def _kind(model: ModelSpec) -> type[Network]:
             f'Put @register("{model.name}") above its class.'
         )
     return fresh
-
-
-def _execute(code: str, name: str, file: str) -> None:
-    module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up
-    linecache.cache[file] = (len(code), None, code.splitlines(keepends=True), file)
-    try:
-        exec(compile(code, file, "exec", dont_inherit=True), vars(module))
-    except Exception as error:
-        del sys.modules[name]
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
-        where = f" at line {lines[-1]}" if lines else ""
-        raise InputError(
-            f"{file} failed{where}: {type(error).__name__}: {error}\n"
-            "Correct the file, then repeat the command."
-        ) from error

@@ -25,12 +25,13 @@ EQUIVALENT = {
 
 
 def source_digest(model: ModelSpec) -> str:
-    """SHA-256 of the model's own file and of all that it imports from `runner.models`."""
+    """SHA-256 of the model's file, and of all that it imports from beside it or `runner.models`."""
     package = find_spec("runner.models")  # finds the folder without importing torch
     assert package is not None and package.origin is not None
     files = {path.stem: path for path in Path(package.origin).parent.glob("*.py")}
-    sources = {} if model.code is None else {"": model.code}
-    waiting = [model.name] if model.code is None else ["base", *_IMPORTED.findall(model.code)]
+    sources = {} if model.code is None else {"": model.code} | model.modules
+    own = "\n".join(sources.values())
+    waiting = [model.name] if model.code is None else ["base", *_IMPORTED.findall(own)]
     while waiting:
         name = waiting.pop()
         if name in files and name not in sources:

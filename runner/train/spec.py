@@ -60,16 +60,32 @@ class ModelSpec:
     """A model's config: its settings, the space to search, and its memory formula."""
 
     name: str  # the registered key
-    params: dict[str, Value]  # every setting, at its default
+    params: dict[str, Value] = field(default_factory=dict)  # every setting, at its default
     space: dict[str, Dimension] = field(default_factory=dict)  # what a search varies
     limits: dict[str, Dimension] = field(default_factory=dict)  # what is possible at all
     memory: tuple[MemoryTerm, ...] = ()  # their sum is a trial's peak of tensor memory
     code: str | None = None  # the source of a user's own model, so that it travels with the job
+    modules: dict[str, str] = field(
+        default_factory=dict
+    )  # by path: what that imports from beside it
+    command: tuple[str | int | float, ...] = ()  # makes the model a program
+    predict: tuple[str | int | float, ...] = ()  # has the program write positions for us to judge
+    hang_seconds: float = 1800.0  # without a score, after which a program counts as hung
+    folder: str | None = None  # with the program's files
+    files_sha256: str | None = None  # of those, once the run has its id
+    packages: tuple[str, ...] = ()  # for pip, on a rented machine
+    setup: str | None = None  # a shell command, on a rented machine
     defaults: dict[str, Value] = field(default_factory=dict, compare=False)  # its file's numbers
 
     def __post_init__(self) -> None:
         plain = re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII) is not None
         require(plain, "model.name", self.name, "letters, digits and underscores")
+        require_positive(self, "model", "hang_seconds")
+        for package in self.packages:
+            rule = "a requirement such as xgboost or xgboost==3.0.0"
+            require(bool(re.fullmatch(r"\w.*", package)), "model.packages", package, rule)
+        if self.predict and not self.command:
+            raise InputError(f"{self.name}.yaml has predict but no command. Add the command.")
         used = {name for term in self.memory for name in term.per} - {"bars"}
         for name in sorted((self.space.keys() | self.limits.keys() | used) - self.params.keys()):
             raise InputError(
@@ -84,6 +100,11 @@ class ModelSpec:
             if name in self.space:
                 _require_within(name, self.space[name], limit)
 
+    @property
+    def is_judged(self) -> bool:
+        """Whether it gives positions, which a verdict needs."""
+        return not self.command or bool(self.predict)
+
     def peak_bytes(self, params: Mapping[str, Value], bars: int) -> float:
         sizes = {**self.params, **params, "bars": bars}
         return sum(t.bytes * math.prod(float(sizes[name]) for name in t.per) for t in self.memory)
@@ -95,6 +116,8 @@ class ModelSpec:
     def largest_params(self) -> Point:
         """The corner of the search space that needs the most memory."""
         sized = {name for term in self.memory for name in term.per} & self.space.keys()
+        if self.command and not self.memory:  # sizes are whole numbers
+            sized = {n for n, d in self.space.items() if all(type(v) is int for v in _ends(d))}
         return self.params | {name: max(_ends(self.space[name]), key=float) for name in sized}
 
 

@@ -50,7 +50,7 @@ def make_learner(
 ) -> Learner:
     """A fresh network on the device, with the learner for its kind."""
     # Built on the CPU, so that a seed gives the same first weights on every device.
-    network = build(model, params, dataset.horizon).to(device)
+    network = build(model, params, dataset.horizon, dataset.feature_set).to(device)
     if isinstance(network, Forecaster):
         return Forecasting(network, params, dataset, device)
     return Trading(network, params, dataset, device)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from runner.backtest import net_profit
+from runner.backtest import merit
 from runner.data.dataset import Dataset
 from runner.data.environment import TradingEnvironment
 from runner.data.features import Features
@@ -28,9 +28,8 @@ class Trading:
         self.network, self._dataset = network, dataset
         self._free_bars = int(settings.get("cost_warm_up", 0))
         self._average = EMA(network, _AVERAGED_STEPS, device)
-        self._environment = TradingEnvironment(
-            dataset, dataset.splits.train, device, mirror=bool(settings.get("mirror", False))
-        )
+        mirror = bool(settings.get("mirror", False)) and dataset.can_mirror
+        self._environment = TradingEnvironment(dataset, dataset.splits.train, device, mirror=mirror)
         self._practice = network.practice(self._environment)
         self.optimiser = self._practice.optimiser
         self.bars_per_step = self._practice.bars_per_step
@@ -50,7 +49,7 @@ class Trading:
     def start_validation(self) -> Callable[[], float]:
         rows = self._dataset.splits.validation
         positions = start_acting(self._average.network, self._dataset.features, rows)
-        return lambda: 0.0 - float(net_profit(self._dataset, rows, positions()).sum())
+        return lambda: 0.0 - merit(self._dataset, rows, positions())
 
     def parts(self) -> Iterable[object]:
         return (*self.network.modules(), self._practice)

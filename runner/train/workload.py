@@ -9,9 +9,9 @@ from typing import Any, Self
 import torch
 
 from runner.data.dataset import Dataset
-from runner.hardware import CUDA_CONTEXT_GB, GB, cores, threads_for
+from runner.hardware import GB, cores, threads_for
 from runner.space import Point
-from runner.train.device import best_device, card_of, name_of
+from runner.train.device import best_device, probe_card
 from runner.train.loop import train
 from runner.train.outcome import Outcome, Probe
 from runner.train.spec import Engine, ModelSpec, TrainSpec
@@ -45,17 +45,15 @@ class NetworkWorkload:
 
     def probe(self, engine: Engine) -> Probe | None:
         device = best_device()
-        if (card := card_of(device)) is None:
+        if (found := probe_card(device)) is None:
             return None
-        torch.cuda.empty_cache()  # of an earlier search
-        free, total = (size / GB for size in torch.cuda.mem_get_info(device))
         # If the largest corner does not fit or does not train, the trials themselves will say so.
         trial_gb = self.estimated_gb()
         for params in (self.model.largest_params(), self.model.params):
             with suppress(Exception):
                 trial_gb = peak_on_card(self.model, params, self.dataset, device, engine) / GB
                 break
-        return Probe(name_of(device), card, min(total, free + CUDA_CONTEXT_GB), trial_gb)
+        return replace(found, trial_gb=trial_gb)
 
     def capture_fault(self, stepper: Stepper) -> str | None:
         reasons: list[str] = []

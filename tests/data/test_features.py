@@ -6,7 +6,7 @@ import pytest
 
 from runner.data.bars import PRICES
 from runner.data.dataset import leads_of, make_dataset
-from runner.data.features import NAMES, SIGNED, WINDOW, make_features
+from runner.data.features import BUILT_IN, NAMES, SIGNED, WINDOW
 from runner.data.sample import generate_bars
 from runner.data.splits import bars_needed, split
 from runner.errors import InputError
@@ -20,7 +20,7 @@ def test_a_row_needs_exactly_its_window():
 
     def last_row(count):
         recent = replace(BARS, table=BARS.table[2000 - count : 2000])
-        return make_features(recent, dataset.scaler).values[-1]
+        return BUILT_IN.make(recent, dataset.scaler).values[-1]
 
     assert np.array_equal(last_row(WINDOW), dataset.features.values[1999])
     assert not np.array_equal(last_row(WINDOW - 2), dataset.features.values[1999])

@@ -12,7 +12,7 @@ from runner.config.composer import Composer
 from runner.data.load import load_bars
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event
-from runner.run import Run
+from runner.runs import Run
 from runner.search.journal import Journal
 from runner.search.worker import read_weights
 from runner.store.bundle import read_bundle

@@ -127,13 +127,13 @@ def test_no_model_of_ours_is_refused(model, seed, bars):
 
 def test_the_large_model_is_causal_and_the_check_can_fail_there(monkeypatch):
     (job,) = Composer().jobs(["model=mamba2_large", "model.params.layers=1"])
-    require_causal_design(job.model, 5)
+    require_causal_design(job.model, job.dataset)
     from runner.models.mamba2_large import LargeMamba2
 
     forward = LargeMamba2.forward
     monkeypatch.setattr(LargeMamba2, "forward", lambda *args: forward(*args).flip(1))
     with pytest.raises(InputError, match=LATER):
-        require_causal_design(job.model, 5)
+        require_causal_design(job.model, job.dataset)
 
 
 def test_an_old_bundle_never_predicts_with_new_code(folder, bars):

@@ -18,7 +18,7 @@ from runner.credentials import KEYS
 from runner.data.load import load_bars
 from runner.execution.staging import stage
 from runner.ledger.records import Rental, Submission, Volume
-from runner.run import Run
+from runner.runs import Run
 from runner.store.files import Store
 from tests.cloud.samples import SPOT, a_launch
 from tests.drive import MODELS, TOY

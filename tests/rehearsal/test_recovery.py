@@ -1,11 +1,15 @@
 """Preemptions, refusals and failures."""
 
+import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import runner
-from tests.drive import TOY
+from runner.store.files import Store
+from tests.drive import ROOT, TOY, bars_file
 from tests.rehearsal.user import AT_VAST, RENT, TINY
 
 REAL_BARS = Path(__file__).parents[3] / "shared/data/bars/NQ_1m_180d.parquet"
@@ -41,6 +45,27 @@ def test_a_run_that_is_outbid_at_vast_resumes_from_its_checkpoint(user):
         assert not any(key in copied for key in ("config.toml", "vast_api_key"))
         assert (rental.gpu, rental.gpu_count, rental.usd_per_hour) == ("RTX 4090", 1, 0.22)
     user.assert_the_bill_replaces_the_estimate()
+
+
+def test_a_compiled_program_is_tuned_through_an_outbid(user):
+    mine = shutil.copytree(ROOT / "examples/program", user.folder / "mine")
+    subprocess.run(["cc", "-O2", "-o", "built", "drift.c", "-lm"], cwd=mine / "model", check=True)
+    with (mine / "model/drift.yaml").open("a") as file:
+        file.write("setup: mv built drift\npackages: [numpy]\n")
+    bars = bars_file(user.folder / "bars.parquet", 400_000, edge=0.2)
+    job = ("--config-dir", str(mine), "model=drift", bars, "search.trials=3", "search.prune=false")
+    command = user.start(*AT_VAST, *job, "train.epochs=3000", "train.checkpoint_seconds=1")
+    command.wait_for("a checkpoint", user.has_checkpoint, every=0.5)
+    user.cloud.leave_exited(*user.pods())
+    (result,) = command.records()
+
+    assert [trial["epochs"] for trial in result["trials"]] == [3000] * 3
+    assert result["verdict"] == "edge" and len(user.rentals()) == 2
+    run = Store.at(user.store) / result["run_id"]
+    logs = [run.read(name) for name in run.list(recursive=True) if "/log-" in name]
+    assert any(re.match(rb"Starting after epoch [1-9]", log) for log in logs)
+    assert any(trial["resumed_step"] for trial in result["trials"])
+    user.assert_all_is_settled()
 
 
 @pytest.mark.skipif(not REAL_BARS.exists(), reason="the real bars in ../shared are not here")

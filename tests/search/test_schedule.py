@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from runner.errors import InputError
-from runner.run import best_points
+from runner.runs import best_points
 from runner.search.journal import Journal
 from runner.search.pruning import Rival, projected, rungs, should_prune
 from runner.search.schedule import Schedule

@@ -16,7 +16,7 @@ from runner.data.load import load_bars
 from runner.errors import DamagedError
 from runner.execution.local import run_locally
 from runner.execution.staging import stage, unstage
-from runner.run import Run
+from runner.runs import Run
 from runner.store import cipher
 from runner.store.files import Store
 from tests.drive import ONCE, TOY, spotswarm

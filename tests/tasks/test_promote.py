@@ -1,5 +1,7 @@
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,8 @@ import pytest
 import runner
 from runner.data.sample import generate_bars
 from runner.errors import InputError
+from runner.store.bundle import read_bundle
+from runner.store.files import Store, sha256
 from tests.drive import TOY, bars_file, spotswarm
 
 NAME = "toy-sample"
@@ -64,6 +68,37 @@ def test_a_better_model_takes_over_once(runs):
     listing = spotswarm("task=models").out
     assert all(run["run_id"] in listing for run in runs) and NAME in listing
     assert max(map(len, listing.splitlines())) <= 80
+
+
+def test_current_is_always_one_whole_bundle(runs, folder):
+    good, poor = runs
+    current, seen, done = folder / "runs/promoted" / NAME / "current", set(), threading.Event()
+
+    def watch():
+        while not done.is_set():
+            seen.add(sha256(read_bundle(Store.at(current.resolve()))["weights.safetensors"]))
+
+    promote(good)
+    with ThreadPoolExecutor() as pool:
+        watching = pool.submit(watch)
+        try:
+            for _ in range(3):
+                assert promote(poor, "force=true").code == spotswarm("task=rollback").code == 0
+                assert runner.load(current).run_id == good["run_id"]
+        finally:
+            done.set()
+        watching.result()
+    assert seen == {run["weights_sha256"] for run in runs}
+    current.unlink()  # as in a store of the first release
+    promote(good)
+    assert runner.load(current).run_id == good["run_id"]
+
+
+def test_current_in_a_bucket(runs, bucket):
+    job = (*TOY, "task=promote", f"store={bucket}", "force=true")
+    for run in runs:
+        assert spotswarm(*job, f"bundle={run['bundle']}").code == 0
+        assert runner.load(f"{bucket}/promoted/{NAME}/current").run_id == run["run_id"]
 
 
 def test_a_refit_is_not_judged_and_competes_only_on_newer_bars(runs, folder):

@@ -19,7 +19,7 @@ from runner.execution.monitor import LogPrinter
 from runner.execution.staging import stage, unstage
 from runner.execution.sweep import place
 from runner.ledger.ledger import Ledger
-from runner.run import Run
+from runner.runs import Run
 from runner.store.cipher import WrongKeyError
 from runner.store.files import Store
 from tests.cloud.samples import VAST_KEY, a_launch, give_key, spend, write_catalogs

@@ -11,7 +11,7 @@ from runner.console.output import Output
 from runner.data.load import load_bars
 from runner.execution import local
 from runner.execution.sweep import load_studies
-from runner.run import Run, run_id
+from runner.runs import Run, run_id
 from tests.drive import ONCE, TOY, bars_file, spotswarm
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from runner.data.positions import MEMORY, with_memory
-from runner.predict.rule import Rule, choose_rule
+from runner.train.rule import Rule, choose_rule
 from tests.learning import small_market
 
 
@@ -19,5 +19,5 @@ def test_foresight_is_traded_on_and_a_losing_signal_is_not():
     dataset = small_market()
     rows = with_memory(dataset.splits.validation)
     foresight = dataset.moves_usd[rows.start : rows.stop] / 1000
-    assert choose_rule(dataset, quantiles(foresight)).enter is not None
-    assert choose_rule(dataset, quantiles(-foresight)) == Rule(enter=None)
+    assert choose_rule(dataset, quantiles(foresight))[0].enter is not None
+    assert choose_rule(dataset, quantiles(-foresight)) == (Rule(enter=None), 0)

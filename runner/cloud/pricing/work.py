@@ -32,11 +32,12 @@ class WorkEstimate:
     search: SearchSpec  # with the trials that are still to do
     trial_gb: float
     hours: float | None = None  # the user's own figure, for any card
-    work: EpochWork | None = None  # absent only beside `hours`
+    work: EpochWork | None = None  # absent only beside `hours` or `program_seconds`
     epochs: float = 0.0  # that a trial is expected to train
     graphs: bool = True  # on a GPU
     # Seconds of a whole card for each trial, from earlier runs. "local" is this whole machine.
     measured: Mapping[str, float] = field(default_factory=dict)
+    program_seconds: float | None = None  # of a program's epoch here, which stands in for `work`
 
     @property
     def trial_vram_gb(self) -> float:
@@ -66,6 +67,9 @@ class WorkEstimate:
         """`card` is the kind that `machine` has. None if there is nothing to go by."""
         if "local" in self.measured:
             return self._hours(self.measured["local"])
+        if self.program_seconds is not None:
+            at_once = pack(self.trial_gb, machine, self.search).parallel
+            return self._hours(self.epochs * self.program_seconds / at_once)
         if self.work is None:
             return None
         packing = pack(self.trial_gb, machine, self.search, shared=self.graphs and bool(card))
@@ -84,6 +88,8 @@ class WorkEstimate:
         return "a short probe on this machine"
 
     def _modelled(self, card: GpuSpec, at_once: int) -> float:
+        if self.program_seconds is not None:  # nothing says what a card would gain it
+            return self.epochs * self.program_seconds
         assert self.work is not None
         return trial_seconds(self.work, self.epochs, card, at_once, self.graphs)
 

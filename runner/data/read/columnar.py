@@ -38,7 +38,7 @@ def read_columnar(
         table = table.select([n for n, c in enumerate(table.columns) if not _has_long_cells(c)])
         cells = [_as_text(column[:_SAMPLE]) for column in table.columns]
         layout = find_layout(Sample(name, table.column_names, cells), spec, findings)
-        chosen = {role: _plain(role, table[n]) for role, n in layout.places.items()}
+        chosen = {role: plain_cells(table[n], role) for role, n in layout.places.items()}
     except _BROKEN as error:
         raise damaged(name, error) from error
     facts = _facts(name, table)
@@ -117,7 +117,8 @@ def _has_long_cells(column: pa.ChunkedArray) -> bool:
     return any((length or 0) > _LONGEST_CELL for length in lengths)
 
 
-def _plain(role: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+def plain_cells(column: pa.ChunkedArray, role: str = "") -> pa.ChunkedArray:
+    """Numbers, times or trimmed text, whatever Arrow's type for them."""
     if pa.types.is_dictionary(column.type):
         if role == "symbol":
             return column.cast(pa.dictionary(pa.int32(), pa.string()))

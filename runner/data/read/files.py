@@ -65,6 +65,11 @@ def _read(
     if data.startswith((b"PAR1", b"ARROW1", b"FEA1", b"\xff\xff\xff\xff")):
         return read_columnar(name, data, spec, budget, findings)
     if data.startswith(b"DBN") and data[3:4] < b"\t":
+        if spec.own_columns:
+            raise InputError(
+                f"{name} is a DBN file, which has no column {spec.own_columns[0]}. Save the bars "
+                "with your columns as CSV, Parquet or Feather."
+            )
         return read_dbn(name, data, budget)
     if data.startswith(b"PK\x03\x04"):  # `unpack` has opened every other zip file
         return read_workbook(name, data, spec, budget, findings)

@@ -15,6 +15,7 @@ from runner.data.checks import EXPORT_BARS, TICKS
 from runner.data.findings import Findings, listed
 from runner.data.read.columns import PLACE_THEM, Sample
 from runner.data.read.headings import zone_of
+from runner.data.read.own_columns import place_own_columns
 from runner.data.read.time_columns import find_times, is_clock, marks_close
 from runner.data.read.unnamed import find_prices, is_newest_first
 from runner.data.read.volume import choose_volume
@@ -29,7 +30,7 @@ _MOST_CANDIDATES = 4  # for one price
 @dataclass(frozen=True)
 class Layout:
     # timestamp, the four prices, and any of time (a clock to go with a date), volume,
-    # more_volume (to add to it), symbol and id
+    # more_volume (to add to it), symbol, id and the own columns
     places: dict[str, int]
     names: dict[str, str]  # as the file calls them
     zone: str | None = None
@@ -54,7 +55,8 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
         places = _symbols(sample, places, guessed) | places
         if "volume" not in places:
             places |= choose_volume(sample, places, guessed, findings)
-    names = {role: sample.title(n) for role, n in places.items()}
+    own = place_own_columns(sample, spec)
+    names = {role: sample.title(n) for role, n in (places | own).items()}
     if guessed:
         roles = {n: role for role, n in places.items()}
         if "time" in places:
@@ -67,6 +69,7 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
     timed = [sample.names[places[role]] for role in ("timestamp", "time") if role in places]
     zone = zone_of(" ".join(timed))
     closing = any(map(marks_close, timed))
+    places = own | places
     ignored = tuple(map(sample.title, sample.others(places)))
     return Layout(
         places, names, zone if zone and zone_named(zone) else None, closing, label, ignored

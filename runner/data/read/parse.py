@@ -16,6 +16,7 @@ from runner.data.clock import MINUTE, NO_TIME, SECOND, Stamps
 from runner.data.findings import Findings, counted, duration, quoted
 from runner.data.read.layout import Sheet
 from runner.data.read.numbers import MISSING, Floats, decimal_mark, is_text, matches, read_numbers
+from runner.data.read.own_columns import OWN, read_own_column
 from runner.data.read.times import TimeReader
 from runner.data.read.unpack import damaged
 from runner.data.read.zones import to_utc
@@ -95,6 +96,13 @@ def _parse(sheets: list[Sheet], origins: Origins, spec: DatasetSpec, findings: F
     times = TimeReader(spec.date_order, where, findings).read(cells["timestamp"], clocks)
     stamps, unsettled = to_utc(times, layout.zone, spec, where, findings)
     values = _numbers(cells, first, spec, findings)
+    for name in spec.own_columns:
+        # Whole prices leave the decimal mark open, so the column has a say in it.
+        marked = [cells[role] for role in (*PRICES, OWN + name)]
+        mark = spec.decimal or decimal_mark(
+            marked, None, first.separator or ",", first.name, findings
+        )
+        values[name] = read_own_column(name, cells[OWN + name], mark, where)
     unreadable = _unreadable(cells, values, origins, start)
     for sheet, end in zip(sheets, ends, strict=True):
         _scale(sheet, values, slice(end - len(sheet.cells), end), spec, findings)
@@ -182,7 +190,7 @@ def _scale(
 def _is_cut(sheet: Sheet, values: dict[str, Floats], row: int) -> bool:
     """Whether a last row that has no line end has lost part of its last cell."""
     role = sheet.last_role
-    if role is None or role not in values:
+    if role is None or role not in (*PRICES, "volume"):
         return False
     if role == "volume":
         return bool(sheet.cells[role][-1].as_py() == "" and values[role][row - 1] >= 0)

@@ -6,9 +6,10 @@ from typing import Any
 
 from runner.data.bars import Bars
 from runner.data.features import require_movement
-from runner.data.splits import split
+from runner.data.splits import split_bars
 from runner.errors import InputError
 from runner.job import Job
+from runner.program.files import pack_program
 from runner.search.journal import Journal, ranked
 from runner.space import Point, Value
 from runner.store.files import Store, sha256, to_json
@@ -30,11 +31,14 @@ class Run:
     @classmethod
     def of(cls, job: Job, bars: Bars) -> "Run":
         """Refuses bars that are too short or too still, and turns a warm start into its points."""
-        require_movement(bars, split(len(bars), job.dataset.horizon).train)
+        require_movement(bars, split_bars(bars, job.dataset).train)
         if job.search.warm_start:
             earlier = best_points(Store.at(job.store) / job.search.warm_start, job.model)
             search = replace(job.search, warm_start=None, points=job.search.points + earlier)
             job = replace(job, search=search)
+        if job.model.command:
+            files = pack_program(job.model, job.store)[1]
+            job = replace(job, model=replace(job.model, files_sha256=files))
         digest, plain = bars.digest(), _in_types_of_defaults(job)
         # The first release told 0 from 0.0. A run that it began under that id is still found.
         typed_id = run_id(job, digest)
@@ -99,7 +103,16 @@ def _deciding(job: Job, bars_digest: str) -> dict[str, Any]:
     """What decides a run's result: not where or how it executes, nor how many trials it has."""
     model, search, train = job.model, job.search, job.train
     space = {name: asdict(dimension) for name, dimension in model.space.items()}
-    return {
+    later = {  # each counts only if it is set, so that the first release's ids hold
+        "features": job.dataset.features,
+        "target": job.dataset.target,
+        "validation_days": job.dataset.validation_days,
+        "test_days": job.dataset.test_days,
+        "program": model.command and [model.command, model.predict, model.files_sha256],
+        "needs": (model.packages or model.setup) and [model.packages, model.setup],
+        "metric": search.metric != "loss" and search.metric,
+    }
+    return {key: value for key, value in later.items() if value} | {
         "version": RESULTS_VERSION,
         "model": [model.name, model.params, source_digest(model)],
         "search": search.name != "none" and [search.name, space, search.prune, search.points],

@@ -1,0 +1,2 @@
+name: export
+about: Write a model as one ONNX file, from bars to position.

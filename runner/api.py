@@ -1,0 +1,131 @@
+"""The commands, called from Python. Each argument is what one would type."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from runner.cli import checked_jobs, execute
+from runner.config.composer import Composer
+from runner.console.output import Output
+from runner.data.frames import Frame, Source, as_path
+from runner.errors import InputError
+from runner.job import Job
+from runner.result import Scores
+from runner.space import Point
+from runner.store.files import Store
+
+if TYPE_CHECKING:
+    from runner.portable.folder import Export
+    from runner.predict.predictor import Predictor
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    params: Point
+    objective: float | None  # on validation; lower is better
+    status: str
+    epochs: int
+    seconds: float
+    error: str | None
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """A finished run. `record` has all that `output=json` prints."""
+
+    run_id: str
+    verdict: Literal["edge", "no_edge"] | None  # None for a program that writes no positions
+    verdict_text: str
+    bundle: Path
+    report: Path
+    cost_usd: float | None
+    test: Scores | None = field(repr=False)
+    trials: tuple[TrialResult, ...] = field(repr=False)
+    best_trial: int = field(repr=False)
+    warnings: tuple[str, ...] = field(repr=False)
+    record: Mapping[str, Any] = field(repr=False)
+    job: Job = field(repr=False)
+
+    @property
+    def settings(self) -> Point:
+        """Those of the winning trial."""
+        return self.trials[self.best_trial].params
+
+    @cached_property
+    def model(self) -> "Predictor":
+        """The verified model, loaded on the CPU."""
+        from runner.execution.model_ref import open_model
+
+        return open_model(self.job, Store.at(self.bundle)).predictor
+
+
+def run(*overrides: str, bars: Source | None = None, config_dir: Folder | None = None) -> RunResult:
+    """Tune, judge and bundle one model, as in `run("model=tft", "search.trials=10", bars=frame)`.
+
+    `bars` takes the place of `dataset.path`. A failure is raised as a `SpotswarmError`, and the
+    same call carries on after an interrupt.
+    """
+    (result,) = _run(overrides, bars, config_dir, several=False)
+    return result
+
+
+def sweep(
+    *overrides: str, bars: Source | None = None, config_dir: Folder | None = None
+) -> list[RunResult]:
+    """`run`, for an experiment or every combination of `key=a,b,c`. The first failure is raised
+    once the other jobs have finished."""
+    return _run(overrides, bars, config_dir, several=True)
+
+
+def export(model: "Predictor", folder: Folder = "export", bars: Frame | None = None) -> "Export":
+    """Write a model as `task=export` does. It is checked on generated bars, and on `bars`."""
+    from runner.portable.folder import export as write
+
+    return write(model, Store.at(folder), None if bars is None else model.bars_from(bars))
+
+
+def _run(
+    overrides: Sequence[str], bars: Source | None, config_dir: Folder | None, several: bool
+) -> list[RunResult]:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command line does
+    words, out = [word for text in overrides for word in _words(text)], Output()
+    with ExitStack() as stack:
+        if bars is not None:
+            words.append(f"dataset.path={stack.enter_context(as_path(bars))}")
+        jobs = checked_jobs(Composer(os.fspath(config_dir or "")), words, multirun=True)
+        if any(job.task.name != "run" or job.detach for job in jobs):
+            raise InputError("From Python, a job runs to its end. Leave out task and detach.")
+        if len(jobs) > 1 and not several:
+            raise InputError(f"These settings make {len(jobs)} jobs. Call sweep in place of run.")
+        execute(jobs, out)
+    if out.first_error:
+        raise out.first_error
+    records = [record for record in out.records if "verdict_text" in record]
+    return [_result(record, job) for record, job in zip(records, jobs, strict=True)]
+
+
+def _words(text: str) -> list[str]:
+    """One text may hold several settings. A single one may have spaces in its value."""
+    return shlex.split(text) if re.search(r"\s[+~]*[\w.]+=", text) else [text]
+
+
+def _result(record: Mapping[str, Any], job: Job) -> RunResult:
+    names = [each.name for each in fields(TrialResult)]
+    return RunResult(
+        **{key: record[key] for key in ("run_id", "verdict", "verdict_text", "cost_usd", "test")},
+        bundle=Path(record["bundle"]),
+        report=Path(record["report"]),
+        trials=tuple(TrialResult(*(trial[name] for name in names)) for trial in record["trials"]),
+        best_trial=record["best_trial"],
+        warnings=tuple(record["warnings"]),
+        record=record,
+        job=job,
+    )

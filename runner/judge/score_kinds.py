@@ -1,0 +1,31 @@
+"""What a trial's score means, and how it is written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from runner.judge.verdict import dollars
+from runner.result import Result, ScoreKind
+
+
+@dataclass(frozen=True)
+class ScoreUnit:
+    meaning: str
+    factor: float  # from the stored objective to the number that is shown
+    text: Callable[[float], str]  # of that number
+
+    def of(self, objective: float) -> str:
+        return self.text(self.factor * objective)
+
+
+UNITS: dict[ScoreKind, ScoreUnit] = {
+    "returns": ScoreUnit("pinball loss, in basis points", 1e4, "{:.5g} bp".format),
+    "target": ScoreUnit("pinball loss, in the target's units", 1, "{:.5g}".format),
+    "dollars": ScoreUnit("loss after costs", 1, dollars),
+    "sharpe": ScoreUnit("negative of the Sharpe ratio", 1, "{:.3g}".format),
+    "program": ScoreUnit("program's own objective", 1, "{:.5g}".format),
+}
+
+
+def unit_of(result: Result) -> ScoreUnit:
+    first_release: ScoreKind = "returns" if "pinball" in (result["test"] or ()) else "dollars"
+    return UNITS[result.get("score", first_release)]

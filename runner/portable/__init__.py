@@ -1,0 +1,1 @@
+"""A finished model as one ONNX file, from raw bars to the position."""

@@ -1,0 +1,54 @@
+"""Where a loaded model came from: its run, its verdict, and how its bars were read."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.data.frames import FRAME
+from runner.errors import SpotswarmError
+from runner.store.bundle import model_sha256
+from runner.store.files import Store
+from runner.store.results import read_result
+
+# What still holds for a frame of later bars. The period and the layout of a text file do not.
+_READING = ("timezone", "stamps", "clock_change", "resample", "spikes", "exchange_zone", "hours")
+_OF_A_FRAME = (
+    "columns",
+    "date_order",
+    "decimal",
+    "price_scale",
+    "symbol",
+    "rolls",
+    "bad_rows",
+    "conflicts",
+)
+
+
+@dataclass(frozen=True)
+class History:
+    run_id: str | None = None
+    verdict: str | None = None
+    verdict_text: str = "It has not been judged."
+    reading: dict[str, Any] = field(default_factory=dict)  # keys of `dataset`
+
+    @classmethod
+    def of(cls, files: Mapping[str, bytes], stores: Sequence[Store]) -> "History":
+        """A verdict may have been revised since the bundle, so a store that has the run wins."""
+        if not {"config.json", "provenance.json"} <= files.keys():
+            return cls()
+        dataset = json.loads(files["config.json"])["dataset"]
+        reading = {key: dataset[key] for key in _READING}
+        if dataset["path"] and dataset["path"].endswith(FRAME):  # so this frame is like that one
+            reading |= {key: dataset[key] for key in _OF_A_FRAME}
+        judged = json.loads(files["provenance.json"])
+        for store in stores:
+            with suppress(SpotswarmError):  # a bundle needs nothing from around it
+                result = read_result(store / judged["run_id"])
+                if result and result["weights_sha256"] == model_sha256(files):
+                    judged = result
+                    break
+        verdict = judged["verdict"]
+        said = judged.get("verdict_text") or (verdict and f"Its verdict is {verdict}.")
+        return cls(judged["run_id"], verdict, said or cls.verdict_text, reading)

@@ -1,0 +1,1 @@
+"""Any program as the model: its arguments, its process, its folder and its scores."""

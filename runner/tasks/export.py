@@ -1,0 +1,52 @@
+"""task=export: a model as one ONNX file, checked against the predictor."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from runner.console.output import Output
+from runner.console.results import short_path
+from runner.data.bars import Bars
+from runner.errors import InputError
+from runner.execution.model_ref import OpenedModel, bars_for, named_bundle, open_model
+from runner.job import Job
+from runner.store.files import Store
+
+
+def execute(jobs: Sequence[Job], out: Output) -> None:
+    if len({Store.at(job.export) for job in jobs}) < len(jobs):
+        raise InputError(
+            "These jobs would all write the same folder. Run them one by one, each with its own "
+            "export=<folder>."
+        )
+    for job, guard in out.each(jobs):
+        with guard:
+            _export(job, out)
+
+
+def _export(job: Job, out: Output) -> None:
+    model = open_model(job, named_bundle(job))
+    from runner.portable.folder import export  # torch takes seconds to import
+
+    done = export(model.predictor, Store.at(job.export), _bars(job, model, out))
+    check, needed = done.check, model.predictor.bars_needed
+    fields = {"run_id": model.run_id, "export": done.folder, "onnx": done.model}
+    out.record(fields | {"bars_needed": needed, "check": asdict(check)})
+    out.show(
+        f"ONNX Runtime gave {check.same_positions:,} of the predictor's {check.bars:,} positions, "
+        f"in {1e3 * check.seconds:.2f} ms for each. It takes the last {needed} bars."
+    )
+    if model.predictor.stays_flat:
+        out.warn("This model stays flat, so its position is always 0.")
+    if not out.json:
+        out.write(f"Export   {short_path(done.folder)}")
+
+
+def _bars(job: Job, model: OpenedModel, out: Output) -> Bars | None:
+    """The model's own files may be gone, as when a bundle is copied to another machine."""
+    try:
+        return bars_for(job, model, out, to_predict=True)
+    except InputError as error:
+        if any(override.startswith("dataset") for override in job.origin.overrides):
+            raise
+        out.warn(f"The export is checked on generated bars alone. {error}")
+        return None

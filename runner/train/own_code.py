@@ -1,0 +1,78 @@
+"""Runs a user's model from its text, with the files beside it that it imports."""
+
+import builtins
+import linecache
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from importlib.util import resolve_name
+from types import ModuleType
+
+from runner.errors import InputError
+
+
+class OwnModules:
+    """They import each other through this, so that a user's utils.py hides nobody else's."""
+
+    def __init__(self, prefix: str, sources: Mapping[str, str]) -> None:
+        """`sources` are by path. `prefix` begins each module's name in `sys.modules`."""
+        self._prefix, self._sources = prefix, sources
+        self._loaded: dict[str, ModuleType] = {}
+
+    def run(self, name: str) -> None:
+        """Import one of them, and explain its failure."""
+        try:
+            self._load(name)
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [frame for frame in frames if frame.filename in self._sources]
+            file, where = f"{name}.py", ""
+            if own:
+                file, where = own[-1].filename, f" at line {own[-1].lineno}"
+            raise InputError(
+                f"{file} failed{where}: {type(error).__name__}: {error}\n"
+                "Correct the file, then repeat the command."
+            ) from error
+
+    def _has(self, name: str) -> bool:
+        path = name.replace(".", "/")
+        return any(file == f"{path}.py" or file.startswith(f"{path}/") for file in self._sources)
+
+    def _load(self, name: str) -> ModuleType:
+        if not self._has(name):
+            raise ModuleNotFoundError(f"No module named {name!r}")
+        parent, _, last = name.rpartition(".")
+        package = self._load(parent) if parent else None
+        if name in self._loaded:
+            return self._loaded[name]
+        module = self._loaded[name] = ModuleType(f"{self._prefix}_{name}")
+        sys.modules[module.__name__] = module  # dataclasses look their module up
+        path = name.replace(".", "/")
+        file = f"{path}.py" if f"{path}.py" in self._sources else f"{path}/__init__.py"
+        code = self._sources.get(file, "")
+        linecache.cache[file] = (len(code), None, code.splitlines(keepends=True), file)
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        vars(module)["_own_package"] = file.rpartition("/")[0].replace("/", ".")
+        exec(compile(code, file, "exec", dont_inherit=True), vars(module))
+        if package:
+            setattr(package, last, module)
+        return module
+
+    def _import(
+        self,
+        name: str,
+        scope: Mapping[str, object] | None = None,
+        local: Mapping[str, object] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        if level and scope:
+            package = f"own.{scope['_own_package']}".rstrip(".")
+            name = resolve_name("." * level + name, package).partition(".")[2]
+        elif not self._has(name.partition(".")[0]):
+            return builtins.__import__(name, scope, local, fromlist or (), level)
+        module = self._load(name) if name else ModuleType("own")
+        for part in fromlist or ():
+            if not hasattr(module, part) and self._has(inner := f"{name}.{part}".lstrip(".")):
+                setattr(module, part, self._load(inner))
+        return module if fromlist else self._load(name.partition(".")[0])

@@ -173,5 +173,6 @@ def find_bundle(path_or_name: str, store: Store) -> Store:
         return store / path_or_name / BUNDLE
     raise InputError(
         f"There is no bundle at {folder.root}, and no model promoted as {path_or_name} in "
-        f"{store.root}, nor a run of that id. Give a folder such as runs/<id>/bundle, or an id or name from task=models."
+        f"{store.root}, nor a run of that id. Give a folder such as runs/<id>/bundle, or an id"
+        " or name from task=models."
     )

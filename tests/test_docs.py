@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 import sys
 import time
 from contextlib import nullcontext
@@ -18,8 +19,9 @@ from runner.ledger.ledger import Ledger
 from runner.models import registry
 from runner.search.cluster import local_ray
 from tests.cloud.samples import a_launch
+from tests.columns import frame_with_flow
 from tests.data.exports import as_csv, as_dbn, make_bars, save
-from tests.drive import ROOT, spotswarm
+from tests.drive import ROOT, need, spotswarm
 from tests.manual import PAGES, Block, anchors, blocks, links, prose, spans
 
 CHEAP = ("search=none", "train.epochs=1", "train.steps_per_epoch=2", "search.threads=1")
@@ -50,13 +52,15 @@ def furnished(tmp_path_factory):
     for name in ("data/ES.csv", "ES.FUT.parquet", "export/a.csv"):  # known by content, not name
         save(folder, as_csv(bars), name)
     save(folder, pa.compress(as_dbn(bars), "zstd", asbytes=True), "ES.FUT.dbn.zst")
+    flows = frame_with_flow(2500, edge=0).assign(vwap_dist=lambda f: f.close - f.open)
+    flows.rename(columns={"flow": "ofi"}).to_csv(folder / "flows.csv", index=False)
     shutil.copytree(ROOT / "examples", folder / "examples")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("SPOTSWARM_HOME", str(tmp_path_factory.mktemp("home")))
         trained = spotswarm("-m", "dataset=es", "seed=1,2", *CHEAP, "output=json").records
         earlier, later = (record["run_id"] for record in trained)
-        assert spotswarm("task=promote", f"run={earlier}").code == 0
+        assert spotswarm("task=promote", f"run={earlier}", "force=true").code == 0
     return folder, later
 
 
@@ -99,7 +103,9 @@ class Reader:
             if named := re.match(r"# (\S+\.yaml)\n", text):
                 save(Path.cwd(), text, named[1])
         else:
-            assert block.language in ("text", "sql"), f"No rule for {block.language!r} blocks"
+            assert block.language in ("text", "sql", "rust"), (
+                f"No rule for {block.language!r} blocks"
+            )
 
     def command(self, program, *words):
         if program == "spotswarm":
@@ -108,6 +114,8 @@ class Reader:
             self.spotswarm(*words[1:])
         elif program == "./just":
             assert is_recipe(*words), words
+        elif program == "cc":
+            subprocess.run([need("cc"), *words], check=True)
         elif program == "export":
             sources = "".join(file.read_text() for file in (ROOT / "runner").rglob("*.py"))
             assert all(f'"{word.partition("=")[0]}"' in sources for word in words)

@@ -21,7 +21,7 @@ BUILT_HERE = ("--no-deps", "--no-build-isolation", "--no-index")
 def source(tmp_path_factory):
     """A git repository of what the package is built from."""
     folder = tmp_path_factory.mktemp("source")
-    for name in ("runner", "conf", "models", "sky"):
+    for name in ("runner", "spotswarm", "conf", "models", "sky"):
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=ignore)
     for name in ("pyproject.toml", "README.md"):
@@ -51,9 +51,10 @@ def install(what, folder):
     return folder / "bin/spotswarm"
 
 
-def test_the_wheel_holds_every_file_and_nothing_at_the_top_but_runner(wheel):
+def test_the_wheel_holds_every_file_and_nothing_at_the_top_but_our_two_packages(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
-    assert {name.partition("/")[0] for name in names if "dist-info" not in name} == {"runner"}
+    tops = {name.partition("/")[0] for name in names if "dist-info" not in name}
+    assert tops == {"runner", "spotswarm"}
     expected = {
         str(Path("" if top == "runner" else "runner", file.relative_to(ROOT)))
         for top in ("runner", "conf", "models", "sky")

@@ -13,7 +13,7 @@ RUN apt-get update \
         curl openssh-server patch procps rsync sudo \
     && rm -r /var/lib/apt/lists
 
-# CUDA 12.6 runs on older drivers than later builds do. An RTX 5090 needs cu130.
+# CUDA 12.6 runs on older drivers than later builds do. An RTX 5090 needs a later one.
 ARG TORCH_BACKEND=cu126
 COPY constraints.txt runner/cloud/agent/install.py /tmp/
 RUN pip install --no-cache-dir uv \

@@ -120,7 +120,7 @@ def _as_yaml(jobs: list[Job]) -> str:
     def tidy(job: Job) -> dict[str, object]:
         values = job.to_dict()
         del values["origin"]
-        for key in ("defaults", "modules", "folder", "files_sha256"):
+        for key in ("defaults", "modules", "files_folder", "files_sha256"):
             del values["model"][key]
         for part in ("space", "limits"):
             dimensions = values["model"][part]

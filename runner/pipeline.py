@@ -181,7 +181,7 @@ def _config(run: Run, found: SearchResult) -> dict[str, Any]:
     """What decided the model. Where it ran and what it might cost are no part of that."""
     job = run.job.to_dict()
     del job["train"]["engine"]
-    for key in ("code", "modules", "folder", "defaults"):
+    for key in ("code", "modules", "files_folder", "defaults"):
         del job["model"][key]
     kept = {key: job[key] for key in ("model", "dataset", "search", "train", "seed")}
     return kept | {"best_params": found.best.params}

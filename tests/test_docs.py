@@ -209,7 +209,7 @@ def test_the_keys_tasks_and_recipes_in_the_text_exist(page):
     tasks = Composer().files.groups["task"]
     for span in spans(prose(page)):
         for key in re.findall(rf"(?<![\w./-])(?:{sections})\.\w+(?==|$)", span):
-            is_code = re.search(r"\.(py|json|yaml|md)$|^model\.(bars_needed|predict)$", key)
+            is_code = re.search(r"\.(py|c|json|yaml|md|onnx)$|^model\.(bars_needed|predict)$", key)
             assert key in schema.types() or is_code, span
         assert set(re.findall(r"\btask=([a-z]+)", span)) <= set(tasks), span
         assert not span.startswith("./just ") or is_recipe(*span.split()[1:]), span

@@ -91,7 +91,7 @@ class ConfigFiles:
             return {}
         file = self.folder / "model" / f"{model.get('name')}.py"
         if model.get("command"):
-            return {"folder": str(file.parent)}
+            return {"files_folder": str(file.parent)}
         if not file.is_file():
             return {}
         return {"code": read_source(file), "modules": imported_beside(file)}

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from runner.data.spec import CHOICES
 from runner.job import Job
 
-_FILLED_IN = ("origin", "defaults", "modules", "folder", "files_sha256")  # so no config keys
+_FILLED_IN = ("origin", "defaults", "modules", "files_folder", "files_sha256")  # no config keys
 
 
 def defaults(spec: Any = Job) -> dict[str, Any]:

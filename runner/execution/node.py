@@ -47,7 +47,7 @@ def main() -> int:
 def _set_up(models: Sequence[ModelSpec], out: Output) -> None:
     """Run the models' own set-up commands, with the job's Python first on the path."""
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    for command, folder in dict.fromkeys((m.setup, m.folder) for m in models if m.setup):
+    for command, folder in dict.fromkeys((m.setup, m.files_folder) for m in models if m.setup):
         out.note(f"Setting up: {command}")
         code = subprocess.call(["sh", "-ec", command], cwd=folder, stdin=subprocess.DEVNULL)
         if code:

@@ -77,7 +77,7 @@ def _unpacked(folder: Path, model: ModelSpec) -> ModelSpec:
     files = folder / _PROGRAMS / str(model.files_sha256)
     if not files.is_dir():
         unpack_program(files.with_suffix(".tar").read_bytes(), files)
-    return replace(model, folder=str(files), files_sha256=None)
+    return replace(model, files_folder=str(files), files_sha256=None)
 
 
 def _put_bars(store: Store, runs: Sequence[Run]) -> None:

@@ -23,8 +23,8 @@ def pack_program(model: ModelSpec, store: str) -> tuple[bytes, str]:
     Hidden files and a store in that folder are left out. If the model has a checksum, they must
     still match it.
     """
-    assert model.folder is not None
-    root, sink, digests = Path(model.folder), io.BytesIO(), dict[str, str]()
+    assert model.files_folder is not None
+    root, sink, digests = Path(model.files_folder), io.BytesIO(), dict[str, str]()
     try:
         with tarfile.open(fileobj=sink, mode="w", dereference=True) as archive:
             for file in _program_files(root, Path(store).expanduser().resolve()):

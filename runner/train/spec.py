@@ -71,7 +71,7 @@ class ModelSpec:
     command: tuple[str | int | float, ...] = ()  # makes the model a program
     predict: tuple[str | int | float, ...] = ()  # has the program write positions for us to judge
     hang_seconds: float = 1800.0  # without a score, after which a program counts as hung
-    folder: str | None = None  # with the program's files
+    files_folder: str | None = None  # with the program's files
     files_sha256: str | None = None  # of those, once the run has its id
     packages: tuple[str, ...] = ()  # for pip, on a rented machine
     setup: str | None = None  # a shell command, on a rented machine

@@ -211,10 +211,10 @@ def test_a_rented_machine_gets_its_files_packages_and_set_up(bars, mine, folder,
     monkeypatch.setenv("PATH", os.environ["PATH"])
     node._set_up(staged_models(folder / "machine"), Output())
     (there,) = unstage(folder / "machine", str(folder / "machine/inbox"))
-    assert there.id == run.id and Path(there.job.model.folder, "built").is_file()
+    assert there.id == run.id and Path(there.job.model.files_folder, "built").is_file()
     assert "xgboost==3.0.0" in (folder / "machine/requirements.txt").read_text().split()
     with pytest.raises(SpotswarmError, match="exited with 3"):
-        node._set_up([SimpleNamespace(setup="exit 3", folder=None)], Output())
+        node._set_up([SimpleNamespace(setup="exit 3", files_folder=None)], Output())
 
 
 def test_the_plan_times_its_first_epoch(bars):

@@ -59,9 +59,13 @@ def _program_files(folder: Path, store: Path) -> Iterator[Path]:
 
 
 def unpack_program(archive: bytes, folder: Path) -> None:
+    """Not by `extractall`, which has no safe form in the Python 3.11.2 of Debian 12."""
     folder.mkdir(parents=True, exist_ok=True)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+        for member in files:
+            if data := files.extractfile(member):
+                write_folder(folder, {member.name: data.read()})
+                (folder / member.name).chmod(member.mode & 0o755 | 0o600)
 
 
 def read_folder(root: Path) -> Files:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
     from runner.predict.predictor import Predictor
 
 Folder = str | os.PathLike[str]
+# All up to a space that stands before key=, and outside quotes and brackets.
+_SETTING = re.compile(r"""(?:'[^']*'|"[^"]*"|\[[^]]*]|{[^}]*}|\S|\s(?!\s*[+~]*[\w.]+=))+""")
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,13 @@ def sweep(
     return _run(overrides, bars, config_dir, several=True)
 
 
-def export(model: "Predictor", folder: Folder = "export", bars: Frame | None = None) -> "Export":
+def export(
+    model: "Predictor | RunResult", folder: Folder = "export", bars: Frame | None = None
+) -> "Export":
     """Write a model as `task=export` does. It is checked on generated bars, and on `bars`."""
     from runner.portable.folder import export as write
 
+    model = model.model if isinstance(model, RunResult) else model
     return write(model, Store.at(folder), None if bars is None else model.bars_from(bars))
 
 
@@ -114,7 +118,9 @@ def _run(
 
 def _words(text: str) -> list[str]:
     """One text may hold several settings. A single one may have spaces in its value."""
-    return shlex.split(text) if re.search(r"\s[+~]*[\w.]+=", text) else [text]
+    if not isinstance(text, str):
+        raise InputError(f'Give each setting as text, such as "model=tft", and not as {text!r}.')
+    return [word.strip() for word in _SETTING.findall(text) if word.strip()]
 
 
 def _result(record: Mapping[str, Any], job: Job) -> RunResult:

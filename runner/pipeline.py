@@ -1,5 +1,6 @@
 """Bars, search, judge, bundle: the same steps on this machine and on a rented one."""
 
+import logging
 import platform
 import time
 from collections.abc import Callable
@@ -19,9 +20,9 @@ from runner.judge.verdict import UNJUDGED, decide
 from runner.predict.causality import require_causal_design, require_causal_weights
 from runner.predict.predictor import Predictor
 from runner.program.files import for_bundle
-from runner.program.positions import causal_positions
+from runner.program.positions import causal_positions, try_predicting
 from runner.program.trial import to_files
-from runner.program.workload import ProgramWorkload
+from runner.program.workload import ProgramWorkload, table_for
 from runner.result import Result, ScoreKind, fields_of
 from runner.runs import RESULTS_VERSION, Run
 from runner.search.journal import Journal
@@ -36,6 +37,8 @@ from runner.store.results import record_result
 from runner.train.registry import is_forecaster
 from runner.train.workload import NetworkWorkload
 from runner.version import __version__
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,12 @@ def _workload(
     job = run.job
     if job.model.command:
         program = ProgramWorkload.of(job, run.bars)
-        return program.measured(should_stop) if job.search.count > 1 else program
+        if job.search.count == 1:
+            return program
+        if job.model.predict and not Journal(run.folder).read():
+            with stop_at_once(should_stop):
+                try_predicting(program, _without_target(program.bars, dataset), dataset.splits)
+        return program.measured(should_stop)
     require_causal_design(job.model, job.dataset)
     return NetworkWorkload(job.model, dataset, job.train, job.seed)
 
@@ -116,10 +124,19 @@ def _finish_program(
 ) -> Finished:
     saved, predictions = to_files(found.weights), None
     if run.job.model.is_judged:
-        bars = run.bars.table.drop_columns([dataset.target.name] if dataset.target else [])
+        bars = _without_target(table_for(run.bars), dataset)
         positions = causal_positions(workload, found.best.params, saved, bars, dataset.splits.test)
         predictions = pa.table({"position": positions})
+    if (last := found.best.curve[-1]) > min(found.best.curve):
+        log.warning(
+            f"The best trial scored {min(found.best.curve):.5g} at its best and {last:.5g} at its "
+            "end. Its folder is as the program left it, so see that it keeps its best weights."
+        )
     return Finished(for_bundle(saved), predictions)
+
+
+def _without_target(bars: pa.Table, dataset: Dataset) -> pa.Table:
+    return bars.drop_columns([dataset.target.name] if dataset.target else [])
 
 
 def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset) -> Result:
@@ -129,7 +146,8 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
     if (predictions := finished.predictions) is not None:
         test, equity = score(predictions, dataset, rows), equity_curves(predictions, dataset, rows)
         profits = block_profits(dataset, rows, predictions["position"]).tolist()
-        judged = judgement(decide(profits, test["days"], looks), test, looks, bars.synthetic)
+        verdict = decide(profits, test["days"], looks)
+        judged = judgement(verdict, test, looks, bars.synthetic, bars.warnings)
     # A program is given the validation part too.
     unseen = dataset.splits.validation if predictor else dataset.splits.test
     return {

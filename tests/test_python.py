@@ -4,6 +4,7 @@ from datetime import date
 
 import nbclient
 import nbformat
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -17,7 +18,7 @@ from tests.drive import spotswarm as command
 
 pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("ignore::UserWarning")]
 KINDS = {
-    "pandas": lambda frame: frame,
+    "pandas": lambda frame: frame.assign(bins=pd.qcut(frame.flow, 3), odd=[1, "a"] * 1500),
     "indexed": lambda frame: (
         frame.set_index("timestamp").rename_axis(None).rename(columns=str.title)
     ),
@@ -43,6 +44,7 @@ def test_every_kind_of_table_is_the_same_run_and_the_same_predictions():
     assert model.own_features == ("flow",) and {"flow", "return"} < {*model.features}
     assert (model.verdict, model.verdict_text) == (result.verdict, result.verdict_text)
     assert result.test["bars"] == 445 and result.report.is_file() and result.trials[0].epochs == 2
+    assert "trained on a frame" in command("task=predict", f"run={result.run_id}").err
 
 
 def test_a_frame_is_read_as_the_models_own_bars_were():
@@ -81,7 +83,13 @@ def test_failures_are_raised_and_a_sweep_gives_each_result(bars):
         (["seed=1,2"], None, "sweep"),
         (["task=costs"], None, "task"),
         ([], [1, 2], "not a list"),
-        ([], frame_with_flow(3000).assign(flow=[1, "a"] * 1500), "one type"),
+        (["seed=1 dataset.features=[volume, 'a b']"], frame_with_flow(3000), "other than the time"),
+        (
+            ["dataset.features=flow"],
+            frame_with_flow(3000).assign(flow=[1, "a"] * 1500),
+            "holds text",
+        ),
+        ([["model=ppo"]], None, "as text"),
         ([], frame_with_flow(100), "too short"),
     ]:
         with pytest.raises(errors.InputError, match=complaint):

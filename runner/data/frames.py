@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
-from datetime import date
+from datetime import date, tzinfo
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -64,12 +64,19 @@ def as_path(source: Source) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, FRAME)
         try:
-            pq.write_table(source if isinstance(source, pa.Table) else pa.table(source), file)
+            pq.write_table(_to_arrow(source), file)
         except (pa.ArrowException, ValueError) as error:
             raise InputError(
-                f"The frame cannot be read: {error}. Give each column one type and its own name."
+                f"The frame cannot be read: {error}. Give each column its own name."
             ) from error
         yield str(file)
+
+
+def _to_arrow(frame: Any) -> pa.Table:
+    if hasattr(frame, "select_dtypes"):  # a column of pandas can hold what Arrow has no type for
+        loose = frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"])
+        frame = frame.astype(dict.fromkeys(loose.columns, str))
+    return frame if isinstance(frame, pa.Table) else pa.table(frame)
 
 
 def is_frame(value: object) -> bool:
@@ -78,6 +85,10 @@ def is_frame(value: object) -> bool:
 
 def _as_in_config(key: str, value: Any) -> Any:
     if key in ("features", "rolls"):
-        each = [value] if isinstance(value, str | date) else value
-        return tuple(_as_in_config("", one) for one in each)
+        each = value.split(",") if isinstance(value, str) else value
+        return tuple(_as_in_config("", one) for one in ([each] if isinstance(each, date) else each))
+    if isinstance(value, dict):
+        return ",".join(f"{role}={name}" for role, name in value.items())
+    if isinstance(value, tzinfo):
+        return str(value)
     return value.isoformat() if isinstance(value, date) else value

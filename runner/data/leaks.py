@@ -4,7 +4,7 @@ An honest signal of a drift agrees with the move before a bar about as well as w
 it. A label agrees with the move after it alone, or changes in step with one later bar.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +23,8 @@ _MOST_ROWS = 60_000  # at each end of the bars
 _LEAK, _LEAK_OF_SIZE = 0.5, 0.9  # correlations. The size of a move can be forecast fairly well.
 _SUSPECT = 0.3  # the bounce between bid and ask gives 0.26 on ZN
 _STANDARD_ERRORS = 6
+_LEAK_BY_STRETCH, _FEWEST_STRETCHES, _CHANCE = 0.75, 4, 1e-6
+_MAY_HOLD = "may hold the future"
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,14 @@ def check_for_leaks(rows: Rows, rolls: list[int], spec: DatasetSpec, findings: F
                 "own bar and earlier ones. To forecast a label, name it in dataset.target."
             )
         findings.noticed(
-            f"The column {quoted(name)} may hold the future: {like}, which is more than real "
+            f"The column {quoted(name)} {_MAY_HOLD}: {like}, which is more than real "
             "markets allow. Check that each value is known at its bar's close."
         )
+
+
+def suspicions(warnings: Iterable[str]) -> list[str]:
+    """Those of a dataset's warnings that are about a column which foretells too well."""
+    return [warning for warning in warnings if _MAY_HOLD in warning]
 
 
 class Moves:
@@ -95,6 +102,24 @@ class Moves:
                     yield Likeness(abs(sized), f"the size of the move over {bars}", True)
         for form in (change, np.diff(change, prepend=np.nan)):
             yield from self._in_step(_standard(form))
+        starts = np.flatnonzero(np.nan_to_num(change))
+        if _FEWEST_STRETCHES < len(starts) < len(column) * 0.6:
+            yield from (each for form in forms for each in self._by_stretch(form, starts))
+
+    def _by_stretch(self, form: Floats, starts: NDArray[np.int64]) -> Iterator[Likeness]:
+        """For a column that holds each value for a while, such as a day's return on all its bars.
+
+        An honest one may know a stretch's drift, but leaves its noise unexplained.
+        """
+        from scipy.stats import chi2  # it is slow to import
+
+        moves = np.add.reduceat(self._returns, starts)[:-1]
+        squares = np.add.reduceat(np.diff(self._returns, prepend=0) ** 2 / 2, starts)[:-1]
+        correlation = abs(float(np.mean(_standard(form[starts[:-1]]) * _standard(moves))))
+        left, freedom = moves.var() * (1 - correlation**2) / (squares.mean() or 1), len(moves) - 2
+        beyond_chance = chi2.cdf(max(left, 0) * len(moves), freedom) < _CHANCE
+        if correlation > _LEAK_BY_STRETCH and left < _LEAK and beyond_chance:
+            yield Likeness(correlation, "the move until its own next change", True)
 
     @cached_property
     def _around(self) -> dict[int, tuple[Floats, Floats, Floats]]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.console.output import Output
 from runner.data.bars import Bars
+from runner.data.frames import FRAME
 from runner.data.load import load_bars
 from runner.data.spec import DatasetSpec
 from runner.data.symbols import root_in_name
@@ -128,6 +129,8 @@ def bars_for(
     if typed.get("start") or typed.get("last_days"):  # either takes the other's place
         own |= {"start": None, "last_days": None}
     dataset = Job.from_dict(job.to_dict() | {"dataset": own | typed}).dataset
+    if dataset.path and dataset.path.endswith(FRAME):
+        raise InputError("The model was trained on a frame, which is not kept. Give dataset.path.")
     if dataset.name != "sample" and "path" not in typed:
         out.note(f"Reading {dataset.path or f'the {dataset.name} files in {dataset.dir}'}")
     bars = load_bars(dataset)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from runner.data.leaks import suspicions
 from runner.judge.spec import JudgeSpec
 from runner.judge.verdict import TOO_GOOD, Verdict, decide, is_too_good, on_forecasts
 from runner.result import Judgement, Result, Scores
@@ -37,7 +38,7 @@ def conclude(
     over = f" (Folds: {spec.folds}; seeds on each: {spec.seeds}.)" if several else ""
     verdict = pool(results, looks)
     verdict = replace(verdict, sentence=verdict.sentence + over)
-    return judgement(verdict, _test(first), looks, first["synthetic"])
+    return judgement(verdict, _test(first), looks, first["synthetic"], first["warnings"])
 
 
 def _test(result: Result) -> Scores:
@@ -45,12 +46,15 @@ def _test(result: Result) -> Scores:
     return result["test"]
 
 
-def judgement(verdict: Verdict, test: Scores, looks: int, synthetic: bool) -> Judgement:
+def judgement(
+    verdict: Verdict, test: Scores, looks: int, synthetic: bool, warnings: Sequence[str] = ()
+) -> Judgement:
     """A verdict as a result holds it, with a sentence on the forecasts if there are any."""
-    too_good = not synthetic and is_too_good(test)
+    suspects = suspicions(warnings) if verdict.verdict == "edge" else []
+    too_good = not synthetic and (is_too_good(test) or bool(suspects))
     return {
         "verdict": verdict.verdict,
-        "verdict_text": verdict.sentence + f" {TOO_GOOD}" * too_good,
+        "verdict_text": " ".join([verdict.sentence, *[TOO_GOOD] * too_good, *suspects]),
         "clear_loss": verdict.clear_loss,
         "too_good": too_good,
         "forecast_text": on_forecasts(test, looks) if "pinball" in test else None,

@@ -13,14 +13,16 @@ from runner.store.files import Store
 from runner.store.results import read_result
 
 # What still holds for a frame of later bars. The period and the layout of a text file do not.
-_READING = ("timezone", "stamps", "clock_change", "resample", "spikes", "exchange_zone", "hours")
+_READING = (
+    *("timezone", "stamps", "clock_change", "resample", "spikes", "rolls"),
+    *("exchange_zone", "hours"),
+)
 _OF_A_FRAME = (
     "columns",
     "date_order",
     "decimal",
     "price_scale",
     "symbol",
-    "rolls",
     "bad_rows",
     "conflicts",
 )

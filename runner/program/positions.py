@@ -9,13 +9,30 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from runner.data.bars import iso
+from runner.data.splits import Splits
 from runner.errors import InputError, TrialError
-from runner.program.process import how_it_ended
+from runner.program.files import read_folder
+from runner.program.process import Process, how_it_ended
 from runner.program.trial import POLL_SECONDS
 from runner.program.workload import ProgramWorkload
 from runner.space import Point
+from runner.train.arguments import places
 
 _CUTS = 6  # of each kind: spread evenly, and where the position changes
+
+
+def try_predicting(workload: ProgramWorkload, bars: pa.Table, splits: Splits) -> None:
+    """After one epoch, on validation. Mending the program starts a new run, so a fault that showed
+    only after the search would cost all of it."""
+    model = workload.model
+    if "epochs" not in places(model.command):
+        return
+    brief = model.params | {"epochs": 1}
+    with workload.program.start(model.command, brief, workload.bars, {}) as started:
+        if _wait_for(started.process, model.hang_seconds) != 0:
+            return  # the trials themselves will say what is wrong
+        saved = read_folder(started.folder)
+    causal_positions(workload, brief, saved, bars, splits.validation)
 
 
 def causal_positions(
@@ -47,12 +64,8 @@ def _positions(
 ) -> NDArray[np.int8]:
     model = workload.model
     with workload.program.start(model.predict, params, bars, saved) as started:
-        process, deadline = started.process, time.monotonic() + model.hang_seconds
-        while process.exit_code is None and time.monotonic() < deadline:
-            process.lines()
-            time.sleep(POLL_SECONDS)
-        process.lines()
-        if (code := process.exit_code) != 0:
+        process = started.process
+        if (code := _wait_for(process, model.hang_seconds)) != 0:
             how = "hung" if code is None else how_it_ended(code)
             raise TrialError(f"The predict command of {model.name} {how}.{process.last_lines()}")
         try:
@@ -65,6 +78,15 @@ def _positions(
     if len(odd := positions[~np.isin(positions, (-1, 0, 1))]):
         raise _misread(model.name, f"it holds {odd[0]:g}")
     return positions.astype(np.int8)
+
+
+def _wait_for(process: Process, seconds: float) -> int | None:
+    deadline = time.monotonic() + seconds
+    while process.exit_code is None and time.monotonic() < deadline:
+        process.lines()
+        time.sleep(POLL_SECONDS)
+    process.lines()
+    return process.exit_code
 
 
 def _misread(name: str, fault: str) -> InputError:

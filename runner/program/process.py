@@ -49,7 +49,7 @@ class Process:
         self._scratch, self.log = scratch, deque[str](maxlen=_KEPT_LINES)
         env = os.environ | {_MARK: str(scratch), "PYTHONUNBUFFERED": "1"}
         env |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-        env["PATH"] = f"{env.get('PATH', os.defpath)}:{Path(sys.executable).parent}"
+        env["PATH"] = f"{Path(sys.executable).parent}:{env.get('PATH', os.defpath)}"
         try:
             self._process = subprocess.Popen(
                 arguments,

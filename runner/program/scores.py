@@ -12,6 +12,7 @@ from runner.train.outcome import Epoch
 EXAMPLE = '{"epoch": 1, "objective": 0.12}'
 # C prints nan and inf, and Rust's serde prints null.
 _NOT_FINITE = re.compile(r'"objective"\s*:\s*"?[+-]?(nan|inf|null)', re.IGNORECASE)
+_NUMBER = re.compile(r'"objective"\s*:\s*"?[-+.\d]')
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Curve:
 
     epochs: list[Epoch] = field(default_factory=list)
     diverged: bool = False
+    unreadable: str | None = None  # a line that was meant as a score
 
     def read(self, lines: Iterable[str]) -> bool:
         """Take in the scores, and return whether there was one."""
@@ -33,6 +35,8 @@ class Curve:
             elif "objective" in figures:
                 self._add(figures)
                 scored = True
+            elif _NUMBER.search(line):  # and not a setting of that name, as XGBoost has
+                self.unreadable = line
         return scored
 
     def _add(self, figures: dict[str, float]) -> None:

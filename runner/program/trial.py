@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.data.findings import quoted
 from runner.errors import TrialError
 from runner.program.files import Files, read_folder
 from runner.program.process import how_it_ended
@@ -82,6 +83,11 @@ class Attempt:
                 scored = True
             if curve.diverged:
                 return "diverged"
+            if curve.unreadable:
+                raise TrialError(
+                    f"The score {quoted(curve.unreadable)} is not JSON such as {EXAMPLE}."
+                    + process.last_lines()
+                )
             if should_stop():
                 return "interrupted"
             if code is not None:

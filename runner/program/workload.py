@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -28,6 +29,13 @@ from runner.train.spec import Engine, ModelSpec, TrainSpec
 from runner.train.stepper import Stepper
 
 
+def table_for(bars: Bars) -> pa.Table:
+    """The bars as a program gets them: with a last column that is 1 on the first after a roll."""
+    starts = np.isin(bars.stamps(), bars.rolls).astype(np.int8)
+    others = [name for name in bars.table.column_names if name != "new_contract"]
+    return bars.table.select(others).append_column("new_contract", pa.array(starts))
+
+
 @dataclass
 class ProgramWorkload:
     model: ModelSpec
@@ -45,7 +53,7 @@ class ProgramWorkload:
         program = Program(pack_program(model, job.store)[0], numbers)
         # The program decides how long an epoch is, and when it has had enough.
         spec = replace(spec, steps_per_epoch=1, patience=spec.epochs, engine="eager")
-        seen = bars.table.slice(0, splits.test.start)
+        seen = table_for(bars).slice(0, splits.test.start)
         if name := job.dataset.target:  # its last values look into the test part
             values = bars.column(name)[: len(seen)].copy()
             values[splits.validation.stop :] = float("nan")

@@ -102,6 +102,12 @@ def first_barrier(close, width=8, most=40):
     return np.where(hit.any(1), np.sign(moves[np.arange(len(close)), hit.argmax(1)]), 0)
 
 
+def over(frame, length):
+    """The return of a longer bar, on each of the bars within it."""
+    bars = frame.groupby(frame.timestamp.dt.floor(length))
+    return bars.close.transform("last") / bars.open.transform("first")
+
+
 LABELS = {
     "the next return": lambda f: f.close.pct_change().shift(-1),
     "a return over 5 bars": lambda f: np.log(f.close.shift(-5) / f.close),
@@ -113,6 +119,10 @@ LABELS = {
     "the next high": lambda f: f.high.shift(-1),
     "a centred mean": lambda f: f.close.rolling(21, center=True).mean(),
     "the distance from it": lambda f: f.close - f.close.rolling(21, center=True).mean(),
+    "the day's return": lambda f: over(f, "1D"),
+    "the return of 4 hours": lambda f: over(f, "4h"),
+    "the return of 5 minutes": lambda f: over(f, "5min"),
+    "the sign of 15 minutes' return": lambda f: np.sign(over(f, "15min")),
     "the first barrier": lambda f: first_barrier(f.close),
     "the size of the next move": lambda f: (f.close.shift(-5) - f.close).abs(),
     "a label in the last bars alone": lambda f: (
@@ -126,6 +136,9 @@ HONEST = {
     "a mean": lambda f: f.close.rolling(21).mean(),
     "the distance from it": lambda f: f.close - f.close.rolling(21).mean(),
     "the highest so far": lambda f: f.high.cummax(),
+    "the last hour's return": lambda f: over(f, "1h").where(f.timestamp.dt.minute == 59).ffill(),
+    "the hour's first flow": lambda f: f.flow.where(f.timestamp.dt.minute == 0).ffill(),
+    "the hour": lambda f: f.timestamp.dt.hour,
     "a counter": lambda f: np.arange(len(f)),
     "volatility": lambda f: f.close.diff().rolling(20).std(),
     "a rare flag": lambda f: f.index % 997 == 0,

@@ -74,7 +74,14 @@ def test_a_search_on_ray_prunes_and_each_trouble_ends_its_own_trial_alone(bars):
 
 def test_its_folder_is_the_result_and_it_gets_no_verdict(bars, store):
     nasty = "a b; touch pwned $(touch pwned) {x}"
-    job = (*MOODY, bars, "search=none", f"store={store.root}", f"model.params.note='{nasty}'")
+    job = (
+        *MOODY,
+        bars,
+        "dataset.rolls=2025-01-06T12:00",
+        "search=none",
+        f"store={store.root}",
+        f"model.params.note='{nasty}'",
+    )
     result = spotswarm(*job).record
     files = Path(result["bundle"], "folder")
     assert (files / "note").read_text() == nasty and (files / "deep/epoch").read_text() == "4"
@@ -83,7 +90,8 @@ def test_its_folder_is_the_result_and_it_gets_no_verdict(bars, store):
         "No verdict" in result["verdict_text"]
         and "No verdict" in Path(result["report"]).read_text()
     )
-    assert pq.read_table(files / "bars").num_rows == 3000 * 85 // 100
+    given = pq.read_table(files / "bars")
+    assert given.num_rows == 3000 * 85 // 100 and sum(given["new_contract"].to_pylist()) == 1
     run = store / result["run_id"]
     (log,) = (name for name in run.list(recursive=True) if "/log-" in name)
     assert b"feeling calm" in run.read(log) and not (store / "judged").list()
@@ -191,7 +199,9 @@ def test_a_wrong_yaml_is_explained(old, new, complaint, bars, mine):
 
 def test_scores_among_other_lines():
     curve = Curve()
-    assert not curve.read(["objective: 1", '{"objective": "low"}', '{"objective": 1', "[1]"])
+    assert not curve.read(["objective: 1", '{"objective": "low"}', "[1]"]) and not curve.unreadable
+    for line in ('{"objective": .05}', '{"objective": "0.1"}'):
+        assert not curve.read([line]) and curve.unreadable == line
     curve.read(f'{{"epoch": {n}, "objective": {v}, "loss": nan}}' for n, v in enumerate([5, 4, 3]))
     curve.read(['  {"epoch": 1, "objective": 3.5}'])  # it went back to its checkpoint
     assert [epoch.objective for epoch in curve.epochs] == [5, 3.5] and not curve.diverged
@@ -248,8 +258,10 @@ def test_the_compiled_example_is_tuned_and_judged(drift, folder):
 def test_positions_that_are_wrong_or_see_ahead_get_no_verdict(old, new, complaint, drift, bars):
     edit(Path("c/model/drift.c"), old, new)
     subprocess.run(["cc", "-o", "drift", "drift.c", "-lm"], cwd="c/model", check=True)
-    answer = spotswarm(*drift, bars, "search=none")
-    assert answer.code == 2 and complaint in answer.err
+    for search in ("search=pso", "search=none"):
+        assert not list(Path().glob("runs/*/journal"))  # a search is refused before it begins
+        answer = spotswarm(*drift, bars, search)
+        assert answer.code == 2 and complaint in answer.err
 
 
 def test_the_script_is_adapted_in_under_ten_lines(bars):
@@ -259,5 +271,5 @@ def test_the_script_is_adapted_in_under_ten_lines(bars):
     job = ("--config-dir", example, "model=script", bars, "search=none", "train.epochs=2")
     result = spotswarm(*job, "output=json").record
     assert (
-        Path(result["bundle"], "folder/model.pt").is_file() and result["trials"][0]["epochs"] == 2
+        Path(result["bundle"], "folder/epoch-2.pt").is_file() and result["trials"][0]["epochs"] == 2
     )

@@ -25,9 +25,9 @@ def run(*overrides):
 def test_each_model_earns_clearly_more_with_the_column_that_shows_the_drift(model):
     job = (f"model={model}", *saved(frame_with_flow()), *LEARN, "dataset.horizon=2")
     job += ("train.epochs=15",) * (model == "tft")  # it learns from one bar of each window
-    without, given = (run(*job, *more)["test"] for more in ((), (FLOW,)))
-    print(model, without["net_pnl_usd"], given["net_pnl_usd"])
-    assert given["net_pnl_usd"] > 2 * max(without["net_pnl_usd"], 0) + 10_000
+    without, given = (run(*job, *more) for more in ((), (FLOW,)))
+    assert given["test"]["net_pnl_usd"] > 2 * max(without["test"]["net_pnl_usd"], 0) + 10_000
+    assert ("'flow' may hold" in given["verdict_text"]) == (given["verdict"] == "edge")
 
 
 def test_each_new_key_counts_in_the_id_and_an_unused_column_does_not():

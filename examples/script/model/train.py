@@ -41,5 +41,4 @@ for epoch in range(done + 1, args.epochs + 1):  # changed
         optimiser.step()
     print(json.dumps({"epoch": epoch, "objective": loss_on(validation).item()}))  # changed
     torch.save((epoch, model.state_dict(), optimiser.state_dict()), checkpoint)  # added
-
-torch.save(model.state_dict(), args.out / "model.pt")
+    torch.save(model.state_dict(), args.out / f"epoch-{epoch}.pt")

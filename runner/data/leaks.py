@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from runner.data.clock import MINUTE
 from runner.data.findings import Findings, counted, quoted
 from runner.data.rows import Rows
 from runner.data.spec import DatasetSpec
@@ -19,6 +20,7 @@ from runner.errors import InputError
 Floats = NDArray[np.float64]
 
 _SPANS = (1, 2, 3, 5, 8, 12, 20, 30, 60, 120, 240, 480, 960)  # bars ahead
+_GRIDS = (1440, 240, 60, 30, 15, 10, 5, 3, 2, 1)  # minutes
 _MOST_ROWS = 60_000  # at each end of the bars
 _LEAK, _LEAK_OF_SIZE = 0.5, 0.9  # correlations. The size of a move can be forecast fairly well.
 _SUSPECT = 0.3  # the bounce between bid and ask gives 0.26 on ZN
@@ -43,7 +45,7 @@ def check_for_leaks(rows: Rows, rolls: list[int], spec: DatasetSpec, findings: F
     returns[np.isin(rows.stamps, rolls)] = 0
     # The last bars are tried alone too, since a leak there decides the verdict.
     parts = (slice(_MOST_ROWS), slice(-min(len(rows) // 6 + 1, _MOST_ROWS), None))
-    markets = [(part, Moves(returns[part])) for part in parts]
+    markets = [(part, Moves(returns[part], rows.stamps[part])) for part in parts]
     for name in spec.features:
         found = [
             likeness
@@ -74,8 +76,8 @@ def suspicions(warnings: Iterable[str]) -> list[str]:
 class Moves:
     """The price moves around each bar, to compare columns with."""
 
-    def __init__(self, returns: Floats) -> None:
-        self._returns, self._level = returns, np.cumsum(returns)
+    def __init__(self, returns: Floats, stamps: NDArray[np.int64]) -> None:
+        self._returns, self._level, self._stamps = returns, np.cumsum(returns), stamps
         count = len(returns)
         # Overlapping moves are not independent, so a long span needs many bars to show anything.
         self._spans = [span for span in _SPANS if count >= span * _STANDARD_ERRORS**2]
@@ -102,8 +104,7 @@ class Moves:
                     yield Likeness(abs(sized), f"the size of the move over {bars}", True)
         for form in (change, np.diff(change, prepend=np.nan)):
             yield from self._in_step(_standard(form))
-        starts = np.flatnonzero(np.nan_to_num(change))
-        if _FEWEST_STRETCHES < len(starts) < len(column) * 0.6:
+        for starts in _stretches(np.flatnonzero(np.nan_to_num(change)), self._stamps):
             yield from (each for form in forms for each in self._by_stretch(form, starts))
 
     def _by_stretch(self, form: Floats, starts: NDArray[np.int64]) -> Iterator[Likeness]:
@@ -119,7 +120,7 @@ class Moves:
         left, freedom = moves.var() * (1 - correlation**2) / (squares.mean() or 1), len(moves) - 2
         beyond_chance = chi2.cdf(max(left, 0) * len(moves), freedom) < _CHANCE
         if correlation > _LEAK_BY_STRETCH and left < _LEAK and beyond_chance:
-            yield Likeness(correlation, "the move until its own next change", True)
+            yield Likeness(correlation, "the move while it holds its value", True)
 
     @cached_property
     def _around(self) -> dict[int, tuple[Floats, Floats, Floats]]:
@@ -140,6 +141,18 @@ class Moves:
         lead = int(by_lead.argmax())
         if by_lead[lead] > max(_LEAK, _STANDARD_ERRORS / count**0.5):
             yield Likeness(by_lead[lead], f"the move {counted(lead + 1, 'bar')} later", True)
+
+
+def _stretches(changes: NDArray[np.int64], stamps: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    """The rows that begin a column's stretches, if it changes by the clock.
+
+    Where prices decide when it changes, as with a running high, they explain the move by design.
+    """
+    for minutes in _GRIDS if len(changes) > _FEWEST_STRETCHES else ():
+        begins = np.diff(stamps // (minutes * MINUTE), prepend=0) != 0
+        if begins.mean() < 0.6 and begins[changes].mean() > 0.95:
+            return [changes, np.flatnonzero(begins)]  # two stretches may have had one value
+    return []
 
 
 def _standard(values: Floats) -> Floats:

@@ -122,7 +122,7 @@ LABELS = {
     "the day's return": lambda f: over(f, "1D"),
     "the return of 4 hours": lambda f: over(f, "4h"),
     "the return of 5 minutes": lambda f: over(f, "5min"),
-    "the sign of 15 minutes' return": lambda f: np.sign(over(f, "15min")),
+    "the sign of 15 minutes' return": lambda f: np.sign(over(f, "15min") - 1),
     "the first barrier": lambda f: first_barrier(f.close),
     "the size of the next move": lambda f: (f.close.shift(-5) - f.close).abs(),
     "a label in the last bars alone": lambda f: (

@@ -44,16 +44,23 @@ def around_a_roll_and_a_clock_change(shared, needed, around):
     ]
 
 
+def make_it_trade(predictor, bars):
+    """An agent then follows its policy, and a forecaster enters on half of these bars."""
+    table, predictor.facts["rule"] = predictor.predict(bars.to_table()).to_pandas(), None
+    if "q50" in table:
+        enter = float((table.q50 / (table.q90 - table.q10)).abs().median())
+        predictor.facts["rule"] = {"enter": enter, "leave": enter / 2}
+
+
 def measure(name, folder):
     job = (f"model={name}", "dataset=nq", f"dataset.dir={SHARED / 'bars'}", "search=none")
     # Without costs the models trade, so that their positions are worth comparing.
     free = ("dataset.fee_usd=0", "dataset.slippage_ticks=0", "train.epochs=3", "output=json")
     predictor = runner.run(*job, *free, f"store={folder}/runs").model
-    if predictor.stays_flat:  # then an agent follows its policy, and a forecaster a keen rule
-        predictor.facts["rule"] = None if name in ("dqn", "ppo") else {"enter": 0.01, "leave": 0}
+    samples = around_a_roll_and_a_clock_change(SHARED, predictor.bars_needed, AROUND)
+    make_it_trade(predictor, samples[0])
     torch.set_num_threads(1)
     path = runner.export(predictor, f"{folder}/{name}").model
-    samples = around_a_roll_and_a_clock_change(SHARED, predictor.bars_needed, AROUND)
     positions = np.concatenate([predictor.predict(each.to_table())["position"] for each in samples])
     found = {"changes_of_position": int(np.count_nonzero(np.diff(positions)))}
     engines = {"onnxruntime": check.onnx_runtime(Path(path).read_bytes()), "tract": in_tract(path)}

@@ -45,11 +45,11 @@ def around_a_roll_and_a_clock_change(shared, needed, around):
 
 
 def make_it_trade(predictor, bars):
-    """An agent then follows its policy, and a forecaster enters on half of these bars."""
+    """An agent then follows its policy, and a forecaster enters on 40% of these bars."""
     table, predictor.facts["rule"] = predictor.predict(bars.to_table()).to_pandas(), None
     if "q50" in table:
-        enter = float((table.q50 / (table.q90 - table.q10)).abs().median())
-        predictor.facts["rule"] = {"enter": enter, "leave": enter / 2}
+        leave, enter = (table.q50 / (table.q90 - table.q10)).abs().quantile([0.4, 0.6])
+        predictor.facts["rule"] = {"enter": enter, "leave": leave}
 
 
 def measure(name, folder):

@@ -169,3 +169,7 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def cost_text(usd: float | None, unknown: str = "an unknown cost") -> str:
+    return unknown if usd is None else f"${usd:.2f}"

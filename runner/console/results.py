@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from runner.console.output import Output
+from runner.console.output import Output, cost_text
 from runner.judge.verdict import dollars, in_brief
 from runner.result import Delivered, Result, Scores, fields_of
 from runner.study import Study
@@ -130,10 +130,6 @@ def sweep_table(rows: Sequence[tuple[Study, Delivered | None]]) -> Table:
 def short_path(path: str | Path) -> str:
     here, full = Path.cwd(), Path(path)
     return str(full.relative_to(here) if full.is_relative_to(here) else full)
-
-
-def cost_text(usd: float | None, unknown: str = "an unknown cost") -> str:
-    return unknown if usd is None else f"${usd:.2f}"
 
 
 def show_contest(contest: "Contest", out: Output, rival: str = "current") -> None:

@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from runner.console import notify
-from runner.console.output import Output
-from runner.console.results import cost_text
+from runner.console.output import Output, cost_text
 from runner.errors import SpotswarmError
 from runner.ledger.lookup import existing_ledger
 from runner.ledger.records import Event, Launch, MonthBudget, month_of

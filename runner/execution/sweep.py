@@ -1,16 +1,13 @@
 """Takes a command's jobs to their results: it reads their bars, places them and delivers them."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from importlib.util import find_spec
 
 from runner.console.output import Output
 from runner.data.bars import Bars
-from runner.data.load import load_bars
-from runner.data.shelf import Shelf
-from runner.data.spec import DatasetSpec
 from runner.errors import InputError, SpotswarmError
 from runner.execution.announce import announce_budget
+from runner.execution.datasets import dataset_reader
 from runner.execution.delivery import Summary
 from runner.execution.placement import Placement, reason_to_stay, rental_options
 from runner.job import Job
@@ -47,22 +44,6 @@ def load_studies(jobs: Sequence[Job], out: Output) -> list[Study]:
         with guard:
             studies.append(study_of(job, bars_of(job.dataset)))
     return studies
-
-
-def dataset_reader(
-    jobs: Sequence[Job], warn: Callable[[str], None]
-) -> Callable[[DatasetSpec], Callable[[], Bars]]:
-    """Reads each dataset of the jobs once. Of several, none stays in memory."""
-    shelf, several = Shelf(), len({job.dataset for job in jobs}) > 1
-
-    @cache
-    def read(dataset: DatasetSpec) -> Callable[[], Bars]:
-        bars = load_bars(dataset)
-        for warning in bars.warnings:
-            warn(warning if len(jobs) == 1 else f"{dataset.path or dataset.name}: {warning}")
-        return shelf.put(bars) if several else lambda: bars
-
-    return read
 
 
 def study_of(job: Job, source: Callable[[], Bars]) -> Study:

@@ -14,10 +14,10 @@ from runner.cloud.pricing.plan import Plan, Quote
 from runner.console.output import Output
 from runner.console.plan import plan_fields, plan_view
 from runner.errors import BudgetError, InputError
+from runner.execution.datasets import dataset_reader
 from runner.execution.placement import rental_options
 from runner.execution.planning import estimate_work, market_of, propose
 from runner.execution.staging import stage
-from runner.execution.sweep import dataset_reader
 from runner.job import Job
 from runner.runs import Run
 from runner.store import cipher

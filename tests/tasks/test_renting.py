@@ -52,7 +52,7 @@ def test_ten_hours_at_reference_prices_without_torch_or_skypilot():
     arguments = ["task=plan", *TEN_HOURS, "plan.prices=reference", "output=json"]
     script = (
         f"import sys; from runner import cli; cli.main({arguments}); "
-        "assert not {'torch', 'sky', 'ray', 'sqlalchemy'} & set(sys.modules)"
+        "assert not {'torch', 'sky', 'ray', 'sqlalchemy', 'scipy', 'jinja2'} & set(sys.modules)"
     )
     plan = spawned("-c", script, command=[sys.executable]).record
 
@@ -349,3 +349,9 @@ def test_a_broken_model_is_refused_before_the_plan(runpod, folder):
     code.write_text(code.read_text() + "import no_such_package\n")
     answer = spotswarm("--config-dir", "mine", "model=gru", *TEN_HOURS, "approve=true")
     assert answer.code == 2 and "no_such_package" in answer.err and "Worst case" not in answer.err
+
+
+def test_the_status_loads_no_library_of_numbers():
+    script = "import sys; from runner import cli; cli.main(['task=status']); print(*sys.modules)"
+    loaded = spawned("-c", script, command=[sys.executable]).out.split()
+    assert "runner.tasks.status" in loaded and not {"numpy", "pyarrow", "torch"} & {*loaded}

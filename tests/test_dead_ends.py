@@ -101,8 +101,8 @@ def test_an_ascii_terminal_gets_every_table(folder):
     ("typed", "guess"),
     [
         ("dataset.label", None),
-        ("dataset.target", None),
-        ("search.metrics", None),
+        ("dataset.weight", None),
+        ("search.method", None),
         ("train.epoch", "train.epochs"),
         ("dataset.timezoen", "dataset.timezone"),
     ],

@@ -129,7 +129,7 @@ def test_a_plain_table_in_other_units_with_other_columns_is_accepted():
         (PLAIN.set_column(1, "open", pa.array(["x"] * 3000)), "must be numbers"),
         (edit(small_bars(), close=np.full(3000, np.nan)).table, "close at .* is nan"),
         (edit(small_bars(), volume=np.full(3000, -1.0)).table, "volume at .* is negative"),
-        ({"close": [1.0]}, "pyarrow.Table, not a dict"),
+        ({"close": [1.0]}, "polars, not a dict"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -24,8 +24,8 @@ TOO_GOOD = (
 )
 UNJUDGED: Judgement = {
     "verdict": None,
-    "verdict_text": "No verdict: the program writes no positions for us to judge, and its own "
-    "score is that of the best of many trials. For a verdict, give its YAML a predict command.",
+    "verdict_text": "No verdict: the program writes no positions for us to judge. "
+    "For a verdict, give its YAML a predict command.",
     "forecast_text": None,
     "looks": 0,
 }

@@ -77,7 +77,8 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
         {result["model"]: result["cost_usd"] for result in results}
     )
     kinds = [event.kind for event in trail]
-    assert {"launch", "shutdown"} <= {*kinds} and kinds.count("promotion") == 4
+    lost = sum(result["test"]["net_pnl_usd"] < 0 for result in results)  # against staying flat
+    assert {"launch", "shutdown"} <= {*kinds} and kinds.count("promotion") == 4 - lost > 0
 
     assert len(inbox.texts) == len(inbox.mails) == 1 and "apprise" not in server.said
     for result in results:

@@ -14,7 +14,7 @@ from itertools import pairwise
 import yaml
 
 from runner import credentials
-from runner.config import completion, spelling
+from runner.config import completion, schema, spelling
 from runner.config.composer import Composer
 from runner.config.usage import usage
 from runner.console.output import Output
@@ -120,7 +120,7 @@ def _as_yaml(jobs: list[Job]) -> str:
     def tidy(job: Job) -> dict[str, object]:
         values = job.to_dict()
         del values["origin"]
-        for key in ("defaults", "modules", "files_folder", "files_sha256"):
+        for key in schema.FILLED_IN_MODEL:
             del values["model"][key]
         for part in ("space", "limits"):
             dimensions = values["model"][part]

@@ -8,7 +8,9 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from runner.data.spec import CHOICES
 from runner.job import Job
 
-_FILLED_IN = ("origin", "defaults", "modules", "files_folder", "files_sha256")  # no config keys
+# We fill these fields in, so they are no config keys.
+FILLED_IN_MODEL = ("defaults", "modules", "files_folder", "files_sha256")
+_FILLED_IN = ("origin", *FILLED_IN_MODEL)
 
 
 def defaults(spec: Any = Job) -> dict[str, Any]:

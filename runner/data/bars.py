@@ -15,6 +15,7 @@ SCHEMA = pa.schema(
     [("timestamp", pa.timestamp("ns", "UTC"))]
     + [(name, pa.float64()) for name in (*PRICES, "volume")]
 )
+NO_VALUE = 9.2e18  # Databento writes the largest int64 where there is no value
 FORMAT = 1
 METADATA_KEY = b"spotswarm"
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.data.agreement import is_running_total
-from runner.data.bars import PRICES, iso
+from runner.data.bars import NO_VALUE, PRICES, iso
 from runner.data.clock import DAY, HOUR, SECOND
 from runner.data.findings import Findings, counted, duration, quoted
 from runner.data.rows import Mask, Rows, usual_step
@@ -18,7 +18,7 @@ _MOST_BAD = 0.05
 _MOST_MENDED = 0.3
 _FEW = 3
 _FAR_OUTSIDE = 0.1  # of the price: no late settlement explains a close so far from the range
-_ZERO, _NO_PRICE = 1e-15, 9.2e18  # Databento writes the largest int64 for no price
+_ZERO = 1e-15
 _FEWEST_TICKS, _TICKS_TRIED = 20, 10_000
 TICKS = "holds ticks, that is single trades or quotes, not bars"
 EXPORT_BARS = "Export OHLCV bars, such as one-minute ones."
@@ -49,11 +49,11 @@ def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     """Drop, mend or refuse the rows whose prices cannot be those of a bar."""
     opened, high, low, close = (rows.values[price] for price in PRICES)
     top, bottom = np.maximum(opened, close), np.minimum(opened, close)
-    sound = (low > _ZERO) & (low <= bottom) & (top <= high) & (high < _NO_PRICE)
+    sound = (low > _ZERO) & (low <= bottom) & (top <= high) & (high < NO_VALUE)
     if sound.all():
         return rows
     prices = np.array([opened, high, low, close])
-    absent = ~(np.abs(prices) < _NO_PRICE)
+    absent = ~(np.abs(prices) < NO_VALUE)
     bad = (absent | (prices == 0)).all(axis=0) & ~rows.unreadable
     if bad.all():
         raise InputError(f"No row has prices, from {rows.where(0)} on.\n{_COLUMNS}.")
@@ -100,7 +100,7 @@ def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
 def check_volume(rows: Rows, findings: Findings) -> Rows:
     """Take a missing or negative volume as 0."""
     volume = rows.values["volume"]
-    bad = ~((volume >= 0) & (volume < _NO_PRICE))
+    bad = ~((volume >= 0) & (volume < NO_VALUE))
     if not bad.any():
         return rows
     what = "with a missing, unreadable or negative volume, by taking 0"

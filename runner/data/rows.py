@@ -56,9 +56,7 @@ class Origins:
 @dataclass(frozen=True)
 class Rows:
     stamps: Stamps
-    values: dict[
-        str, NDArray[np.float64]
-    ]  # prices, volume and own columns; NaN where there is none
+    values: dict[str, NDArray[np.float64]]  # by column; NaN where there is none
     origin: NDArray[np.int64]
     origins: Origins
     unreadable: Mask  # a price is there, but is no number

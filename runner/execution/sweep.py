@@ -81,9 +81,8 @@ def place(runs: Sequence[Run], out: Output) -> Placement:
         )
     from runner.execution.rental import run_remotely  # the ledger and SkyPilot are slow to import
 
-    for job in (job for job in jobs if job.model.code or job.dataset.target):
-        if job.model.command:
-            continue
+    networks = (job for job in jobs if not job.model.command)
+    for job in (job for job in networks if job.model.code or job.dataset.target):
         from runner.predict.causality import require_causal_design  # so is torch
 
         require_causal_design(job.model, job.dataset)  # before any money is spent

@@ -44,7 +44,7 @@ def _quantiles(predictor: Predictor, rows: Rows, share: bool) -> Value:
     if network.every_bar:
         ahead = _bars_to_window_end(rows, wanted, max(lookback // 2, 1), facts["interval_s"])
     ends, window = ahead + wanted, graph.constant(np.arange(MEMORY))
-    if share := share and network.every_bar:
+    if share:
         ends, window = _distinct(ends)
     windows = (ends.new_axis(1) + np.arange(1 - lookback, 1)).at_most(rows.count - 1)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
+from runner.data.bars import NO_VALUE
 from runner.data.findings import quoted
 from runner.data.read.columns import Sample
 from runner.data.read.numbers import MISSING, Floats, is_text, matches, read_numbers
@@ -12,7 +13,6 @@ from runner.data.spec import DatasetSpec
 from runner.errors import InputError
 
 OWN = "own:"  # with its name, a column's role in a layout
-NO_VALUE = 9.2e18  # Databento writes the largest int64 for none
 
 
 def place_own_columns(sample: Sample, spec: DatasetSpec) -> dict[str, int]:

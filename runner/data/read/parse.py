@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from runner.data.bars import PRICES
+from runner.data.bars import NO_VALUE, PRICES
 from runner.data.checks import drop_bad
 from runner.data.clock import MINUTE, NO_TIME, SECOND, Stamps
 from runner.data.findings import Findings, counted, duration, quoted
@@ -24,7 +24,6 @@ from runner.data.rows import Labels, Mask, Origins, Rows, usual_step
 from runner.data.spec import DatasetSpec
 
 T = TypeVar("T", bound=np.generic)
-_NO_PRICE = 9.2e18  # the largest int64 means no price
 
 
 def count_rows(sheets: list[Sheet]) -> int:
@@ -164,7 +163,7 @@ def _scale(
     scale = spec.price_scale
     if scale is None:
         some = values["close"][rows][:: len(sheet.cells) // 1000 + 1]
-        some = some[np.abs(some) < _NO_PRICE]
+        some = some[np.abs(some) < NO_VALUE]
         if len(some) == 0 or np.any(some % 1):
             return
         size = np.quantile(np.abs(some), 0.75)
@@ -182,7 +181,7 @@ def _scale(
     )
     for price in PRICES:
         column = values[price] = np.require(values[price], requirements="W")
-        known = np.where(np.abs(column[rows]) < _NO_PRICE, column[rows], np.nan)
+        known = np.where(np.abs(column[rows]) < NO_VALUE, column[rows], np.nan)
         with np.errstate(over="ignore"):
             column[rows] = known / divisor if divisor else known * scale
 

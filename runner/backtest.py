@@ -31,22 +31,23 @@ def bars_a_year(dataset: Dataset) -> float:
 
 def gross_profit(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
     """Dollars before costs for each of `rows`."""
-    return _one_each(rows, positions) * dataset.moves_usd[rows.start : rows.stop]
+    return held(dataset, rows, positions) * dataset.moves_usd[rows.start : rows.stop]
 
 
 def sides_traded(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
     """Contracts bought and sold at each of `rows`, rolls and the final exit included."""
-    position = _one_each(rows, positions)
-    held = np.append(0.0, position[:-1])
+    position = held(dataset, rows, positions)
+    before = np.append(0.0, position[:-1])
     last = np.arange(len(rows)) == len(rows) - 1
-    return sides(held, position, dataset.reopens[rows.start : rows.stop], last)
+    return sides(before, position, dataset.reopens[rows.start : rows.stop], last)
 
 
-def _one_each(rows: range, positions: ArrayLike) -> Floats:
+def held(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
+    """The positions, flat outside the trading hours. So programs and baselines keep those too."""
     position = np.asarray(positions, np.float64)
     if position.shape != (len(rows),):
         raise ValueError(f"{len(rows)} rows need as many positions, not {position.shape}")
-    return position
+    return position * dataset.features.tradable[rows.start : rows.stop]
 
 
 def pinball(forecasts: ArrayLike, outcomes: ArrayLike) -> Floats:

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 
 from runner.cloud.spec import BudgetSpec, CostsSpec, GpuSpec, PlanSpec, ProviderSpec
 from runner.cron import ServeSpec
-from runner.data.spec import DatasetSpec
+from runner.data.spec import DatasetSpec, TradingSpec
 from runner.errors import InputError, require
 from runner.judge.spec import JudgeSpec
 from runner.search.spec import SearchSpec
@@ -44,6 +44,7 @@ class Job:
     dataset: DatasetSpec = field(default_factory=DatasetSpec)
     search: SearchSpec = field(default_factory=SearchSpec)
     train: TrainSpec = field(default_factory=TrainSpec)
+    trading: TradingSpec = field(default_factory=TradingSpec)
     judge: JudgeSpec = field(default_factory=JudgeSpec)
     gpu: GpuSpec = field(default_factory=GpuSpec)
     provider: ProviderSpec = field(default_factory=ProviderSpec)
@@ -57,6 +58,9 @@ class Job:
     bundle: str | None = None
     predictions: str | None = None  # the file that task=predict writes
     export: str = "export"  # the folder that task=export writes
+    backtest: str = "backtest"  # the folder that task=backtest writes
+    refit: bool = False  # go on to train the winning settings on all bars
+    promote: bool = False  # go on to promote the model, or its refit
     name: str | None = None  # of a promoted model
     force: bool = False  # promote even a worse model
     encrypt: bool = False  # refuse to start without a key; with one, we encrypt regardless
@@ -71,7 +75,8 @@ class Job:
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, "seed", self.seed, "0 to 2147483647")
         require(self.keep_days >= 0, "keep_days", self.keep_days, "0 or more")
-        require(bool(self.export), "export", "''", "a folder")
+        for key in ("export", "backtest"):
+            require(bool(getattr(self, key)), key, "''", "a folder")
         scheme, is_uri, _ = self.store.partition("://")
         known = bool(self.store) and (not is_uri or scheme in ("s3", "gs", "gcs", "file"))
         require(known, "store", self.store, "a folder, or an s3:// or gs:// bucket")
@@ -89,6 +94,10 @@ class Job:
         check_commands(self.model)
         rule = "loss for a program, which reports an objective of its own"
         require(self.search.metric == "loss", "search.metric", self.search.metric, rule)
+        rule = "for a program, whose folder only the program itself can use"
+        require(self.search.ensemble == 1, "search.ensemble", self.search.ensemble, f"1 {rule}")
+        for key in ("refit", "promote"):
+            require(not getattr(self, key), key, "true", f"false {rule}")
         for key in ("folds", "seeds") if not self.model.is_judged else ():
             value = getattr(self.judge, key)
             require(value == 1, f"judge.{key}", value, "1 for a program without a predict command")

@@ -16,6 +16,7 @@ from runner.errors import Stopped
 from runner.job import Job
 from runner.judge.conclusions import judgement
 from runner.judge.scores import block_profits, equity_curves, predict_rows, score, variable_weights
+from runner.judge.trades import trade_scores
 from runner.judge.verdict import UNJUDGED, decide
 from runner.predict.causality import require_causal_design, require_causal_weights
 from runner.predict.predictor import Predictor
@@ -55,7 +56,7 @@ def execute(
 ) -> None:
     """Take a run from wherever the store has it to its result."""
     job = run.job
-    dataset = dataset_for(run.bars, job.dataset, job.search.metric)
+    dataset = dataset_for(run.bars, job.dataset, job.search.metric, run.hours)
     workload = _workload(run, dataset, should_stop)
     with claimed(run.folder) as claim:
         journal = Journal(run.folder, claim.attempt)
@@ -142,9 +143,10 @@ def _without_target(bars: pa.Table, dataset: Dataset) -> pa.Table:
 def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset) -> Result:
     bars, layout, predictor = run.bars, found.layout, finished.predictor
     rows, looks = dataset.splits.test, run.job.judge.looks or 1
-    test, equity, profits, judged = None, None, [], UNJUDGED
+    test, equity, trades, profits, judged = None, None, None, [], UNJUDGED
     if (predictions := finished.predictions) is not None:
         test, equity = score(predictions, dataset, rows), equity_curves(predictions, dataset, rows)
+        trades = trade_scores(dataset, rows, predictions["position"])
         profits = block_profits(dataset, rows, predictions["position"]).tolist()
         verdict = decide(profits, test["days"], looks)
         judged = judgement(verdict, test, looks, bars.synthetic, bars.warnings)
@@ -192,6 +194,9 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "variable_weights": variable_weights(predictor, dataset, rows) if predictor else None,
         "block_profits": profits,
         "equity": equity,
+        "trades": trades,
+        "rule": predictor.facts["rule"] if predictor else None,
+        "trading": asdict(dataset.hours),
     }
 
 
@@ -201,7 +206,7 @@ def _config(run: Run, found: SearchResult) -> dict[str, Any]:
     del job["train"]["engine"]
     for key in ("code", "modules", "files_folder", "defaults"):
         del job["model"][key]
-    kept = {key: job[key] for key in ("model", "dataset", "search", "train", "seed")}
+    kept = {key: job[key] for key in ("model", "dataset", "search", "train", "trading", "seed")}
     return kept | {"best_params": found.best.params}
 
 

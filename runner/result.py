@@ -43,11 +43,93 @@ class Scores(TradingScores, ForecastScores):
     strategies: dict[str, TradingScores]
 
 
+class SideScores(TypedDict):
+    """Some round trips."""
+
+    trades: int
+    hit_rate: float | None  # the share that gained after costs; None without a trade
+    net_usd: float
+
+
+class TradeScores(SideScores):
+    """All round trips, and where their profit came from."""
+
+    gross_usd: float
+    costs_usd: float
+    long: SideScores
+    short: SideScores
+    zone: str  # the exchange's
+    by_hour: list[float]  # net profit in each of the 24 hours of that zone's day
+
+
 class Equity(TypedDict):
     """Each strategy's running profit, at few enough points to draw."""
 
     stamps: list[str]
     usd: dict[str, list[float]]
+
+
+class Showing(TypedDict):
+    """How one model traded over some bars."""
+
+    run_id: str
+    start: str
+    end: str
+    bars: int
+    days: int
+    scores: TradingScores
+    trades: TradeScores
+    equity: Equity  # with the curves of a result's
+
+
+class Live(TypedDict):
+    """How the promoted model has done since its promotion."""
+
+    name: str
+    run_id: str
+    text: str
+    showing: Showing | None  # None if there are no bars since then
+
+
+class Rivals(TypedDict):
+    """A new model beside the promoted one, on bars that neither has learnt from."""
+
+    name: str
+    by_parent: bool  # a refit is stood in for by the judged model that it came from
+    new: Showing
+    promoted: Showing
+
+
+class FollowUp(TypedDict, total=False):
+    """What became of a finished run: `refit` and `promote` ask for most of it."""
+
+    live: Live
+    rivals: Rivals
+    refit: dict[str, Any]  # `bundle`, `last_trained_bar`, and `fault`, which is None if it is sane
+    name: str
+    promoted: bool
+    promotion_text: str
+
+
+class Backtest(TypedDict):
+    """A stored model on some bars."""
+
+    run_id: str
+    model: str
+    instrument: str | None
+    synthetic: bool
+    side_usd: float
+    trading: dict[str, str | None]
+    test: Scores  # on the bars that it had not learnt from; on all, if there are no such bars
+    trades: TradeScores  # these two on the same bars as `test`
+    equity: Equity
+    in_sample: bool  # whether those are bars that it had learnt from
+    parts: list[dict[str, Any]]  # `start`, `end`, `bars`, `learnt` and `net_pnl_usd` of each
+    verdict: Literal["edge", "no_edge"] | None  # None if `in_sample`
+    verdict_text: str
+    forecast_text: str | None
+    looks: int
+    warnings: list[str]
 
 
 class Judgement(TypedDict):
@@ -101,9 +183,13 @@ class Result(Judgement):
     variable_weights: dict[str, float] | None
     block_profits: list[float]
     equity: Equity | None
+    trades: NotRequired[TradeScores | None]  # these four are absent from earlier results
+    rule: NotRequired[dict[str, Any] | None]  # the fields of a `Rule`; None if it has none
+    trading: NotRequired[dict[str, str | None]]  # the fields of `TradingHours`
+    ensemble: NotRequired[list[float]]  # each member's objective, the best trial's first
 
 
-class Delivered(Result):
+class Delivered(Result, FollowUp):
     """A result that has come home, with what only this computer knows of it."""
 
     bundle: str
@@ -130,7 +216,10 @@ class ModelFacts(TypedDict):
     synthetic: bool
     last_trained_bar: str
     last_tuned_bar: str
+    first_trained_bar: NotRequired[str]  # absent from earlier bundles
     target: NotRequired[dict[str, Any]]  # the fields of a `Target`
+    trading: NotRequired[dict[str, str | None]]  # the fields of `TradingHours`, if it has any
+    members: NotRequired[int]  # only for an ensemble
     answers: NotRequired[list[float]]  # see predict/probe.py; absent from the first release
 
 

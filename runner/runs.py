@@ -6,7 +6,9 @@ from typing import Any
 
 from runner.data.bars import Bars
 from runner.data.features import require_movement
+from runner.data.spec import TradingSpec
 from runner.data.splits import split_bars
+from runner.data.trading_hours import TradingHours
 from runner.errors import InputError
 from runner.job import Job
 from runner.program.files import pack_program
@@ -31,6 +33,7 @@ class Run:
     @classmethod
     def of(cls, job: Job, bars: Bars) -> "Run":
         """Refuses bars that are too short or too still, and turns a warm start into its points."""
+        TradingHours.of(job.trading, job.dataset.hours, bars)
         require_movement(bars, split_bars(bars, job.dataset).train)
         if job.search.warm_start:
             earlier = best_points(Store.at(job.store) / job.search.warm_start, job.model)
@@ -49,6 +52,10 @@ class Run:
     @property
     def bars(self) -> Bars:
         return self.source()
+
+    @property
+    def hours(self) -> TradingHours:
+        return TradingHours.of(self.job.trading, self.job.dataset.hours, self.bars)
 
     @property
     def overrides(self) -> tuple[str, ...]:
@@ -111,6 +118,8 @@ def _deciding(job: Job, bars_digest: str) -> dict[str, Any]:
         "program": model.command and [model.command, model.predict, model.files_sha256],
         "needs": (model.packages or model.setup) and [model.packages, model.setup],
         "metric": search.metric != "loss" and search.metric,
+        "ensemble": search.ensemble > 1 and search.ensemble,
+        "trading": job.trading != TradingSpec() and [asdict(job.trading), job.dataset.hours],
     }
     return {key: value for key, value in later.items() if value} | {
         "version": RESULTS_VERSION,

@@ -19,6 +19,7 @@ from runner.data.features import (
 from runner.data.positions import fills
 from runner.data.spec import DatasetSpec
 from runner.data.splits import Splits, split, split_bars
+from runner.data.trading_hours import ALWAYS, TradingHours
 from runner.space import Metric
 
 QUANTILES = (0.1, 0.5, 0.9)
@@ -45,7 +46,7 @@ class Dataset:
     returns: Floats  # the bar's own log return
     targets: NDArray[np.float32]  # (bars, leads): log returns ahead; the last is the horizon's
     moves_usd: Floats  # what one long contract, chosen at this row, gains before costs
-    reopens: NDArray[np.bool_]  # this row's order is filled in a new contract
+    reopens: NDArray[np.bool_]  # what was held is closed before this row's fill, as at a roll
     splits: Splits
     horizon: int
     scaler: Scaler
@@ -56,11 +57,18 @@ class Dataset:
     feature_set: FeatureSet = BUILT_IN
     target: Target | None = None  # if set, `targets` has its values, with NaN where it has none
     metric: Metric = "loss"  # what validation measures
+    hours: TradingHours = ALWAYS
 
     @property
     def can_mirror(self) -> bool:
         """Nobody knows what an own column would be in a market turned upside down."""
         return not self.feature_set.own and self.target is None
+
+    def under(self, hours: TradingHours, bars: Bars) -> "Dataset":
+        """The same, for a model that keeps these hours. `bars` are those it was made from."""
+        moves_usd, reopens = fills(bars, hours)
+        features = self.features.under(hours, self.terms.exchange_zone)
+        return replace(self, features=features, moves_usd=moves_usd, reopens=reopens, hours=hours)
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -76,11 +84,13 @@ def leads_of(horizon: int) -> tuple[int, ...]:
     return tuple(-(-horizon * n // count) for n in range(1, count + 1))
 
 
-def dataset_for(bars: Bars, spec: DatasetSpec, metric: Metric = "loss") -> Dataset:
+def dataset_for(
+    bars: Bars, spec: DatasetSpec, metric: Metric = "loss", hours: TradingHours = ALWAYS
+) -> Dataset:
     """The dataset that a config asks for."""
     splits, feature_set = split_bars(bars, spec), FeatureSet(spec.features)
     dataset = make_dataset(bars, spec.horizon, feature_set, spec.target, splits)
-    return replace(dataset, metric=metric)
+    return replace(dataset.under(hours, bars), metric=metric)
 
 
 def make_dataset(
@@ -107,7 +117,7 @@ def make_dataset(
         features, targets[:] = target.applied_to(features), bars.column(target_name)[:, None]
     train = slice(splits.train.start, splits.train.stop)
     multiples = tuple(best_multiples(each, features.unit[train]) for each in targets[train].T)
-    arrays = (features, returns, targets, *fills(bars))
+    arrays = (features, returns, targets, *fills(bars, ALWAYS))
     market = (bars.terms, bars.instrument, bars.synthetic)
     return Dataset(*arrays, splits, horizon, scaler, multiples, *market, feature_set, target)
 

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from runner.data.bars import PRICES, Bars, iso
 from runner.data.checks import require_filled
-from runner.data.clock import to_wall
+from runner.data.clock import DAY_S, to_wall
 from runner.data.findings import quoted
+from runner.data.trading_hours import TradingHours
 from runner.errors import InputError
 
 Floats = NDArray[np.float64]
 
 VERSION = 1  # raise it when a feature changes: a bundle's weights fit only its own version
 WINDOW = 256  # a power of two, for `_recent`
-DAY_S = 86_400
 CLOCK_CYCLES = (1, 48)  # in a day: its own rhythm, and the half hours at which news comes
 SIGNED = ("return", "trend_4", "trend_16", "trend_64", "close_in_range")
 _UNSIGNED = ("range", "range_3", "volatility_40", "volatility_256", "tick", "volume", "volume_8")
@@ -48,6 +48,10 @@ class Features:
     stamps: NDArray[np.int64]
     interval_s: float
     unit: NDArray[np.float32]  # of a forecast: the volatility, or the spread of an own target
+    tradable: NDArray[np.bool_]  # the rows that may choose a position other than flat
+
+    def under(self, hours: TradingHours, zone: str) -> "Features":
+        return replace(self, tradable=hours.tradable(self.stamps, self.interval_s, zone))
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,8 @@ def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
         for row, column in zip(found, _columns(block, bars.terms.tick_size, floor), strict=True):
             row[start:end] = column[start - first :]
     volatility, times = found[0].copy(), clock.astype(np.float32)
-    return Features(found[1:].T, volatility, times, stamps, bars.interval_s, volatility)
+    always = np.ones(len(bars), bool)
+    return Features(found[1:].T, volatility, times, stamps, bars.interval_s, volatility, always)
 
 
 def _columns(block: list[Floats], tick: float, floor: float) -> Iterator[Floats]:

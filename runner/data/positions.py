@@ -1,7 +1,8 @@
 """Which position a model holds, and the one rule for fills that training and the backtest share.
 
 A position chosen at a bar's close is filled at the next bar's open, and valued at the open after
-that. Where a roll comes between, it is closed at the old contract's last close.
+that. Where a roll comes between, or a break that it may not be held over, it is closed at the last
+close before.
 """
 
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.data.bars import Bars
+from runner.data.trading_hours import TradingHours
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,9 +20,10 @@ Array = TypeVar("Array", NDArray[Any], "Tensor")
 MEMORY = 128  # rows; a power of two
 
 
-def fills(bars: Bars) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """For each row: a long contract's gain in dollars, and whether its fill follows a roll."""
-    opens, closes, starts = bars.column("open"), bars.column("close"), bars.starts_contract()
+def fills(bars: Bars, hours: TradingHours) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """For each row: a long contract's gain in dollars, and whether its fill finds nothing held."""
+    opens, closes = bars.column("open"), bars.column("close")
+    starts = bars.starts_contract() | hours.follows_break(bars)
     moves = np.zeros(len(bars))
     moves[:-2] = np.where(starts[2:], closes[1:-1], opens[2:]) - opens[1:-1]
     return moves * bars.terms.point_value, np.append(starts[1:], False)
@@ -37,12 +40,15 @@ def sides(held: Array, position: Array, reopens: Array, last: Array) -> Array:
     return traded
 
 
-def resolve_positions(choices: NDArray[np.int8]) -> NDArray[np.int8]:
-    """`choices` (rows, 3) is the position wanted when short, flat and long.
+def resolve_positions(
+    choices: NDArray[np.int8], tradable: NDArray[np.bool_] | None = None
+) -> NDArray[np.int8]:
+    """`choices` (rows, 3) is the position wanted when short, flat and long, where `tradable`.
 
     Each row's position is the one reached by starting flat `MEMORY` rows earlier, so that it
     depends on recent bars only. The first `MEMORY - 1` rows get none.
     """
+    choices = choices if tradable is None else choices * tradable[:, None]
     reached, span = choices + 1, 1  # from each state, the state after `span` rows
     while span < MEMORY:
         reached = np.take_along_axis(reached[span:], reached[:-span], axis=1)

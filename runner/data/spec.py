@@ -1,4 +1,4 @@
-"""The `dataset` config group. Imports nothing heavy, so that a bad value is refused at once."""
+"""The `dataset` and `trading` keys. Imports nothing heavy, so a bad value is refused at once."""
 
 import re
 from dataclasses import dataclass
@@ -100,12 +100,7 @@ class DatasetSpec:
 
     def session_minutes(self) -> tuple[int, int] | None:
         """When the session opens and closes, in minutes after the exchange's midnight."""
-        if self.hours is None:
-            return None
-        match = re.fullmatch(f"{_CLOCK}-{_CLOCK}", self.hours)
-        require(bool(match), "dataset.hours", self.hours, "an open and a close, as in 17:00-16:00")
-        assert match
-        return 60 * int(match[1]) + int(match[2]), 60 * int(match[3]) + int(match[4])
+        return None if self.hours is None else span_minutes("dataset.hours", self.hours)
 
     def column_choices(self) -> dict[str, int | str]:
         """For each column that the user has placed, its position or its name in the file."""
@@ -154,6 +149,24 @@ class DatasetSpec:
         alone = self.last_days is None or self.start is None
         require((self.last_days or 0) <= 36_500, "dataset.last_days", self.last_days, "1 to 36500")
         require(alone, "dataset.last_days", self.last_days, "left out when dataset.start is given")
+
+
+@dataclass(frozen=True)
+class TradingSpec:
+    hours: str | None = None  # in the exchange's zone; a model is flat outside them
+    flat_at_close: bool = False  # hold nothing over a daily break, a weekend or a holiday
+
+    def __post_init__(self) -> None:
+        if self.hours is not None:
+            span_minutes("trading.hours", self.hours)
+
+
+def span_minutes(key: str, text: str) -> tuple[int, int]:
+    """The two times of a span such as 17:00-16:00, in minutes after midnight."""
+    match = re.fullmatch(f"{_CLOCK}-{_CLOCK}", text)
+    require(bool(match), key, text, "an open and a close, as in 17:00-16:00")
+    assert match
+    return 60 * int(match[1]) + int(match[2]), 60 * int(match[3]) + int(match[4])
 
 
 def _is_moment(text: str) -> bool:

@@ -13,8 +13,9 @@ from runner.data.dataset import Dataset
 from runner.data.features import Floats
 from runner.judge.baselines import FORECASTS, POSITIONS
 from runner.judge.evidence import FEWEST_BLOCKS, block_bars, in_blocks, t_test
+from runner.judge.trades import cents, trade_scores
 from runner.predict.predictor import Predictor
-from runner.result import Equity, ForecastScores, Scores, TradingScores
+from runner.result import Equity, ForecastScores, Scores, Showing, TradingScores
 
 _DAY_NS = 86_400 * 10**9
 _CURVE_POINTS = 400
@@ -45,6 +46,21 @@ def score(predictions: pa.Table, dataset: Dataset, rows: range) -> Scores:
     }
 
 
+def showing(run_id: str, predictions: pa.Table, dataset: Dataset, rows: range) -> Showing:
+    """The predictions for `rows` as trades alone, which needs no baseline to be fitted."""
+    stamps, positions = dataset.features.stamps, predictions["position"]
+    return {
+        "run_id": run_id,
+        "start": iso(stamps[rows.start]),
+        "end": iso(stamps[rows.stop - 1]),
+        "bars": len(rows),
+        "days": trading_days(dataset, rows),
+        "scores": trading(dataset, rows, positions),
+        "trades": trade_scores(dataset, rows, positions),
+        "equity": equity_curves(predictions, dataset, rows),
+    }
+
+
 def trading_days(dataset: Dataset, rows: range) -> int:
     """How many usual days of bars the rows amount to."""
     _, per_day = np.unique(dataset.features.stamps // _DAY_NS, return_counts=True)
@@ -64,7 +80,7 @@ def trading(dataset: Dataset, rows: range, positions: ArrayLike) -> TradingScore
     evidence = t_test(block_profits(dataset, rows, positions))
     yearly = math.sqrt(bars_a_year(dataset) * evidence.blocks / len(rows))
     return {
-        "net_pnl_usd": round(float(equity[-1]), 2) + 0.0,  # adding zero turns -0.0 into 0.0
+        "net_pnl_usd": cents(equity[-1]),
         "sharpe": evidence.ratio * yearly,
         "sharpe_interval": [(evidence.ratio + side * evidence.margin) * yearly for side in (-1, 1)],
         "p_value": evidence.p_value,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.data.bars import NO_VALUE
-from runner.data.features import CLOCK, CLOCK_CYCLES, DAY_S, LIMIT, NAMES, WINDOW, Scaler
+from runner.data.clock import DAY_S
+from runner.data.features import CLOCK, CLOCK_CYCLES, LIMIT, NAMES, WINDOW, Scaler
 from runner.portable.graph import Graph, Value, join, stack
 
 _FIRST = WINDOW - 1  # the first row with all its history

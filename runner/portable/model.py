@@ -4,8 +4,9 @@ import numpy as np
 import onnx
 import torch
 
+from runner.data.clock import DAY_S
 from runner.data.dataset import leads_of
-from runner.data.features import CLOCK_CYCLES, DAY_S, Scaler
+from runner.data.features import CLOCK_CYCLES, Scaler
 from runner.data.positions import MEMORY
 from runner.models.base import ACTIONS, Forecaster
 from runner.portable.features import Rows, features, waves

@@ -9,6 +9,7 @@ from runner.space import Metric, Point
 
 RUN_ID = re.compile(r"r[0-9a-f]{11}")  # a letter first, or Hydra would read 12345e67 as a number
 MOST_TRIALS = 10_000
+MOST_MEMBERS = 32
 OPENING = 8  # trials that spread over the space before any is guided
 
 
@@ -20,6 +21,7 @@ class SearchSpec:
     threads: int | None = None  # per trial; None: the cores, shared out
     metric: Metric = "loss"  # what trials and epochs are compared by, on validation
     prune: bool = True  # stop hopeless trials early
+    ensemble: int = 1  # how many seeds of the winning settings the bundle averages
     warm_start: str | None = None  # an earlier run, whose best points become `points`
     points: tuple[Point, ...] = ()  # tried first
     address: str | None = None  # of a Ray cluster to join
@@ -29,6 +31,8 @@ class SearchSpec:
             value = getattr(self, key)
             require(value is None or value >= 1, f"search.{key}", value, "1 or more")
         require(self.trials <= MOST_TRIALS, "search.trials", self.trials, f"1 to {MOST_TRIALS:,}")
+        rule = f"1 to {MOST_MEMBERS}"
+        require(1 <= self.ensemble <= MOST_MEMBERS, "search.ensemble", self.ensemble, rule)
         named = self.warm_start is None or RUN_ID.fullmatch(self.warm_start) is not None
         require(named, "search.warm_start", self.warm_start, "a run's id, such as r0123456789a")
 

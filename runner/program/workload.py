@@ -117,5 +117,5 @@ class ProgramWorkload:
                     log = redact("".join(f"{line}\n" for line in started.process.log))
                     trial.write(f"log-{checkpoints.attempt:04d}.txt", log.encode())
         if curves is not None and outcome.epochs:
-            write_curves(curves, outcome.epochs)
+            write_curves(curves, params, outcome.epochs)
         return outcome

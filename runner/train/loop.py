@@ -52,7 +52,7 @@ def train(
         if curves is not None and drawn < len(trainer.epochs):
             from runner.train.curves import write_curves
 
-            write_curves(curves, trainer.epochs[drawn:])
+            write_curves(curves, params, trainer.epochs, drawn)
             drawn = len(trainer.epochs)
 
     with stepper.lane() as run:

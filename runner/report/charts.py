@@ -16,7 +16,7 @@ class Series:
     name: str
     points: Sequence[XY]
     tone: str  # a class in the style sheet
-    mark: Literal["line", "dots"] = "line"
+    mark: Literal["line", "dots", "bars"] = "line"
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     x_title: str
+    zero: float  # the height at which bars stand
+    dividers: list[float]  # upright lines
     size: tuple[int, int] = (WIDTH, HEIGHT)
     frame: tuple[int, int, int] = (_LEFT, WIDTH - _RIGHT, HEIGHT - _BOTTOM)  # left, right, bottom
 
@@ -39,6 +41,7 @@ def plot(
     x_label: Callable[[float], str] = "{:g}".format,
     y_label: Callable[[float], str] = "{:,g}".format,
     x_ticks: Sequence[float] | None = None,
+    dividers: Sequence[float] = (),
 ) -> Chart | None:
     """Later series are drawn on top. None if there is no finite point at all."""
     drawn = [(s, [p for p in s.points if math.isfinite(p[1])]) for s in series]
@@ -46,6 +49,8 @@ def plot(
     if not points:
         return None
     xs, ys = [x for x, _ in points], [y for _, y in points]
+    if any(s.mark == "bars" for s in series):
+        xs, ys = [*xs, min(xs) - 0.5, max(xs) + 0.5], [*ys, 0.0]
     y_ticks = ticks(min(ys), max(ys))
     across = _scale(min(xs), max(xs), _LEFT + 6, WIDTH - _RIGHT - 6)
     up = _scale(y_ticks[0], y_ticks[-1], HEIGHT - _BOTTOM, _TOP)
@@ -53,7 +58,14 @@ def plot(
         x_ticks = [x for x in ticks(min(xs), max(xs)) if x % 1 == 0 and min(xs) <= x <= max(xs)]
     placed = [replace(s, points=[(across(x), up(y)) for x, y in at]) for s, at in drawn if at]
     x_axis = [(across(x), x_label(x)) for x in x_ticks]
-    return Chart(placed, x_axis, [(up(y), y_label(y)) for y in y_ticks], x_title)
+    y_axis = [(up(y), y_label(y)) for y in y_ticks]
+    return Chart(placed, x_axis, y_axis, x_title, up(0), [across(x) for x in dividers])
+
+
+def short_dollars(usd: float) -> str:
+    """Short enough to fit beside an axis."""
+    size = f"{abs(usd) / 1000:g}k" if abs(usd) >= 1000 else f"{abs(usd):g}"
+    return f"{'-' if usd < 0 else ''}${size}"
 
 
 def ticks(low: float, high: float) -> list[float]:

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,30 +5,35 @@ from playwright.sync_api import sync_playwright
 
 from runner.report.charts import ticks
 from runner.report.importance import importance
-from runner.report.pages import run_page, sweep_page
-from runner.store.files import Store
-from runner.store.results import finished
-from tests.drive import ONCE, bars_file, need, spotswarm
+from runner.report.pages import backtest_page, run_page, sweep_page
+from tests.drive import need
+from tests.report.records import backtest, follow_up, traded
 
 HOSTILE = '<img src=x onerror="alert(1)"><script>alert(2)</script>\''
 QUIET = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 
 @pytest.fixture(scope="module")
-def pages(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    job = (bars_file(folder / "bars.parquet"), "model=tft", *ONCE, f"store={folder}", "output=json")
-    result = finished(Store.at(Path(spotswarm(*job).record["bundle"]).parent))
+def pages(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    result = traded(trained, -123456.0, **follow_up(trained, HOSTILE, HOSTILE))
+    result |= {"instrument": HOSTILE, "warnings": [HOSTILE], "device": HOSTILE}
+    result["refit"]["fault"] = result["trades"]["zone"] = HOSTILE
     trial = result["trials"][0]
-    result |= {"instrument": HOSTILE, "warnings": [HOSTILE], "device": HOSTILE, "cost_usd": 0.5}
-    result["trials"] += [
+    trial = trial | {"params": trial["params"] | {HOSTILE: HOSTILE}}
+    result["trials"] = [trial] + [
         trial | {"number": n, "objective": n, "status": "pruned", "error": HOSTILE}
         for n in range(1, 9)
     ]
     rentals = [{"label": HOSTILE, "began": 0, "ended": 60, "outcome": "preempted", "usd": 0.5}]
-    (folder / "a run.html").write_text(run_page(result, rentals), encoding="utf-8")
-    sweep = sweep_page([result], ["a run.html"], [HOSTILE])
-    (folder / "sweep.html").write_text(sweep, encoding="utf-8")
+    links, headline = ["a run.html"] * 2, result["verdict_text"]
+    for name, text in {
+        "a run": run_page(result, rentals),
+        "sweep": sweep_page([result, traded(trained)], links, [HOSTILE]),
+        "folds": sweep_page([result, traded(trained, day=10)], links, headline=headline),
+        "backtest": backtest_page(backtest(result, in_sample=False)),
+    }.items():
+        (folder / f"{name}.html").write_text(text, encoding="utf-8")
     return folder
 
 
@@ -50,17 +53,18 @@ def test_the_pages_open_offline_and_users_text_stays_text(pages, width):
             assert page.locator("img, script").count() == 0
             assert page.evaluate("document.documentElement.scrollWidth") <= width
 
-        page.goto((pages / "sweep.html").as_uri())
-        check()
+        for name in ("backtest", "folds", "sweep"):
+            page.goto((pages / f"{name}.html").as_uri())
+            check()
         page.click("table a")
         page.wait_for_url("**/a%20run.html")
         check()
-        assert page.locator("svg").count() == 4
+        assert page.locator("svg").count() == 7
         assert {"Variable weights", "Which settings mattered"} <= {
             *page.locator("h3").all_inner_texts()
         }
         assert "preempted" in page.inner_text("main")
-        assert trouble == [] and [url[:5] for url in requests] == ["file:"] * 2
+        assert trouble == [] and [url[:5] for url in requests] == ["file:"] * 4
 
 
 @given(

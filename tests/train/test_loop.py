@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from tensorboardX.record_writer import masked_crc32c
 
 from benchmarks.presets import preset
@@ -86,7 +87,7 @@ def test_curves_hold_each_epoch_once_across_a_resume(tmp_path):
     run(small("ppo"), TrainSpec(3, 2), should_stop=after(3), **options)
     outcome = run(small("ppo"), TrainSpec(3, 2), **options)
     data = b"".join(path.read_bytes() for path in sorted((tmp_path / "curves").iterdir()))
-    curves = {}
+    curves, settings = {}, {}
     while data:
         (size,) = struct.unpack_from("<Q", data)
         body, data = data[12 : 16 + size], data[16 + size :]
@@ -94,6 +95,11 @@ def test_curves_hold_each_epoch_once_across_a_resume(tmp_path):
         event = Event.FromString(body[:-4])
         for value in event.summary.value:
             curves.setdefault(value.tag, []).append((event.step, value.simple_value))
+            if value.metadata.plugin_data.plugin_name == "hparams":
+                content = HParamsPluginData.FromString(value.metadata.plugin_data.content)
+                settings = content.session_start_info.hparams
+    assert settings["clip"].number_value == 0.2 and settings["mirror"].bool_value
+    assert curves["validation/best_objective"][-1][1] == outcome.objective
     assert curves["validation/objective"] == [(e.step, e.objective) for e in outcome.epochs]
     assert len(curves["train/kl"]) == 3
 

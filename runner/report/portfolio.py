@@ -1,0 +1,96 @@
+"""The jobs of a sweep on one time axis, and their sum where that is a portfolio."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+
+from runner.report.charts import XY
+from runner.result import Equity, Result
+
+_POINTS = 400
+Obstacle = Literal["one_instrument", "synthetic_and_real", "no_common_period"]
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    start: str
+    end: str
+    points: list[XY]  # epoch seconds, and the profit until then
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One contract of an instrument. Its runs are rivals, so it earns their mean."""
+
+    instrument: str
+    curves: list[Curve]
+
+    @property
+    def net_usd(self) -> float:
+        return fmean(curve.points[-1][1] for curve in self.curves)
+
+
+@dataclass(frozen=True)
+class Together:
+    holdings: list[Holding]
+    obstacle: Obstacle | None  # to adding them up
+    common: tuple[str, str]  # the latest start and the earliest end
+
+    @property
+    def curves(self) -> list[Curve]:
+        return [curve for holding in self.holdings for curve in holding.curves]
+
+    @property
+    def same_days(self) -> bool:
+        return len({(curve.start[:10], curve.end[:10]) for curve in self.curves}) == 1
+
+    def total(self) -> list[XY]:
+        """A run earns nothing before its test period, and keeps what it has earned after it."""
+        ends = [curve.points[at][0] for curve in self.curves for at in (0, -1)]
+        times = np.linspace(min(ends), max(ends), _POINTS)
+        usd = np.zeros(_POINTS)
+        for holding in self.holdings:
+            for curve in holding.curves:
+                seconds, profit = np.array(curve.points).T
+                usd += np.interp(times, seconds, profit, left=0) / len(holding.curves)
+        return list(zip(times.tolist(), usd.tolist(), strict=True))
+
+
+def together(names: Sequence[str], results: Sequence[Result]) -> Together | None:
+    """None unless at least two of the runs were tested, and one of them traded."""
+    holdings: dict[str, Holding] = {}
+    curves, synthetic = [], set()
+    for name, result in zip(names, results, strict=True):
+        if equity := result["equity"]:
+            curve = Curve(name, equity["stamps"][0], equity["stamps"][-1], over_time(equity))
+            # Bars that name no instrument can only be told apart by their contents.
+            key = result["instrument"] or result["bars_sha256"]
+            holding = Holding(result["instrument"] or name, [])
+            holdings.setdefault(key, holding).curves.append(curve)
+            curves.append(curve)
+            synthetic.add(result["synthetic"])
+    if len(curves) < 2 or not any(usd for curve in curves for _, usd in curve.points):
+        return None
+    start, end = max(curve.start for curve in curves), min(curve.end for curve in curves)
+    obstacle: Obstacle | None = None
+    if len(holdings) == 1:
+        obstacle = "one_instrument"
+    elif len(synthetic) > 1:
+        obstacle = "synthetic_and_real"
+    elif start >= end:
+        obstacle = "no_common_period"
+    return Together(list(holdings.values()), obstacle, (start, end))
+
+
+def over_time(equity: Equity) -> list[XY]:
+    """The model's profit against epoch seconds."""
+    return list(zip(map(epoch_s, equity["stamps"]), equity["usd"]["model"], strict=True))
+
+
+def epoch_s(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()

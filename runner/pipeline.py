@@ -4,7 +4,7 @@ import logging
 import platform
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +15,11 @@ from runner.data.dataset import Dataset, dataset_for
 from runner.errors import Stopped
 from runner.job import Job
 from runner.judge.conclusions import judgement
-from runner.judge.scores import block_profits, equity_curves, predict_rows, score, variable_weights
+from runner.judge.scores import block_profits, equity_curves, score, variable_weights
 from runner.judge.trades import trade_scores
 from runner.judge.verdict import UNJUDGED, decide
 from runner.predict.causality import require_causal_design, require_causal_weights
-from runner.predict.predictor import Predictor
+from runner.predict.predictor import Predictor, predict_rows
 from runner.program.files import for_bundle
 from runner.program.positions import causal_positions, try_predicting
 from runner.program.trial import to_files
@@ -27,6 +27,7 @@ from runner.program.workload import ProgramWorkload, table_for
 from runner.result import Result, ScoreKind, fields_of
 from runner.runs import RESULTS_VERSION, Run
 from runner.search.journal import Journal
+from runner.search.members import train_members
 from runner.search.monitor import Progress
 from runner.search.search import SearchResult, search
 from runner.search.workers import Workers
@@ -36,6 +37,7 @@ from runner.store.claim import ClaimError, attempts, claimed
 from runner.store.files import to_json
 from runner.store.results import record_result
 from runner.train.registry import is_forecaster
+from runner.train.spec import MEMBER
 from runner.train.workload import NetworkWorkload
 from runner.version import __version__
 
@@ -66,6 +68,10 @@ def execute(
 
         try:
             found = search(workload, job.search, journal, workers, watch, must_stop)
+            if isinstance(workload, NetworkWorkload):
+                winner = replace(workload, model=job.model.fixed_at(found.best.params))
+                where = (run.folder, found.best, workers, watch, must_stop)
+                found = replace(found, kept=found.kept + train_members(winner, job.search, *where))
         except Stopped:
             if claim.lost.is_set():
                 raise ClaimError(
@@ -80,7 +86,7 @@ def execute(
                 finished = _finish_network(run, found, workload, dataset)
             result = _result(run, found, finished, dataset)
         files = finished.files | {"config.json": to_json(_config(run, found))}
-        files["provenance.json"] = to_json(_provenance(run, result))
+        files["provenance.json"] = to_json(_provenance(run, found, result))
         record_result(run.folder, result, files)
 
 
@@ -113,7 +119,8 @@ def _finish_network(
     run: Run, found: SearchResult, workload: NetworkWorkload, dataset: Dataset
 ) -> Finished:
     workload.use_threads(run.job.search.threads)
-    predictor = Predictor.fit(run.job.model, found.best.params, found.weights, dataset)
+    members = [weights for _, weights in found.kept[1:]]
+    predictor = Predictor.fit(run.job.model, found.best.params, found.weights, dataset, members)
     bars, rows = run.bars, dataset.splits.test
     predictions = predict_rows(predictor, bars, rows)
     require_causal_weights(predictor, bars, rows, predictions)
@@ -197,6 +204,7 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "trades": trades,
         "rule": predictor.facts["rule"] if predictor else None,
         "trading": asdict(dataset.hours),
+        "ensemble": [min(trial.curve) for trial, _ in found.kept],
     }
 
 
@@ -210,11 +218,13 @@ def _config(run: Run, found: SearchResult) -> dict[str, Any]:
     return kept | {"best_params": found.best.params}
 
 
-def _provenance(run: Run, result: Result) -> dict[str, Any]:
-    best = next(trial for trial in result["trials"] if trial["number"] == result["best_trial"])
+def _provenance(run: Run, found: SearchResult, result: Result) -> dict[str, Any]:
+    best = [min(t.epochs, key=lambda epoch: epoch["objective"])["number"] for t, _ in found.kept]
+    numbers = (trial.params.get(MEMBER, 0) for trial, _ in found.kept)
     kept = ("run_id", "bars_sha256", "synthetic", "device", "finished_at", "verdict", "test")
     return fields_of(result, (*kept, "verdict_text")) | {
-        "best_epoch": min(best["epochs"], key=lambda epoch: epoch["objective"])["number"],
+        "best_epoch": best[0],
+        "members": list(zip(numbers, best, strict=True)),  # each with its best epoch, for a refit
         "results_version": RESULTS_VERSION,
         "spotswarm": __version__,
         "torch": str(torch.__version__),

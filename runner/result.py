@@ -111,7 +111,18 @@ class FollowUp(TypedDict, total=False):
     promotion_text: str
 
 
-class Backtest(TypedDict):
+class Judgement(TypedDict):
+    """The part of a result that more folds, seeds or looks can revise."""
+
+    verdict: Literal["edge", "no_edge"] | None  # None for a program that writes no positions
+    verdict_text: str
+    forecast_text: str | None
+    looks: int
+    clear_loss: NotRequired[bool]  # these two are absent from the first release's results
+    too_good: NotRequired[bool]
+
+
+class Backtest(Judgement):
     """A stored model on some bars."""
 
     run_id: str
@@ -123,24 +134,9 @@ class Backtest(TypedDict):
     test: Scores  # on the bars that it had not learnt from; on all, if there are no such bars
     trades: TradeScores  # these two on the same bars as `test`
     equity: Equity
-    in_sample: bool  # whether those are bars that it had learnt from
+    in_sample: bool  # whether those are bars that it had learnt from, which get no verdict
     parts: list[dict[str, Any]]  # `start`, `end`, `bars`, `learnt` and `net_pnl_usd` of each
-    verdict: Literal["edge", "no_edge"] | None  # None if `in_sample`
-    verdict_text: str
-    forecast_text: str | None
-    looks: int
     warnings: list[str]
-
-
-class Judgement(TypedDict):
-    """The part of a result that more folds, seeds or looks can revise."""
-
-    verdict: Literal["edge", "no_edge"] | None  # None for a program that writes no positions
-    verdict_text: str
-    forecast_text: str | None
-    looks: int
-    clear_loss: NotRequired[bool]  # these two are absent from the first release's results
-    too_good: NotRequired[bool]
 
 
 class Result(Judgement):

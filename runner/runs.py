@@ -8,7 +8,7 @@ from runner.data.bars import Bars
 from runner.data.features import require_movement
 from runner.data.spec import TradingSpec
 from runner.data.splits import split_bars
-from runner.data.trading_hours import TradingHours
+from runner.data.trading_hours import TradingHours, session_of
 from runner.errors import InputError
 from runner.job import Job
 from runner.program.files import pack_program
@@ -33,7 +33,7 @@ class Run:
     @classmethod
     def of(cls, job: Job, bars: Bars) -> "Run":
         """Refuses bars that are too short or too still, and turns a warm start into its points."""
-        TradingHours.of(job.trading, job.dataset.hours, bars)
+        _hours(job, bars).require_rows(bars)
         require_movement(bars, split_bars(bars, job.dataset).train)
         if job.search.warm_start:
             earlier = best_points(Store.at(job.store) / job.search.warm_start, job.model)
@@ -55,7 +55,7 @@ class Run:
 
     @property
     def hours(self) -> TradingHours:
-        return TradingHours.of(self.job.trading, self.job.dataset.hours, self.bars)
+        return _hours(self.job, self.bars)
 
     @property
     def overrides(self) -> tuple[str, ...]:
@@ -81,6 +81,11 @@ def run_folder(store: str, run_id: str) -> Store:
 
 def run_id(job: Job, bars_digest: str) -> str:
     return "r" + sha256(to_json(_deciding(job, bars_digest)))[:11]
+
+
+def _hours(job: Job, bars: Bars) -> TradingHours:
+    session = session_of(job.dataset.hours, bars.instrument, bars.synthetic)
+    return TradingHours.of(job.trading, session)
 
 
 def _in_types_of_defaults(job: Job) -> Job:

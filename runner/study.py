@@ -33,7 +33,9 @@ class Study:
                     f"Use at most {fold}, or export a longer period."
                 )
             for seed in ((job.seed + n) % 2**31 for n in range(job.judge.seeds)):
-                run = Run.of(replace(job, seed=seed, judge=single), bars)
+                # Only the first run gives the job's bundle, so no other is refitted.
+                own = replace(job, seed=seed, judge=single, refit=job.refit and not runs)
+                run = Run.of(own, bars)
                 periods.append(_look(run))
                 runs.append(replace(run, source=partial(_first, len(bars), source)))
             bars = _first(split_bars(bars, job.dataset).test.start, source)

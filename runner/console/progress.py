@@ -29,6 +29,7 @@ class ProgressTable:
         self._usd_per_hour, self._since = usd_per_hour, since
         self._live = Live(console=out.progress, auto_refresh=False, redirect_stdout=False)
         self._told: set[int] | None = None
+        self._members = False
         self._drawn = 0.0
         self._unit = UNITS[score_kind(run.job)]
         self._bar = NotebookBar() if out.notebook else None
@@ -41,7 +42,8 @@ class ProgressTable:
 
     def update(self, progress: Progress) -> None:
         ended = {trial.number for trial in progress.ended}
-        if self._told is None:
+        if self._told is None or progress.members != self._members:
+            self._members = progress.members
             self._introduce(progress)
             self._told = ended
         news, self._told = ended - self._told, ended
@@ -65,6 +67,10 @@ class ProgressTable:
 
     def _introduce(self, progress: Progress) -> None:
         packing = progress.packing
+        if progress.members:
+            self._live.stop()
+            self._out.note(f"  The ensemble: {progress.wanted} more of the best trial, by seed.")
+            return
         if progress.wanted > 1:
             self._out.note(
                 f"  {progress.wanted} trials on {progress.device}, {packing.parallel} at a time "
@@ -110,7 +116,7 @@ class ProgressTable:
         return Group(table, f"  {self._standing(progress)}")
 
     def _line(self, trial: Trial) -> str:
-        said = f"trial {trial.number} {trial.status}"
+        said = f"{'seed' if self._members else 'trial'} {trial.number} {trial.status}"
         if trial.objective is None:
             return said
         resumed = f" from step {trial.resumed_step}" if trial.resumed_step else ""

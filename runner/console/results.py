@@ -8,7 +8,7 @@ from rich.table import Table
 
 from runner.console.output import Output, cost_text
 from runner.judge.verdict import dollars, in_brief
-from runner.result import Delivered, Result, Scores, fields_of
+from runner.result import Backtest, Delivered, FollowUp, Result, Scores, TradeScores, fields_of
 from runner.study import Study
 
 if TYPE_CHECKING:
@@ -18,7 +18,8 @@ _FIELDS = (
     *("run_id", "model", "dataset", "synthetic", "seed", "weights_sha256", "device", "parallel"),
     *("parallel_limit", "resumed", "best_trial", "test", "verdict", "verdict_text"),
     *("forecast_text", "looks", "last_trained_bar", "warnings"),
-    *("clear_loss", "too_good", "stays_flat", "features"),
+    *("clear_loss", "too_good", "stays_flat", "features", "trades", "rule", "trading"),
+    *("ensemble", *FollowUp.__annotations__),
 )
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
 
@@ -76,15 +77,16 @@ def result_fields(result: Delivered) -> dict[str, Any]:
 def show_result(result: Delivered, out: Output) -> None:
     if out.json:
         return
-    rows = Table.grid(padding=(0, 2))
-    rows.add_column(no_wrap=True)
-    rows.add_row("Verdict", f"{result['verdict_text']} {result['forecast_text'] or ''}".strip())
+    rows = _grid()
+    if live := result.get("live"):
+        rows.add_row("Live", live["text"])
+    rows.add_row("Verdict", _verdict(result))
     if result.get("stays_flat"):
         rows.add_row("Trading", "It stays flat, because trading did not beat that on validation.")
     if result["synthetic"]:
         rows.add_row("Bars", "Synthetic. This says nothing about any real market.")
     if result["test"]:
-        _add_test(rows, result["test"])
+        _add_test(rows, result["test"], result.get("trades"))
     if features := result.get("features"):
         rows.add_row("Yours", ", ".join(features))
     if result.get("score") == "program":
@@ -93,19 +95,62 @@ def show_result(result: Delivered, out: Output) -> None:
         rows.add_row("Best", f"objective {best['objective']:.5g}, with {settings or 'no settings'}")
     rows.add_row("Trained", f"on bars up to {result['last_trained_bar']}")
     trials = f"trial {result['best_trial']} was best of {len(result['trials'])}"
+    if (members := len(result.get("ensemble", ()))) > 1:
+        trials += f", and is averaged over {members} seeds"
     busy = result.get("gpu_utilisation")
     device = result["device"] + ("" if busy is None else f" ({busy:.0%} busy)")
     rows.add_row("Search", f"{trials}, on {device}, for {cost_text(result['cost_usd'])}")
+    if refit := result.get("refit"):
+        check = f"fails its check: {refit['fault']}" if refit["fault"] else "passes its check"
+        rows.add_row("Refit", f"trained on all bars up to {refit['last_trained_bar']}, and {check}")
+    if text := result.get("promotion_text"):
+        rows.add_row("Promote", text)
     out.show("")
     out.show(rows)
     out.write(f"Report   {short_path(result['report'])}\nBundle   {short_path(result['bundle'])}")
+    if refit:
+        out.write(f"Refit    {short_path(refit['bundle'])}")
 
 
-def _add_test(rows: Table, test: Scores) -> None:
+def show_backtest(result: Backtest, files: Sequence[str], out: Output) -> None:
+    if out.json:
+        return
+    rows = _grid()
+    rows.add_row("Model", f"{result['model']}, run {result['run_id']}")
+    rows.add_row("Verdict", _verdict(result))
+    if result["synthetic"]:
+        rows.add_row("Bars", "Synthetic. This says nothing about any real market.")
+    _add_test(rows, result["test"], result["trades"])
+    for part in (part for part in result["parts"] if part["start"] != result["test"]["start"]):
+        made = f"{part['start'][:10]} to {part['end'][:10]}: {dollars(part['net_pnl_usd'])}"
+        if part["learnt"]:
+            rows.add_row("Learnt", f"{made}, on bars that it was trained or tuned on")
+        else:
+            rows.add_row("Earlier", f"{made}, on bars from before its training")
+    out.show("")
+    out.show(rows)
+    out.write("Wrote    " + "\n         ".join(map(short_path, files)))
+
+
+def _grid() -> Table:
+    rows = Table.grid(padding=(0, 2))
+    rows.add_column(no_wrap=True)
+    return rows
+
+
+def _verdict(result: Result | Backtest) -> str:
+    return f"{result['verdict_text']} {result['forecast_text'] or ''}".strip()
+
+
+def _add_test(rows: Table, test: Scores, trades: TradeScores | None) -> None:
     low, high = test["sharpe_interval"]
     sharpe = f", Sharpe {test['sharpe']:.1f} ({low:.1f} to {high:.1f})" if test["sides"] else ""
     period = f"{test['start'][:10]} to {test['end'][:10]}"
     rows.add_row("Test", f"{period}: {dollars(test['net_pnl_usd'])}{sharpe}")
+    if trades and trades["trades"]:
+        money = f"{dollars(trades['gross_usd'])} gross, {dollars(trades['costs_usd'])} of costs"
+        count = f"{trades['trades']:,}, of which {trades['hit_rate']:.0%} won"
+        rows.add_row("Trades", f"{count}; {money}")
     if "pinball" in test:
         ratios = (f"{test['pinball'] / v:.3f} of {k}" for k, v in test["baselines"].items() if v)
         rows.add_row("Pinball", ", ".join(ratios))
@@ -132,7 +177,10 @@ def short_path(path: str | Path) -> str:
     return str(full.relative_to(here) if full.is_relative_to(here) else full)
 
 
-def show_contest(contest: "Contest", out: Output, rival: str = "current") -> None:
+def show_contest(contest: "Contest", out: Output) -> None:
+    rival = "current" if contest.showings else "staying flat"
+    if contest.by_parent:
+        out.show("A refit has learnt from all its bars, so its judged parent stands in for it.")
     period = f"{contest.start[:10]} to {contest.end[:10]}"
     out.show(f"On {contest.bars:,} bars that neither saw, {period}:")
     for who, showing in (("challenger", contest.challenger), (rival, contest.current)):

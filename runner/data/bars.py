@@ -60,6 +60,10 @@ class Bars:
         """Nanoseconds since 1970."""
         return np.asarray(self.table["timestamp"].cast(pa.int64()))
 
+    def row_after(self, moment: str) -> int:
+        """The first row that is later than a time from `iso`, which leaves out fractions."""
+        return int(np.searchsorted(self.stamps(), from_iso(moment) + 10**9))
+
     def column(self, name: str) -> NDArray[np.float64]:
         return np.asarray(self.table[name])
 
@@ -111,3 +115,7 @@ def facts_of(table: pa.Table) -> dict[str, Any]:
 def iso(stamp_ns: int) -> str:
     """A stamp as ISO 8601 in UTC, to the second."""
     return f"{np.datetime64(int(stamp_ns), 'ns').astype('datetime64[s]')}Z"
+
+
+def from_iso(moment: str) -> int:
+    return int(np.datetime64(moment.removesuffix("Z"), "ns").astype(np.int64))

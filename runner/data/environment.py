@@ -31,15 +31,23 @@ class TradingEnvironment:
         self._moves = on_device((moves / self.reward_usd).astype(np.float32), device)
         self._reopens = on_device(dataset.reopens[part], device)
         self._mirror, self._device = mirror, device
+        tradable = dataset.features.tradable[part]
+        self._tradable = None if tradable.all() else on_device(tradable, device)
+        self._starts = on_device(np.flatnonzero(tradable), device)
 
     def play(self, choose: Callable[[int, Tensor], Tensor], episodes: int, steps: int) -> Episodes:
-        """Episodes that start at random rows, holding random positions."""
+        """Episodes that start at random rows within the trading hours, with random positions."""
         if steps > len(self._moves):
             raise InputError(
                 f"An episode of {steps} bars is longer than the {len(self._moves)} bars to train "
                 "on. Shorten it, or export a longer period."
             )
-        starts = torch.randint(len(self._moves) - steps + 1, (episodes,), device=self._device)
+        latest = len(self._moves) - steps
+        if self._tradable is None or not len(self._starts):
+            starts = torch.randint(latest + 1, (episodes,), device=self._device)
+        else:
+            drawn = torch.randint(len(self._starts), (episodes,), device=self._device)
+            starts = self._starts[drawn].clamp(max=latest)
         held = torch.randint(ACTIONS, (episodes,), device=self._device) - 1
         return self.play_from(choose, starts, held, steps)
 
@@ -58,9 +66,14 @@ class TradingEnvironment:
         # Trades do not move prices, so only the position has to be stepped.
         positions = observations[..., -1]
         positions[0] = held
+        # Outside the trading hours every action leads to flat, and is still the one that was taken.
+        tradable = None if self._tradable is None else self._tradable[rows]
+        wanted = positions[1:] if tradable is None else torch.zeros_like(moves)
         for step in range(steps):
-            positions[step + 1] = choose(step, observations[step]) - 1
+            wanted[step] = choose(step, observations[step]) - 1
+            if tradable is not None:
+                positions[step + 1] = wanted[step] * tradable[step]
         last = rows == len(self._moves) - 1
         traded = sides(positions[:-1], positions[1:], self._reopens[rows], last)
         rewards = positions[1:] * moves - self.cost_share * self._side * traded
-        return Episodes(observations, positions[1:].long() + 1, rewards)
+        return Episodes(observations, wanted.long() + 1, rewards)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from runner.data.load import read_dataset
@@ -92,3 +93,10 @@ def _as_in_config(key: str, value: Any) -> Any:
     if isinstance(value, tzinfo):
         return str(value)
     return value.isoformat() if isinstance(value, date) else value
+
+
+def table_bytes(table: pa.Table, name: str) -> bytes:
+    """A table as CSV or as Parquet, by the name of its file."""
+    sink = pa.BufferOutputStream()
+    (pyarrow.csv.write_csv if name.lower().endswith(".csv") else pq.write_table)(table, sink)
+    return bytes(sink.getvalue())

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from runner.data.bars import iso
-from runner.data.clock import DAY, HOUR, SECOND, nanoseconds
+from runner.data.clock import DAY, HOUR, SECOND, Stamps, nanoseconds
 from runner.data.findings import Findings, counted, duration
 from runner.data.hours import Session
 from runner.data.jumps import is_date
@@ -35,6 +35,17 @@ def within_period(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
         keep &= stamps > max(int(stamps[keep][-1]) - spec.last_days * DAY, int(stamps[0]) - 1)
     findings.dropped(int((~keep).sum()), "outside the chosen period")
     return rows.take(keep)
+
+
+def first_row(stamps: Stamps, spec: DatasetSpec) -> int:
+    """Where `dataset.start` or `dataset.last_days` lets the period begin."""
+    if spec.start:
+        zone = zone_named(spec.timezone or "UTC") or UTC
+        return int(np.searchsorted(stamps, nanoseconds(datetime.fromisoformat(spec.start), zone)))
+    if spec.last_days:
+        before = max(int(stamps[-1]) - spec.last_days * DAY, int(stamps[0]) - 1)
+        return int(np.searchsorted(stamps, before, side="right"))
+    return 0
 
 
 def resampled(

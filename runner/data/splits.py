@@ -27,7 +27,7 @@ class Splits:
 
 def bars_needed(horizon: int) -> int:
     """The fewest bars that give each part enough rows."""
-    return -(-(_SMALLEST_PART + _purge(horizon)) * 100 // 15) + WARM_UP
+    return -(-(_SMALLEST_PART + purge(horizon)) * 100 // 15) + WARM_UP
 
 
 def split(count: int, horizon: int) -> Splits:
@@ -64,9 +64,10 @@ def split_bars(bars: Bars, spec: DatasetSpec) -> Splits:
 
 def _parts(first: int, second: int, count: int, horizon: int) -> Splits:
     ends = pairwise((WARM_UP, first, second, count))
-    return Splits(*(range(start, stop - _purge(horizon)) for start, stop in ends))
+    return Splits(*(range(start, stop - purge(horizon)) for start, stop in ends))
 
 
-def _purge(horizon: int) -> int:
+def purge(horizon: int) -> int:
+    """How many rows at the end of a part have their outcome beyond it."""
     # A position taken at row t is filled at the open of t + 1 and valued at the open of t + 2.
     return max(horizon, 2)

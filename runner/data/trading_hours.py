@@ -46,30 +46,25 @@ class TradingHours:
         return bool(self.hours or self.session)
 
     @classmethod
-    def of(cls, spec: TradingSpec, session: str | None, bars: Bars) -> "TradingHours":
-        """`session` is `dataset.hours`. Without it, a known product has its own."""
+    def of(cls, spec: TradingSpec, session: str | None) -> "TradingHours":
+        """`session` is from `session_of`."""
         if spec == TradingSpec():
             return cls()
-        known = (
-            _GENERATED_SESSION if bars.synthetic else known_product(bars.instrument).get("hours")
-        )
-        session = session or known or spec.hours
-        if session is None:
+        if (session := session or spec.hours) is None:
             raise InputError(
                 "trading.flat_at_close needs to know when the exchange closes. Give its session "
                 "in dataset.exchange_zone's time, as in dataset.hours=17:00-16:00."
             )
         # Hours that leave out the daily break must hold over an early close as well.
         over_breaks = spec.hours and not spec.flat_at_close and _spans_break(spec.hours, session)
-        hours = cls(spec.hours, None if over_breaks else session)
-        key = "hours" if spec.hours else "flat_at_close"
-        possible = hours.tradable(bars.stamps(), bars.interval_s, bars.terms.exchange_zone).any()
-        rule = (
-            f"such that {_BARS_OF_A_TRADE} of these bars fit into the time that it leaves for "
-            f"trading, in {bars.terms.exchange_zone}"
-        )
-        require(bool(possible), f"trading.{key}", spec.hours or "true", rule)
-        return hours
+        return cls(spec.hours, None if over_breaks else session)
+
+    def require_rows(self, bars: Bars) -> None:
+        """Refuse hours under which no position could ever be held."""
+        zone, key = bars.terms.exchange_zone, "hours" if self.hours else "flat_at_close"
+        possible = not self or bool(self.tradable(bars.stamps(), bars.interval_s, zone).any())
+        rule = f"such that {_BARS_OF_A_TRADE} of these bars fit into a day's trading, in {zone}"
+        require(possible, f"trading.{key}", self.hours or "true", rule)
 
     def windows(self, interval_s: float) -> list[Window]:
         needs = ((self.hours, _trade_s(interval_s)), (self.session, closing_s(interval_s)))
@@ -80,8 +75,7 @@ class TradingHours:
         """The time of day up to which an early close lasts; None if we know of no such closes."""
         if self.session is None or zone != _CME_ZONE:
             return None
-        opens, length = _span_s(self.session)
-        return opens if opens + length > DAY_S else DAY_S
+        return DAY_S + day_begins_s(self.session)
 
     def tradable(self, stamps: Stamps, interval_s: float, zone: str) -> NDArray[np.bool_]:
         """The rows at whose close a position other than flat may be chosen."""
@@ -114,6 +108,17 @@ class TradingHours:
 ALWAYS = TradingHours()
 
 
+def session_of(hours: str | None, instrument: str | None, synthetic: bool) -> str | None:
+    """The exchange's hours: `dataset.hours`, or else those of a known product."""
+    return hours or (_GENERATED_SESSION if synthetic else known_product(instrument).get("hours"))
+
+
+def day_begins_s(session: str | None) -> int:
+    """When a trading day begins, counted from its midnight. That may be the evening before."""
+    opens, length = _span_s(session) if session else (0, DAY_S)
+    return opens - DAY_S if opens + length > DAY_S else 0
+
+
 def closing_s(interval_s: float) -> int:
     """How long before a close the last row that may hold a position begins."""
     return max(_trade_s(interval_s), _MARGIN_S + round(interval_s))
@@ -132,8 +137,8 @@ def early_closes() -> NDArray[np.int64]:
 
     def weekday(year: int, month: int, name: str, later: int) -> date:
         """The month's first such weekday, moved by so many weeks."""
-        day: date = np.busday_offset(f"{year}-{month:02d}", later, "forward", name).item()
-        return day
+        day = np.busday_offset(f"{year}-{month:02d}", later, "forward", name)
+        return date.fromisoformat(str(day))
 
     for year in _YEARS:
         thanksgiving = weekday(year, 11, "Thu", 3)

@@ -1,9 +1,9 @@
 """Decides what is worth a notification, and words it."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from runner.console import notify
 from runner.console.output import Output, cost_text
@@ -18,17 +18,16 @@ _NOTICE_SHARE = 0.8  # of the month's budget
 def announce_results(out: Output) -> None:
     """One message for all that a command has finished, promoted and failed at."""
     runs = [cast(Delivered, record) for record in out.records if "verdict_text" in record]
-    promoted = [record for record in out.records if record.get("promoted")]
     if not runs and not out.errors:
         return
     title = f"{len(runs)} finished, for {cost_text(total_cost(runs))}"
     if out.errors:
         title = f"failed, with {title}" if runs else "failed"
     lines = [
+        *(run["live"]["text"] for run in runs if "live" in run),
         *(text for text, _ in out.errors),
         *map(_about_run, runs),
-        *(f"{record['name']} is now run {record['run_id']}." for record in promoted),
-        *(f"{r['name']} stays as it is: {worse}." for r in out.records if (worse := _worse(r))),
+        *(record["promotion_text"] for record in out.records if "promotion_text" in record),
     ]
     notify.notify(title, "\n\n".join(lines), good=not out.errors)
 
@@ -69,7 +68,3 @@ def _about_run(run: Delivered) -> str:
         f"{run['model']} on {run['dataset']}, run {run['run_id']}, for "
         f"{cost_text(run['cost_usd'])}: {run['verdict_text']}{synthetic}\n{run['report']}"
     )
-
-
-def _worse(record: Mapping[str, Any]) -> str | None:
-    return None if record.get("promoted", True) else (record.get("contest") or {}).get("worse")

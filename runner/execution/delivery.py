@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 from runner.console.output import Output
 from runner.console.results import result_fields, short_path, show_result, sweep_table
@@ -12,9 +13,10 @@ from runner.judge.conclusions import conclude, pool
 from runner.judge.looks import Look, note_look
 from runner.ledger.lookup import rentals_of
 from runner.report.pages import run_page, sweep_page
-from runner.result import Delivered, fields_of
+from runner.result import Delivered, FollowUp, fields_of
 from runner.runs import Run
 from runner.store.files import Store, sha256
+from runner.store.promotions import Promotions, names, usual_name
 from runner.store.results import BUNDLE, fetch_result, revise_verdict
 from runner.study import Study, recounted
 
@@ -71,7 +73,11 @@ class Summary:
         missing = [study.label for study, result in rows if not result]
         overrides = [study.job.particulars for study, result in rows if result]
         page = _write_sweep(results, missing, overrides=overrides)
+        for live in filter(None, (result.get("live") for result in results)):
+            self._out.show(live["text"])
         self._out.show_whole(sweep_table(rows))
+        for text in filter(None, (result.get("promotion_text") for result in results)):
+            self._out.show(text)
         if not self._out.json:
             home = short_path(Path(results[0]["bundle"]).parents[1])
             self._out.write(f"Bundles  {home}/<run>/{BUNDLE}\nReport   {short_path(page)}")
@@ -97,8 +103,12 @@ class Summary:
         if revised := conclude(results, study.job.judge, looks, fresh):
             revise_verdict(first.folder, revised)
             result = _collect(first.folder, total_cost(results))
+        if week := _follow_up(first, result, self._out):
+            result = cast(Delivered, result | week)
+            _write_report(result)
         if len(results) > 1:
             # The list of runs shows the first one's own verdict, and not the pooled one.
+            results[0] = cast(Delivered, results[0] | week)
             results[0]["verdict"] = pool(results[:1], first.job.judge.looks or 1).verdict
             result["report"] = str(_write_sweep(results, headline=result["verdict_text"]))
             keys = ("run_id", "seed", "test", "verdict")
@@ -117,9 +127,27 @@ def _collect(folder: Store, cost_usd: float | None) -> Delivered:
     if test := result["test"]:
         look = Look(folder.name, result["asked"], test["start"], test["end"], result["synthetic"])
         note_look(folder.parent, look)
-    home.write(REPORT, run_page(result, rentals_of(folder.name)).encode(errors="replace"))
     bundle, report = (home / BUNDLE).root, (home / REPORT).root
-    return {**result, "bundle": bundle, "report": report, "cost_usd": cost_usd, "evidence": []}
+    places = {"bundle": bundle, "report": report, "cost_usd": cost_usd, "evidence": []}
+    here = cast(Delivered, {**result, **places})
+    _write_report(here)
+    return here
+
+
+def _write_report(result: Delivered) -> None:
+    page = run_page(result, rentals_of(result["run_id"]))
+    Store.at(result["bundle"]).parent.write(REPORT, page.encode(errors="replace"))
+
+
+def _follow_up(run: Run, result: Delivered, out: Output) -> FollowUp:
+    """Empty unless the job asks for a refit or a promotion, or has a promoted model."""
+    job, store = run.job, Store.at(run.job.store)
+    name = job.name or usual_name(job.model.name, result["instrument"] or job.dataset.name)
+    if job.model.command or not (job.refit or job.promote or name in names(store)):
+        return {}
+    from runner.execution.follow_up import follow_up  # torch takes seconds to import
+
+    return follow_up(run, Promotions(store, name), out)
 
 
 def _write_sweep(

@@ -15,10 +15,13 @@ from runner.cloud.machine import EXIT_CODES
 from runner.console.output import Output
 from runner.errors import SpotswarmError, Stopped
 from runner.execution.local import run_locally
+from runner.execution.model_ref import open_model
+from runner.execution.refitting import refit_bundle
 from runner.execution.staging import staged_models, unstage
 from runner.runs import Run
 from runner.search.nodes import Nodes, join_head, leading
 from runner.signals import stop_on_signals
+from runner.store.results import BUNDLE
 from runner.train.spec import ModelSpec
 
 
@@ -65,10 +68,17 @@ def _work(runs: Sequence[Run], nodes: Nodes | None, out: Output) -> None:
     price, stop = float(os.environ["SPOTSWARM_USD_PER_HOUR"]), threading.Event()
     if nodes is None:
         run_locally(runs, out, stop, price)
-        return
-    with stop_on_signals(stop), leading(nodes, stop.is_set):
-        out.note(f"All {len(nodes.ips)} nodes have joined.")
-        run_locally([_on_cluster(run, nodes.address) for run in runs], out, stop, price)
+    else:
+        with stop_on_signals(stop), leading(nodes, stop.is_set):
+            out.note(f"All {len(nodes.ips)} nodes have joined.")
+            run_locally([_on_cluster(run, nodes.address) for run in runs], out, stop, price)
+    for run in (run for run in runs if run.job.refit and run.is_finished()):
+        if stop.is_set():
+            raise Stopped
+        try:
+            refit_bundle(run.job, open_model(run.job, run.folder / BUNDLE), run.bars, out)
+        except SpotswarmError as error:  # the run itself is done, and must not count as failed
+            out.warn(f"The refit of {run.label} is left to your own machine. {error}")
 
 
 def _on_cluster(run: Run, address: str) -> Run:

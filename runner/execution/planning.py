@@ -34,6 +34,7 @@ from runner.train.outcome import EpochWork
 
 _MOST_RECORDS = 60  # each is one request to a bucket
 _UNPRUNED = 3  # the first trials, which have too few rivals
+_REFIT_BARS = 100 / 70  # all of them, against the training part
 _PRUNED_SHARE = 0.25  # of their epochs, that the others train on average
 
 
@@ -90,6 +91,9 @@ def _estimate(run: Run, records: list[Result]) -> WorkEstimate:
     search = replace(job.search, trials=max(1, count - ended))
     if job.model.command:
         return _estimate_program(run, search, epochs)
+    # An ensemble's further seeds and the refits are never pruned, and a refit has more bars.
+    further = job.search.ensemble - 1 + job.refit * job.search.ensemble * _REFIT_BARS
+    epochs += job.train.epochs * further / search.trials
     return WorkEstimate(
         search,
         trial_gb=job.model.peak_bytes(job.model.largest_params(), len(run.bars)) / GB,

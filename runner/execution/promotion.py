@@ -1,64 +1,95 @@
 """Promotes a model unless it is worse than the current one, and keeps the audit trail."""
 
-import re
 import time
-from dataclasses import asdict
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from runner.console.output import Output
 from runner.console.results import show_contest
-from runner.data.bars import Bars
-from runner.errors import LedgerError, SpotswarmError
-from runner.execution.model_ref import OpenedModel, bars_for, named_bundle, open_model
+from runner.data.bars import Bars, iso
+from runner.errors import InputError, LedgerError, SpotswarmError
+from runner.execution.model_bars import bars_for, bars_with
+from runner.execution.model_ref import OpenedModel, open_model
+from runner.execution.naming import named_bundle
 from runner.job import Job
-from runner.judge.contest import against_flat, compare
-from runner.judge.verdict import TOO_GOOD
+from runner.judge.contest import Contest, against_flat, can_compare, compare
+from runner.judge.verdict import TOO_GOOD, dollars
 from runner.ledger.records import Event
-from runner.result import Scores
+from runner.store.bundle import read_bundle
 from runner.store.files import Store
-from runner.store.promotions import Promotions
-from runner.store.results import finished
+from runner.store.promotions import Promotions, usual_name
+from runner.store.results import BUNDLE, finished
+
+
+@dataclass(frozen=True)
+class Decision:
+    name: str
+    changed: bool
+    text: str
+    refusal: str | None = None  # the reason, as the end of a sentence
+    contest: Contest | None = None
 
 
 def promote(job: Job, out: Output, bars: Bars | None = None) -> str | None:
     """Promote the model that the job names. Returns how it is worse, if it is refused for that."""
-    challenger = open_model(job, named_bundle(job, by_name=False))
+    challenger = open_model(job, named_bundle(job, out, promoted=False))
+    decision = decide(job, challenger, bars, out)
+    if contest := decision.contest:
+        show_contest(contest, out)
+    fields = {"name": decision.name, "run_id": challenger.run_id, "promoted": decision.changed}
+    details = _details(job, contest) if decision.changed or decision.refusal else {}
+    out.record(fields | details | {"promotion_text": decision.text})
+    if not decision.refusal:
+        out.show(decision.text)
+    return decision.refusal
+
+
+def decide(job: Job, challenger: OpenedModel, bars: Bars | None, out: Output) -> Decision:
+    """Promote the challenger if it deserves that. Without `bars`, its own are read if needed."""
     promotions = Promotions(Store.at(job.store), job.name or _usual_name(challenger))
-    name, over = promotions.name, promotions.current()
-    contest = None
+    name, over, contest = promotions.name, promotions.current(), None
     if over:
         try:
             current = open_model(job, promotions.bundle(over))
             if current.files == challenger.files:
                 promotions.publish()  # an earlier command may have been killed before that
-                out.record({"name": name, "run_id": over.run_id, "promoted": False})
-                out.show(f"{name} already is run {over.run_id}.")
-                return None
-            if bars is None or not {*current.predictor.own_features} <= {*bars.own_columns}:
-                bars = bars_for(job, challenger, out, rival=current)
-            contest = compare(challenger.predictor, current.predictor, bars)
-            show_contest(contest, out)
+                return Decision(name, False, f"{name} already is {challenger.title}.")
+            bars = bars or bars_for(job, challenger, out, rival=current)
+            contest = contest_of(job, challenger, current, bars, out)
         except SpotswarmError as error:
             if not job.force:
                 raise
             out.warn(f"Promoting without a comparison. {error}")
-    elif test := _test_of(challenger, promotions.store):
+    elif test := _judged(job, challenger).read("provenance.json")["test"]:
         contest = against_flat(test)
-        show_contest(contest, out, "staying flat")
-    details = {"contest": contest and asdict(contest), "forced": job.force}
-    promoted = job.force or not (contest and contest.worse)
+    fault = challenger.read("provenance.json").get("fault")
+    refusal = f"the refit fails its sanity check: {fault}" if fault else contest and contest.worse
     place = f"{name} in {promotions.store.root}"
-    if promoted:
-        promotions.promote(over, challenger.files, challenger.run_id, details)
-        forced = ", by force" * job.force
-        audit("promotion", f"{place} is now run {challenger.run_id}{forced}.", out)
-    out.record({"name": name, "run_id": challenger.run_id, "promoted": promoted} | details)
-    if contest and not promoted:
-        text = f"Run {challenger.run_id} is not promoted as {place}: {contest.worse}."
-        audit("refusal", text, out)
-        return contest.worse
-    out.show(f"{name} is now run {challenger.run_id}. {_standing(challenger, promotions.store)}")
-    return None
+    if refusal and not job.force:
+        audit("refusal", f"Run {challenger.run_id} is not promoted as {place}: {refusal}.", out)
+        text = f"{challenger.title.capitalize()} is not promoted as {name}: {refusal}."
+        return Decision(name, False, text, refusal, contest)
+    last_bar = iso(bars.stamps()[-1]) if bars else challenger.last_known_bar
+    details = _details(job, contest) | {"last_bar": last_bar, "refit": challenger.is_refit}
+    promotions.promote(over, challenger.files, challenger.run_id, details)
+    audit("promotion", f"{place} is now {challenger.title}{', by force' * job.force}.", out)
+    reason = ", by force" if job.force else _reason(contest)
+    text = f"{name} is now {challenger.title}{reason}. {_standing(job, challenger)}"
+    return Decision(name, True, text, None, contest)
+
+
+def contest_of(
+    job: Job, challenger: OpenedModel, current: OpenedModel, bars: Bars, out: Output
+) -> Contest:
+    """Like with like: the judged models on both sides, which have learnt equally little of late.
+
+    A refit competes in person only once there are bars later than all that it has learnt.
+    """
+    bars, rivals = bars_with(job, challenger, current, bars, out), [challenger, current]
+    in_person = challenger.is_refit and can_compare([each.predictor for each in rivals], bars)
+    new, old = rivals if in_person else (_judged(job, each) for each in rivals)
+    by_parent = new is not challenger or old is not current
+    return compare(new.predictor, old.predictor, bars, by_parent)
 
 
 def audit(kind: Literal["promotion", "refusal", "rollback"], text: str, out: Output) -> None:
@@ -71,21 +102,46 @@ def audit(kind: Literal["promotion", "refusal", "rollback"], text: str, out: Out
         out.warn(f"This {kind} is missing from the audit trail. {error}")
 
 
+def _details(job: Job, contest: Contest | None) -> dict[str, Any]:
+    return {"contest": contest and contest.fields(), "forced": job.force}
+
+
 def _usual_name(model: OpenedModel) -> str:
     instrument = model.facts["instrument"] or model.read("config.json")["dataset"]["name"]
-    return re.sub(r"[^a-z0-9._-]", "_", f"{model.facts['model']}-{instrument}".lower())
+    return usual_name(model.facts["model"], instrument)
 
 
-def _test_of(model: OpenedModel, store: Store) -> Scores | None:
-    """A refit has no test of its own, so that of the run which it came from stands in."""
-    own: Scores | None = model.read("provenance.json")["test"]
-    judged = None if own else finished(store / model.run_id)
-    return judged["test"] if judged else own
+def _judged(job: Job, model: OpenedModel) -> OpenedModel:
+    """A refit's parent. One of the first release has none inside, but the store may have it."""
+    if not model.is_refit or model.parent:
+        return model.parent or model
+    bundle = Store.at(job.store) / model.run_id / BUNDLE
+    try:
+        read_bundle(bundle)
+    except InputError:
+        return model
+    return open_model(job, bundle)
 
 
-def _standing(model: OpenedModel, store: Store) -> str:
-    result, verdict = finished(store / model.run_id), model.predictor.verdict
-    said = "It is a refit, and has not been judged." if verdict is None else f"Verdict: {verdict}."
+def _reason(contest: Contest | None) -> str:
+    if contest is None:
+        return ""
+    new, old = (dollars(side.net_pnl_usd) for side in (contest.challenger, contest.current))
+    if contest.showings is None:
+        return f", its first model: the test made {new}"
+    behind = contest.challenger.net_pnl_usd < contest.current.net_pnl_usd
+    made = f"the new model made {new} and the old {old}{', a gap that luck explains' * behind}"
+    return f": on bars that neither had learnt from, {made}"
+
+
+def _standing(job: Job, model: OpenedModel) -> str:
+    result = finished(Store.at(job.store) / model.run_id)
+    verdict = (model.parent or model).predictor.verdict
+    said = "It is a refit, and has not been judged." if model.is_refit else f"Verdict: {verdict}."
+    if model.parent:
+        said = f"It is not judged itself, and the verdict on its parent is {verdict}."
     if result and result.get("too_good"):
         said += f" {TOO_GOOD}"
+    if model.predictor.stays_flat:
+        said += " It stays flat."
     return f"{said} Its bars were synthetic." if model.facts["synthetic"] else said

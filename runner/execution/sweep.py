@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from runner.console.output import Output
 from runner.data.bars import Bars
-from runner.errors import InputError, SpotswarmError
+from runner.errors import InputError, SpotswarmError, require
 from runner.execution.announce import announce_budget
 from runner.execution.datasets import dataset_reader
 from runner.execution.delivery import Summary
@@ -13,11 +13,13 @@ from runner.execution.placement import Placement, reason_to_stay, rental_options
 from runner.job import Job
 from runner.ledger.home import has_ledger
 from runner.runs import Run
+from runner.store.files import Store
+from runner.store.promotions import Promotions
 from runner.study import Study, with_looks
 
 
 def run_studies(studies: Sequence[Study], out: Output) -> bool:
-    """Run what is unfinished and deliver all. Returns whether anything was left to do."""
+    """Run what is unfinished and deliver all. Returns whether there is news to tell."""
     studies = with_looks(studies)
     # Jobs that differ only in their number of trials are one run: its longest search serves all.
     runs = [run for study in studies for run in study.runs]
@@ -34,16 +36,27 @@ def run_studies(studies: Sequence[Study], out: Output) -> bool:
         out.fail(error)
     summary.close()
     announce_budget(studies[0].job.budget.month_usd)
-    return bool(todo)
+    # A command that was killed before its promotion has only that left to do.
+    return bool(todo) or any(study.job.promote for study in studies)
 
 
 def load_studies(jobs: Sequence[Job], out: Output) -> list[Study]:
     """Read the bars of every job, and report all that is wrong, before any of them starts."""
+    if any(job.promote for job in jobs):
+        require_own_names(jobs)
     studies, bars_of = [], dataset_reader(jobs, out.warn)
     for job, guard in out.each(jobs):
         with guard:
             studies.append(study_of(job, bars_of(job.dataset)))
     return studies
+
+
+def require_own_names(jobs: Sequence[Job]) -> None:
+    """Refuse a `name` that could not be promoted to, before anything is trained."""
+    named = [Promotions(Store.at(job.store), job.name) for job in jobs if job.name is not None]
+    for each in named:
+        rule = "left out for several jobs, each of which has its own"
+        require(named.count(each) == 1, "name", each.name, rule)
 
 
 def study_of(job: Job, source: Callable[[], Bars]) -> Study:

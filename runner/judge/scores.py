@@ -8,13 +8,14 @@ import torch
 from numpy.typing import ArrayLike
 
 from runner.backtest import bars_a_year, gross_profit, net_profit, pinball, sides_traded
-from runner.data.bars import Bars, iso
+from runner.data.bars import iso
 from runner.data.dataset import Dataset
 from runner.data.features import Floats
 from runner.judge.baselines import FORECASTS, POSITIONS
 from runner.judge.evidence import FEWEST_BLOCKS, block_bars, in_blocks, t_test
 from runner.judge.trades import cents, trade_scores
-from runner.predict.predictor import Predictor
+from runner.predict.ensemble import members_of
+from runner.predict.predictor import Predictor, quantiles_of
 from runner.result import Equity, ForecastScores, Scores, Showing, TradingScores
 
 _DAY_NS = 86_400 * 10**9
@@ -22,19 +23,12 @@ _CURVE_POINTS = 400
 _WEIGHED_ROWS = 8192
 
 
-def predict_rows(predictor: Predictor, bars: Bars, rows: range) -> pa.Table:
-    """Through `predict` itself, so that what is judged is what the user gets."""
-    first = rows.start - predictor.bars_needed + 1
-    return predictor.predict(bars.to_table().slice(first, rows.stop - first))
-
-
 def score(predictions: pa.Table, dataset: Dataset, rows: range) -> Scores:
     """Score the predictions for `rows` as trades and, where they have quantiles, as forecasts."""
     stamps = dataset.features.stamps
     quality: ForecastScores = {}
     if "q50" in predictions.column_names:
-        quantiles = np.column_stack([predictions[name] for name in ("q10", "q50", "q90")])
-        quality = forecasting(dataset, rows, quantiles)
+        quality = forecasting(dataset, rows, quantiles_of(predictions))
     return {
         "start": iso(stamps[rows.start]),
         "end": iso(stamps[rows.stop - 1]),
@@ -130,11 +124,12 @@ def variable_weights(
     predictor: Predictor, dataset: Dataset, rows: range
 ) -> dict[str, float] | None:
     """The mean weight of each feature, for a network that selects variables as TFT does."""
-    weigh_variables = getattr(predictor.network, "variable_weights", None)
-    if weigh_variables is None:
+    methods = [getattr(each, "variable_weights", None) for each in members_of(predictor.network)]
+    if not (weighers := list(filter(None, methods))):
         return None
     every = -(-len(rows) // _WEIGHED_ROWS)
     values = dataset.features.values[rows.start : rows.stop : every]
     with torch.no_grad():
-        weights = weigh_variables(torch.tensor(values, dtype=torch.float64))
+        given = torch.tensor(values, dtype=torch.float64)
+        weights = torch.stack([weigh(given) for weigh in weighers]).mean(0)
     return dict(zip(dataset.feature_set.names, weights.tolist(), strict=True))

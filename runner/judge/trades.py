@@ -30,9 +30,9 @@ def trades_of(dataset: Dataset, rows: range, positions: ArrayLike) -> Trades:
     first = np.flatnonzero(changes)
     last, traded = np.append(first[1:], len(rows)) - 1, position[first] != 0
     gross = np.add.reduceat(gross_profit(dataset, rows, position), first)[traded]
-    ends = (rows.start + each[traded] for each in (first, last))
     side = position[first][traded].astype(np.int8)
-    return Trades(*ends, side, gross, gross - 2 * dataset.terms.side_usd)
+    first, last = rows.start + first[traded], rows.start + last[traded]
+    return Trades(first, last, side, gross, gross - 2 * dataset.terms.side_usd)
 
 
 def trade_scores(dataset: Dataset, rows: range, positions: ArrayLike) -> TradeScores:

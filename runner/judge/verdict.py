@@ -29,6 +29,10 @@ UNJUDGED: Judgement = {
     "forecast_text": None,
     "looks": 0,
 }
+IN_SAMPLE: Judgement = UNJUDGED | {
+    "verdict_text": "No verdict: the model has learnt from all of these bars, so the figures "
+    "flatter it."
+}
 
 
 @dataclass(frozen=True)

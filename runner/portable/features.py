@@ -21,6 +21,7 @@ class Rows:
     volatility: Value
     clock: Value
     stamps: Value
+    wall_s: Value  # seconds since 1970 on the exchange's clock
 
 
 def features(graph: Graph, count: int, own: int, scaler: Scaler, tick: float) -> Rows:
@@ -29,7 +30,8 @@ def features(graph: Graph, count: int, own: int, scaler: Scaler, tick: float) ->
     offset = graph.input("utc_offset", np.int64, [count])[_FIRST:]
     ohlcv = graph.input("ohlcv", np.float64, [count, 5])
     new_contract = graph.input("new_contract", bool, [count])
-    clock = (stamps / 10**9 + offset).modulo(DAY_S).to(np.float64) / DAY_S
+    wall_s = stamps / 10**9 + offset
+    clock = wall_s.modulo(DAY_S).to(np.float64) / DAY_S
 
     volatility, columns = _columns(ohlcv, new_contract, scaler.floor, tick)
     angles = clock.new_axis(1) * (2 * np.pi * np.array(CLOCK_CYCLES))
@@ -40,7 +42,8 @@ def features(graph: Graph, count: int, own: int, scaler: Scaler, tick: float) ->
         scaled = (given - scaler.centre[len(NAMES) :]) / scaler.spread[len(NAMES) :]
         known = _clipped(scaled.where(given.apply("Abs") < NO_VALUE, 0.0)).to(np.float32)
         values = join([values[:, : -len(CLOCK)], known, values[:, -len(CLOCK) :]], 1)
-    return Rows(count - _FIRST, values, volatility.to(np.float32), clock.to(np.float32), stamps)
+    volatility, clock = volatility.to(np.float32), clock.to(np.float32)
+    return Rows(count - _FIRST, values, volatility, clock, stamps, wall_s)
 
 
 def waves(angles: Value) -> Value:

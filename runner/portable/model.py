@@ -8,6 +8,7 @@ from runner.data.clock import DAY_S
 from runner.data.dataset import leads_of
 from runner.data.features import CLOCK_CYCLES, Scaler
 from runner.data.positions import MEMORY
+from runner.data.trading_hours import FIRST_DAY, closing_s, early_closes
 from runner.models.base import ACTIONS, Forecaster
 from runner.portable.features import Rows, features, waves
 from runner.portable.graph import Graph, Value, join, stack
@@ -29,6 +30,8 @@ def build_model(predictor: Predictor, metadata: dict[str, str], share: bool) -> 
         choices = _by_rule(predictor, quantiles)
     else:
         choices = _by_policy(predictor, rows)
+    if predictor.hours:
+        choices = choices * _tradable(predictor, rows.wall_s[-MEMORY:]).new_axis(1)
     graph.output("position", _resolve(choices), [])
     if isinstance(predictor.network, Forecaster):
         graph.output("quantiles", quantiles[MEMORY - 1], [3])
@@ -115,6 +118,21 @@ def _by_policy(predictor: Predictor, rows: Rows) -> Value:
     exported = to_onnx(exportable(predictor.network, sizes.known), example)
     scores = graph.call(exported, observations=observations)
     return scores.apply("ArgMax", dtype=np.int64, axis=1, keepdims=0).reshape(MEMORY, ACTIONS) - 1
+
+
+def _tradable(predictor: Predictor, wall_s: Value) -> Value:
+    """1 where `TradingHours.tradable` holds, and else 0."""
+    hours, interval_s, graph = predictor.hours, predictor.facts["interval_s"], wall_s.graph
+    allowed = graph.constant(np.ones(MEMORY))
+    for window in hours.windows(interval_s):
+        allowed *= ((wall_s - window.opens).modulo(DAY_S) < window.latest + 1).to(np.int64)
+    reopens = hours.reopens_after_holidays(predictor.facts["terms"]["exchange_zone"])
+    if reopens is not None:
+        days = (wall_s / DAY_S - FIRST_DAY).at_least(0).at_most(len(early_closes()) - 1)
+        closes, time = graph.constant(early_closes(), np.int32).take(days), wall_s.modulo(DAY_S)
+        too_late = (time + closing_s(interval_s) > closes.to(np.int64)).to(np.int64)
+        allowed *= graph.constant(1) - too_late * (time < reopens).to(np.int64)
+    return allowed
 
 
 def _resolve(choices: Value) -> Value:

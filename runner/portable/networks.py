@@ -20,6 +20,7 @@ from runner.models.mamba2 import _EPS, Block, Mamba2
 from runner.models.mamba2_large import LargeMamba2
 from runner.models.tft import _REACH, GRID, TemporalFusion, VariableSelection, to_levels
 from runner.portable.graph import OPSET
+from runner.predict.ensemble import Mean, members_of
 
 
 class OnWindows(nn.Module):
@@ -123,6 +124,11 @@ class PlainFusion(nn.Module):
 
 def exportable(network: Network, known: int) -> nn.Module:
     """A copy in single precision. A forecaster's takes the arguments of `OnWindows`."""
+    first, *others = (_plain(member, known) for member in members_of(network))
+    return Mean([first, *others]).eval() if others else first
+
+
+def _plain(network: nn.Module, known: int) -> nn.Module:
     single = copy.deepcopy(network).float().requires_grad_(False)
     if not isinstance(single, Forecaster):
         return single
@@ -139,6 +145,7 @@ def to_onnx(
 ) -> onnx.ModelProto:
     """The first dimension of the `batched` inputs may have any size."""
     shapes = tuple({0: "windows"} if name in batched else None for name in inputs)
+    shapes_given = (shapes,) if isinstance(module, Mean) else shapes  # its inputs are one *args
     logging.disable(logging.CRITICAL)  # torch's exporter reports each step, and each failure twice
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
@@ -147,7 +154,7 @@ def to_onnx(
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 opset_version=OPSET,
-                dynamic_shapes=shapes if batched else None,
+                dynamic_shapes=shapes_given if batched else None,
                 verbose=False,
             )
     finally:

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.data.frames import FRAME
 from runner.errors import SpotswarmError
-from runner.store.bundle import model_sha256
+from runner.store.bundle import model_sha256, parent_files
 from runner.store.files import Store
 from runner.store.results import read_result
 
@@ -53,4 +53,7 @@ class History:
                     break
         verdict = judged["verdict"]
         said = judged.get("verdict_text") or (verdict and f"Its verdict is {verdict}.")
+        if parent := parent_files(files):
+            of_parent = cls.of(parent, stores).verdict_text
+            said = f"It is a refit, and has not been judged. Of its parent: {of_parent}"
         return cls(judged["run_id"], verdict, said or cls.verdict_text, reading)

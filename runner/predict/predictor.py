@@ -1,9 +1,11 @@
 """A finished model: bars in, positions and forecasts out, on a CPU."""
 
+import copy
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +15,16 @@ from torch import Tensor
 
 from runner import credentials
 from runner.backtest import net_profit, pinball
-from runner.data.bars import SCHEMA, Bars, iso
+from runner.data.bars import SCHEMA, Bars, from_iso, iso
 from runner.data.dataset import Dataset, Target
 from runner.data.features import VERSION, WINDOW, Features, FeatureSet, Scaler
 from runner.data.frames import Frame, is_frame, read_bars
 from runner.data.positions import MEMORY, with_memory
+from runner.data.trading_hours import TradingHours
 from runner.errors import InputError
 from runner.models.base import Forecaster, Network
 from runner.models.registry import find
+from runner.predict.ensemble import combine, combine_weights
 from runner.predict.history import History
 from runner.predict.probe import answers, same_answers
 from runner.predict.quantise import dequantise, quantise
@@ -38,7 +42,7 @@ from runner.train.rule import Rule, choose_rule
 from runner.train.spec import ModelSpec
 from runner.train.trading import act
 
-_FORMAT = 1
+_FORMAT = 2  # adds trading hours and ensembles. A model with neither is still written as format 1.
 _FACTS = "model.json"
 _CPU = torch.device("cpu")
 _BARS_AT_ONCE = 4096
@@ -99,11 +103,20 @@ class Predictor:
 
     @classmethod
     def fit(
-        cls, model: ModelSpec, params: Point, weights: Mapping[str, Tensor], dataset: Dataset
+        cls,
+        model: ModelSpec,
+        params: Point,
+        weights: Mapping[str, Tensor],
+        dataset: Dataset,
+        members: Sequence[Mapping[str, Tensor]] = (),
     ) -> "Predictor":
-        """Finish a trained model. Only the training and validation parts play a role."""
+        """Finish a trained model. Only the training and validation parts play a role.
+
+        `members` are the weights of further seeds, which makes it an ensemble.
+        """
         check_model(model)
-        plain = cls(_describe(model, params, dataset), weights)
+        weights = combine_weights([weights, *members])
+        plain = cls(_describe(model, params, dataset, 1 + len(members)), weights)
         rows = dataset.splits.validation
         if not isinstance(plain.network, Forecaster):
             positions = act(plain.network, dataset.features, rows)
@@ -141,6 +154,28 @@ class Predictor:
         return self.feature_set.own
 
     @property
+    def hours(self) -> TradingHours:
+        """When it may hold a position."""
+        return TradingHours(**self.facts.get("trading", {}))
+
+    def under(self, hours: TradingHours) -> Self:
+        """The same model, keeping other hours."""
+        other = copy.copy(self)
+        other.facts = self.facts | {"trading": asdict(hours)}
+        return other
+
+    def learnt_rows(self, bars: Bars) -> range:
+        """The rows of `bars` that lie in the period which it was trained or tuned on.
+
+        An earlier release did not record where that period begins, so there it has no beginning.
+        """
+        if bars.synthetic != self.facts["synthetic"]:
+            return range(0)
+        first = self.facts.get("first_trained_bar")
+        start = int(np.searchsorted(bars.stamps(), from_iso(first))) if first else 0
+        return range(start, bars.row_after(self.facts["last_tuned_bar"]))
+
+    @property
     def run_id(self) -> str | None:
         return self.history.run_id
 
@@ -174,6 +209,7 @@ class Predictor:
         facts, bars = self.facts, self.bars_from(table)
         features = self.feature_set.make(bars, Scaler(**facts["scaler"]))
         features = self.target.applied_to(features) if self.target else features
+        features = features.under(self.hours, bars.terms.exchange_zone)
         rows = range(self.bars_needed - 1, len(bars))
         columns = {"timestamp": pa.array(features.stamps[rows.start :], SCHEMA[0].type)}
         if not isinstance(self.network, Forecaster):
@@ -182,7 +218,8 @@ class Predictor:
             return pa.table(columns | {"position": positions})
         quantiles = self._forecast(features, with_memory(rows))
         centre = self.target.centre if self.target else 0.0
-        columns["position"] = Rule(**facts["rule"] or {}).positions(quantiles, centre)
+        tradable = features.tradable[with_memory(rows).start :]
+        columns["position"] = Rule(**facts["rule"] or {}).positions(quantiles, centre, tradable)
         low, median, high = quantiles[MEMORY - 1 :].T.astype(np.float64)
         return pa.table(columns | {"q10": low, "q50": median, "q90": high})
 
@@ -214,10 +251,23 @@ class Predictor:
         return forecast(network, windows, self.facts["multiples"], rows, batch)
 
 
+def predict_rows(predictor: Predictor, bars: Bars, rows: range) -> pa.Table:
+    """Through `predict` itself, so that what is judged is what the user gets."""
+    first = rows.start - predictor.bars_needed + 1
+    return predictor.predict(bars.to_table().slice(first, rows.stop - first))
+
+
+def quantiles_of(predictions: pa.Table) -> NDArray[np.float64]:
+    """A forecaster's predictions as (rows, 3)."""
+    return np.column_stack([predictions[name] for name in ("q10", "q50", "q90")])
+
+
 def _restore(facts: ModelFacts, weights: Mapping[str, Tensor], features: FeatureSet) -> Network:
     key, params = facts["model"], facts["params"]
     with private_randomness(_CPU):
-        network = build(ModelSpec(key, params), params, facts["horizon"], features)
+        design = (ModelSpec(key, params), params, facts["horizon"], features)
+        members = [build(*design) for _ in range(facts.get("members", 1))]
+    network = combine(members, params, inputs_of(facts["horizon"], features))
     try:
         if facts["int8"] is not None:
             weights = dequantise(weights, network.state_dict())
@@ -231,10 +281,10 @@ def _restore(facts: ModelFacts, weights: Mapping[str, Tensor], features: Feature
     return network.double().eval()
 
 
-def _describe(model: ModelSpec, params: Point, dataset: Dataset) -> ModelFacts:
+def _describe(model: ModelSpec, params: Point, dataset: Dataset, members: int) -> ModelFacts:
     stamps, splits = dataset.features.stamps, dataset.splits
     facts: ModelFacts = {
-        "format": _FORMAT,
+        "format": _FORMAT if dataset.hours or members > 1 else 1,
         "model": model.name,
         "params": dict(params),
         "features": {
@@ -252,10 +302,15 @@ def _describe(model: ModelSpec, params: Point, dataset: Dataset) -> ModelFacts:
         "interval_s": dataset.features.interval_s,
         "instrument": dataset.instrument,
         "synthetic": dataset.synthetic,
+        "first_trained_bar": iso(stamps[0]),
         # A part's last outcomes reach up to the bar before the next part.
         "last_trained_bar": iso(stamps[splits.validation.start - 1]),
         "last_tuned_bar": iso(stamps[splits.test.start - 1]),
     }
     if dataset.target:
         facts["target"] = asdict(dataset.target)
+    if dataset.hours:
+        facts["trading"] = asdict(dataset.hours)
+    if members > 1:
+        facts["members"] = members
     return facts

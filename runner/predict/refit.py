@@ -7,25 +7,28 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from torch import Tensor
+
 from runner.data.bars import Bars, iso
 from runner.data.dataset import make_dataset
-from runner.data.features import FeatureSet
 from runner.data.splits import Splits
-from runner.errors import InputError, SpotswarmError, Stopped
+from runner.errors import DamagedError, SpotswarmError, Stopped
 from runner.predict.predictor import Predictor
+from runner.predict.sanity import find_fault
 from runner.signals import stop_at_once
-from runner.store.bundle import read_bundle, write_bundle
-from runner.store.checkpoints import Checkpoints
+from runner.store.bundle import FORMAT, PARENT, WEIGHTS, write_bundle
+from runner.store.checkpoints import Checkpoints, pack, unpack
 from runner.store.claim import claimed
-from runner.store.files import Store, to_json
+from runner.store.files import Store, seal, to_json, unseal
 from runner.store.results import BUNDLE
 from runner.train.device import best_device
 from runner.train.outcome import warn_of_fallback
-from runner.train.spec import Engine, MemoryTerm, ModelSpec, TrainSpec
+from runner.train.spec import MEMBER, Engine, MemoryTerm, ModelSpec, TrainSpec
 from runner.train.workload import NetworkWorkload
 
 
 def refit(
+    parent: Predictor,
     judged: Mapping[str, bytes],
     bars: Bars,
     engine: Engine,
@@ -33,48 +36,78 @@ def refit(
     folder: Store,
     should_stop: Callable[[], bool],
 ) -> None:
-    """Train for as many epochs as the judged model had, unless `folder` has the bundle."""
-    with suppress(InputError):
-        read_bundle(folder / BUNDLE)
-        return
-    facts, config, provenance = (
-        json.loads(judged[f"{name}.json"]) for name in ("model", "config", "provenance")
-    )
-    model = ModelSpec(facts["model"], facts["params"])
-    features = FeatureSet(tuple(facts["features"].get("own", ())))
-    dataset = make_dataset(bars, facts["horizon"], features, facts.get("target", {}).get("name"))
+    """Write the bundle into `folder`. `judged` are the files of the `parent`'s own."""
+    facts, target = parent.facts, parent.target.name if parent.target else None
+    config, provenance = (json.loads(judged[f"{name}.json"]) for name in ("config", "provenance"))
+    dataset = make_dataset(bars, facts["horizon"], parent.feature_set, target)
     parts = dataset.splits
-    # The last part is still scored after each epoch, to catch a divergence, but is trained on.
+    # The last part is still scored after each epoch, but only to catch a divergence.
     everything = Splits(range(parts.train.start, parts.test.stop), parts.test, parts.test)
-    dataset = replace(dataset, splits=everything)
-    changes = {"patience": provenance["best_epoch"], "engine": engine}
+    dataset = replace(dataset.under(parent.hours, bars), splits=everything)
     memory = tuple(MemoryTerm(t["bytes"], tuple(t["per"])) for t in config["model"]["memory"])
-    spec = TrainSpec(**config["train"] | changes)
-    workload = NetworkWorkload(replace(model, memory=memory), dataset, spec, config["seed"])
+    model = ModelSpec(facts["model"], facts["params"], memory=memory)
+    spec = TrainSpec(**config["train"] | {"patience": config["train"]["epochs"], "engine": engine})
+    workload = NetworkWorkload(model, dataset, spec, config["seed"])
     workload.use_threads(threads)
     with claimed(folder) as claim:
-        outcome = workload.train(
-            model.params,
-            device=best_device(),
-            checkpoints=Checkpoints(folder / "checkpoints", claim.attempt),
-            on_epoch=lambda epochs: len(epochs) < provenance["best_epoch"],
-            on_fallback=partial(warn_of_fallback, model.name),
-            should_stop=should_stop,
+        first, *others = (
+            _train(workload, member, epochs, folder, claim.attempt, should_stop)
+            for member, epochs in provenance.get("members", [(0, provenance["best_epoch"])])
         )
-        if outcome.status == "interrupted":
-            raise Stopped
-        if outcome.weights is None:
-            raise SpotswarmError("The refit's loss turned NaN. Keep the judged model.")
         with stop_at_once(should_stop):
-            files = Predictor.fit(model, model.params, outcome.weights, dataset).to_files()
-        last = iso(bars.stamps()[-1])
-        # A rule chosen on bars that the model has learnt would trust it far too much.
-        kept = {"rule": facts["rule"], "last_trained_bar": last, "last_tuned_bar": last}
-        files["model.json"] = to_json(json.loads(files["model.json"]) | kept)
-        files["config.json"] = judged["config.json"]
+            predictor = Predictor.fit(model, model.params, first, dataset, others)
+            _inherit(predictor, parent, bars)
+            fault = find_fault(predictor, parent, bars, dataset)
         unjudged = dict.fromkeys(("verdict", "verdict_text", "test"))
-        unjudged |= {"refit": True, "finished_at": time.time()}
+        unjudged |= {"refit": True, "fault": fault, "finished_at": time.time()}
         origin = {"bars_sha256": bars.digest(), "synthetic": bars.synthetic}
+        files = predictor.to_files() | {"config.json": judged["config.json"]}
         files["provenance.json"] = to_json(provenance | unjudged | origin)
+        files |= {f"{PARENT}/{name}": data for name, data in judged.items()}
         write_bundle(folder / BUNDLE, files)
-        folder.delete("checkpoints")
+        for name in ("checkpoints", "trained", "members"):
+            folder.delete(name)
+
+
+def _train(
+    workload: NetworkWorkload,
+    member: int,
+    epochs: int,
+    folder: Store,
+    attempt: int,
+    should_stop: Callable[[], bool],
+) -> dict[str, Tensor]:
+    """The weights after as many epochs as were best for the judged model.
+
+    Every bar is trained on, so none may choose the epoch.
+    """
+    folder = folder / f"members/{member}" if member else folder
+    with suppress(DamagedError):
+        if files := unseal(folder / "trained", FORMAT):
+            return unpack(files[WEIGHTS])
+    outcome = workload.train(
+        workload.model.params | {MEMBER: member},
+        device=best_device(),
+        checkpoints=Checkpoints(folder / "checkpoints", attempt),
+        on_epoch=lambda done: len(done) < epochs,
+        on_fallback=partial(warn_of_fallback, workload.model.name),
+        should_stop=should_stop,
+        keep_last=True,
+    )
+    if outcome.status == "interrupted":
+        raise Stopped
+    if outcome.weights is None:
+        raise SpotswarmError("The refit's loss turned NaN. Keep the judged model.")
+    seal(folder / "trained", FORMAT, {WEIGHTS: pack(outcome.weights)})
+    return outcome.weights
+
+
+def _inherit(predictor: Predictor, parent: Predictor, bars: Bars) -> None:
+    """The parent's rule and settings carry over, and so does the period that they came from."""
+    facts, earlier, last = predictor.facts, parent.facts, iso(bars.stamps()[-1])
+    # A rule chosen on bars that the model has learnt would trust it far too much.
+    facts["rule"] = earlier["rule"]
+    facts["last_trained_bar"], facts["last_tuned_bar"] = last, max(last, earlier["last_tuned_bar"])
+    own_first = facts.pop("first_trained_bar")
+    if first := earlier.get("first_trained_bar"):
+        facts["first_trained_bar"] = min(first, own_first)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from runner.errors import DamagedError
 from runner.space import Point
-from runner.store.files import Store
+from runner.store.files import Store, sha256, to_json
 
 FORMAT = 1
 _EVENT = re.compile(r"(\d+)-(asked|ended)-\d+\.json")
@@ -35,6 +35,11 @@ class Trial:
     seconds: float = 0.0
     weights: str | None = None  # its sealed folder, relative to the run's
     error: str | None = None
+
+    @property
+    def name(self) -> str:
+        """For its files. If its journal entry is lost, a number can get other settings."""
+        return f"{self.number:05d}-{sha256(to_json(self.params))[:8]}"
 
     @property
     def ended(self) -> bool:

@@ -21,6 +21,7 @@ class Progress:
     device: str
     elapsed: float = 0.0  # since the first trial of this attempt began
     ended_before: int = 0  # trials that had ended by then
+    members: bool = False  # the trials are an ensemble's further seeds
 
     @property
     def ended(self) -> list[Trial]:

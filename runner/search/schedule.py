@@ -20,6 +20,10 @@ _MOST_CRASHES = 3  # of one trial's process, before the trial counts as failed
 _MOST_FAILURES = 5  # when this many trials fail and none trains, the rest would only cost money
 
 
+class NothingTrainedError(SpotswarmError):
+    """No trial of a search trained to its end."""
+
+
 class Schedule:
     """With the same number of trials at a time it asks for the same trials, whatever the order in
     which they really end: see `order.py`."""
@@ -193,7 +197,7 @@ def _loss(trial: Trial, done: Sequence[Curve]) -> float | None:
     return trial.objective if trial.status == "done" else math.nan
 
 
-def nothing_trained(trials: list[Trial]) -> SpotswarmError:
+def nothing_trained(trials: list[Trial]) -> NothingTrainedError:
     """The error for a search in which no trial is done."""
     statuses = Counter(trial.status for trial in trials)
     advice = {
@@ -203,4 +207,4 @@ def nothing_trained(trials: list[Trial]) -> SpotswarmError:
     fix = advice.get(statuses.most_common(1)[0][0], "Mend the cause and repeat the command.")
     error = next((f"\nThe first error: {t.error}" for t in trials if t.error), "")
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    return SpotswarmError(f"No trial trained to its end ({counts}). {fix}{error}")
+    return NothingTrainedError(f"No trial trained to its end ({counts}). {fix}{error}")

@@ -23,14 +23,21 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class SearchResult:
     trials: list[Trial]
-    best: Trial
-    weights: dict[str, Tensor]
+    kept: list[tuple[Trial, dict[str, Tensor]]]  # with their weights, the best first
     layout: Layout
     exhausted: bool  # it has fewer trials than asked for, because the space has no more points
     resumed: bool
     engine: str
     gpu_utilisation: float | None  # from 0 to 1, of this machine's cards while trials ran
     steps_per_second: float | None  # of all trials together by the clock, in this attempt
+
+    @property
+    def best(self) -> Trial:
+        return self.kept[0][0]
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return self.kept[0][1]
 
 
 def search(
@@ -40,8 +47,12 @@ def search(
     workers: Workers,
     watch: Callable[[Progress], None],
     should_stop: Callable[[], bool],
+    every: bool = False,
 ) -> SearchResult:
-    """Run the trials that the journal lacks. `watch` hears of each change."""
+    """Run the trials that the journal lacks. `watch` hears of each change.
+
+    It returns the weights of the best trial, or of `every` one that trained to its end.
+    """
     journal.repair()
     earlier = journal.read()
     if not ranked(earlier.values()):
@@ -67,13 +78,13 @@ def search(
         trials = [schedule.trials[number] for number in sorted(schedule.trials)]
         if not (done := ranked(trials)):
             raise nothing_trained(trials)
-        best = done[0]
-        if weights := read_weights(journal.run, best):
+        kept = [(t, read_weights(journal.run, t) or {}) for t in (done if every else done[:1])]
+        if (damaged := next((trial for trial, weights in kept if not weights), None)) is None:
             measured = (monitor.engine, monitor.gpu_utilisation, monitor.steps_per_second)
-            found = (trials, best, weights, layout, schedule.exhausted, bool(earlier))
+            found = (trials, kept, layout, schedule.exhausted, bool(earlier))
             return SearchResult(*found, *measured)
-        if best.number in retrained:
+        if damaged.number in retrained:
             raise StoreError(f"{journal.run.root} does not keep what we write. Check the disk.")
-        log.warning("The weights of trial %d are damaged. Training it again.", best.number)
-        retrained.add(best.number)
-        journal.reopen(best.number)
+        log.warning("The weights of trial %d are damaged. Training it again.", damaged.number)
+        retrained.add(damaged.number)
+        journal.reopen(damaged.number)

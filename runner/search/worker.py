@@ -19,7 +19,7 @@ from runner.store.bundle import WEIGHTS
 from runner.store.checkpoints import Checkpoints, pack, unpack
 from runner.store.cipher import WrongKeyError
 from runner.store.claim import last_attempt
-from runner.store.files import Store, seal, sha256, to_json, unseal
+from runner.store.files import Store, seal, unseal
 from runner.train.device import best_device, device_lost, out_of_memory
 from runner.train.outcome import Epoch
 from runner.train.stepper import Stepper
@@ -58,8 +58,7 @@ def work(
 ) -> Trial | Unfinished:
     """Train one trial, and record its end. Only a fault of the store or the device is raised."""
     trial, journal = assignment.trial, context.journal
-    # If its journal entry is lost, a number can get other settings, which these files do not fit.
-    name = f"trials/{trial.number:05d}-{sha256(to_json(trial.params))[:8]}"
+    name = f"trials/{trial.name}"
     folder = journal.run / name
     # Do not prune a trial that finished once and is only retraining lost weights.
     prune = assignment.prune and not any(n.startswith("best-") for n in folder.list())

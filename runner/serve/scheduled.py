@@ -62,7 +62,8 @@ def run_slot(jobs: Sequence[Job], last_try: bool, out: Output) -> None:
 
 
 def _promotes(job: Job) -> bool:
-    return job.serve.promote and not job.model.command  # a program's folder cannot be compared
+    """With `promote`, the run has seen to it. A program's folder cannot be compared."""
+    return job.serve.promote and not job.promote and not job.model.command
 
 
 def _train(

@@ -8,6 +8,7 @@ from runner.store.files import MANIFEST, Store, seal, sha256, to_json, unseal
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
 FOLDER = "folder"  # what a program's bundle has in place of weights
+PARENT = "parent"  # in a refit's bundle: the files of the judged model that it came from
 
 
 def model_sha256(files: Mapping[str, bytes]) -> str:
@@ -16,6 +17,12 @@ def model_sha256(files: Mapping[str, bytes]) -> str:
         return sha256(files[WEIGHTS])
     own = {name: sha256(data) for name, data in files.items() if name.startswith(f"{FOLDER}/")}
     return sha256(to_json(own))
+
+
+def parent_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Empty unless the bundle is a refit's."""
+    prefix = f"{PARENT}/"
+    return {n.removeprefix(prefix): data for n, data in files.items() if n.startswith(prefix)}
 
 
 def write_bundle(folder: Store, files: Mapping[str, bytes]) -> None:

@@ -1,4 +1,4 @@
-"""AES-256-GCM for what leaves this machine. docs/secrets.md has the format and its limits.
+"""AES-256-GCM for what leaves this machine. docs/store.md has the format.
 
 Each scope, such as one run, has its own key, derived from a master key. A file names its master
 key and its scope, so it opens wherever it is copied to, and needs no key file beside it.

@@ -44,6 +44,16 @@ def _is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
 
 
+def usual_name(model: str, instrument: str) -> str:
+    """What a model is promoted as, unless the user gives a name."""
+    return re.sub(r"[^a-z0-9._-]", "_", f"{model}-{instrument}".lower())[:80]
+
+
+def copy_name(files: dict[str, bytes]) -> str:
+    """The `bundle` of a change that promotes these files."""
+    return "bundles/" + sha256(to_json({k: sha256(v) for k, v in files.items()}))[:16]
+
+
 def names(store: Store) -> list[str]:
     """The names under which models are promoted."""
     return [name for name in (store / _FOLDER).list() if _is_name(name)]
@@ -92,7 +102,7 @@ class Promotions:
         self, over: Change | None, files: dict[str, bytes], run_id: str, details: dict[str, Any]
     ) -> Change:
         """Make `files` the model, provided that `over` still is."""
-        copy = "bundles/" + sha256(to_json({k: sha256(v) for k, v in files.items()}))[:16]
+        copy = copy_name(files)
         write_bundle((self._folder / copy).private(_FOLDER), files)
         return self._append(over, "promote", copy, run_id, over.number if over else None, details)
 
@@ -106,7 +116,8 @@ class Promotions:
             )
         old = self._read(current.before)
         read_bundle(self.bundle(old))  # never move the pointer to a damaged model
-        return self._append(current, "rollback", old.bundle, old.run_id, old.before, {})
+        kept = {"refit": True} if old.details.get("refit") else {}
+        return self._append(current, "rollback", old.bundle, old.run_id, old.before, kept)
 
     def publish(self) -> None:
         """Make `current/` the bundle that the history names, for programs that watch a folder."""

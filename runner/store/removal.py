@@ -14,11 +14,13 @@ from runner.store.results import FORMAT, RESULT
 _SEALED = r"(manifest|model|config|provenance|state)\.json|(weights|tensors)\.safetensors"
 _OURS = re.compile(
     rf"""(result|verdict)\.json | report\.html | bundle/folder/.+
-    | journal/(copies/)?\d+-(asked|ended)-\d+\.json
-    | curves/\d+/events\.out\.tfevents\.\d+\.spotswarm
-    | trials/\d+-\w+/((error|log)-\d+\.txt
-        | (checkpoints/\d+-\d+ | best-\d+(-copy)?)/({_SEALED}))
-    | (refit-\w+/)?(claims/\d+\.(json|removing) | (bundle | checkpoints/\d+-\d+)/({_SEALED}))
+    | (ensemble-\d+-\w+/)?(claims/\d+\.(json|removing)
+        | journal/(copies/)?\d+-(asked|ended)-\d+\.json
+        | curves/\d+/events\.out\.tfevents\.\d+\.spotswarm
+        | trials/\d+-\w+/((error|log)-\d+\.txt
+            | (checkpoints/\d+-\d+ | best-\d+(-copy)?)/({_SEALED})))
+    | (refit-\w+/)?(claims/\d+\.json
+        | (bundle(/parent)? | (members/\d+/)?(checkpoints/\d+-\d+ | trained))/({_SEALED}))
     | (.*/)?\.[0-9a-f]{{32}}\.part""",
     re.VERBOSE,
 )
@@ -93,6 +95,6 @@ def _mark(attempt: int) -> str:
 
 
 def _claimed(folder: Store, files: dict[str, int]) -> list[Store]:
-    """The run and its refits, which have claims of their own."""
-    refits = {name.partition("/")[0] for name in files if name.startswith("refit-")}
-    return [folder, *(folder / name for name in sorted(refits))]
+    """The run, and its refits and ensembles, which have claims of their own."""
+    inner = {name.partition("/")[0] for name in files if name.startswith(("refit-", "ensemble-"))}
+    return [folder, *(folder / name for name in sorted(inner))]

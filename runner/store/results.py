@@ -45,13 +45,13 @@ def fetch_result(folder: Store, home: Store) -> Result:
             "Repeat the run's command to finish or rebuild it."
         )
     if home == folder:
-        _decrypt(home / BUNDLE)
+        decrypt_bundle(home / BUNDLE)
     elif _whole(home) != whole:
         record_result(home, *whole)
     return whole[0]
 
 
-def _decrypt(bundle: Store) -> None:
+def decrypt_bundle(bundle: Store) -> None:
     """A rented machine sends its files home encrypted. The user gets a bundle that needs no key."""
     for name in bundle.list(recursive=True):
         if is_encrypted(bundle.read_as_stored(name) or b"") and (plain := bundle.read(name)):

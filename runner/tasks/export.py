@@ -7,27 +7,27 @@ from runner.console.output import Output
 from runner.console.results import short_path
 from runner.data.bars import Bars
 from runner.errors import InputError
-from runner.execution.model_ref import OpenedModel, bars_for, named_bundle, open_model
+from runner.execution.model_bars import bars_for, with_hours
+from runner.execution.model_ref import OpenedModel, open_model
+from runner.execution.naming import apart, named_bundle
 from runner.job import Job
 from runner.store.files import Store
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    if len({Store.at(job.export) for job in jobs}) < len(jobs):
-        raise InputError(
-            "These jobs would all write the same folder. Run them one by one, each with its own "
-            "export=<folder>."
-        )
-    for job, guard in out.each(jobs):
+    folders = [Store.at(job.export) for job in jobs]
+    places = zip(out.each(jobs), folders, apart(jobs, folders, "export"), strict=True)
+    for (job, guard), folder, name in places:
         with guard:
-            _export(job, out)
+            _export(job, folder / name if name else folder, out)
 
 
-def _export(job: Job, out: Output) -> None:
-    model = open_model(job, named_bundle(job))
+def _export(job: Job, folder: Store, out: Output) -> None:
+    model = open_model(job, named_bundle(job, out))
     from runner.portable.folder import export  # torch takes seconds to import
 
-    done = export(model.predictor, Store.at(job.export), _bars(job, model, out))
+    bars = _bars(job, model, out)
+    done = export(with_hours(job, model, bars).predictor, folder, bars)
     check, needed = done.check, model.predictor.bars_needed
     fields = {"run_id": model.run_id, "export": done.folder, "onnx": done.model}
     out.record(fields | {"bars_needed": needed, "check": asdict(check)})
@@ -44,7 +44,7 @@ def _export(job: Job, out: Output) -> None:
 def _bars(job: Job, model: OpenedModel, out: Output) -> Bars | None:
     """The model's own files may be gone, as when a bundle is copied to another machine."""
     try:
-        return bars_for(job, model, out, to_predict=True)
+        return bars_for(job, model, out, "predict")
     except InputError as error:
         if any(override.startswith("dataset") for override in job.origin.overrides):
             raise

@@ -8,12 +8,13 @@ from typing import Any
 from rich.table import Table
 
 from runner.console.output import Output
-from runner.console.results import comparison
+from runner.console.results import comparison, short_path
 from runner.job import Job
 from runner.result import fields_of
 from runner.search.spec import RUN_ID
 from runner.store.files import Store
 from runner.store.promotions import Change, Promotions, names
+from runner.store.refits import refits_of
 from runner.store.results import BUNDLE, finished
 
 _FIELDS = ("run_id", "model", "dataset", "synthetic", "finished_at", "last_trained_bar")
@@ -34,17 +35,31 @@ def _list(store: Store, out: Output) -> None:
     keys = (*_FIELDS, *_SCORES)
     runs = [fields_of(r, keys) | {"bundle": (store / r["run_id"] / BUNDLE).root} for r in results]
     promoted = {name: [_fields(change) for change in past] for name, past in histories.items()}
-    out.record({"runs": runs, "unfinished": unfinished, "promoted": promoted})
+    refits = [refit for result in results for refit in refits_of(store / result["run_id"])]
+    out.record({"runs": runs, "refits": refits, "unfinished": unfinished, "promoted": promoted})
     if results:
         ends = [result["test"]["end"][:10] if result["test"] else "" for result in results]
         out.show(comparison(results, "tested to", ends))
     else:
         out.show(f"{store.root} holds no finished run.")
+    if refits:
+        out.show("")
+        out.show_whole(_refits(refits))
     if unfinished:
         out.show(f"Running, unfinished or damaged: {', '.join(unfinished)}")
     if any(histories.values()):
         out.show("")
         out.show(_history(histories))
+
+
+def _refits(refits: list[dict[str, Any]]) -> Table:
+    table = Table("refit of run", "trained to", "check", "bundle", box=None, pad_edge=False)
+    for refit in refits:
+        check = "failed" if refit["fault"] else "passed" if refit["checked"] else ""
+        table.add_row(
+            refit["run_id"], refit["last_trained_bar"][:10], check, short_path(refit["bundle"])
+        )
+    return table
 
 
 def _fields(change: Change) -> dict[str, Any]:
@@ -56,7 +71,8 @@ def _history(histories: dict[str, list[Change]]) -> Table:
     for name, past in histories.items():
         for change in reversed(past):
             when = datetime.fromtimestamp(change.at, UTC).strftime("%Y-%m-%d %H:%M")
-            action = change.action + ", forced" * bool(change.details.get("forced"))
+            marks = [mark for mark in ("refit", "forced") if change.details.get(mark)]
+            action = ", ".join([change.action, *marks])
             current = change is past[-1]
             cells = (name if current else "  earlier", change.run_id, when, change.by, action)
             table.add_row(*cells, style=None if current else "dim")

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
 from runner.console.output import Output
 from runner.data.bars import iso
+from runner.data.frames import table_bytes
 from runner.errors import InputError
-from runner.execution.model_ref import bars_for, named_bundle, open_model
+from runner.execution.model_bars import bars_for, with_hours
+from runner.execution.model_ref import open_model
+from runner.execution.naming import apart, named_bundle
 from runner.job import Job
 from runner.store.files import Store
 
@@ -18,50 +21,51 @@ _POSITIONS = {-1: "short", 0: "flat", 1: "long"}
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    targets = [_target(job) for job in jobs]
-    if len(set(targets)) < len(targets):
-        raise InputError(
-            "These jobs would all write the same file. Run them one by one, each with its own "
-            "predictions=<file>."
-        )
-    for job, guard in out.each(jobs):
+    files = [Store.at(job.predictions or _DEFAULT) for job in jobs]
+    places = zip(out.each(jobs), files, apart(jobs, files, "predictions"), strict=True)
+    for (job, guard), file, more in places:
         with guard:
-            _predict(job, out)
+            stem, dot, kind = file.name.rpartition(".")
+            _predict(job, file.parent, f"{stem}-{more}{dot}{kind}" if more else file.name, out)
 
 
-def _predict(job: Job, out: Output) -> None:
-    bundle, (folder, name) = named_bundle(job), _target(job)
+def _predict(job: Job, folder: Store, name: str, out: Output) -> None:
+    bundle = named_bundle(job, out)
+    _require_free(folder, name)
     model = open_model(job, bundle)
-    bars = bars_for(job, model, out, to_predict=True)
+    bars = bars_for(job, model, out, "predict")
+    model = with_hours(job, model, bars)
     table = model.predictor.predict(bars.to_table())
     synthetic = bars.synthetic or model.facts["synthetic"]
     if synthetic:
         table = table.append_column("synthetic", pa.repeat(True, table.num_rows))
-    sink = pa.BufferOutputStream()
-    write = pyarrow.csv.write_csv if name.lower().endswith(".csv") else pyarrow.parquet.write_table
-    write(table, sink)
-    folder.write(name, bytes(sink.getvalue()))
+    rows, learnt = np.arange(len(bars))[-table.num_rows :], model.predictor.learnt_rows(bars)
+    marks = (learnt.start <= rows) & (rows < learnt.stop)
+    table = table.append_column("learnt", pa.array(marks))
+    folder.write(name, table_bytes(table, name))
 
     path = (folder / name).root
     last = table.drop_columns("timestamp").slice(table.num_rows - 1).to_pylist()[0]
     last = {"timestamp": iso(bars.stamps()[-1])} | last
-    out.record({"predictions": path, "rows": table.num_rows, "last": last, "synthetic": synthetic})
+    counts = {"rows": table.num_rows, "learnt_rows": int(marks.sum())}
+    fields = {"predictions": path, "last": last, "synthetic": synthetic, "run_id": model.run_id}
+    out.record(fields | counts)
     if not out.json:
         kind = " (synthetic: this says nothing about any real market)" if synthetic else ""
         out.write(f"Wrote {table.num_rows:,} predictions to {path}{kind}")
+        if marks.any():
+            out.write(f"It had learnt from the bars of {marks.sum():,}, which are marked learnt.")
         out.write(f"After the bar of {last['timestamp']}: {_POSITIONS[last['position']]}")
 
 
-def _target(job: Job) -> tuple[Store, str]:
-    file = Store.at(job.predictions or _DEFAULT)
-    if not file.name.lower().endswith((".parquet", ".csv")):
-        raise InputError(f"predictions={job.predictions} must end in .parquet or .csv.")
-    if (there := file.parent.read(file.name)) and not _holds_predictions(there):
+def _require_free(folder: Store, name: str) -> None:
+    if not name.lower().endswith((".parquet", ".csv")):
+        raise InputError(f"predictions={(folder / name).root} must end in .parquet or .csv.")
+    if (there := folder.read(name)) and not _holds_predictions(there):
         raise InputError(
-            f"predictions={file.root} would overwrite a file that holds no predictions. "
+            f"predictions={(folder / name).root} would overwrite a file that holds no predictions. "
             "Name another file."
         )
-    return file.parent, file.name
 
 
 def _holds_predictions(data: bytes) -> bool:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from filelock import FileLock, Timeout
 
 from runner.console.output import Output
-from runner.errors import InputError, require
+from runner.errors import InputError
 from runner.execution.placement import would_rent
-from runner.execution.sweep import load_studies
+from runner.execution.sweep import load_studies, require_own_names
 from runner.job import Job, TaskSpec
 from runner.ledger.home import ledger_file, ledger_url
 from runner.serve.metrics import serving
@@ -53,8 +53,7 @@ def _check(jobs: Sequence[Job]) -> None:
             "Nobody is there to approve a scheduled rental. See its cost with task=plan, then add "
             f"approve=true: each run may spend up to ${first.budget.run_usd:.2f} (budget.run_usd)."
         )
-    shared = first.name is not None and len(jobs) > 1
-    require(not shared, "name", first.name, "left out for several jobs, each of which has its own")
+    require_own_names(jobs)
     load_studies(jobs, Output())  # it only tells: the bars may yet arrive
 
 

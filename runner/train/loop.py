@@ -31,14 +31,16 @@ def train(
     on_epoch: Callable[[Sequence[Epoch]], bool | None] = lambda epochs: True,
     on_fallback: Callable[[str], None] = lambda reason: None,
     should_stop: Callable[[], bool] = lambda: False,
+    keep_last: bool = False,
 ) -> Outcome:
     """Train one trial, alone on a device or beside the others of a shared stepper.
 
     `on_epoch` prunes the trial by returning False. With None it pauses the trial, and is asked
     again on resuming. `should_stop` pauses it too. `on_fallback` hears why it cannot use graphs.
+    The outcome has the weights of the best epoch, or with `keep_last` of the last one.
     """
     stepper = device if isinstance(device, Stepper) else Stepper(device)
-    trainer = Trainer(model, params, dataset, spec, seed, stepper.device)
+    trainer = Trainer(model, params, dataset, spec, seed, stepper.device, keep_last)
     drawn = 0  # epochs already in the curves
 
     def status_after_epoch() -> Status | None:

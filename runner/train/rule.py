@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from runner.backtest import merit
 from runner.data.dataset import Dataset
-from runner.data.positions import resolve_positions
+from runner.data.positions import resolve_positions, with_memory
 
 _QUIET_SHARES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.97)  # of rows whose signal is too weak to enter on
 
@@ -22,24 +22,30 @@ class Rule:
     enter: float | None = None  # take a side once the signal is beyond this; None stays flat
     leave: float = 0.0  # keep it until the signal, in its direction, is down to this
 
-    def positions(self, quantiles: NDArray[np.float32], centre: float = 0.0) -> NDArray[np.int8]:
+    def positions(
+        self,
+        quantiles: NDArray[np.float32],
+        centre: float = 0.0,
+        tradable: NDArray[np.bool_] | None = None,
+    ) -> NDArray[np.int8]:
         """One for each row of `quantiles` but the first `MEMORY - 1`."""
         signal, held = _signal(quantiles, centre)[:, None], np.array([-1, 0, 1])
         if self.enter is None:
             return resolve_positions(np.zeros((len(signal), len(held)), np.int8))
         kept = np.where(signal * held > self.leave, held, 0)
-        return resolve_positions(
-            np.where(abs(signal) > self.enter, np.sign(signal), kept).astype(np.int8)
-        )
+        wanted = np.where(abs(signal) > self.enter, np.sign(signal), kept)
+        return resolve_positions(wanted.astype(np.int8), tradable)
 
 
 def choose_rule(dataset: Dataset, quantiles: NDArray[np.float32]) -> tuple[Rule, float]:
     """The best rule on validation and its merit, from forecasts at `with_memory` of its rows."""
     rows, centre = dataset.splits.validation, dataset.target.centre if dataset.target else 0.0
-    entries = np.quantile(abs(_signal(quantiles, centre)), _QUIET_SHARES).tolist()
+    tradable = dataset.features.tradable[with_memory(rows).start : rows.stop]
+    strengths = abs(_signal(quantiles, centre))[tradable]
+    entries = np.quantile(strengths, _QUIET_SHARES).tolist() if len(strengths) else []
     rules = [Rule(), *(Rule(enter, leave) for enter in entries for leave in (0.0, -enter / 2))]
-    merits = ((rule, merit(dataset, rows, rule.positions(quantiles, centre))) for rule in rules)
-    return max(merits, key=lambda pair: pair[1])
+    merits = (merit(dataset, rows, rule.positions(quantiles, centre, tradable)) for rule in rules)
+    return max(zip(rules, merits, strict=True), key=lambda pair: pair[1])
 
 
 def _signal(quantiles: NDArray[np.float32], centre: float) -> NDArray[np.float64]:

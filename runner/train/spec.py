@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from runner.errors import InputError, require, require_positive
@@ -11,6 +11,7 @@ from runner.space import Dimension, Point, Value
 
 Engine = Literal["auto", "eager", "graphs"]
 
+MEMBER = "ensemble member"  # among a trial's settings: which further seed it trains with
 _FEWEST_STEPS = 32  # in an epoch, so that few bars still get some training
 # A step's fixed cost, as so much memory to pass over. On a GPU, launching kernels is most of it.
 _STEP_BYTES, _GPU_STEP_BYTES = 6e6, 2e8
@@ -104,6 +105,10 @@ class ModelSpec:
     def is_judged(self) -> bool:
         """Whether it gives positions, which a verdict needs."""
         return not self.command or bool(self.predict)
+
+    def fixed_at(self, params: Point) -> "ModelSpec":
+        """The model with these settings, and nothing left to search."""
+        return replace(self, params=dict(params), space={})
 
     def peak_bytes(self, params: Mapping[str, Value], bars: int) -> float:
         sizes = {**self.params, **params, "bars": bars}

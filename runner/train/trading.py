@@ -79,4 +79,5 @@ def start_acting(network: Agent, features: Features, rows: range) -> Callable[[]
         observations = weight.new_empty(len(part), ACTIONS, part.shape[1] + 1)
         observations[..., :-1], observations[..., -1] = part[:, None], held
         out.copy_(network(observations.flatten(0, 1)).argmax(-1).view_as(out) - 1)
-    return lambda: resolve_positions(choices.cpu().numpy())
+    tradable = features.tradable[seen.start : seen.stop]
+    return lambda: resolve_positions(choices.cpu().numpy(), tradable)

@@ -37,7 +37,9 @@ class Trainer:
         spec: TrainSpec,
         seed: int,
         device: torch.device,
+        keep_last: bool = False,
     ) -> None:
+        self._keep_last = keep_last
         self._model, self._params, self._dataset = model, params, dataset
         self._spec, self._seed, self._device = spec, seed, device
         self.steps = 0
@@ -144,7 +146,7 @@ class Trainer:
         yield
         if not math.isfinite(objective := finish()):
             return False
-        if all(objective < epoch.objective for epoch in self.epochs):
+        if self._keep_last or all(objective < epoch.objective for epoch in self.epochs):
             self.best = weights
         loss = means.pop("loss")
         means["learning_rate"] = self._step.scalars(self.steps - 1).rate

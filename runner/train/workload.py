@@ -14,11 +14,12 @@ from runner.space import Point
 from runner.train.device import best_device, probe_card
 from runner.train.loop import train
 from runner.train.outcome import Outcome, Probe
-from runner.train.spec import Engine, ModelSpec, TrainSpec
+from runner.train.spec import MEMBER, Engine, ModelSpec, TrainSpec
 from runner.train.stepper import Stepper
 from runner.train.throughput import saturation, throughputs
 
 _MEASURED_SECONDS = 0.5  # for each number of trials
+_SEED_STRIDE = 1_000_003  # between members, so that runs with neighbouring seeds share none
 
 
 @dataclass
@@ -34,7 +35,9 @@ class NetworkWorkload:
         return replace(self, spec=replace(self.spec, engine=engine))
 
     def train(self, params: Point, **options: Any) -> Outcome:
-        return train(self.model, params, self.dataset, self.spec, seed=self.seed, **options)
+        settings = dict(params)
+        seed = (self.seed + _SEED_STRIDE * int(settings.pop(MEMBER, 0))) % 2**31
+        return train(self.model, settings, self.dataset, self.spec, seed=seed, **options)
 
     def estimated_gb(self) -> float:
         return self.model.peak_bytes(self.model.largest_params(), len(self.dataset)) / GB

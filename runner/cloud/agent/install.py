@@ -11,8 +11,9 @@ REQUIREMENTS = "requirements.txt"
 PACKAGES = (
     *("boto3", "charset-normalizer", "cronsim", "cryptography", "databento-dbn", "google-auth"),
     *("google-cloud-storage", "jinja2", "lightgbm", "numpy", "nvidia-ml-py", "platformdirs"),
-    *("psutil", "pyarrow", "pydantic", "python-calamine", "pyyaml", "ray[default,tune]", "rich"),
-    *("safetensors", "scipy", "tensorboardX", "threadpoolctl", "torch", "tzdata"),
+    *("psutil", "pyarrow", "pydantic", "python-calamine", "python-dateutil", "pyyaml", "rich"),
+    *("ray[default,tune]", "safetensors", "scipy", "tensorboardX", "threadpoolctl", "torch"),
+    "tzdata",
 )
 _PREBUILT = Path("/opt/spotswarm")  # by deploy/Dockerfile
 _OLDEST_FOR_CUDA_13 = 7.5  # compute capability

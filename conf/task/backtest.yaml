@@ -1,0 +1,2 @@
+name: backtest
+about: Trade any period with a stored model; no training.

@@ -1,0 +1,115 @@
+"""Which model a command means: by `bundle=`, `run=` or `name=`, or else by its job."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from runner.console.output import Output
+from runner.errors import InputError
+from runner.job import Job
+from runner.result import Result
+from runner.search.spec import RUN_ID
+from runner.store.files import Store
+from runner.store.promotions import Promotions, find_bundle, usual_name
+from runner.store.refits import refits_of
+from runner.store.results import BUNDLE, finished
+
+_UNSET = object()
+
+
+def named_bundle(job: Job, out: Output, promoted: bool = True) -> Store:
+    """The folder of the one model that the job names.
+
+    A job by itself means its `promoted` model, or else its latest run. With `refit=true`, a run
+    stands for its latest refit. For task=promote, `name` is what the model is to become.
+    """
+    store, by_name = Store.at(job.store), job.task.name != "promote"
+    given = sum(value is not None for value in (job.bundle, job.run, job.name if by_name else None))
+    if given > 1 or not (given or _names_a_job(job)):
+        ways = "bundle=<folder>, run=<id>" + (" and name=<promoted name>" if by_name else "")
+        raise InputError(
+            f"task={job.task.name} needs a model. Give exactly one of {ways}. In their place, you "
+            "can give the experiment, or the model and the dataset, that trained it."
+        )
+    if job.bundle is not None:
+        return find_bundle(job.bundle, store)
+    if job.run is not None:
+        if not RUN_ID.fullmatch(job.run):
+            raise InputError(f"run={job.run} is no run's id. See task=models for the ids.")
+        return _of_run(job, store / job.run)
+    if given:
+        promotions = Promotions(store, job.name or "")
+        return promotions.bundle(promotions.require_current())
+    return _of_job(job, store, out, promoted)
+
+
+def apart(jobs: Sequence[Job], places: Sequence[object], key: str) -> list[str]:
+    """What each job adds to the name of its output, so that no two write the same one."""
+    if len(set(places)) == len(jobs):
+        return [""] * len(jobs)
+    words = ([job.model.name, job.dataset.name] * _names_a_job(job) for job in jobs)
+    values = ([each.partition("=")[2] for each in job.particulars] for job in jobs)
+    names = ["-".join([*own, *more]) for own, more in zip(words, values, strict=True)]
+    names = [re.sub(r"[^\w.-]+", "_", name).strip("._")[-100:] for name in names]
+    if len(set(zip(places, names, strict=True))) < len(jobs):
+        raise InputError(
+            f"These jobs would all write the same place. Run them one by one, each with its own "
+            f"{key}=<path>."
+        )
+    return names
+
+
+def _names_a_job(job: Job) -> bool:
+    keys = {override.partition("=")[0] for override in job.origin.overrides}
+    return "experiment" in keys or ("model" in keys and bool(keys & {"dataset", "dataset.path"}))
+
+
+def _of_run(job: Job, run: Store) -> Store:
+    if not job.refit or job.task.name == "refit":
+        return run / BUNDLE
+    if not (refits := refits_of(run)):
+        raise InputError(f"Run {run.name} has no refit. Make one with task=refit run={run.name}")
+    return Store.at(refits[-1]["bundle"])
+
+
+def _of_job(job: Job, store: Store, out: Output, promoted: bool) -> Store:
+    latest = _latest_result(job, store)
+    name = usual_name(job.model.name, (latest and latest["instrument"]) or job.dataset.name)
+    promotions = Promotions(store, name)
+    if promoted and (current := promotions.current()):
+        out.note(f"{job.label}: {name} is run {current.run_id}.")
+        return promotions.bundle(current)
+    if latest is None:
+        raise InputError(
+            f"{store.root} has no finished run of {job.label}. Train it first, or see task=models."
+        )
+    if promoted:
+        out.warn(f"Nothing is promoted as {name}. This is its latest run, {latest['run_id']}.")
+    else:
+        out.note(f"{job.label}: its latest run is {latest['run_id']}.")
+    return _of_run(job, store / latest["run_id"])
+
+
+def _latest_result(job: Job, store: Store) -> Result | None:
+    """Of the job's model and dataset, and alike in all that tells the job from those beside it.
+
+    Among folds and seeds, that is the run which gives the job's bundle.
+    """
+    wanted, ranked = json.loads(json.dumps(job.to_dict())), []
+    telling = [override.partition("=")[0] for override in job.particulars]
+    for result in filter(None, (finished(store / n) for n in store.list() if RUN_ID.fullmatch(n))):
+        markets = (result["dataset"], (result["instrument"] or "").lower())
+        if result["model"] != job.model.name or job.dataset.name not in markets:
+            continue
+        config = json.loads((store / result["run_id"] / BUNDLE).read("config.json") or b"{}")
+        if all(_at(config, key) in (_UNSET, _at(wanted, key)) for key in telling):
+            alike = [_at(config, key) == _at(wanted, key) for key in ("dataset.path", "seed")]
+            end = result["test"]["end"] if result["test"] else ""
+            ranked.append(((alike[0], end, alike[1], result["finished_at"]), result))
+    return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _at(values: object, key: str) -> object:
+    for name in key.split("."):
+        values = values.get(name, _UNSET) if isinstance(values, dict) else _UNSET
+    return values

@@ -13,13 +13,14 @@ from runner.report.portfolio import Together, epoch_s, over_time
 from runner.result import Equity, Rivals, TradeScores
 
 _STRATEGIES = ("flat", "momentum", "buy_and_hold", "model")
-_PALETTE = ("main", "second", "third", "fourth", "loss", "gain")
+_PALETTE = ("first", "second", "third", "fourth", "loss", "gain")
 _BY_BAR = "bars, by UTC date"  # which leaves out nights and weekends
 
 
-def equity_chart(equity: Equity) -> Chart | None:
+def equity_chart(equity: Equity, model: str = NAMES["model"]) -> Chart | None:
+    names = NAMES | {"model": model}
     series = [
-        Series(NAMES[name], list(enumerate(equity["usd"][name])), TONES[name])
+        Series(names[name], list(enumerate(equity["usd"][name])), TONES[name])
         for name in _STRATEGIES
     ]
     return _dated(series, _BY_BAR, lambda x: epoch_s(equity["stamps"][round(x)]))

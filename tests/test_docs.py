@@ -8,10 +8,12 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
+import onnx
 import pyarrow as pa
 import pytest
 import yaml
 
+from runner import load
 from runner.cloud.providers import set_up
 from runner.config import schema
 from runner.config.composer import Composer
@@ -32,11 +34,20 @@ CHEAPER = {
     "clean": ("approve=true",),
 }
 ONE_OF_A_SWEEP = ("model=ppo", "dataset=zn")
+HALF_A_WEEK = "jobs: [[model=mamba2, dataset=es], [model=ppo, dataset=zn]]"
 NEVER_ENDS = ("serve",)
 NEEDS_A_MACHINE = ("logs", "fetch", "cancel")
 MAY_FIND_FAULT = ("doctor",)  # there is no cloud here
 # Programs of others. The files of ours that they are given must exist.
 FOREIGN = ("prometheus", "rsync", "runpod", "sky")
+# tests/test_installed.py installs the wheel in this way.
+INSTALLS = {
+    "python3": [("-m", "venv", "env")],
+    ".": [(".venv/bin/activate",), ("env/bin/activate",)],
+    "pip": [("install", "spotswarm-*.whl")],
+}
+TUTORIAL = ROOT / "docs/tutorial.md"
+RUN_ID = re.compile(r"\br[0-9a-f]{11}\b")
 KEYS = Composer().files.keys()
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -54,6 +65,7 @@ def furnished(tmp_path_factory):
     save(folder, pa.compress(as_dbn(bars), "zstd", asbytes=True), "ES.FUT.dbn.zst")
     flows = frame_with_flow(2500, edge=0).assign(vwap_dist=lambda f: f.close - f.open)
     flows.rename(columns={"flow": "ofi"}).to_csv(folder / "flows.csv", index=False)
+    save(folder, HALF_A_WEEK, "shorter/experiment/weekly.yaml")
     shutil.copytree(ROOT / "examples", folder / "examples")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -92,7 +104,7 @@ class Reader:
         self.run_id = run_id  # stands in for <id>
 
     def follow(self, block):
-        text = re.sub(r"<id>|r0123456789a", self.run_id, block.text)
+        text = block.text.replace("<id>", self.run_id)
         if block.language == "sh":
             for words in Block("sh", text).commands():
                 self.command(*words)
@@ -119,8 +131,8 @@ class Reader:
         elif program == "export":
             sources = "".join(file.read_text() for file in (ROOT / "runner").rglob("*.py"))
             assert all(f'"{word.partition("=")[0]}"' in sources for word in words)
-        elif program.endswith("/enter"):  # of a rehearsal, which needs root
-            self.foreign(*words)
+        elif program in INSTALLS:
+            assert words in INSTALLS[program], (program, words)
         else:
             assert program in FOREIGN, f"No rule for the program {program}"
             self.foreign(*words)
@@ -140,10 +152,11 @@ class Reader:
         if rents or names_a_bucket or task in NEVER_ENDS + NEEDS_A_MACHINE:
             return
         fewer = ONE_OF_A_SWEEP if "-m" in words else ()
-        answer = spotswarm(*words, *CHEAPER.get(task, ()), *fewer)
+        shorter = ("--config-dir", "shorter") if "experiment=weekly" in words else ()
+        answer = spotswarm(*shorter, *words, *CHEAPER.get(task, ()), *fewer)
         assert answer.code == 0 or (task in MAY_FIND_FAULT and answer.out), (words, answer.err)
         if task == "run":
-            self.run_id = re.search(r"\br[0-9a-f]{11}\b", answer.out)[0]
+            self.run_id = RUN_ID.search(answer.out)[0]
 
     def python(self, text):
         assert "://" not in text, "No rule for code that would use the network"
@@ -156,6 +169,17 @@ class Reader:
         with local_ray(cpus=1) if tunes else nullcontext():
             exec(text, names)
         assert not tunes or not names["results"].errors
+
+
+class ExactReader(Reader):
+    """Adds nothing to a command, and leaves none out."""
+
+    def spotswarm(self, *words):
+        answer = spotswarm(*words)
+        lost_money = "staying flat" in answer.err and "force=true" not in words
+        assert answer.code == 0 or (answer.code == 1 and lost_money), (words, answer.err)
+        if composed(*words)["task"]["name"] == "run":
+            self.run_id = RUN_ID.search(answer.out)[0]
 
 
 def composed(*words):
@@ -172,7 +196,19 @@ def is_recipe(name, *words):
     return re.search(rf"(?m)^{name}\b.*:$", (ROOT / "justfile").read_text()) is not None
 
 
-@each_page
+def test_the_tutorial_leads_from_a_file_to_a_promoted_and_exported_model(folder):
+    """Its commands run as they are written and in their order, with nothing there but the file."""
+    save(folder, as_csv(make_bars(2500)), "bars.csv")
+    reader = ExactReader(run_id="<id>")
+    for block in blocks(TUTORIAL):
+        reader.follow(block)
+    assert load("first").run_id == reader.run_id
+    assert reader.run_id in (folder / "export/model.md").read_text()
+    onnx.checker.check_model(folder / "export/model.onnx")
+    assert (folder / "backtest/report.html").is_file() and (folder / "positions.csv").is_file()
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore::UserWarning")  # what read_bars says about made-up bars
 def test_what_a_page_says_to_type_works(page, reader):
     for block in blocks(page):
@@ -216,17 +252,16 @@ def test_the_keys_tasks_and_recipes_in_the_text_exist(page):
 
 
 def test_the_config_page_lists_every_key_and_no_other():
-    page = ROOT / "docs/config.md"
-    table = page.read_text().partition("## Keys")[2].partition("\n## ")[0]
-    listed = set()
-    for cells in (line.split("|") for line in table.splitlines() if line.startswith("| `")):
-        first = spans(cells[1])
-        if first[0].endswith(".*"):  # a section, whose page explains the keys that follow
-            keys = [first[0].replace("*", name) for name in spans(cells[2])]
-            explained = spans(prose(page.parent / re.search(r"\((\w+\.md)", cells[3])[1]))
-            assert [k for k in keys if not {k, k.partition(".")[2]} & set(explained)] == []
-        listed |= set(keys if first[0].endswith(".*") else first)
-    assert listed == {re.sub(r"^(model\.\w+)\..*", r"\1.NAME", key) for key in KEYS}
+    tables = (ROOT / "docs/config.md").read_text().partition("## Keys")[2].partition("\n## ")[0]
+    rows = [line.split("|") for line in tables.splitlines() if line.startswith("| `")]
+    assert all(meaning.strip() for _, _, _, meaning, _ in rows)
+    listed = [key for row in rows for key in spans(row[1])]
+    assert sorted(listed) == sorted({re.sub(r"^(model\.\w+)\..*", r"\1.NAME", k) for k in KEYS})
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *manual = PAGES
+    assert set(manual) <= {file for file, _ in links(readme)}
 
 
 def test_the_files_that_the_architecture_names_exist():

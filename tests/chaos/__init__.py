@@ -1,1 +1,1 @@
-"""The fault campaign. docs/faults.md has its method."""
+"""The fault campaign. `__main__.py` describes it."""

@@ -1,4 +1,11 @@
-"""Strike real runs with faults, and count those that lose work. Needs root on Debian."""
+"""Strike real runs with faults, and count those that lose work. Needs root on Debian.
+
+The runs are tiny searches on a disk, a bucket or an encrypted bucket, inside namespaces of their
+own. `faults.py` has the kinds of fault, and `oracle.py` what must survive them. A command that
+stops must also exit with 1, name the fix and print no traceback. Trials that train again because
+their last copy was destroyed are counted apart. The last line is {"faults": n, "lost": n,
+"retrained": n}, and the exit code is 1 if any is lost or a kind of fault never struck.
+"""
 
 import argparse
 import json

@@ -1,1 +1,1 @@
-"""The rehearsal cloud: real SkyPilot against a stand-in for RunPod. See docs/rehearsal.md."""
+"""The rehearsal cloud: real SkyPilot against a stand-in for RunPod. See `__main__.py`."""

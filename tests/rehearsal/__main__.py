@@ -1,4 +1,22 @@
-"""Usage: python -m tests.rehearsal [--hold | PYTEST ARGUMENTS]"""
+"""Usage: python -m tests.rehearsal [--hold | PYTEST ARGUMENTS]
+
+Runs whole rentals through the real SkyPilot, against stand-ins for RunPod, Vast and SageMaker.
+Pods are Debian systems in namespaces, with no GPU and no route out, so they can install only
+`JOB_PACKAGES` in `image.py`. This cannot show that a provider behaves like its stand-in.
+
+It needs root on Debian 12, with apt, pip and micromamba. The first run builds the pod image in
+~/.cache/spotswarm-rehearsal, which is safe to delete; a CPU build of torch saves gigabytes there.
+All scenarios take about an hour on two cores, and `-m ci` runs those of CI. Messages are checked
+against runpod-v2.openapi.json and vast.openapi.yaml if ../shared/data/provider-apis has them.
+
+A scenario is a test in this folder that takes the `user` or `laptop` fixture; `cloud.py` has what
+it can do to the cloud, which all scenarios share. Each launch must end with no pod, and with a
+ledger that is never below the stand-in's log and at most 10% or 90 seconds a rental above it.
+
+A failed run keeps its scratch folder, with rentals.json, SkyPilot's logs in home/, each pod's in
+pods/ and each scenario's in tmp/. `--hold` keeps the cloud up until Ctrl-C, and prints the path
+of a script that runs a command inside it.
+"""
 
 import os
 import shutil

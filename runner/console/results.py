@@ -152,7 +152,8 @@ def _add_test(rows: Table, test: Scores, trades: TradeScores | None) -> None:
         count = f"{trades['trades']:,}, of which {trades['hit_rate']:.0%} won"
         rows.add_row("Trades", f"{count}; {money}")
     if "pinball" in test:
-        ratios = (f"{test['pinball'] / v:.3f} of {k}" for k, v in test["baselines"].items() if v)
+        baselines = sorted(test["baselines"].items())
+        ratios = (f"{test['pinball'] / loss:.3f} of {name}" for name, loss in baselines if loss)
         rows.add_row("Pinball", ", ".join(ratios))
 
 

@@ -17,13 +17,13 @@ from runner.store.results import BUNDLE, finished
 _UNSET = object()
 
 
-def named_bundle(job: Job, out: Output, promoted: bool = True) -> Store:
+def named_bundle(job: Job, out: Output, promoted: bool = True, by_name: bool = True) -> Store:
     """The folder of the one model that the job names.
 
     A job by itself means its `promoted` model, or else its latest run. With `refit=true`, a run
-    stands for its latest refit. For task=promote, `name` is what the model is to become.
+    stands for its latest refit. Unless `by_name`, `name` is what the model is to become.
     """
-    store, by_name = Store.at(job.store), job.task.name != "promote"
+    store = Store.at(job.store)
     given = sum(value is not None for value in (job.bundle, job.run, job.name if by_name else None))
     if given > 1 or not (given or _names_a_job(job)):
         ways = "bundle=<folder>, run=<id>" + (" and name=<promoted name>" if by_name else "")

@@ -32,7 +32,7 @@ class Decision:
 
 def promote(job: Job, out: Output, bars: Bars | None = None) -> str | None:
     """Promote the model that the job names. Returns how it is worse, if it is refused for that."""
-    challenger = open_model(job, named_bundle(job, out, promoted=False))
+    challenger = open_model(job, named_bundle(job, out, promoted=False, by_name=False))
     decision = decide(job, challenger, bars, out)
     if contest := decision.contest:
         show_contest(contest, out)
@@ -137,9 +137,10 @@ def _reason(contest: Contest | None) -> str:
 def _standing(job: Job, model: OpenedModel) -> str:
     result = finished(Store.at(job.store) / model.run_id)
     verdict = (model.parent or model).predictor.verdict
-    said = "It is a refit, and has not been judged." if model.is_refit else f"Verdict: {verdict}."
-    if model.parent:
-        said = f"It is not judged itself, and the verdict on its parent is {verdict}."
+    found = "evidence of an edge" if verdict == "edge" else "no evidence of an edge"
+    said = f"The test{' of its parent' * model.is_refit} found {found}."
+    if verdict is None:
+        said = "It is a refit, and has not been judged."
     if result and result.get("too_good"):
         said += f" {TOO_GOOD}"
     if model.predictor.stays_flat:

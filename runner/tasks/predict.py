@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from runner.console.output import Output
+from runner.console.results import short_path
 from runner.data.bars import iso
 from runner.data.frames import table_bytes
 from runner.errors import InputError
@@ -52,9 +53,9 @@ def _predict(job: Job, folder: Store, name: str, out: Output) -> None:
     out.record(fields | counts)
     if not out.json:
         kind = " (synthetic: this says nothing about any real market)" if synthetic else ""
-        out.write(f"Wrote {table.num_rows:,} predictions to {path}{kind}")
+        out.write(f"Wrote {table.num_rows:,} predictions to {short_path(path)}{kind}")
         if marks.any():
-            out.write(f"It had learnt from the bars of {marks.sum():,}, which are marked learnt.")
+            out.write(f"{marks.sum():,} of them are marked learnt: it was trained or tuned there.")
         out.write(f"After the bar of {last['timestamp']}: {_POSITIONS[last['position']]}")
 
 

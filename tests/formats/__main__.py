@@ -24,12 +24,16 @@ from runner.train.trainer import Trainer
 from tests.drive import MODELS, bars_file, spotswarm, without_ray
 from tests.formats.recipe import KEPT, KEY, fill_ledger, small, versions
 
+# These need a model's latest format.
+NEWEST = ("search.ensemble=2", "trading.hours=03:00-00:10", "trading.flat_at_close=true")
+
 
 def keep_files(into):
     bars, table, predictions = bars_file("bars.parquet"), generate_bars(450, 1).to_table(), {}
     for model in MODELS:
         for seed in count():  # until one whose positions vary, or they would prove little
-            bundle = spotswarm(bars, *small(model), "search=none", f"seed={seed}").record["bundle"]
+            job = (bars, *small(model), "search=none", f"seed={seed}", *NEWEST)
+            bundle = spotswarm(*job).record["bundle"]
             predicted = runner.load(bundle).predict(table).drop_columns("timestamp").to_pydict()
             if "q50" in predicted or len(set(predicted["position"])) > 1:
                 break

@@ -135,3 +135,15 @@ def test_it_promotes_only_if_asked_to(schedule, bars, inbox):
     (result,) = schedule.slot(newer, dear, *ONCE, "name=live", "serve.promote=true")
     assert promotions.current().run_id == result["run_id"] and Path(result["bundle"]).is_dir()
     assert f"live is now run {result['run_id']}" in inbox.texts[-1]
+
+
+def test_each_week_is_refitted_and_promoted_and_its_message_opens_with_the_live_model(
+    schedule, inbox
+):
+    job = ("search=none", *BRIEF, "train.steps_per_epoch=150", "refit=true", "promote=true")
+    (first,) = schedule.slot(bars_file("bars.parquet", 6000, edge=0.6), *job)
+    (second,) = schedule.slot(bars_file("bars.parquet", 8000, edge=0.6), *job)
+    assert first["promoted"] and second["live"]["run_id"] == first["run_id"]
+    told = [second["live"]["text"], second["verdict_text"], second["promotion_text"]]
+    places = [inbox.texts[1].index(text) for text in told]
+    assert places == sorted(places)

@@ -101,7 +101,7 @@ def test_current_in_a_bucket(runs, bucket):
         assert runner.load(f"{bucket}/promoted/{NAME}/current").run_id == run["run_id"]
 
 
-def test_a_refit_is_not_judged_and_competes_only_on_newer_bars(runs, folder):
+def test_a_refit_is_not_judged_and_its_parent_competes_until_there_are_newer_bars(runs, folder):
     good, poor = runs
     refit = spotswarm(*TOY, "task=refit", f"run={good['run_id']}", "output=json").record
     assert refit["judged"] is False
@@ -110,7 +110,9 @@ def test_a_refit_is_not_judged_and_competes_only_on_newer_bars(runs, folder):
 
     promote(poor, "force=true")
     job = (*TOY, "task=promote", f"bundle={refit['bundle']}", "output=json")
-    refused = spotswarm(*job)
-    assert refused.code == 2 and "newer bars" in refused.err
+    contest = spotswarm(*job).record["contest"]
+    assert contest["by_parent"] and contest["start"] == good["test"]["start"]
+    assert contest["challenger"]["net_pnl_usd"] == good["test"]["net_pnl_usd"]
+    assert spotswarm("task=rollback").code == 0
     newer = spotswarm(*job, bars_file(folder / "newer.parquet", 14_000, edge=0.6)).record
     assert newer["promoted"] and newer["contest"]["start"] > refit["last_trained_bar"]

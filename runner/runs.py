@@ -15,6 +15,7 @@ from runner.program.files import pack_program
 from runner.search.journal import Journal, ranked
 from runner.space import Point, Value
 from runner.store.files import Store, sha256, to_json
+from runner.store.promotions import usual_name
 from runner.store.results import finished
 from runner.train.source import source_digest
 from runner.train.spec import ModelSpec
@@ -33,7 +34,7 @@ class Run:
     @classmethod
     def of(cls, job: Job, bars: Bars) -> "Run":
         """Refuses bars that are too short or too still, and turns a warm start into its points."""
-        _hours(job, bars).require_rows(bars)
+        _hours(job, bars).require_fit(bars)
         require_movement(bars, split_bars(bars, job.dataset).train)
         if job.search.warm_start:
             earlier = best_points(Store.at(job.store) / job.search.warm_start, job.model)
@@ -56,6 +57,11 @@ class Run:
     @property
     def hours(self) -> TradingHours:
         return _hours(self.job, self.bars)
+
+    @property
+    def promoted_as(self) -> str:
+        job = self.job
+        return job.name or usual_name(job.model.name, self.bars.instrument or job.dataset.name)
 
     @property
     def overrides(self) -> tuple[str, ...]:

@@ -120,7 +120,7 @@ def show_backtest(result: Backtest, files: Sequence[str], out: Output) -> None:
     rows.add_row("Verdict", _verdict(result))
     if result["synthetic"]:
         rows.add_row("Bars", "Synthetic. This says nothing about any real market.")
-    _add_test(rows, result["test"], result["trades"])
+    _add_test(rows, result["test"], result["trades"], "Learnt" if result["in_sample"] else "Test")
     for part in (part for part in result["parts"] if part["start"] != result["test"]["start"]):
         made = f"{part['start'][:10]} to {part['end'][:10]}: {dollars(part['net_pnl_usd'])}"
         if part["learnt"]:
@@ -142,11 +142,11 @@ def _verdict(result: Result | Backtest) -> str:
     return f"{result['verdict_text']} {result['forecast_text'] or ''}".strip()
 
 
-def _add_test(rows: Table, test: Scores, trades: TradeScores | None) -> None:
+def _add_test(rows: Table, test: Scores, trades: TradeScores | None, title: str = "Test") -> None:
     low, high = test["sharpe_interval"]
     sharpe = f", Sharpe {test['sharpe']:.1f} ({low:.1f} to {high:.1f})" if test["sides"] else ""
     period = f"{test['start'][:10]} to {test['end'][:10]}"
-    rows.add_row("Test", f"{period}: {dollars(test['net_pnl_usd'])}{sharpe}")
+    rows.add_row(title, f"{period}: {dollars(test['net_pnl_usd'])}{sharpe}")
     if trades and trades["trades"]:
         money = f"{dollars(trades['gross_usd'])} gross, {dollars(trades['costs_usd'])} of costs"
         count = f"{trades['trades']:,}, of which {trades['hit_rate']:.0%} won"
@@ -175,7 +175,7 @@ def sweep_table(rows: Sequence[tuple[Study, Delivered | None]]) -> Table:
 
 def short_path(path: str | Path) -> str:
     here, full = Path.cwd(), Path(path)
-    return str(full.relative_to(here) if full.is_relative_to(here) else full)
+    return str(full.relative_to(here) if full.is_relative_to(here) else path)
 
 
 def show_contest(contest: "Contest", out: Output) -> None:

@@ -22,6 +22,7 @@ _CME_ZONE, _GENERATED_SESSION = "America/Chicago", "17:00-16:00"
 _BARS_OF_A_TRADE = 3
 _MARGIN_S = 300  # before a close, since a thin market does not trade in every last minute
 _SHORTEST_BREAK_S = 3600
+_REGULAR = 0.1  # the share of days on which a pause recurs, for it to be part of the timetable
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,26 @@ class TradingHours:
         over_breaks = spec.hours and not spec.flat_at_close and _spans_break(spec.hours, session)
         return cls(spec.hours, None if over_breaks else session)
 
-    def require_rows(self, bars: Bars) -> None:
-        """Refuse hours under which no position could ever be held."""
+    def require_fit(self, bars: Bars) -> None:
+        """Refuse hours that leave no time to trade, or that miss a regular close of these bars."""
+        if not self:
+            return
         zone, key = bars.terms.exchange_zone, "hours" if self.hours else "flat_at_close"
-        possible = not self or bool(self.tradable(bars.stamps(), bars.interval_s, zone).any())
+        tradable = self.tradable(bars.stamps(), bars.interval_s, zone)
         rule = f"such that {_BARS_OF_A_TRADE} of these bars fit into a day's trading, in {zone}"
-        require(possible, f"trading.{key}", self.hours or "true", rule)
+        require(bool(tradable.any()), f"trading.{key}", self.hours or "true", rule)
+        # The backtest would close these positions in hindsight, and a live model would keep them.
+        after = 2 + np.flatnonzero(self.follows_break(bars)[2:] & tradable[:-2])
+        wall_s = to_wall(bars.stamps(), ZoneInfo(zone)) // SECOND
+        pauses = np.column_stack([wall_s[after], wall_s[after - 1] + round(bars.interval_s)])
+        kinds, counts = np.unique(pauses % DAY_S // 60, axis=0, return_counts=True)
+        if counts.max(initial=0) >= max(2, _REGULAR * len(np.unique(wall_s // DAY_S))):
+            opens, closes = (f"{m // 60:02d}:{m % 60:02d}" for m in kinds[counts.argmax()])
+            raise InputError(
+                f"On {counts.max()} days these bars stop at {closes} in {zone}, while the session "
+                f"of {self.session} is open, so a position would be held over that break. Add "
+                f"dataset.hours={opens}-{closes}, or end trading.hours by {closes}."
+            )
 
     def windows(self, interval_s: float) -> list[Window]:
         needs = ((self.hours, _trade_s(interval_s)), (self.session, closing_s(interval_s)))

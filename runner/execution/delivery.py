@@ -16,7 +16,7 @@ from runner.report.pages import run_page, sweep_page
 from runner.result import Delivered, FollowUp, fields_of
 from runner.runs import Run
 from runner.store.files import Store, sha256
-from runner.store.promotions import Promotions, names, usual_name
+from runner.store.promotions import Promotions, names
 from runner.store.results import BUNDLE, fetch_result, revise_verdict
 from runner.study import Study, recounted
 
@@ -103,7 +103,7 @@ class Summary:
         if revised := conclude(results, study.job.judge, looks, fresh):
             revise_verdict(first.folder, revised)
             result = _collect(first.folder, total_cost(results))
-        if week := _follow_up(first, result, self._out):
+        if week := _follow_up(first, self._out):
             result = cast(Delivered, result | week)
             _write_report(result)
         if len(results) > 1:
@@ -128,7 +128,12 @@ def _collect(folder: Store, cost_usd: float | None) -> Delivered:
         look = Look(folder.name, result["asked"], test["start"], test["end"], result["synthetic"])
         note_look(folder.parent, look)
     bundle, report = (home / BUNDLE).root, (home / REPORT).root
-    places = {"bundle": bundle, "report": report, "cost_usd": cost_usd, "evidence": []}
+    places: dict[str, object] = {
+        "bundle": bundle,
+        "report": report,
+        "cost_usd": cost_usd,
+        "evidence": [],
+    }
     here = cast(Delivered, {**result, **places})
     _write_report(here)
     return here
@@ -139,10 +144,9 @@ def _write_report(result: Delivered) -> None:
     Store.at(result["bundle"]).parent.write(REPORT, page.encode(errors="replace"))
 
 
-def _follow_up(run: Run, result: Delivered, out: Output) -> FollowUp:
+def _follow_up(run: Run, out: Output) -> FollowUp:
     """Empty unless the job asks for a refit or a promotion, or has a promoted model."""
-    job, store = run.job, Store.at(run.job.store)
-    name = job.name or usual_name(job.model.name, result["instrument"] or job.dataset.name)
+    job, store, name = run.job, Store.at(run.job.store), run.promoted_as
     if job.model.command or not (job.refit or job.promote or name in names(store)):
         return {}
     from runner.execution.follow_up import follow_up  # torch takes seconds to import

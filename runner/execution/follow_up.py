@@ -43,7 +43,7 @@ def follow_up(run: Run, promotions: Promotions, out: Output) -> FollowUp:
     if before := list(takewhile(lambda change: change.run_id != run.id, history)):
         try:
             live = open_model(job, promotions.bundle(before[-1]))
-            bars = bars_with(job, challenger, live, bars, out)
+            bars = bars_with(job, live, bars, out)
             week["live"] = live_record(promotions.name, before, live.predictor, bars)
             if contest is None or before != history:
                 contest = contest_of(job, challenger, live, bars, out)

@@ -13,6 +13,7 @@ from runner.data.symbols import root_in_name
 from runner.data.trading_hours import TradingHours, session_of
 from runner.errors import InputError
 from runner.execution.model_ref import OpenedModel
+from runner.execution.naming import chooses_by_job
 from runner.job import Job
 
 Purpose = Literal["train", "predict", "backtest"]
@@ -34,11 +35,11 @@ def bars_for(
     return read_bars(dataset_of(job, model, out, purpose, rival), out)
 
 
-def bars_with(job: Job, model: OpenedModel, rival: OpenedModel, bars: Bars, out: Output) -> Bars:
-    """The model's `bars`, read again if they lack a column that the rival needs."""
-    if {*rival.predictor.own_features} <= {*bars.own_columns}:
+def bars_with(job: Job, rival: OpenedModel, bars: Bars, out: Output) -> Bars:
+    """The `bars` of a run's job, read again if they lack a column that the rival needs."""
+    if not (lacking := [n for n in rival.predictor.own_features if n not in bars.own_columns]):
         return bars
-    return bars_for(job, model, out, rival=rival)
+    return read_bars(replace(job.dataset, features=(*job.dataset.features, *lacking)), out)
 
 
 def read_bars(dataset: DatasetSpec, out: Output) -> Bars:
@@ -57,8 +58,22 @@ def with_hours(job: Job, model: OpenedModel, bars: Bars | None) -> OpenedModel:
     session = session_of(stated, facts["instrument"], facts["synthetic"])
     hours = TradingHours.of(TradingSpec(**config.get("trading", {}) | typed), session)
     if bars:
-        hours.require_rows(bars)
-    return replace(model, predictor=model.predictor.under(hours))
+        hours.require_fit(bars)
+    if hours == model.predictor.hours:
+        return model
+    predictor = model.predictor.under(hours)
+    said = f"{predictor.verdict_text} That test was under other trading hours."
+    predictor.history = replace(predictor.history, verdict_text=said)
+    return replace(model, predictor=predictor)
+
+
+def require_own_hours(job: Job, model: OpenedModel) -> None:
+    """A refit and a promotion keep the hours under which the model was judged."""
+    if with_hours(job, model, None) is not model:
+        raise InputError(
+            f"Run {model.run_id} was judged under other trading hours, and keeps those. Train with "
+            "these trading keys, or give them to task=predict or task=export."
+        )
 
 
 def dataset_of(
@@ -71,6 +86,9 @@ def dataset_of(
     """
     plain, own = asdict(DatasetSpec()), model.read("config.json")["dataset"]
     typed = _typed(job, "dataset", DatasetSpec())
+    if chooses_by_job(job):
+        keys = (key for key in typed if f"dataset.{key}" in _given(job))
+        typed = {k: typed[k] for k in keys if k not in ("path", "dir") or typed[k] != own[k]}
     if typed.get("name") == "sample":  # the default, when the command names none
         del typed["name"]
     if typed.get("path") and not typed.keys() & {"name", "symbol"}:
@@ -97,12 +115,15 @@ def dataset_of(
 
 def _typed(job: Job, group: str, plain: DatasetSpec | TradingSpec) -> dict[str, Any]:
     """The keys of a group that the command has set."""
-    given = {override.partition("=")[0] for override in job.origin.overrides}
     return {
         key: value
         for key, value in asdict(getattr(job, group)).items()
-        if value != getattr(plain, key) or f"{group}.{key}" in given
+        if value != getattr(plain, key) or f"{group}.{key}" in _given(job)
     }
+
+
+def _given(job: Job) -> set[str]:
+    return {override.partition("=")[0] for override in job.origin.overrides}
 
 
 def _own_columns(

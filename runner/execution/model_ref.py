@@ -1,6 +1,7 @@
 """A stored model, verified and loaded."""
 
 import json
+import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ from runner.store.files import Store
 
 if TYPE_CHECKING:
     from runner.predict.predictor import Predictor
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ def open_model(job: Job, bundle: Store) -> OpenedModel:
     store, judged = Store.at(job.store), parent_files(files)
     parent = OpenedModel(from_files(judged, bundle, store), judged) if judged else None
     model = OpenedModel(from_files(files, bundle, store), files, parent)
+    if model.predictor.history.fault and job.task.name in ("predict", "backtest", "export"):
+        log.warning(model.predictor.verdict_text)
     if "answers" not in model.facts and not job.force:
         _require_same_code(job, model)
     return model

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from runner.console.output import Output
 from runner.errors import InputError
@@ -48,7 +49,7 @@ def apart(jobs: Sequence[Job], places: Sequence[object], key: str) -> list[str]:
     if len(set(places)) == len(jobs):
         return [""] * len(jobs)
     words = ([job.model.name, job.dataset.name] * _names_a_job(job) for job in jobs)
-    values = ([each.partition("=")[2] for each in job.particulars] for job in jobs)
+    values = ([_as_word(each) for each in job.particulars] for job in jobs)
     names = ["-".join([*own, *more]) for own, more in zip(words, values, strict=True)]
     names = [re.sub(r"[^\w.-]+", "_", name).strip("._")[-100:] for name in names]
     if len(set(zip(places, names, strict=True))) < len(jobs):
@@ -57,6 +58,24 @@ def apart(jobs: Sequence[Job], places: Sequence[object], key: str) -> list[str]:
             f"{key}=<path>."
         )
     return names
+
+
+def own_folders(jobs: Sequence[Job], key: str) -> list[Store]:
+    """The folder that `key` names for each job, or one inside it where several jobs share it."""
+    folders = [Store.at(getattr(job, key)) for job in jobs]
+    names = apart(jobs, folders, key)
+    return [each / name if name else each for each, name in zip(folders, names, strict=True)]
+
+
+def chooses_by_job(job: Job) -> bool:
+    """Whether the job's `dataset` is there to say which model is meant."""
+    in_experiment = any(each.startswith("experiment=") for each in job.origin.overrides)
+    return job.run is None and job.bundle is None and (job.name is None or in_experiment)
+
+
+def _as_word(override: str) -> str:
+    key, _, value = override.partition("=")
+    return PurePath(value).stem if key == "dataset.path" else value
 
 
 def _names_a_job(job: Job) -> bool:
@@ -73,40 +92,56 @@ def _of_run(job: Job, run: Store) -> Store:
 
 
 def _of_job(job: Job, store: Store, out: Output, promoted: bool) -> Store:
-    latest = _latest_result(job, store)
+    latest = _latest_result(job, store, other_file=promoted)
     name = usual_name(job.model.name, (latest and latest["instrument"]) or job.dataset.name)
     promotions = Promotions(store, name)
-    if promoted and (current := promotions.current()):
+    current = promotions.current() if promoted else None
+    if current and _is_alike(job, promotions.bundle(current), other_file=True):
         out.note(f"{job.label}: {name} is run {current.run_id}.")
         return promotions.bundle(current)
     if latest is None:
         raise InputError(
-            f"{store.root} has no finished run of {job.label}. Train it first, or see task=models."
+            f"{store.root} has no finished run of {job.label}. Train it first, or give the "
+            "run=<id> that task=models lists."
         )
     if promoted:
-        out.warn(f"Nothing is promoted as {name}. This is its latest run, {latest['run_id']}.")
+        out.warn(f"No model of {job.label} is promoted. Taking its latest run, {latest['run_id']}.")
     else:
         out.note(f"{job.label}: its latest run is {latest['run_id']}.")
     return _of_run(job, store / latest["run_id"])
 
 
-def _latest_result(job: Job, store: Store) -> Result | None:
-    """Of the job's model and dataset, and alike in all that tells the job from those beside it.
+def _latest_result(job: Job, store: Store, other_file: bool) -> Result | None:
+    """Among folds and seeds, that is the run which gives the job's bundle."""
 
-    Among folds and seeds, that is the run which gives the job's bundle.
-    """
-    wanted, ranked = json.loads(json.dumps(job.to_dict())), []
-    telling = [override.partition("=")[0] for override in job.particulars]
-    for result in filter(None, (finished(store / n) for n in store.list() if RUN_ID.fullmatch(n))):
+    def is_of_job(result: Result) -> bool:
         markets = (result["dataset"], (result["instrument"] or "").lower())
-        if result["model"] != job.model.name or job.dataset.name not in markets:
-            continue
-        config = json.loads((store / result["run_id"] / BUNDLE).read("config.json") or b"{}")
-        if all(_at(config, key) in (_UNSET, _at(wanted, key)) for key in telling):
-            alike = [_at(config, key) == _at(wanted, key) for key in ("dataset.path", "seed")]
-            end = result["test"]["end"] if result["test"] else ""
-            ranked.append(((alike[0], end, alike[1], result["finished_at"]), result))
-    return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+        named = result["model"] == job.model.name and job.dataset.name in markets
+        return named and _is_alike(job, store / result["run_id"] / BUNDLE, other_file)
+
+    def order(result: Result) -> tuple[str, bool, float]:
+        end = result["test"]["end"] if result["test"] else ""
+        return end, result["seed"] == job.seed, result["finished_at"]
+
+    results = (finished(store / name) for name in store.list() if RUN_ID.fullmatch(name))
+    return max(filter(is_of_job, filter(None, results)), key=order, default=None)
+
+
+def _is_alike(job: Job, bundle: Store, other_file: bool) -> bool:
+    """Whether a model agrees with the job in all that tells the job from those beside it.
+
+    Where only a path says what the job's market is, that must be the model's too. It may be an
+    `other_file` if the model knows its instrument, since the file is then checked against that.
+    """
+    config, facts = (json.loads(bundle.read(f"{n}.json") or b"{}") for n in ("config", "model"))
+    wanted = json.loads(json.dumps(job.to_dict()))
+    telling = (override.partition("=")[0] for override in job.particulars)
+    if any(_at(config, key) not in (_UNSET, _at(wanted, key)) for key in telling):
+        return False
+    if job.dataset.name != "file" or (other_file and facts.get("instrument")):
+        return True
+    own, given = (str(_at(each, "dataset.path")) for each in (config, wanted))
+    return Store.at(own).root == Store.at(given).root
 
 
 def _at(values: object, key: str) -> object:

@@ -91,9 +91,8 @@ def _estimate(run: Run, records: list[Result]) -> WorkEstimate:
     search = replace(job.search, trials=max(1, count - ended))
     if job.model.command:
         return _estimate_program(run, search, epochs)
-    # An ensemble's further seeds and the refits are never pruned, and a refit has more bars.
-    further = job.search.ensemble - 1 + job.refit * job.search.ensemble * _REFIT_BARS
-    epochs += job.train.epochs * further / search.trials
+    # An ensemble's further seeds are never pruned.
+    epochs += job.train.epochs * (job.search.ensemble - 1) / search.trials
     return WorkEstimate(
         search,
         trial_gb=job.model.peak_bytes(job.model.largest_params(), len(run.bars)) / GB,
@@ -102,6 +101,7 @@ def _estimate(run: Run, records: list[Result]) -> WorkEstimate:
         epochs=epochs,
         graphs=job.train.engine_on("cuda") == "graphs",
         measured=_measured(run, epochs, records),
+        refit_epochs=job.refit * job.search.ensemble * job.train.epochs * _REFIT_BARS,
     )
 
 

@@ -8,7 +8,7 @@ from runner.console.output import Output
 from runner.console.results import show_contest
 from runner.data.bars import Bars, iso
 from runner.errors import InputError, LedgerError, SpotswarmError
-from runner.execution.model_bars import bars_for, bars_with
+from runner.execution.model_bars import bars_for, bars_with, require_own_hours
 from runner.execution.model_ref import OpenedModel, open_model
 from runner.execution.naming import named_bundle
 from runner.job import Job
@@ -33,6 +33,7 @@ class Decision:
 def promote(job: Job, out: Output, bars: Bars | None = None) -> str | None:
     """Promote the model that the job names. Returns how it is worse, if it is refused for that."""
     challenger = open_model(job, named_bundle(job, out, promoted=False, by_name=False))
+    require_own_hours(job, challenger)
     decision = decide(job, challenger, bars, out)
     if contest := decision.contest:
         show_contest(contest, out)
@@ -62,7 +63,7 @@ def decide(job: Job, challenger: OpenedModel, bars: Bars | None, out: Output) ->
             out.warn(f"Promoting without a comparison. {error}")
     elif test := _judged(job, challenger).read("provenance.json")["test"]:
         contest = against_flat(test)
-    fault = challenger.read("provenance.json").get("fault")
+    fault = challenger.predictor.history.fault
     refusal = f"the refit fails its sanity check: {fault}" if fault else contest and contest.worse
     place = f"{name} in {promotions.store.root}"
     if refusal and not job.force:
@@ -85,7 +86,13 @@ def contest_of(
 
     A refit competes in person only once there are bars later than all that it has learnt.
     """
-    bars, rivals = bars_with(job, challenger, current, bars, out), [challenger, current]
+    ticks = {each.facts["terms"]["tick_size"] for each in (challenger, current)}
+    if len(ticks) > 1 and not (challenger.facts["instrument"] and current.facts["instrument"]):
+        raise InputError(
+            f"Run {current.run_id} has another tick size, so it seems to trade another market. "
+            "Give each market a name of its own, with name=."
+        )
+    bars, rivals = bars_with(job, current, bars, out), [challenger, current]
     in_person = challenger.is_refit and can_compare([each.predictor for each in rivals], bars)
     new, old = rivals if in_person else (_judged(job, each) for each in rivals)
     by_parent = new is not challenger or old is not current

@@ -48,6 +48,13 @@ def load_studies(jobs: Sequence[Job], out: Output) -> list[Study]:
     for job, guard in out.each(jobs):
         with guard:
             studies.append(study_of(job, bars_of(job.dataset)))
+    promoting = [study.runs[0] for study in studies if study.job.promote]
+    places = [(Store.at(run.job.store), run.promoted_as) for run in promoting]
+    for _, name in (place for place in places if places.count(place) > 1):
+        raise InputError(
+            f"Several of these jobs would be promoted as {name}. List them in an experiment, each "
+            "with a name= of its own, or promote one of them with task=promote."
+        )
     return studies
 
 

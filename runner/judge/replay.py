@@ -18,6 +18,7 @@ from runner.predict.predictor import Predictor, predict_rows
 
 _FEWEST_FITTED = 1000  # rows, for the forecasts' baselines
 HINDSIGHT = "The forecasts' baselines are fitted on these same bars, for lack of earlier ones."
+BACKWARDS = "The model has learnt from later bars, so nobody could have traded it in this period."
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Replay:
     bars: Bars
     dataset: Dataset
     parts: list[Part]
+    backwards: bool  # the judged part is earlier than what the model has learnt from
 
     @classmethod
     def of(cls, model: Predictor, bars: Bars, first: int) -> "Replay":
@@ -49,10 +51,13 @@ class Replay:
         inner = (row for row in (learnt.start, learnt.stop) if learnt and start < row < stop)
         spans = [range(*ends) for ends in pairwise((start, *inner, stop))]
         parts = [Part(s, s.start in learnt, predict_rows(model, bars, s)) for s in spans]
-        splits = _for_baselines(model, bars, learnt, _judged(parts).rows)
+        judged = _judged(parts)
+        splits = _for_baselines(model, bars, learnt, judged.rows)
         target = model.target.name if model.target else None
         dataset = make_dataset(bars, horizon, model.feature_set, target, splits)
-        return cls(bars, dataset.under(model.hours, bars), parts)
+        earlier = iso(bars.stamps()[judged.rows[-1]]) < model.facts.get("first_trained_bar", "")
+        backwards = earlier and bars.synthetic == model.facts["synthetic"]
+        return cls(bars, dataset.under(model.hours, bars), parts, backwards)
 
     @property
     def judged(self) -> Part:

@@ -34,6 +34,7 @@ class History:
     verdict: str | None = None
     verdict_text: str = "It has not been judged."
     reading: dict[str, Any] = field(default_factory=dict)  # keys of `dataset`
+    fault: str | None = None  # what a refit's sanity check found
 
     @classmethod
     def of(cls, files: Mapping[str, bytes], stores: Sequence[Store]) -> "History":
@@ -56,4 +57,6 @@ class History:
         if parent := parent_files(files):
             of_parent = cls.of(parent, stores).verdict_text
             said = f"It is a refit, and has not been judged. Of its parent: {of_parent}"
-        return cls(judged["run_id"], verdict, said or cls.verdict_text, reading)
+        if fault := judged.get("fault"):
+            said = f"It is a refit that fails its sanity check: {fault}. Do not trade it."
+        return cls(judged["run_id"], verdict, said or cls.verdict_text, reading, fault)

@@ -12,11 +12,11 @@ from runner.data.trading_hours import day_begins_s, session_of
 from runner.errors import InputError
 from runner.execution.model_bars import dataset_of, read_bars, with_hours
 from runner.execution.model_ref import OpenedModel, open_model
-from runner.execution.naming import apart, named_bundle
+from runner.execution.naming import named_bundle, own_folders
 from runner.job import Job
 from runner.judge.conclusions import judgement
 from runner.judge.looks import Look, count_looks, note_look, read_looks
-from runner.judge.replay import Replay
+from runner.judge.replay import BACKWARDS, Replay
 from runner.judge.scores import block_profits, equity_curves, score
 from runner.judge.trades import cents, trade_scores
 from runner.judge.verdict import IN_SAMPLE, decide
@@ -30,11 +30,9 @@ _HEADER = b'"date","sides","gross_usd"'
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    folders = [Store.at(job.backtest) for job in jobs]
-    places = zip(out.each(jobs), folders, apart(jobs, folders, "backtest"), strict=True)
-    for (job, guard), folder, name in places:
+    for (job, guard), folder in zip(out.each(jobs), own_folders(jobs, "backtest"), strict=True):
         with guard:
-            _backtest(job, folder / name if name else folder, out)
+            _backtest(job, folder, out)
 
 
 def _backtest(job: Job, folder: Store, out: Output) -> None:
@@ -69,6 +67,8 @@ def _judge(job: Job, model: OpenedModel, replay: Replay) -> Backtest:
     if not part.learnt:
         verdict = decide(block_profits(*traded).tolist(), test["days"], looks)
         judged = judgement(verdict, test, looks, synthetic, bars.warnings)
+    if replay.backwards:
+        judged["verdict_text"] += f" {BACKWARDS}"
     nets = (net_profit(dataset, p.rows, p.predictions["position"]).sum() for p in replay.parts)
     return {
         "run_id": model.run_id,

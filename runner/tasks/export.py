@@ -9,17 +9,15 @@ from runner.data.bars import Bars
 from runner.errors import InputError
 from runner.execution.model_bars import bars_for, with_hours
 from runner.execution.model_ref import OpenedModel, open_model
-from runner.execution.naming import apart, named_bundle
+from runner.execution.naming import named_bundle, own_folders
 from runner.job import Job
 from runner.store.files import Store
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    folders = [Store.at(job.export) for job in jobs]
-    places = zip(out.each(jobs), folders, apart(jobs, folders, "export"), strict=True)
-    for (job, guard), folder, name in places:
+    for (job, guard), folder in zip(out.each(jobs), own_folders(jobs, "export"), strict=True):
         with guard:
-            _export(job, folder / name if name else folder, out)
+            _export(job, folder, out)
 
 
 def _export(job: Job, folder: Store, out: Output) -> None:

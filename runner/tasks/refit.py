@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from runner.console.output import Output
-from runner.execution.model_bars import bars_for
+from runner.execution.model_bars import bars_for, require_own_hours
 from runner.execution.model_ref import open_model
 from runner.execution.naming import named_bundle
 from runner.execution.refitting import fetched_refit
@@ -16,6 +16,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     for job, guard in out.each(jobs):
         with guard:
             model = open_model(job, named_bundle(job, out, promoted=False))
+            require_own_hours(job, model)
             bundle = fetched_refit(job, model, bars_for(job, model, out), out)
             refit = describe_refit(bundle, read_bundle(bundle))
             out.record(refit | {"judged": False})

@@ -117,3 +117,11 @@ def test_every_zone_with_volumes_is_tried_and_then_any_without_one():
     assert zones(replace(ON_DEMAND, places=places), options) == [*with_volumes, None]
     assert zones(replace(ON_DEMAND, places=places), replace(options, detach=True)) == with_volumes
     assert zones(replace(ON_DEMAND, places=places[:1]), options) == [None]
+
+
+def test_a_refit_gains_nothing_from_packing_or_from_more_cards():
+    search = WorkEstimate(SearchSpec(), trial_gb=0.1, work=TINY, epochs=10)
+    refitted, card = replace(search, refit_epochs=70), cards()[SPOT.gpu]
+    alone = trial_seconds(TINY, 70, card, at_once=1, graphs=True) / 3600
+    for offer in (SPOT, replace(SPOT, count=4)):
+        assert refitted.hours_on(offer, card) - search.hours_on(offer, card) == pytest.approx(alone)

@@ -9,6 +9,7 @@ from runner.backtest import net_profit, sides_traded
 from runner.data.dataset import make_dataset
 from runner.data.environment import TradingEnvironment
 from runner.data.load import load_bars
+from runner.data.sample import generate_bars
 from runner.data.spec import DatasetSpec, TradingSpec
 from runner.data.trading_hours import TradingHours
 from runner.errors import InputError
@@ -68,6 +69,7 @@ def test_the_clock_alone_is_flat_before_every_break_of_real_bars(shared_data, na
     bars = load_bars(DatasetSpec(name=name, dir=str(shared_data / "bars")))
     last = np.flatnonzero(np.diff(bars.stamps()) > 20 * 60e9)
     tradable = FLAT.tradable(bars.stamps(), 60, CHICAGO)
+    FLAT.require_fit(bars)
     assert len(last) > 25 and tradable.mean() > 0.98
     assert not tradable[last].any() and not tradable[last - 1].any()
 
@@ -107,4 +109,14 @@ def test_hours_that_cannot_work_name_the_fix():
     with pytest.raises(InputError, match=r"trading\.hours=9-17 .* an open and a close"):
         TradingSpec("9-17")
     with pytest.raises(InputError, match=r"trading\.hours=16:10-16:50"):
-        TradingHours.of(TradingSpec("16:10-16:50"), CME).require_rows(small_bars())
+        TradingHours.of(TradingSpec("16:10-16:50"), CME).require_fit(small_bars())
+
+
+def test_a_file_of_day_sessions_must_say_when_those_end():
+    bars = generate_bars(9000)
+    minute = (np.arange(len(bars)) % 1380 + 17 * 60) % 1440
+    days = replace(bars, table=bars.table.filter((minute >= 510) & (minute < 900)))
+    with pytest.raises(InputError, match=r"dataset\.hours=08:30-15:00"):
+        FLAT.require_fit(days)
+    DAYTIME.require_fit(days)
+    TradingHours.of(TradingSpec(flat_at_close=True), "08:30-15:00").require_fit(days)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import runner
+from runner.store.claim import attempts
 from runner.store.files import Store
 from tests.drive import TOY, bars_file
 from tests.rehearsal.cloud import wait_for
@@ -65,6 +66,7 @@ def test_a_search_survives_a_cut_connection_and_a_killed_command(user, box):
     bars = f"dataset.path={REAL_BARS}" if REAL_BARS.exists() else bars
     job = ("provider=ssh", "provider.host=root@box", "dataset=nq", bars, "search.trials=4")
     job += ("train.epochs=2", "train.steps_per_epoch=150", "train.checkpoint_seconds=1")
+    job += ("search.ensemble=2", "refit=true")
 
     first = user.start(*job)
     first.wait_for("a heartbeat at home", user.heartbeats)
@@ -78,6 +80,9 @@ def test_a_search_survives_a_cut_connection_and_a_killed_command(user, box):
     stored = (Store.at(user.store) / result["run_id"]).read_record("result.json", 1)
     assert [each["host"] for each in stored["attempts"]] == [f"pod{box.pod_id}"]
     assert len(result["trials"]) == 4
+    refit = Store.at(result["refit"]["bundle"])
+    assert [each.host for each in attempts(refit.parent)] == [f"pod{box.pod_id}"]
+    assert runner.load(refit.root).facts["members"] == 2
     assert box in user.cloud.pods("box") and outside_our_folder(disk) == before
     assert all((disk / "root" / name).read_text() == "mine\n" for name in PLANTED)
     assert not list(disk.glob("root/spotswarm/*/work")) and user.launches()[0].outcome == "done"

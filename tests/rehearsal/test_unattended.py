@@ -14,6 +14,7 @@ import runner
 from runner.credentials import KEYS, LEDGER_URL
 from runner.ledger.ledger import Ledger
 from runner.store.cipher import is_encrypted
+from runner.store.claim import attempts
 from runner.store.files import Store
 from tests.drive import MODELS, TOY, bars_file
 from tests.rehearsal.cloud import wait_for
@@ -52,9 +53,8 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
     for seed, instrument in enumerate(("ES", "NQ", "ZN", "6E")):
         bars_file(user.folder / f"data/{instrument}.parquet", seed=seed)
     schedule = ("serve.cron=* * * * *", f"serve.port={free_port()}")
-    server = user.start(
-        "task=serve", "experiment=weekly", *schedule, "serve.promote=true", *RENT, *TINY
-    )
+    weekly = ("experiment=weekly", "refit=true", "promote=true")
+    server = user.start("task=serve", *weekly, *schedule, *RENT, *TINY)
     job = server.wait_for("the job's start", user.job_process, every=0.3)
     given = json.dumps(job.environ()).encode()
     server.wait_for("its messages", lambda: inbox.texts and inbox.mails)
@@ -77,8 +77,12 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
         {result["model"]: result["cost_usd"] for result in results}
     )
     kinds = [event.kind for event in trail]
-    lost = sum(result["test"]["net_pnl_usd"] < 0 for result in results)  # against staying flat
-    assert {"launch", "shutdown"} <= {*kinds} and kinds.count("promotion") == 4 - lost > 0
+    fit = [r["test"]["net_pnl_usd"] >= 0 and not r["refit"]["fault"] for r in results]
+    assert [result["promoted"] for result in results] == fit
+    assert {"launch", "shutdown"} <= {*kinds} and kinds.count("promotion") == sum(fit) > 0
+    for result in results:  # the rented machine has made the refits
+        refitters = attempts(Store.at(result["refit"]["bundle"]).parent)
+        assert [each.host for each in refitters] == [f"pod{user.rentals()[0].pod_id}"]
 
     assert len(inbox.texts) == len(inbox.mails) == 1 and "apprise" not in server.said
     for result in results:

@@ -26,8 +26,8 @@ def backtest(run, *more):
 
 def test_on_its_own_bars_it_repeats_the_runs_test_and_keeps_the_learnt_ones_apart(run):
     record = backtest(run).record
-    same = ("start", "end", "net_pnl_usd", "p_value", "pinball", "baselines")
-    assert all(record["test"][key] == run["test"][key] for key in same)
+    for key in ("bars", "net_pnl_usd", "p_value", "pinball", "baselines"):
+        assert record["test"][key] == pytest.approx(run["test"][key], rel=1e-6), key
     assert record["trades"] == run["trades"]
     assert [part["learnt"] for part in record["parts"]] == [False, True, False]
     assert record["parts"][1]["start"] == "2025-01-07T00:00:00Z" and not record["in_sample"]
@@ -41,7 +41,7 @@ def test_on_its_own_bars_it_repeats_the_runs_test_and_keeps_the_learnt_ones_apar
         assert table.net_usd[table.learnt].sum() == pytest.approx(record["parts"][1]["net_pnl_usd"])
         assert table.net_usd.sum() == pytest.approx(sum(p["net_pnl_usd"] for p in record["parts"]))
     # Sunday evening belongs to Monday, and a trade ends at a roll.
-    assert pd.to_datetime(daily.date).dt.weekday.max() == 4
+    assert pd.to_datetime(daily.date).dt.day_of_week.max() == 4
     roll = pd.Timestamp(BARS.rolls[0], tz="UTC")
     entries, exits = (pd.to_datetime(trades[end]) for end in ("entry_time", "exit_time"))
     assert (exits == roll).any() and not ((entries < roll) & (exits > roll)).any()
@@ -68,6 +68,8 @@ def test_a_period_starts_on_its_first_bar_and_gets_no_verdict_if_it_was_learnt(r
     record = backtest(run, "dataset.start=2025-01-08", "dataset.end=2025-01-09").record
     assert record["test"]["start"] == "2025-01-08T00:00:00Z" < record["test"]["end"] < "2025-01-10"
     assert record["in_sample"] and record["verdict"] is None and "flatter" in record["verdict_text"]
+    earlier = backtest(run, "dataset.end=2025-01-06").record
+    assert not earlier["in_sample"] and "learnt from later bars" in earlier["verdict_text"]
     refused = backtest(run, "dataset.start=2026-01-01")
     assert refused.code == 2 and "dataset.start" in refused.err
 

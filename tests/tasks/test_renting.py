@@ -16,6 +16,7 @@ from runner.console.output import Output
 from runner.data.load import load_bars
 from runner.errors import DamagedError
 from runner.execution.monitor import LogPrinter
+from runner.execution.planning import estimate_work
 from runner.execution.staging import stage, unstage
 from runner.execution.sweep import place
 from runner.ledger.ledger import Ledger
@@ -85,6 +86,14 @@ def test_the_plan_says_when_this_machine_is_sooner(bars):
     slow = (*plan, "model.params.pause=0.05", "train.epochs=10000")
     assert spotswarm(*slow, "output=json").record["sooner_here"] is False
     assert "sooner than renting" not in " ".join(spotswarm(*slow).out.split())
+
+
+def test_the_plan_counts_an_ensembles_seeds_and_their_refits():
+    job = ("model=ppo", "search=none", "train.epochs=7", "plan.hours=1")
+    mores = ((), ("search.ensemble=3",), ("search.ensemble=3", "refit=true"))
+    estimates = estimate_work([run_of(*job, *more) for more in mores])
+    assert [each.epochs for each in estimates] == [7, 21, 21]
+    assert [each.refit_epochs for each in estimates] == pytest.approx([0, 0, 30])
 
 
 def test_a_run_replaces_the_estimate_only_for_the_machine_or_card_that_it_ran_on(bars):

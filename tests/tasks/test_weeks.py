@@ -1,6 +1,8 @@
 """The weekly routine: one repeated command, with refit=true promote=true."""
 
+import itertools
 import shutil
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +15,8 @@ from runner.store.bundle import parent_files, read_bundle, write_bundle
 from runner.store.files import Store
 from runner.store.promotions import Promotions
 from runner.train.forecasting import Forecasting
-from tests.drive import ONCE, TOY, bars_file, spotswarm
+from tests.columns import frame_with_flow
+from tests.drive import ONCE, TOY, bars_file, forked, spotswarm
 
 pytestmark = pytest.mark.usefixtures("folder")
 NAME, MARKET = "toy-sample", generate_bars(16_000, edge=0.6)
@@ -82,12 +85,16 @@ def test_a_repeated_command_does_not_undo_a_rollback():
     assert runner.load(NAME).run_id == first["run_id"]
 
 
-def test_a_command_that_dies_before_its_promotion_is_finished_by_the_next(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(Promotions, "promote", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
-        assert week(1, output="text").code == 130
-    answer = week(1, output="text")
-    assert answer.code == 0 and "Training" not in answer.err and len(history()) == 1
+def test_killed_again_and_again_it_promotes_the_same_refit_once():
+    whole = week(1, "search.ensemble=2", "store=whole")
+    for writes in itertools.count(2):  # each attempt gets a little further
+        process = forked(*WEEKLY, "search.ensemble=2", doom=(writes, 0))
+        process.join()
+        if process.exitcode != -signal.SIGKILL:
+            break
+    assert process.exitcode == 0 and writes > 10 and history() == [whole["run_id"]]
+    bundles = (whole["refit"]["bundle"], f"runs/promoted/{NAME}/current")
+    assert len({Path(each, "weights.safetensors").read_bytes() for each in bundles}) == 1
 
 
 @pytest.mark.parametrize("factor", [-1, 0])
@@ -99,6 +106,8 @@ def test_a_broken_refit_does_not_inherit_its_parents_standing(monkeypatch, facto
     assert not record["promoted"] and "sanity check" in record["promotion_text"]
     by_hand = spotswarm(*TOY, "task=promote", f"run={record['run_id']}", "refit=true")
     assert by_hand.code == 1 and "sanity check" in by_hand.err and not history()
+    used = spotswarm(*TOY, "task=predict", f"run={record['run_id']}", "refit=true")
+    assert "Do not trade it" in used.err
 
 
 def test_an_agents_refit_that_loses_is_broken(monkeypatch):
@@ -150,7 +159,7 @@ def test_an_experiment_stands_for_its_models(folder):
         return [record["run_id"] for record in answer.records]
 
     earlier = ids(*ONCE)
-    assert "Nothing is promoted" in spotswarm(*two, "task=predict").err
+    assert "No model of dqn on es is promoted" in spotswarm(*two, "task=predict").err
     assert ids("task=promote", "force=true") == earlier
     later = ids(*ONCE, "train.epochs=1")
     assert ids("task=predict") == ids("task=backtest") == ids("task=export") == earlier != later
@@ -162,8 +171,47 @@ def test_an_experiment_stands_for_its_models(folder):
 
 @pytest.mark.parametrize(
     ("words", "said"),
-    [(("-m", "seed=1,2", "name=one"), "left out for several jobs"), (("name=a/b",), "letters")],
+    [
+        (("-m", "seed=1,2", "name=one"), "left out for several jobs"),
+        (("name=a/b",), "letters"),
+        (("-m", "dataset.horizon=5,30"), f"promoted as {NAME}"),
+    ],
 )
 def test_a_name_that_cannot_work_is_refused_before_training(bars, words, said):
     answer = spotswarm(*WEEKLY, *words)
     assert answer.code == 2 and said in answer.err and not Path("runs").exists()
+
+
+def test_a_job_finds_no_model_of_another_file_or_horizon():
+    for seed, name in enumerate(("crude", "gold")):
+        generate_bars(3000, seed).table.to_pandas().to_csv(f"{name}.csv", index=False)
+    crude, gold = ((*TOY, *ONCE, f"dataset.path={n}.csv", "output=json") for n in ("crude", "gold"))
+    near = spotswarm(*crude, "promote=true", "force=true").record["run_id"]
+    for task in ("promote", "predict"):
+        refused = spotswarm(*gold, f"task={task}")
+        assert refused.code == 2 and "no finished run" in refused.err
+    far = spotswarm(*crude, "dataset.horizon=30").record["run_id"]
+    both = spotswarm(*crude, "-m", "dataset.horizon=5,30", "task=predict").records
+    assert [record["run_id"] for record in both] == [near, far]
+    other = spotswarm(*gold, "dataset.tick_size=0.05", "promote=true").record
+    assert not other["promoted"] and "name=" in other["promotion_text"]
+
+
+def test_a_model_that_is_named_by_its_job_keeps_its_file_its_period_and_its_hours():
+    job = (*TOY, "dataset=es", "output=json")
+    own = (bars_file("ES.parquet", 9000), "dataset.last_days=3", "dataset.fee_usd=1")
+    assert spotswarm(*job, *ONCE, *own).code == 0
+    assert "on all 2,100 bars" in spotswarm(*job, "task=refit").err
+    assert spotswarm(*job, "task=backtest").record["side_usd"] == 13.5
+    refused = spotswarm(*job, "task=promote", "trading.hours=09:00-10:00")
+    assert refused.code == 2 and "other trading hours" in refused.err
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_from_python_a_week_may_drop_a_column_that_the_live_model_needs():
+    frame, job = frame_with_flow(5000), ("model=toy", *ONCE, "refit=true", "promote=true")
+    options = {"config_dir": TOY[1], "bars": frame[:4000]}
+    first = runner.run(*job, "dataset.features=[flow]", "force=true", **options)
+    second = runner.run(*job, **options | {"bars": frame}).record
+    assert second["live"]["showing"]["run_id"] == second["rivals"]["promoted"]["run_id"]
+    assert second["live"]["run_id"] == first.run_id

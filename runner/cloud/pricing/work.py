@@ -38,6 +38,7 @@ class WorkEstimate:
     # Seconds of a whole card for each trial, from earlier runs. "local" is this whole machine.
     measured: Mapping[str, float] = field(default_factory=dict)
     program_seconds: float | None = None  # of a program's epoch here, which stands in for `work`
+    refit_epochs: float = 0.0  # after the search, one at a time on one card
 
     @property
     def trial_vram_gb(self) -> float:
@@ -61,23 +62,23 @@ class WorkEstimate:
         parallel = self.parallel_on(offer, card)
         cards = min(offer.count * offer.nodes, parallel)
         each = self.measured.get(card.name) or self._modelled(card, math.ceil(parallel / cards))
-        return self._hours(each / cards)
+        return self._hours(each / cards, card)
 
     def hours_here(self, machine: Machine, card: GpuSpec | None) -> float | None:
         """`card` is the kind that `machine` has. None if there is nothing to go by."""
         if "local" in self.measured:
-            return self._hours(self.measured["local"])
+            return self._hours(self.measured["local"], card)
         if self.program_seconds is not None:
             at_once = pack(self.trial_gb, machine, self.search).parallel
-            return self._hours(self.epochs * self.program_seconds / at_once)
+            return self._hours(self.epochs * self.program_seconds / at_once, card)
         if self.work is None:
             return None
         packing = pack(self.trial_gb, machine, self.search, shared=self.graphs and bool(card))
         if card:
             cards = min(len(machine.cards_gb), packing.parallel)
-            return self._hours(self._modelled(card, packing.per_card) / cards)
+            return self._hours(self._modelled(card, packing.per_card) / cards, card)
         cores = min(packing.parallel * packing.threads**_THREAD_GAIN, machine.cores)
-        return self._hours(self.epochs * self.work.core_seconds / cores)
+        return self._hours(self.epochs * self.work.core_seconds / cores, None)
 
     def source_on(self, card: str) -> str:
         """Where the hours on a card, or on "local", come from, in the user's words."""
@@ -93,8 +94,13 @@ class WorkEstimate:
         assert self.work is not None
         return trial_seconds(self.work, self.epochs, card, at_once, self.graphs)
 
-    def _hours(self, seconds_per_trial: float) -> float:
-        return (self.search.count * seconds_per_trial + _OTHER_SECONDS) / 3600
+    def _hours(self, seconds_per_trial: float, card: GpuSpec | None) -> float:
+        seconds = self.search.count * seconds_per_trial + _OTHER_SECONDS
+        if self.refit_epochs and self.work and card:
+            seconds += trial_seconds(self.work, self.refit_epochs, card, 1, self.graphs)
+        elif self.work:
+            seconds += self.refit_epochs * self.work.core_seconds
+        return seconds / 3600
 
 
 def trial_seconds(

@@ -126,6 +126,7 @@ class Backtest(Judgement):
     """A stored model on some bars."""
 
     run_id: str
+    is_refit: bool
     model: str
     instrument: str | None
     synthetic: bool

@@ -9,6 +9,7 @@ from rich.table import Table
 from runner.console.output import Output, cost_text
 from runner.judge.verdict import dollars, in_brief
 from runner.result import Backtest, Delivered, FollowUp, Result, Scores, TradeScores, fields_of
+from runner.store.promotions import title_of
 from runner.study import Study
 
 if TYPE_CHECKING:
@@ -116,8 +117,11 @@ def show_backtest(result: Backtest, files: Sequence[str], out: Output) -> None:
     if out.json:
         return
     rows = _grid()
-    rows.add_row("Model", f"{result['model']}, run {result['run_id']}")
+    rows.add_row("Model", f"{result['model']}, {title_of(result['run_id'], result['is_refit'])}")
     rows.add_row("Verdict", _verdict(result))
+    if result["looks"] > 1 and not result["in_sample"]:
+        tries = f"{result['looks']} runs and backtests have tried this period"
+        rows.add_row("Looks", f"{tries}, so the verdict is stricter")
     if result["synthetic"]:
         rows.add_row("Bars", "Synthetic. This says nothing about any real market.")
     _add_test(rows, result["test"], result["trades"], "Learnt" if result["in_sample"] else "Test")
@@ -183,7 +187,8 @@ def show_contest(contest: "Contest", out: Output) -> None:
     if contest.by_parent:
         out.show("A refit has learnt from all its bars, so its judged parent stands in for it.")
     period = f"{contest.start[:10]} to {contest.end[:10]}"
-    out.show(f"On {contest.bars:,} bars that neither saw, {period}:")
+    unseen = "neither saw" if contest.showings else "it never saw"
+    out.show(f"On {contest.bars:,} bars that {unseen}, {period}:")
     for who, showing in (("challenger", contest.challenger), (rival, contest.current)):
         loss = "" if showing.pinball is None else f", pinball loss {showing.pinball:.5g}"
         out.show(f"  {who:<12} {dollars(showing.net_pnl_usd)} after costs{loss}")

@@ -11,6 +11,7 @@ from runner.result import ModelFacts
 from runner.runs import run_id
 from runner.store.bundle import parent_files, read_bundle
 from runner.store.files import Store
+from runner.store.promotions import title_of
 
 if TYPE_CHECKING:
     from runner.predict.predictor import Predictor
@@ -38,7 +39,7 @@ class OpenedModel:
 
     @property
     def title(self) -> str:
-        return f"{'the refit of ' * self.is_refit}run {self.run_id}"
+        return title_of(self.run_id, self.is_refit)
 
     @property
     def last_known_bar(self) -> str:

@@ -11,7 +11,7 @@ from runner.job import Job
 from runner.result import Result
 from runner.search.spec import RUN_ID
 from runner.store.files import Store
-from runner.store.promotions import Promotions, find_bundle, usual_name
+from runner.store.promotions import Promotions, find_bundle, title_of, usual_name
 from runner.store.refits import refits_of
 from runner.store.results import BUNDLE, finished
 
@@ -45,13 +45,14 @@ def named_bundle(job: Job, out: Output, promoted: bool = True, by_name: bool = T
 
 
 def apart(jobs: Sequence[Job], places: Sequence[object], key: str) -> list[str]:
-    """What each job adds to the name of its output, so that no two write the same one."""
-    if len(set(places)) == len(jobs):
+    """What each job adds to the name of its output, so that no two write the same one.
+
+    An experiment's only job does so too, or a second job would move what the user's program reads.
+    """
+    listed = _in_experiment(jobs[0]) and chooses_by_job(jobs[0])
+    if len(set(places)) == len(jobs) and not (listed and len(jobs) == 1):
         return [""] * len(jobs)
-    words = ([job.model.name, job.dataset.name] * _names_a_job(job) for job in jobs)
-    values = ([_as_word(each) for each in job.particulars] for job in jobs)
-    names = ["-".join([*own, *more]) for own, more in zip(words, values, strict=True)]
-    names = [re.sub(r"[^\w.-]+", "_", name).strip("._")[-100:] for name in names]
+    names = [re.sub(r"[^\w.-]+", "_", _title(job)).strip("._")[-100:] for job in jobs]
     if len(set(zip(places, names, strict=True))) < len(jobs):
         raise InputError(
             f"These jobs would all write the same place. Run them one by one, each with its own "
@@ -69,13 +70,19 @@ def own_folders(jobs: Sequence[Job], key: str) -> list[Store]:
 
 def chooses_by_job(job: Job) -> bool:
     """Whether the job's `dataset` is there to say which model is meant."""
-    in_experiment = any(each.startswith("experiment=") for each in job.origin.overrides)
-    return job.run is None and job.bundle is None and (job.name is None or in_experiment)
+    return job.run is None and job.bundle is None and (job.name is None or _in_experiment(job))
 
 
-def _as_word(override: str) -> str:
-    key, _, value = override.partition("=")
-    return PurePath(value).stem if key == "dataset.path" else value
+def _in_experiment(job: Job) -> bool:
+    return any(override.startswith("experiment=") for override in job.origin.overrides)
+
+
+def _title(job: Job) -> str:
+    if job.name and _in_experiment(job):
+        return job.name
+    pairs = (override.partition("=") for override in job.particulars)
+    values = [PurePath(value).stem if key == "dataset.path" else value for key, _, value in pairs]
+    return "-".join([job.model.name, job.dataset.name] * _names_a_job(job) + values)
 
 
 def _names_a_job(job: Job) -> bool:
@@ -97,7 +104,7 @@ def _of_job(job: Job, store: Store, out: Output, promoted: bool) -> Store:
     promotions = Promotions(store, name)
     current = promotions.current() if promoted else None
     if current and _is_alike(job, promotions.bundle(current), other_file=True):
-        out.note(f"{job.label}: {name} is run {current.run_id}.")
+        out.note(f"{job.label}: {name} is {title_of(current.run_id, current.is_refit)}.")
         return promotions.bundle(current)
     if latest is None:
         raise InputError(

@@ -10,14 +10,15 @@ from runner.judge.scores import showing
 from runner.judge.verdict import dollars
 from runner.predict.predictor import Predictor, predict_rows
 from runner.result import Live
-from runner.store.promotions import Change
+from runner.store.promotions import Change, title_of
 
 
 def live_record(name: str, history: Sequence[Change], model: Predictor, bars: Bars) -> Live:
     """`model` is that of the last change in `history`."""
     run_id, horizon = history[-1].run_id, model.facts["horizon"]
     first = max(bars.row_after(_live_from(history, model, bars)), model.bars_needed - 1)
-    rows, subject = range(first, len(bars) - purge(horizon)), f"{name} (run {run_id})"
+    rows = range(first, len(bars) - purge(horizon))
+    subject = f"{name} ({title_of(run_id, history[-1].is_refit)})"
     if not rows:
         text = f"{subject} has had no bars since its promotion."
         return {"name": name, "run_id": run_id, "text": text, "showing": None}

@@ -39,6 +39,10 @@ class Change:
     details: dict[str, Any]
     token: str  # tells our write from another's of the same content
 
+    @property
+    def is_refit(self) -> bool:
+        return bool(self.details.get("refit"))
+
 
 def _is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
@@ -47,6 +51,11 @@ def _is_name(text: str) -> bool:
 def usual_name(model: str, instrument: str) -> str:
     """What a model is promoted as, unless the user gives a name."""
     return re.sub(r"[^a-z0-9._-]", "_", f"{model}-{instrument}".lower())[:80]
+
+
+def title_of(run_id: str, is_refit: bool) -> str:
+    """A refit shares its parent's id, so a message must say which of the two it means."""
+    return f"{'the refit of ' * is_refit}run {run_id}"
 
 
 def copy_name(files: dict[str, bytes]) -> str:
@@ -116,7 +125,7 @@ class Promotions:
             )
         old = self._read(current.before)
         read_bundle(self.bundle(old))  # never move the pointer to a damaged model
-        kept = {"refit": True} if old.details.get("refit") else {}
+        kept = {"refit": True} if old.is_refit else {}
         return self._append(current, "rollback", old.bundle, old.run_id, old.before, kept)
 
     def publish(self) -> None:

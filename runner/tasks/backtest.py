@@ -72,6 +72,7 @@ def _judge(job: Job, model: OpenedModel, replay: Replay) -> Backtest:
     nets = (net_profit(dataset, p.rows, p.predictions["position"]).sum() for p in replay.parts)
     return {
         "run_id": model.run_id,
+        "is_refit": model.is_refit,
         "model": model.facts["model"],
         "instrument": bars.instrument,
         "synthetic": synthetic or model.facts["synthetic"],

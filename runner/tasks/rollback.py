@@ -7,7 +7,7 @@ from runner.errors import InputError
 from runner.execution.promotion import audit
 from runner.job import Job
 from runner.store.files import Store
-from runner.store.promotions import Promotions, names
+from runner.store.promotions import Promotions, names, title_of
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -16,11 +16,10 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             store = Store.at(job.store)
             promotions = Promotions(store, job.name or _only_name(store))
             change = promotions.roll_back()
-            audit(
-                "rollback", f"{promotions.name} in {store.root} is run {change.run_id} again.", out
-            )
+            title = title_of(change.run_id, change.is_refit)
+            audit("rollback", f"{promotions.name} in {store.root} is {title} again.", out)
             out.record({"name": promotions.name, "run_id": change.run_id})
-            out.show(f"{promotions.name} is run {change.run_id} again.")
+            out.show(f"{promotions.name} is {title} again.")
 
 
 def _only_name(store: Store) -> str:

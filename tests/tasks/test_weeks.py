@@ -164,6 +164,9 @@ def test_an_experiment_stands_for_its_models(folder):
     later = ids(*ONCE, "train.epochs=1")
     assert ids("task=predict") == ids("task=backtest") == ids("task=export") == earlier != later
     assert ids("task=refit") == ids("task=promote", "refit=true", "force=true") == later
+    Path("mine/experiment/one.yaml").write_text("jobs: [[model=dqn, dataset=es]]")
+    alone = spotswarm("--config-dir", "mine", "experiment=one", "task=backtest")
+    assert "backtest/dqn-es/daily.csv" in alone.out and "the refit of run" in alone.out
     for name in ("dqn-es", "ppo-nq"):
         files = (f"predictions-{name}.parquet", f"backtest/{name}/daily.csv", f"export/{name}")
         assert all(Path(file).exists() for file in files)

@@ -1,6 +1,6 @@
 """Finished runs, as text that fits 80 columns and as JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -102,8 +102,7 @@ def show_result(result: Delivered, out: Output) -> None:
     device = result["device"] + ("" if busy is None else f" ({busy:.0%} busy)")
     rows.add_row("Search", f"{trials}, on {device}, for {cost_text(result['cost_usd'])}")
     if refit := result.get("refit"):
-        check = f"fails its check: {refit['fault']}" if refit["fault"] else "passes its check"
-        rows.add_row("Refit", f"trained on all bars up to {refit['last_trained_bar']}, and {check}")
+        rows.add_row("Refit", _refit_text(refit))
     if text := result.get("promotion_text"):
         rows.add_row("Promote", text)
     out.show("")
@@ -111,6 +110,18 @@ def show_result(result: Delivered, out: Output) -> None:
     out.write(f"Report   {short_path(result['report'])}\nBundle   {short_path(result['bundle'])}")
     if refit:
         out.write(f"Refit    {short_path(refit['bundle'])}")
+
+
+def follow_up_line(result: Delivered) -> str | None:
+    """What became of one job of a sweep. A promotion's text covers the refit too."""
+    if (refit := result.get("refit")) and "promotion_text" not in result:
+        return f"The refit of run {result['run_id']} {_refit_text(refit)}."
+    return result.get("promotion_text")
+
+
+def _refit_text(refit: Mapping[str, Any]) -> str:
+    check = f"fails its check: {refit['fault']}" if refit["fault"] else "passes its check"
+    return f"trained on all bars up to {refit['last_trained_bar']}, and {check}"
 
 
 def show_backtest(result: Backtest, files: Sequence[str], out: Output) -> None:

@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import cast
 
 from runner.console.output import Output
-from runner.console.results import result_fields, short_path, show_result, sweep_table
+from runner.console.results import (
+    follow_up_line,
+    result_fields,
+    short_path,
+    show_result,
+    sweep_table,
+)
 from runner.errors import SpotswarmError
 from runner.execution.announce import total_cost
 from runner.judge.conclusions import conclude, pool
@@ -76,7 +82,7 @@ class Summary:
         for live in filter(None, (result.get("live") for result in results)):
             self._out.show(live["text"])
         self._out.show_whole(sweep_table(rows))
-        for text in filter(None, (result.get("promotion_text") for result in results)):
+        for text in filter(None, map(follow_up_line, results)):
             self._out.show(text)
         if not self._out.json:
             home = short_path(Path(results[0]["bundle"]).parents[1])

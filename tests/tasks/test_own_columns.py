@@ -47,7 +47,7 @@ def test_the_columns_travel_in_the_bundle_and_are_checked_at_prediction():
     assert "flow" in Path(result["report"]).read_text() and result["features"] == ["flow"]
     model = runner.load(result["run_id"])
     run("task=predict", named, *saved(frame, "new.csv")[:1])
-    assert pq.read_table("predictions.parquet").equals(model.predict(frame))
+    assert pq.read_table("predictions.parquet").drop_columns("learnt").equals(model.predict(frame))
     assert not model.predict(frame.assign(flow=200 - frame.flow)).equals(model.predict(frame))
     assert runner.load(run("task=refit", named)["bundle"]).own_features == ("flow",)
 

@@ -163,7 +163,7 @@ def test_predict_writes_what_the_library_gives(bars):
         job = ("task=predict", f"run={record['run_id']}", bars, f"predictions={name}")
         assert spotswarm(*job, "output=json").record["rows"] == expected.num_rows
         table = read(name)
-        assert table.drop_columns("synthetic").cast(expected.schema).equals(expected)
+        assert table.drop_columns(["synthetic", "learnt"]).cast(expected.schema).equals(expected)
         # No column is text, so nothing in a CSV file can be a formula.
         assert not any(pa.types.is_string(kind) for kind in table.schema.types)
     assert spotswarm(*job).code == 0  # it may replace its own output

@@ -110,6 +110,13 @@ def test_a_broken_refit_does_not_inherit_its_parents_standing(monkeypatch, facto
     assert "Do not trade it" in used.err
 
 
+def test_a_sweep_that_promotes_nothing_still_says_that_a_refit_is_broken(monkeypatch):
+    train = refit._train
+    monkeypatch.setattr(refit, "_train", lambda *a: {k: 0 * w for k, w in train(*a).items()})
+    answer = week(1, "-m", "seed=1,2", "promote=false", output="text")
+    assert " ".join(answer.out.split()).count("fails its check") == 2
+
+
 def test_an_agents_refit_that_loses_is_broken(monkeypatch):
     train = refit._train
     monkeypatch.setattr(refit, "_train", lambda *a: {k: 0 * w for k, w in train(*a).items()})

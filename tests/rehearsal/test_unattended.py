@@ -46,7 +46,7 @@ def database(tmp_path_factory):
 
 
 @pytest.mark.ci
-def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, inbox):
+def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, inbox, monkeypatch):
     use_postgres(user, database)
     user.env[KEYS] = key = os.urandom(32).hex()
     (user.folder / "data").mkdir()
@@ -80,9 +80,11 @@ def test_a_scheduled_weekly_run_with_postgresql_and_encryption(database, user, i
     fit = [r["test"]["net_pnl_usd"] >= 0 and not r["refit"]["fault"] for r in results]
     assert [result["promoted"] for result in results] == fit
     assert {"launch", "shutdown"} <= {*kinds} and kinds.count("promotion") == sum(fit) > 0
-    for result in results:  # the rented machine has made the refits
-        refitters = attempts(Store.at(result["refit"]["bundle"]).parent)
-        assert [each.host for each in refitters] == [f"pod{user.rentals()[0].pod_id}"]
+    with monkeypatch.context() as keyed:
+        keyed.setenv(KEYS, key)
+        for result in results:  # the rented machine has made the refits
+            refitters = attempts(Store.at(result["refit"]["bundle"]).parent)
+            assert [each.host for each in refitters] == [f"pod{user.rentals()[0].pod_id}"]
 
     assert len(inbox.texts) == len(inbox.mails) == 1 and "apprise" not in server.said
     for result in results:

@@ -37,6 +37,12 @@ def history():
     return [change.run_id for change in Promotions(Store.at("runs"), NAME).history()]
 
 
+def break_refits(monkeypatch, factor):
+    """Multiply the weights of every refit by `factor`."""
+    train = refit._train
+    monkeypatch.setattr(refit, "_train", lambda *a: {k: factor * w for k, w in train(*a).items()})
+
+
 def test_a_good_challenger_takes_over_each_week_and_a_broken_one_does_not():
     first = week(1)
     assert first["promoted"] and "live" not in first
@@ -99,8 +105,7 @@ def test_killed_again_and_again_it_promotes_the_same_refit_once():
 
 @pytest.mark.parametrize("factor", [-1, 0])
 def test_a_broken_refit_does_not_inherit_its_parents_standing(monkeypatch, factor):
-    train = refit._train
-    monkeypatch.setattr(refit, "_train", lambda *a: {k: factor * w for k, w in train(*a).items()})
+    break_refits(monkeypatch, factor)
     record = week(1)
     assert record["test"]["net_pnl_usd"] > 0 and "pinball" in record["refit"]["fault"]
     assert not record["promoted"] and "sanity check" in record["promotion_text"]
@@ -111,15 +116,13 @@ def test_a_broken_refit_does_not_inherit_its_parents_standing(monkeypatch, facto
 
 
 def test_a_sweep_that_promotes_nothing_still_says_that_a_refit_is_broken(monkeypatch):
-    train = refit._train
-    monkeypatch.setattr(refit, "_train", lambda *a: {k: 0 * w for k, w in train(*a).items()})
+    break_refits(monkeypatch, 0)
     answer = week(1, "-m", "seed=1,2", "promote=false", output="text")
     assert " ".join(answer.out.split()).count("fails its check") == 2
 
 
 def test_an_agents_refit_that_loses_is_broken(monkeypatch):
-    train = refit._train
-    monkeypatch.setattr(refit, "_train", lambda *a: {k: 0 * w for k, w in train(*a).items()})
+    break_refits(monkeypatch, 0)
     job = ("model=ppo", bars_file("bars.parquet", 6000, edge=0.6), "search=none", "train.epochs=2")
     record = spotswarm(*job, "refit=true", "search.threads=1", "output=json").record
     assert "less than the judged model" in record["refit"]["fault"]

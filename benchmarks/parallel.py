@@ -1,6 +1,7 @@
 """What running two trials at a time gains, and what stopping hopeless trials saves.
 
-speedup: thirty trials one at a time ÷ the same two at a time, at one thread each.
+speedup: thirty trials one at a time ÷ the same two at a time, at one thread each, summed over
+several rounds. speedup_with_start includes the start of the workers.
 ceiling: the same ratio for bare processes that train such trials with no Ray and no store.
 order: the swarm's time with early stopping, two at a time, if no trial ever waited for the logical
 order ÷ its real time. Both train the same trials to the same epochs.
@@ -15,12 +16,13 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from itertools import product
 from statistics import fmean, median
 from unittest.mock import patch
 
 import torch
 
-from benchmarks.searches import arguments, dataset_from, job_of, run_search
+from benchmarks.searches import Searched, arguments, dataset_from, job_of, run_search
 from runner.data.dataset import Dataset
 from runner.job import Job
 from runner.search.pruning import Rival
@@ -35,11 +37,12 @@ _BARE_TRIALS = 4
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--only", choices=["speedup", "order", "pruning"])
+    parser.add_argument("--rounds", type=int, default=3, help="pairs of searches for the speed-up")
     args = parser.parse_args()
     dataset, figures = dataset_from(args.bars), {}
     with Workers() as workers:
         if args.only in (None, "speedup"):
-            figures |= speedup(dataset, workers)
+            figures |= speedup(dataset, workers, args.rounds)
         if args.only in (None, "order"):
             figures |= order(dataset, workers, args.seeds)
         if args.only in (None, "pruning"):
@@ -47,33 +50,37 @@ def main() -> None:
     print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
 
 
-def speedup(dataset: Dataset, workers: Workers) -> dict[str, float]:
+def speedup(dataset: Dataset, workers: Workers, rounds: int) -> dict[str, float]:
     same = ("search=random", "search.prune=false")
     job = job_of(*same)
+    searches: dict[int, list[Searched]] = {1: [], 2: []}
+    bare: dict[int, float] = {1: 0.0, 2: 0.0}
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
 
-        def bare(processes: int, points: Sequence[Point]) -> float:
+        def train_bare(processes: int, points: Sequence[Point]) -> float:
             futures = [pool.submit(_bare, job, dataset, points) for _ in range(processes)]
             return fmean(future.result() for future in futures)
 
-        bare(2, [job.model.params])  # both processes import and warm up
-        two = run_search(job_of(*same, "search.parallel=2"), dataset, workers)
-        points = [trial.params for trial in two.trials[:_BARE_TRIALS]]
-        pairs = [(bare(2, points), bare(1, points))]
-        one = run_search(job_of(*same, "search.parallel=1"), dataset, workers)
-        pairs.append((bare(1, points), bare(2, points))[::-1])
-    if [t.objective for t in one.trials] != [t.objective for t in two.trials]:
-        raise SystemExit("The two searches did not train the same trials.")
-    for name, each in (("one at a time", one), ("two at a time", two)):
-        training = sum(trial.seconds for trial in each.trials)
-        print(
-            f"{name}: {each.seconds:.1f} s, or {each.with_workers_start:.1f} s with the workers' "
-            f"start; the trials took {training:.1f} s in all"
-        )
-    for together, alone in pairs:
-        print(f"bare: {alone:.1f} s alone, {together:.1f} s beside another")
-    ceiling = 2 * sum(alone for _, alone in pairs) / sum(together for together, _ in pairs)
-    return {"speedup": one.seconds / two.seconds, "ceiling": ceiling}
+        train_bare(2, [job.model.params])  # both processes import and warm up
+        for number in range(rounds):
+            # A shared machine's speed drifts, so the two sides take turns to go first.
+            sides = (1, 2) if number % 2 else (2, 1)
+            for side in sides:
+                done = run_search(job_of(*same, f"search.parallel={side}"), dataset, workers)
+                searches[side].append(done)
+            one, two = searches[1][-1], searches[2][-1]
+            if [t.objective for t in one.trials] != [t.objective for t in two.trials]:
+                raise SystemExit("The two searches did not train the same trials.")
+            print(f"{one.seconds:.1f} s one at a time, and {two.seconds:.1f} s two", flush=True)
+            for trial, side in product(one.trials[:_BARE_TRIALS], sides):
+                bare[side] += train_bare(side, [trial.params])
+    trials = {side: sum(each.seconds for each in done) for side, done in searches.items()}
+    whole = {side: sum(each.with_workers_start for each in done) for side, done in searches.items()}
+    return {
+        "speedup": trials[1] / trials[2],
+        "speedup_with_start": whole[1] / whole[2],
+        "ceiling": 2 * bare[1] / bare[2],
+    }
 
 
 def _bare(job: Job, dataset: Dataset, points: Sequence[Point]) -> float:

@@ -13,7 +13,6 @@ Run it on an idle machine.
 import json
 import multiprocessing
 import time
-from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import product
@@ -57,11 +56,11 @@ def speedup(dataset: Dataset, workers: Workers, rounds: int) -> dict[str, float]
     bare: dict[int, float] = {1: 0.0, 2: 0.0}
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
 
-        def train_bare(processes: int, points: Sequence[Point]) -> float:
-            futures = [pool.submit(_bare, job, dataset, points) for _ in range(processes)]
+        def train_bare(processes: int, params: Point) -> float:
+            futures = [pool.submit(_bare, job, dataset, params) for _ in range(processes)]
             return fmean(future.result() for future in futures)
 
-        train_bare(2, [job.model.params])  # both processes import and warm up
+        train_bare(2, job.model.params)  # both processes import and warm up
         for number in range(rounds):
             # A shared machine's speed drifts, so the two sides take turns to go first.
             sides = (1, 2) if number % 2 else (2, 1)
@@ -73,7 +72,7 @@ def speedup(dataset: Dataset, workers: Workers, rounds: int) -> dict[str, float]
                 raise SystemExit("The two searches did not train the same trials.")
             print(f"{one.seconds:.1f} s one at a time, and {two.seconds:.1f} s two", flush=True)
             for trial, side in product(one.trials[:_BARE_TRIALS], sides):
-                bare[side] += train_bare(side, [trial.params])
+                bare[side] += train_bare(side, trial.params)
     trials = {side: sum(each.seconds for each in done) for side, done in searches.items()}
     whole = {side: sum(each.with_workers_start for each in done) for side, done in searches.items()}
     return {
@@ -83,11 +82,10 @@ def speedup(dataset: Dataset, workers: Workers, rounds: int) -> dict[str, float]
     }
 
 
-def _bare(job: Job, dataset: Dataset, points: Sequence[Point]) -> float:
+def _bare(job: Job, dataset: Dataset, params: Point) -> float:
     torch.set_num_threads(1)
     began = time.monotonic()
-    for params in points:
-        train(job.model, params, dataset, job.train, seed=job.seed, device=torch.device("cpu"))
+    train(job.model, params, dataset, job.train, seed=job.seed, device=torch.device("cpu"))
     return time.monotonic() - began
 
 

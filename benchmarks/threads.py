@@ -35,7 +35,7 @@ def busy(processes: int) -> Iterator[None]:
 
 
 def ratio(*overrides: str) -> float:
-    import torch
+    import torch  # only now, after main() has set how idle threads wait
 
     from runner.data.dataset import dataset_for
     from runner.data.load import load_bars

@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from runner.data import features
-from runner.data.load import load_bars
-from runner.data.sample import generate_bars
-from runner.data.spec import DatasetSpec
-from runner.data.splits import split
+from runner.ingest.load import load_bars
+from runner.market import features
+from runner.market.sample import generate_bars
+from runner.market.spec import DatasetSpec
+from runner.market.splits import split
 
 BARS = 128 * 1380  # the sessions in 180 days
 ROUNDS = 7

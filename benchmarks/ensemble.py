@@ -10,10 +10,10 @@ import tempfile
 
 import runner
 from benchmarks.models.quality import FILES, REAL
-from runner.backtest import pinball
-from runner.data.dataset import dataset_for
-from runner.data.load import load_bars
+from runner.ingest.load import load_bars
 from runner.judge.baselines import FORECASTS
+from runner.market.dataset import dataset_for
+from runner.market.profit import pinball
 from runner.predict.predictor import predict_rows, quantiles_of
 
 RIVALS = ("linear", "trees")

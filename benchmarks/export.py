@@ -12,8 +12,8 @@ import torch
 import tract
 
 import runner
-from runner.data.load import load_bars
-from runner.data.spec import DatasetSpec
+from runner.ingest.load import load_bars
+from runner.market.spec import DatasetSpec
 from runner.portable import check
 
 SHARED = Path(__file__).parents[2] / "shared/data"

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import torch
 
-from runner.data.dataset import Dataset
+from runner.market.dataset import Dataset
 from runner.space import Point
 from runner.train.loop import train
 from runner.train.spec import ModelSpec, TrainSpec

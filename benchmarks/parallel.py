@@ -22,9 +22,9 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.searches import Searched, arguments, dataset_from, job_of, run_search
-from runner.data.dataset import Dataset
 from runner.job import Job
-from runner.search.pruning import Rival
+from runner.market.dataset import Dataset
+from runner.search.algorithms.pruning import Rival
 from runner.search.schedule import Schedule
 from runner.search.workers import Workers
 from runner.space import Point

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.config.composer import Composer
-from runner.data.dataset import Dataset, make_dataset
-from runner.data.load import load_bars
+from runner.ingest.load import load_bars
 from runner.job import Job
+from runner.market.dataset import Dataset, make_dataset
 from runner.search.journal import Journal, Trial
 from runner.search.monitor import Progress
 from runner.search.search import search

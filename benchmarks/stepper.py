@@ -27,9 +27,9 @@ _ROUNDS = 7
 def serve() -> None:
     """Train each model that stdin names, with the checkout in the working folder."""
     from benchmarks.presets import preset
-    from runner.data.dataset import make_dataset
-    from runner.data.sample import generate_bars
-    from runner.search.card import CardWorker
+    from runner.market.dataset import make_dataset
+    from runner.market.sample import generate_bars
+    from runner.search.on_ray.card import CardWorker
     from runner.train.loop import train
     from runner.train.spec import TrainSpec
 

@@ -37,8 +37,8 @@ def busy(processes: int) -> Iterator[None]:
 def ratio(*overrides: str) -> float:
     import torch  # only now, after main() has set how idle threads wait
 
-    from runner.data.dataset import dataset_for
-    from runner.data.load import load_bars
+    from runner.ingest.load import load_bars
+    from runner.market.dataset import dataset_for
     from runner.train.workload import NetworkWorkload
 
     (job,) = Composer().jobs([*_JOB, *overrides])

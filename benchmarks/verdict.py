@@ -17,12 +17,12 @@ from numpy.typing import ArrayLike
 
 from runner import pipeline
 from runner.config.composer import Composer
-from runner.data.dataset import Dataset, make_dataset
-from runner.data.sample import generate_bars
-from runner.data.splits import WARM_UP
 from runner.judge.baselines import buy_and_hold, momentum
 from runner.judge.scores import block_profits
 from runner.judge.verdict import decide
+from runner.market.dataset import Dataset, make_dataset
+from runner.market.sample import generate_bars
+from runner.market.splits import WARM_UP
 from runner.models.registry import BUILT_IN
 from runner.runs import Run
 from runner.search.workers import Workers

@@ -14,9 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.searches import NQ
-from runner.data.load import load_bars
-from runner.data.spec import DatasetSpec
+from runner.ingest.load import load_bars
 from runner.judge.verdict import dollars
+from runner.market.spec import DatasetSpec
 
 COMMAND = (
     *("model=mamba2", "dataset=nq", "dataset.last_days=120", "search.trials=4", "train.epochs=8"),

@@ -7,9 +7,9 @@ from runner.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from runner.api import RunResult, TrialResult, export, run, sweep
-    from runner.data.frames import read_bars
+    from runner.ingest.frames import read_bars
     from runner.predict.predictor import Predictor, load
-    from runner.search.searcher import SwarmSearch
+    from runner.search.on_ray.searcher import SwarmSearch
 
 __all__ = [
     "Predictor",
@@ -27,8 +27,8 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("RunResult", "TrialResult", "export", "run", "sweep"), "runner.api"),
     **dict.fromkeys(("Predictor", "load"), "runner.predict.predictor"),
-    "SwarmSearch": "runner.search.searcher",
-    "read_bars": "runner.data.frames",
+    "SwarmSearch": "runner.search.on_ray.searcher",
+    "read_bars": "runner.ingest.frames",
 }
 
 

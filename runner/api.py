@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from runner.cli import checked_jobs, execute
 from runner.config.composer import Composer
 from runner.console.output import Output
-from runner.data.frames import Frame, Source, as_path
 from runner.errors import InputError
+from runner.ingest.frames import Frame, Source, as_path
 from runner.job import Job
 from runner.result import Scores
 from runner.space import Point

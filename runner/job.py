@@ -13,9 +13,9 @@ from pydantic_core import ErrorDetails
 
 from runner.cloud.spec import BudgetSpec, CostsSpec, GpuSpec, PlanSpec, ProviderSpec
 from runner.cron import ServeSpec
-from runner.data.spec import DatasetSpec, TradingSpec
 from runner.errors import InputError, require
 from runner.judge.spec import JudgeSpec
+from runner.market.spec import DatasetSpec, TradingSpec
 from runner.search.spec import SearchSpec
 from runner.train.arguments import check_commands
 from runner.train.spec import ModelSpec, TrainSpec

@@ -10,14 +10,14 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from runner.data.bars import iso
-from runner.data.dataset import Dataset, dataset_for
 from runner.errors import Stopped
 from runner.job import Job
 from runner.judge.conclusions import judgement
 from runner.judge.scores import block_profits, equity_curves, score, variable_weights
 from runner.judge.trades import trade_scores
 from runner.judge.verdict import UNJUDGED, decide
+from runner.market.bars import iso
+from runner.market.dataset import Dataset, dataset_for
 from runner.predict.causality import require_causal_design, require_causal_weights
 from runner.predict.predictor import Predictor, predict_rows
 from runner.program.files import for_bundle

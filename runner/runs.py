@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from runner.data.bars import Bars
-from runner.data.features import require_movement
-from runner.data.spec import TradingSpec
-from runner.data.splits import split_bars
-from runner.data.trading_hours import TradingHours, session_of
 from runner.errors import InputError
 from runner.job import Job
+from runner.market.bars import Bars
+from runner.market.features import require_movement
+from runner.market.spec import TradingSpec
+from runner.market.splits import split_bars
+from runner.market.trading_hours import TradingHours, session_of
 from runner.program.files import pack_program
 from runner.search.journal import Journal, ranked
 from runner.space import Point, Value

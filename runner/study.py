@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from runner.data.bars import Bars, iso
-from runner.data.splits import bars_needed, split_bars
 from runner.errors import InputError
 from runner.job import Job
 from runner.judge.looks import Look, count_looks, read_looks
 from runner.judge.spec import JudgeSpec
+from runner.market.bars import Bars, iso
+from runner.market.splits import bars_needed, split_bars
 from runner.runs import Run
 from runner.store.files import Store
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from runner import credentials
-from runner.search.cluster import LOOPBACK, QUIET, local_ray
+from runner.search.on_ray.cluster import LOOPBACK, QUIET, local_ray
 from runner.store.files import Store
 from tests.cloud.stand_ins import serving
 from tests.drive import bars_file

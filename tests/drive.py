@@ -18,7 +18,7 @@ from unittest.mock import patch
 import pytest
 
 from runner import cli
-from runner.data.sample import generate_bars
+from runner.market.sample import generate_bars
 from runner.store.files import Store
 
 ROOT = Path(__file__).parents[1]

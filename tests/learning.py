@@ -10,9 +10,9 @@ import pyarrow as pa
 import torch
 
 from benchmarks.presets import preset
-from runner.data.bars import PRICES, SCHEMA
-from runner.data.dataset import make_dataset
-from runner.data.sample import generate_bars
+from runner.market.bars import PRICES, SCHEMA
+from runner.market.dataset import make_dataset
+from runner.market.sample import generate_bars
 from runner.train.loop import train
 from runner.train.spec import TrainSpec
 

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import pytest
 
-from runner.data.sample import generate_bars
+from runner.market.sample import generate_bars
 from tests.drive import BRIEF, ONCE, SPOTSWARM, TOY, need, spawned, spotswarm, wait_for
 
 SLOW = ("model.params.pause=0.02", "model.params.log=steps", "train.steps_per_epoch=10000")

@@ -19,11 +19,11 @@ from runner.config import schema
 from runner.config.composer import Composer
 from runner.ledger.ledger import Ledger
 from runner.models import registry
-from runner.search.cluster import local_ray
+from runner.search.on_ray.cluster import local_ray
 from tests.cloud.samples import a_launch
 from tests.columns import frame_with_flow
-from tests.data.exports import as_csv, as_dbn, make_bars, save
 from tests.drive import ROOT, need, spotswarm
+from tests.ingest.exports import as_csv, as_dbn, make_bars, save
 from tests.manual import PAGES, Block, anchors, blocks, links, prose, spans
 
 CHEAP = ("search=none", "train.epochs=1", "train.steps_per_epoch=2", "search.threads=1")

@@ -25,15 +25,15 @@ from runner.cloud.agent.guard import NodeState
 from runner.cloud.backend import Heartbeat
 from runner.cloud.backends.skypilot import task
 from runner.config.composer import Composer
-from runner.data.load import load_bars
 from runner.execution.monitor import lock_of
 from runner.hardware import CUDA_CONTEXT_GB, GB
+from runner.ingest.load import load_bars
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Rental, RunShare, Submission
 from runner.models.base import Forecaster
 from runner.runs import Run
-from runner.search.cluster import local_ray
-from runner.search.layout import Cluster
+from runner.search.on_ray.cluster import local_ray
+from runner.search.on_ray.layout import Cluster
 from runner.search.sizing import HEADROOM
 from runner.search.spec import SearchSpec
 from runner.store.checkpoints import Checkpoints

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 import runner
-from runner.data.sample import generate_bars
-from runner.data.splits import split
+from runner.market.sample import generate_bars
+from runner.market.splits import split
 from tests.drive import BRIEF, MODELS, spotswarm
 
 COUNT = 3000

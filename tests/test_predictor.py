@@ -9,10 +9,10 @@ import torch
 
 import runner
 from benchmarks.presets import preset
-from runner.backtest import net_profit, pinball
-from runner.data.dataset import make_dataset
-from runner.data.sample import generate_bars
 from runner.errors import InputError
+from runner.market.dataset import make_dataset
+from runner.market.profit import net_profit, pinball
+from runner.market.sample import generate_bars
 from runner.models import registry
 from runner.predict.predictor import Predictor
 from runner.predict.quantise import dequantise, quantise

@@ -20,7 +20,7 @@ from benchmarks.gpu_check import agreement, large, search, speed
 from benchmarks.gpu_check.rig import Rig
 from benchmarks.memory import measure_peak
 from runner.models.registry import BUILT_IN
-from runner.search.card import CardWorker
+from runner.search.on_ray.card import CardWorker
 from runner.train.device import best_device, name_of
 from runner.train.unusable_card import why_unusable
 from runner.train.workload import NetworkWorkload

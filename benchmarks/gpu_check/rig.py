@@ -6,9 +6,9 @@ from functools import cache
 import torch
 
 from benchmarks.presets import preset
-from runner.data.dataset import Dataset, make_dataset
-from runner.data.sample import generate_bars
 from runner.hardware import CUDA_CONTEXT_GB, Utilization, cores, free_ram_gb
+from runner.market.dataset import Dataset, make_dataset
+from runner.market.sample import generate_bars
 from runner.search.sizing import Machine, pack
 from runner.search.spec import SearchSpec
 from runner.space import Point

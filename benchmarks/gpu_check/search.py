@@ -11,9 +11,9 @@ from multiprocessing import get_context
 from benchmarks.gpu_check.rig import CPU, Rig
 from benchmarks.gpu_check.speed import eager_trial_rate, new_processes
 from runner.hardware import MOST_STREAMS, cores
-from runner.search.card import CardWorker
 from runner.search.journal import Journal, Trial
 from runner.search.messages import TrialContext
+from runner.search.on_ray.card import CardWorker
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec

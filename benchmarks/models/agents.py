@@ -12,9 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from benchmarks.models.timing import race
 from benchmarks.presets import preset
-from runner.data.dataset import Dataset
-from runner.data.features import NAMES, SIGNED
-from runner.data.positions import sides
+from runner.market.dataset import Dataset
+from runner.market.features import NAMES, SIGNED
+from runner.market.positions import sides
 from runner.models import Agent, Settings
 from runner.space import Point
 

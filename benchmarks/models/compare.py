@@ -7,7 +7,7 @@ from statistics import geometric_mean, mean
 import torch
 
 from benchmarks.models import agents, learning, mamba2, tft
-from runner.data.dataset import Dataset
+from runner.market.dataset import Dataset
 from runner.models.registry import BUILT_IN
 
 PARTS = ("parity", "reward", "goal", "speed")

@@ -10,10 +10,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from benchmarks.models.agents import Greedy, make_peer
 from benchmarks.models.timing import CPU
 from benchmarks.presets import preset
-from runner.backtest import net_profit, pinball
-from runner.data.dataset import Dataset, make_dataset
-from runner.data.sample import generate_bars
 from runner.judge.baselines import ewma, momentum
+from runner.market.dataset import Dataset, make_dataset
+from runner.market.profit import net_profit, pinball
+from runner.market.sample import generate_bars
 from runner.train.loop import train
 from runner.train.outcome import Epoch
 from runner.train.registry import build

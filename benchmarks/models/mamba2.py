@@ -9,7 +9,7 @@ from transformers import Mamba2Config, Mamba2Model
 
 from benchmarks.models.timing import CPU, Step, fastest, race
 from benchmarks.presets import preset
-from runner.data.dataset import Dataset
+from runner.market.dataset import Dataset
 from runner.models import QUANTILES, Forecaster, Inputs, Settings, register
 from runner.space import Point
 from runner.train.forecasts import Windows

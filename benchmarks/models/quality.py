@@ -16,13 +16,13 @@ import torch
 import yaml
 
 from benchmarks.presets import preset
-from runner.backtest import net_profit, pinball
-from runner.data.bars import Bars
-from runner.data.dataset import Dataset, make_dataset
-from runner.data.load import load_bars
-from runner.data.sample import generate_bars
-from runner.data.spec import DatasetSpec
+from runner.ingest.load import load_bars
 from runner.judge.baselines import ewma, momentum
+from runner.market.bars import Bars
+from runner.market.dataset import Dataset, make_dataset
+from runner.market.profit import net_profit, pinball
+from runner.market.sample import generate_bars
+from runner.market.spec import DatasetSpec
 from runner.models.registry import BUILT_IN
 from runner.predict.predictor import Predictor
 from runner.train.loop import train

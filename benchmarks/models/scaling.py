@@ -14,8 +14,8 @@ from multiprocessing import get_context
 import torch
 
 from benchmarks.presets import preset
-from runner.data.dataset import make_dataset
-from runner.data.sample import generate_bars
+from runner.market.dataset import make_dataset
+from runner.market.sample import generate_bars
 from runner.models.registry import BUILT_IN
 from runner.train.loop import train
 from runner.train.spec import TrainSpec

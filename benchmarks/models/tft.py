@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from benchmarks.models.timing import CPU, race
 from benchmarks.presets import preset
-from runner.data.dataset import Dataset
-from runner.data.features import CLOCK, NAMES
+from runner.market.dataset import Dataset
+from runner.market.features import CLOCK, NAMES
 from runner.models import QUANTILES, Forecaster, Inputs, Settings, register
 from runner.models.tft import EMBEDDING, GRID, to_levels
 from runner.space import Point

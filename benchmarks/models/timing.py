@@ -7,7 +7,7 @@ from statistics import median
 import torch
 
 from benchmarks.presets import preset
-from runner.data.dataset import Dataset
+from runner.market.dataset import Dataset
 from runner.space import Point
 from runner.train.loop import train
 from runner.train.spec import TrainSpec

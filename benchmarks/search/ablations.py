@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from runner.search import swarm
-from runner.search.encoding import Array, UnitCube
-from runner.search.surrogate import Surrogate
+from runner.search.algorithms import swarm
+from runner.search.algorithms.encoding import Array, UnitCube
+from runner.search.algorithms.surrogate import Surrogate
 from runner.space import Point, Space
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from benchmarks.search.problems import Problem, in_box, off_centre
-from runner.search.encoding import Array
+from runner.search.algorithms.encoding import Array
 from runner.space import Dimension, Point
 
 

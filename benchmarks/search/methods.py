@@ -8,8 +8,8 @@ import numpy as np
 import optuna
 from optuna import distributions
 
-from runner.search.encoding import UnitCube
-from runner.search.samplers import Observation, suggest
+from runner.search.algorithms.encoding import UnitCube
+from runner.search.algorithms.samplers import Observation, suggest
 from runner.space import Dimension, Point, Space
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.search.encoding import Array
+from runner.search.algorithms.encoding import Array
 from runner.space import Dimension, Point, Space
 
 

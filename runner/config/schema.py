@@ -5,8 +5,8 @@ from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import cache
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from runner.data.spec import CHOICES
 from runner.job import Job
+from runner.market.spec import CHOICES
 
 # We fill these fields in, so they are no config keys.
 FILLED_IN_MODEL = ("defaults", "modules", "files_folder", "files_sha256")

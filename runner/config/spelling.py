@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
-from runner.data.symbols import parse_symbol, symbol_in_name
 from runner.errors import InputError
+from runner.ingest.symbols import parse_symbol, symbol_in_name
 from runner.job import choose_from
 
 Groups = Mapping[str, Sequence[str]]  # each config group's options

@@ -8,11 +8,11 @@ import numpy as np
 from rich.console import RenderableType
 from rich.table import Table
 
-from runner.data.bars import PRICES, Bars, iso
-from runner.data.findings import counted, duration, listed
-from runner.data.load import Reading
-from runner.data.spec import DatasetSpec
-from runner.data.splits import bars_needed, split_bars
+from runner.ingest.load import Reading
+from runner.market.bars import PRICES, Bars, iso
+from runner.market.spec import DatasetSpec
+from runner.market.splits import bars_needed, split_bars
+from runner.wording import counted, duration, listed
 
 _HEADINGS = {"dropped": "Changed", "mended": "Changed", "assumed": "Assumed", "noticed": "Noticed"}
 _HEADINGS["chosen"] = "As set"

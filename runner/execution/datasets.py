@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from runner.data.bars import Bars
-from runner.data.load import load_bars
-from runner.data.shelf import Shelf
-from runner.data.spec import DatasetSpec
+from runner.ingest.load import load_bars
 from runner.job import Job
+from runner.market.bars import Bars
+from runner.market.shelf import Shelf
+from runner.market.spec import DatasetSpec
 
 
 def dataset_reader(

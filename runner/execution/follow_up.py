@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from runner.console.output import Output
-from runner.data.bars import Bars
 from runner.errors import InputError, SpotswarmError
 from runner.execution.model_bars import bars_with
 from runner.execution.model_ref import OpenedModel, open_model
@@ -13,6 +12,7 @@ from runner.execution.refitting import fetched_refit
 from runner.job import Job
 from runner.judge.contest import Contest
 from runner.judge.live import live_record
+from runner.market.bars import Bars
 from runner.result import FollowUp
 from runner.runs import Run
 from runner.store.promotions import Change, Promotions, copy_name

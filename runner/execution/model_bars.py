@@ -5,16 +5,16 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 from runner.console.output import Output
-from runner.data.bars import Bars
-from runner.data.frames import FRAME
-from runner.data.load import load_bars
-from runner.data.spec import DatasetSpec, TradingSpec
-from runner.data.symbols import root_in_name
-from runner.data.trading_hours import TradingHours, session_of
 from runner.errors import InputError
 from runner.execution.model_ref import OpenedModel
 from runner.execution.naming import chooses_by_job
+from runner.ingest.frames import FRAME
+from runner.ingest.load import load_bars
+from runner.ingest.symbols import root_in_name
 from runner.job import Job
+from runner.market.bars import Bars
+from runner.market.spec import DatasetSpec, TradingSpec
+from runner.market.trading_hours import TradingHours, session_of
 
 Purpose = Literal["train", "predict", "backtest"]
 _OF_THE_INSTRUMENT = (

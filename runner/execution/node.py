@@ -18,7 +18,7 @@ from runner.execution.model_ref import open_model
 from runner.execution.refitting import refit_bundle
 from runner.execution.staging import staged_models, unstage
 from runner.runs import Run
-from runner.search.nodes import Nodes, join_head, leading
+from runner.search.on_ray.nodes import Nodes, join_head, leading
 from runner.signals import stop_on_signals
 from runner.store.results import BUNDLE
 from runner.train.spec import ModelSpec

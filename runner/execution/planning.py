@@ -138,7 +138,7 @@ def local_hours(estimates: Sequence[WorkEstimate]) -> float | None:
 
 
 def _probe(run: Run) -> EpochWork:
-    from runner.data.dataset import dataset_for
+    from runner.market.dataset import dataset_for
     from runner.train.epoch_work import measure_epoch  # torch takes seconds to import
 
     job = run.job

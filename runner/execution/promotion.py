@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from runner.console.output import Output
 from runner.console.results import show_contest
-from runner.data.bars import Bars, iso
 from runner.errors import InputError, LedgerError, SpotswarmError
 from runner.execution.model_bars import bars_for, bars_with, require_own_hours
 from runner.execution.model_ref import OpenedModel, open_model
@@ -15,6 +14,7 @@ from runner.job import Job
 from runner.judge.contest import Contest, against_flat, can_compare, compare
 from runner.judge.verdict import TOO_GOOD, dollars
 from runner.ledger.records import Event
+from runner.market.bars import Bars, iso
 from runner.store.bundle import read_bundle
 from runner.store.files import Store
 from runner.store.promotions import Promotions, usual_name

@@ -3,9 +3,9 @@
 import threading
 
 from runner.console.output import Output
-from runner.data.bars import Bars
 from runner.execution.model_ref import OpenedModel
 from runner.job import Job
+from runner.market.bars import Bars
 from runner.runs import run_folder
 from runner.signals import stop_on_signals
 from runner.store.files import Store

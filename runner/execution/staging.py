@@ -10,10 +10,10 @@ from pathlib import Path
 from runner.cloud.agent.install import PACKAGES, REQUIREMENTS
 from runner.cloud.machine import INBOX, ORDER
 from runner.cloud.workdir import SKIPPED
-from runner.data.bars import Bars
-from runner.data.shelf import Shelf
 from runner.errors import DamagedError, InputError
 from runner.job import Job
+from runner.market.bars import Bars
+from runner.market.shelf import Shelf
 from runner.program.files import pack_program, unpack_program
 from runner.runs import Run
 from runner.store import cipher

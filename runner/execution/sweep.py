@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
 from runner.console.output import Output
-from runner.data.bars import Bars
 from runner.errors import InputError, SpotswarmError, require
 from runner.execution.announce import announce_budget
 from runner.execution.datasets import dataset_reader
@@ -12,6 +11,7 @@ from runner.execution.delivery import Summary
 from runner.execution.placement import Placement, reason_to_stay, rental_options
 from runner.job import Job
 from runner.ledger.home import has_ledger
+from runner.market.bars import Bars
 from runner.runs import Run
 from runner.store.files import Store
 from runner.store.promotions import Promotions

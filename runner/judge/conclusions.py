@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from runner.data.leaks import suspicions
+from runner.ingest.leaks import suspicions
 from runner.judge.spec import JudgeSpec
 from runner.judge.verdict import TOO_GOOD, Verdict, decide, is_too_good, on_forecasts
 from runner.result import Judgement, Result, Scores

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from runner.backtest import pinball
-from runner.data.bars import Bars
-from runner.data.dataset import make_dataset
-from runner.data.splits import bars_needed, purge
 from runner.errors import InputError
 from runner.judge.evidence import block_bars, in_blocks, is_significant, t_test
 from runner.judge.scores import block_profits, showing
 from runner.judge.verdict import dollars
+from runner.market.bars import Bars
+from runner.market.dataset import make_dataset
+from runner.market.profit import pinball
+from runner.market.splits import bars_needed, purge
 from runner.predict.predictor import Predictor, predict_rows, quantiles_of
 from runner.result import Scores, Showing
 

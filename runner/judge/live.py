@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from runner.data.bars import Bars, iso
-from runner.data.clock import SECOND
-from runner.data.dataset import make_dataset
-from runner.data.splits import purge
 from runner.judge.scores import showing
 from runner.judge.verdict import dollars
+from runner.market.bars import Bars, iso
+from runner.market.clock import SECOND
+from runner.market.dataset import make_dataset
+from runner.market.splits import purge
 from runner.predict.predictor import Predictor, predict_rows
 from runner.result import Live
 from runner.store.promotions import Change, title_of

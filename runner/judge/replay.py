@@ -6,14 +6,14 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from runner.backtest import gross_profit, sides_traded
-from runner.data.bars import SCHEMA, Bars, iso
-from runner.data.clock import DAY, SECOND
-from runner.data.dataset import Dataset, make_dataset
-from runner.data.features import WINDOW
-from runner.data.splits import WARM_UP, Splits, purge
 from runner.errors import InputError
 from runner.judge.trades import fill_times, trades_of
+from runner.market.bars import SCHEMA, Bars, iso
+from runner.market.clock import DAY, SECOND
+from runner.market.dataset import Dataset, make_dataset
+from runner.market.features import WINDOW
+from runner.market.profit import gross_profit, sides_traded
+from runner.market.splits import WARM_UP, Splits, purge
 from runner.predict.predictor import Predictor, predict_rows
 
 _FEWEST_FITTED = 1000  # rows, for the forecasts' baselines

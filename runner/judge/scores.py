@@ -7,13 +7,13 @@ import pyarrow as pa
 import torch
 from numpy.typing import ArrayLike
 
-from runner.backtest import bars_a_year, gross_profit, net_profit, pinball, sides_traded
-from runner.data.bars import iso
-from runner.data.dataset import Dataset
-from runner.data.features import Floats
 from runner.judge.baselines import FORECASTS, POSITIONS
 from runner.judge.evidence import FEWEST_BLOCKS, block_bars, in_blocks, t_test
 from runner.judge.trades import cents, trade_scores
+from runner.market.bars import iso
+from runner.market.dataset import Dataset
+from runner.market.features import Floats
+from runner.market.profit import bars_a_year, gross_profit, net_profit, pinball, sides_traded
 from runner.predict.ensemble import members_of
 from runner.predict.predictor import Predictor, quantiles_of
 from runner.result import Equity, ForecastScores, Scores, Showing, TradingScores

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from runner.data.findings import listed
 from runner.judge.evidence import FEWEST_BLOCKS, LEVEL, is_significant, t_test
 from runner.result import Judgement, Scores
+from runner.wording import listed
 
 _BASELINES = {
     "unconditional": "unconditional quantiles",

@@ -11,10 +11,10 @@ import onnxruntime
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from runner.data.bars import PRICES, SCHEMA, Bars, Terms
-from runner.data.clock import SECOND, to_wall
-from runner.data.features import FLOOR, NAMES
-from runner.data.sample import generate_bars
+from runner.market.bars import PRICES, SCHEMA, Bars, Terms
+from runner.market.clock import SECOND, to_wall
+from runner.market.features import FLOOR, NAMES
+from runner.market.sample import generate_bars
 from runner.predict.predictor import Predictor
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]

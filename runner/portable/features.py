@@ -1,12 +1,12 @@
-"""`data/features.py` as a graph. Each export is checked against that file's results."""
+"""`market/features.py` as a graph. Each export is checked against that file's results."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from runner.data.bars import NO_VALUE
-from runner.data.clock import DAY_S
-from runner.data.features import CLOCK, CLOCK_CYCLES, LIMIT, NAMES, WINDOW, Scaler
+from runner.market.bars import NO_VALUE
+from runner.market.clock import DAY_S
+from runner.market.features import CLOCK, CLOCK_CYCLES, LIMIT, NAMES, WINDOW, Scaler
 from runner.portable.graph import Graph, Value, join, stack
 
 _FIRST = WINDOW - 1  # the first row with all its history

@@ -10,8 +10,8 @@ import safetensors.torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
-from runner.data.bars import Bars
 from runner.errors import InputError, SpotswarmError
+from runner.market.bars import Bars
 from runner.models.base import Forecaster
 from runner.models.perceptron import Perceptron
 from runner.portable import check

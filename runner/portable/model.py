@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import torch
 
-from runner.data.clock import DAY_S
-from runner.data.dataset import leads_of
-from runner.data.features import CLOCK_CYCLES, Scaler
-from runner.data.positions import MEMORY
-from runner.data.trading_hours import FIRST_DAY, closing_s, early_closes
+from runner.market.clock import DAY_S
+from runner.market.dataset import leads_of
+from runner.market.features import CLOCK_CYCLES, Scaler
+from runner.market.positions import MEMORY
+from runner.market.trading_hours import FIRST_DAY, closing_s, early_closes
 from runner.models.base import ACTIONS, Forecaster
 from runner.portable.features import Rows, features, waves
 from runner.portable.graph import Graph, Value, join, stack

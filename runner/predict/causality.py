@@ -5,10 +5,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from runner.data.bars import Bars, iso
-from runner.data.features import FeatureSet
-from runner.data.spec import DatasetSpec
 from runner.errors import InputError
+from runner.market.bars import Bars, iso
+from runner.market.features import FeatureSet
+from runner.market.spec import DatasetSpec
 from runner.models.base import Forecaster, Inputs, Network
 from runner.predict.predictor import Predictor
 from runner.predict.probe import made_up_inputs

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.data.frames import FRAME
 from runner.errors import SpotswarmError
+from runner.ingest.frames import FRAME
 from runner.store.bundle import model_sha256, parent_files
 from runner.store.files import Store
 from runner.store.results import read_result

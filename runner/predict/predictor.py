@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from runner import credentials
-from runner.backtest import net_profit, pinball
-from runner.data.bars import SCHEMA, Bars, from_iso, iso
-from runner.data.dataset import Dataset, Target
-from runner.data.features import VERSION, WINDOW, Features, FeatureSet, Scaler
-from runner.data.frames import Frame, is_frame, read_bars
-from runner.data.positions import MEMORY, with_memory
-from runner.data.trading_hours import TradingHours
 from runner.errors import InputError
+from runner.ingest.frames import Frame, is_frame, read_bars
+from runner.market.bars import SCHEMA, Bars, from_iso, iso
+from runner.market.dataset import Dataset, Target
+from runner.market.features import VERSION, WINDOW, Features, FeatureSet, Scaler
+from runner.market.positions import MEMORY, with_memory
+from runner.market.profit import net_profit, pinball
+from runner.market.trading_hours import TradingHours
 from runner.models.base import Forecaster, Network
 from runner.models.registry import find
 from runner.predict.ensemble import combine, combine_weights

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from runner.data.bars import SCHEMA, Bars, Terms, facts_of, iso
-from runner.data.checks import require_filled
-from runner.data.findings import quoted
-from runner.data.read.columnar import plain_cells
-from runner.data.read.own_columns import read_own_column
 from runner.errors import InputError
+from runner.ingest.read.columnar import plain_cells
+from runner.ingest.read.own_columns import read_own_column
+from runner.market.bars import SCHEMA, Bars, Terms, facts_of, iso
+from runner.market.features import require_filled
 from runner.result import ModelFacts
+from runner.wording import quoted
 
 _READ = "Read the file with runner.read_bars."
 

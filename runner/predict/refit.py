@@ -9,10 +9,10 @@ from functools import partial
 
 from torch import Tensor
 
-from runner.data.bars import Bars, iso
-from runner.data.dataset import make_dataset
-from runner.data.splits import Splits
 from runner.errors import DamagedError, SpotswarmError, Stopped
+from runner.market.bars import Bars, iso
+from runner.market.dataset import make_dataset
+from runner.market.splits import Splits
 from runner.predict.predictor import Predictor
 from runner.predict.sanity import find_fault
 from runner.signals import stop_at_once

@@ -6,9 +6,9 @@ and never that it is better.
 
 import numpy as np
 
-from runner.backtest import gross_profit, net_profit, pinball, sides_traded
-from runner.data.bars import Bars
-from runner.data.dataset import Dataset
+from runner.market.bars import Bars
+from runner.market.dataset import Dataset
+from runner.market.profit import gross_profit, net_profit, pinball, sides_traded
 from runner.predict.predictor import Predictor, predict_rows, quantiles_of
 
 _WORST_PINBALL = 1.02  # of the parent's. All that a model gains over EWMA is about as much.

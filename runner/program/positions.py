@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from runner.data.bars import iso
-from runner.data.splits import Splits
 from runner.errors import InputError, TrialError
+from runner.market.bars import iso
+from runner.market.splits import Splits
 from runner.program.files import read_folder
 from runner.program.process import Process, how_it_ended
 from runner.program.trial import POLL_SECONDS

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
+from runner import reaper
 from runner.credentials import redact
 from runner.errors import TrialError
-from runner.search import reaper
 
 _MARK = "SPOTSWARM_PROGRAM"
 _KEPT_LINES, _SHOWN_LINES, _LONGEST_LINE = 5000, 8, 10_000

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.data.findings import quoted
 from runner.errors import TrialError
 from runner.program.files import Files, read_folder
 from runner.program.process import how_it_ended
@@ -17,6 +16,7 @@ from runner.program.program import Started
 from runner.program.scores import EXAMPLE, Curve
 from runner.store.checkpoints import Checkpoints
 from runner.train.outcome import Epoch, Outcome, Status
+from runner.wording import quoted
 
 POLL_SECONDS = 0.02
 _STOP_SECONDS = 20.0  # that a program has to save, after SIGTERM

@@ -10,11 +10,11 @@ import pyarrow as pa
 import torch
 
 from runner.credentials import redact
-from runner.data.bars import Bars
-from runner.data.splits import split_bars
 from runner.errors import StoreError, TrialError
 from runner.hardware import GB
 from runner.job import Job
+from runner.market.bars import Bars
+from runner.market.splits import split_bars
 from runner.program.files import pack_program
 from runner.program.program import Program
 from runner.program.trial import Attempt

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from runner.data.clock import DAY_S
+from runner.market.clock import DAY_S
 from runner.report.charts import Chart, Series, plot, short_dollars
 from runner.report.folds import Fold
 from runner.report.names import NAMES, TONES

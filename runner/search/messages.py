@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from runner.search.algorithms.pruning import Rival
 from runner.search.journal import Journal, Trial
-from runner.search.pruning import Rival
 
 Setback = Literal["interrupted", "out_of_memory", "crashed"]
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.errors import SpotswarmError
+from runner.search.algorithms.pruning import Curve, Rival, projected, rungs
+from runner.search.algorithms.samplers import Observation, suggest
 from runner.search.journal import Journal, Trial
 from runner.search.messages import Assignment, Report, Setback, Unfinished
 from runner.search.order import Span, ended_before
-from runner.search.pruning import Curve, Rival, projected, rungs
-from runner.search.samplers import Observation, suggest
 from runner.search.sizing import Packing
 from runner.search.spec import OPENING, SearchSpec
 from runner.search.workload import Workload

@@ -11,9 +11,9 @@ from functools import partial
 import torch
 
 from runner.errors import DamagedError, SpotswarmError, StoreError, TrialError
+from runner.search.algorithms.pruning import Curve, rungs, should_prune, yet_to_reach
 from runner.search.journal import Journal, Trial
 from runner.search.messages import Assignment, Link, Report, TrialContext, Unfinished
-from runner.search.pruning import Curve, rungs, should_prune, yet_to_reach
 from runner.search.workload import Workload
 from runner.store.bundle import WEIGHTS
 from runner.store.checkpoints import Checkpoints, pack, unpack

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from runner import hardware
 from runner.errors import InputError
-from runner.search.cluster import joined_ray, local_ray
+from runner.search.algorithms.pruning import Rival
 from runner.search.messages import Report, TrialContext
-from runner.search.pruning import Rival
+from runner.search.on_ray.cluster import joined_ray, local_ray
 from runner.search.schedule import Schedule
 from runner.search.sizing import Layout, Machine, pack
 from runner.search.spec import SearchSpec
@@ -20,7 +20,7 @@ from runner.train.device import best_device, card_of, name_of
 from runner.train.unusable_card import check_card
 
 if TYPE_CHECKING:
-    from runner.search.pool import CardPool
+    from runner.search.on_ray.pool import CardPool
 
 
 class Workers(ExitStack):
@@ -45,12 +45,12 @@ class Workers(ExitStack):
             cards = tuple(filter(None, [card_of(device)]))
             return Layout(packing, name_of(device), engine_on(device.type), False, cards)
         self._start(search.address)
-        from runner.search.layout import Cluster
+        from runner.search.on_ray.layout import Cluster
 
         cluster, fallback = Cluster(workload, search), None
         if engine_on("cuda" if cluster.cards else "cpu") == "graphs":
             pool = self.pool(cluster.cards, len(cluster.nodes))
-            import_module("runner.search.tuner")  # while the pool's workers import torch
+            import_module("runner.search.on_ray.tuner")  # while the pool's workers import torch
             layout = cluster.for_graphs(pool)
             if isinstance(layout, Layout):
                 return layout
@@ -60,7 +60,7 @@ class Workers(ExitStack):
 
     def pool(self, cards: int, nodes: int) -> "CardPool":
         """The graph engine's workers: one for each card, or else for each node."""
-        from runner.search.pool import CardPool
+        from runner.search.on_ray.pool import CardPool
 
         if self._pool is None or len(self._pool.workers) != (cards or nodes):
             self._close_pool()
@@ -81,7 +81,7 @@ class Workers(ExitStack):
             return not should_stop()
 
         if layout.on_ray:
-            from runner.search.tuner import run_on_tune
+            from runner.search.on_ray.tuner import run_on_tune
 
             pool = self._pool if layout.engine == "graphs" else None
             run_on_tune(schedule, context, workload, layout, pool, tick)

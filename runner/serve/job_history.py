@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from runner.data.bars import Bars
 from runner.errors import DamagedError
 from runner.job import Job
 from runner.ledger.home import home
+from runner.market.bars import Bars
 from runner.runs import Run
 from runner.space import Point
 from runner.store.files import Store, sha256, to_json

@@ -9,18 +9,18 @@ from filelock import FileLock
 
 from runner.console.output import Output
 from runner.credentials import VaultDownError
-from runner.data.bars import Bars
-from runner.data.load import load_bars
-from runner.data.shelf import Shelf
 from runner.errors import LedgerError, OutageError, RejectedError, StoreError
 from runner.execution.announce import announce_results
 from runner.execution.placement import would_rent
 from runner.execution.promotion import promote
 from runner.execution.rental import why_unfinished
 from runner.execution.sweep import run_studies, study_of
+from runner.ingest.load import load_bars
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
+from runner.market.bars import Bars
+from runner.market.shelf import Shelf
 from runner.runs import Run, best_points
 from runner.serve.job_history import JobHistory
 from runner.serve.timetable import Slot, SlotOutcome, Timetable

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from runner.backtest import net_profit
 from runner.console.output import Output
 from runner.console.results import show_backtest
-from runner.data.frames import table_bytes
-from runner.data.period import first_row
-from runner.data.trading_hours import day_begins_s, session_of
 from runner.errors import InputError
 from runner.execution.model_bars import dataset_of, read_bars, with_hours
 from runner.execution.model_ref import OpenedModel, open_model
 from runner.execution.naming import named_bundle, own_folders
+from runner.ingest.frames import table_bytes
+from runner.ingest.period import first_row
 from runner.job import Job
 from runner.judge.conclusions import judgement
 from runner.judge.looks import Look, count_looks, note_look, read_looks
@@ -20,6 +18,8 @@ from runner.judge.replay import BACKWARDS, Replay
 from runner.judge.scores import block_profits, equity_curves, score
 from runner.judge.trades import cents, trade_scores
 from runner.judge.verdict import IN_SAMPLE, decide
+from runner.market.profit import net_profit
+from runner.market.trading_hours import day_begins_s, session_of
 from runner.report.pages import backtest_page
 from runner.result import Backtest, Scores
 from runner.store.bundle import model_sha256

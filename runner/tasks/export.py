@@ -5,12 +5,12 @@ from dataclasses import asdict
 
 from runner.console.output import Output
 from runner.console.results import short_path
-from runner.data.bars import Bars
 from runner.errors import InputError
 from runner.execution.model_bars import bars_for, with_hours
 from runner.execution.model_ref import OpenedModel, open_model
 from runner.execution.naming import named_bundle, own_folders
 from runner.job import Job
+from runner.market.bars import Bars
 from runner.store.files import Store
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from runner.console.bars import bars_fields, bars_view
 from runner.console.output import Output
-from runner.data.bars import Bars
-from runner.data.features import require_movement
-from runner.data.load import read_dataset
-from runner.data.spec import DatasetSpec
-from runner.data.splits import bars_needed, split_bars
+from runner.ingest.load import read_dataset
 from runner.job import Job
+from runner.market.bars import Bars
+from runner.market.features import require_movement
+from runner.market.spec import DatasetSpec
+from runner.market.splits import bars_needed, split_bars
 
 _FEWEST_STILL_BARS = 100  # fewer may be a quiet hour
 

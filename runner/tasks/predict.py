@@ -8,13 +8,13 @@ import pyarrow.parquet
 
 from runner.console.output import Output
 from runner.console.results import short_path
-from runner.data.bars import iso
-from runner.data.frames import table_bytes
 from runner.errors import InputError
 from runner.execution.model_bars import bars_for, with_hours
 from runner.execution.model_ref import open_model
 from runner.execution.naming import apart, named_bundle
+from runner.ingest.frames import table_bytes
 from runner.job import Job
+from runner.market.bars import iso
 from runner.store.files import Store
 
 _DEFAULT = "predictions.parquet"

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from runner.data.dataset import Dataset
+from runner.market.dataset import Dataset
 from runner.train.device import private_randomness
 from runner.train.outcome import EpochWork
 from runner.train.spec import ModelSpec, TrainSpec

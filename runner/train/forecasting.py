@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from runner.backtest import pinball
-from runner.data.dataset import Dataset
-from runner.data.positions import with_memory
-from runner.data.tensors import coin_flips, mirror_, on_device
 from runner.errors import InputError
+from runner.market.dataset import Dataset
+from runner.market.positions import with_memory
+from runner.market.profit import pinball
+from runner.market.tensors import coin_flips, mirror_, on_device
 from runner.models.adam import Adam
 from runner.models.base import QUANTILES, Figures, Forecaster, Settings
 from runner.train.ema import EMA

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from runner.data.clock import DAY_S
-from runner.data.dataset import leads_of
-from runner.data.features import CLOCK_CYCLES, Features
-from runner.data.tensors import on_device
+from runner.market.clock import DAY_S
+from runner.market.dataset import leads_of
+from runner.market.features import CLOCK_CYCLES, Features
+from runner.market.tensors import on_device
 from runner.models.base import QUANTILES, Forecaster
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import torch
 
-from runner.data.dataset import Dataset
+from runner.market.dataset import Dataset
 from runner.space import Point
 from runner.store.checkpoints import Checkpoints
 from runner.store.files import Store

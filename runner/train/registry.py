@@ -2,11 +2,11 @@
 
 from hashlib import sha256
 
-from runner.data.dataset import leads_of
-from runner.data.features import BUILT_IN as BUILT_IN_FEATURES
-from runner.data.features import CLOCK, WINDOW, FeatureSet
-from runner.data.splits import WARM_UP
 from runner.errors import InputError, require
+from runner.market.dataset import leads_of
+from runner.market.features import BUILT_IN as BUILT_IN_FEATURES
+from runner.market.features import CLOCK, WINDOW, FeatureSet
+from runner.market.splits import WARM_UP
 from runner.models.base import Forecaster, Inputs, Network, Settings
 from runner.models.registry import BUILT_IN, PRESETS, find
 from runner.train.own_code import MODULE_PREFIX, OwnModules

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.backtest import merit
-from runner.data.dataset import Dataset
-from runner.data.positions import resolve_positions, with_memory
+from runner.market.dataset import Dataset
+from runner.market.positions import resolve_positions, with_memory
+from runner.market.profit import merit
 
 _QUIET_SHARES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.97)  # of rows whose signal is too weak to enter on
 

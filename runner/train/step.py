@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from runner.data.dataset import Dataset
+from runner.market.dataset import Dataset
 from runner.models.base import Figures, Forecaster
 from runner.space import Point
 from runner.train.device import reseed, tensor_cores

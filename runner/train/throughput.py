@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from runner.data.dataset import Dataset
 from runner.hardware import MOST_STREAMS
+from runner.market.dataset import Dataset
 from runner.train.loop import train
 from runner.train.outcome import Outcome
 from runner.train.spec import ModelSpec, TrainSpec

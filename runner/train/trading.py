@@ -7,12 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from runner.backtest import merit
-from runner.data.dataset import Dataset
-from runner.data.environment import TradingEnvironment
-from runner.data.features import Features
-from runner.data.positions import resolve_positions, with_memory
-from runner.data.tensors import on_device
+from runner.market.dataset import Dataset
+from runner.market.environment import TradingEnvironment
+from runner.market.features import Features
+from runner.market.positions import resolve_positions, with_memory
+from runner.market.profit import merit
+from runner.market.tensors import on_device
 from runner.models.base import ACTIONS, Agent, Figures, Settings
 from runner.train.ema import EMA
 from runner.train.state import Scalars, join

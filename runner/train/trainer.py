@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
-from runner.data.dataset import Dataset
+from runner.market.dataset import Dataset
 from runner.space import Point
 from runner.train.device import device_lost, out_of_memory, reseed, tensor_cores
 from runner.train.graphs import GraphedStep

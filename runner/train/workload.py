@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import torch
 
-from runner.data.dataset import Dataset
 from runner.hardware import GB, cores, threads_for
+from runner.market.dataset import Dataset
 from runner.space import Point
 from runner.train.device import best_device, out_of_memory, probe_card
 from runner.train.loop import train

@@ -14,7 +14,7 @@ from pathlib import Path
 from sqlalchemy import Engine, event
 
 from runner import cli
-from runner.search.reaper import marked
+from runner.reaper import marked
 from runner.store.files import Store
 from tests.drive import Answer, without_ray
 

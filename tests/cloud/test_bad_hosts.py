@@ -26,9 +26,9 @@ from runner.cloud.receipts import (
 )
 from runner.config.composer import Composer
 from runner.console.output import Output
-from runner.data.load import load_bars
 from runner.errors import OutageError
 from runner.execution.planning import estimate_work, market_of, propose
+from runner.ingest.load import load_bars
 from runner.ledger.records import Submission
 from runner.runs import Run
 from tests.cloud.renting import LAUNCH, PUBLIC_KEY, market_at, offers_at, rent

@@ -33,9 +33,9 @@ from runner.cloud.spec import ProviderSpec
 from runner.cloud.workdir import submission_environment, submission_secrets, workspace_of
 from runner.config.composer import Composer
 from runner.credentials import BUCKET_KEY, MACHINE_KEY, MACHINE_ROLE, redact
-from runner.data.load import load_bars
 from runner.errors import InputError, OutageError, StoreError
 from runner.execution.staging import stage
+from runner.ingest.load import load_bars
 from runner.ledger.records import Submission
 from runner.runs import Run
 from runner.store import minting

@@ -12,7 +12,7 @@ from runner.cloud.checks import check_keys
 from runner.cloud.provider_keys import key_fault
 from runner.cloud.providers import SKY_PROVIDERS
 from runner.errors import InputError, SpotswarmError
-from runner.search.nodes import Nodes
+from runner.search.on_ray.nodes import Nodes
 from tests.cloud.samples import SPOT, give_key, write_catalogs
 from tests.drive import ROOT, need, spawned, spotswarm
 from tests.rehearsal import planted

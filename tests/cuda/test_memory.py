@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from runner.search.card import CardWorker
+from runner.search.on_ray.card import CardWorker
 from runner.train.device import best_device
 from runner.train.spec import TrainSpec
 from runner.train.workload import NetworkWorkload, peak_on_card

@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 
 import runner
 from runner import credentials
-from runner.data.sample import generate_bars
 from runner.ledger.ledger import Ledger
 from runner.ledger.tables import REVISION
+from runner.market.sample import generate_bars
 from runner.store import cipher
 from runner.store.files import to_json
 from runner.train.trainer import Trainer

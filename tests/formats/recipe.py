@@ -25,7 +25,7 @@ def small(model):
 
 def versions():
     """The format that each module writes today."""
-    files = [file for each in (*_VERSIONED, "data/features.py") for file in _SOURCE.glob(each)]
+    files = [file for each in (*_VERSIONED, "market/features.py") for file in _SOURCE.glob(each)]
     found = {file.stem: _VERSION.search(file.read_text()) for file in sorted(files)}
     return {name: int(match[1]) for name, match in found.items() if match}
 

@@ -9,7 +9,7 @@ import pytest
 import runner
 from runner import credentials
 from runner.config.composer import Composer
-from runner.data.load import load_bars
+from runner.ingest.load import load_bars
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event
 from runner.runs import Run

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from runner.backtest import net_profit, pinball, sides_traded
-from runner.data.dataset import make_dataset
 from runner.judge import baselines
+from runner.market.dataset import make_dataset
+from runner.market.profit import net_profit, pinball, sides_traded
 from tests.learning import ROLL, edit, small_bars, small_market
 
 

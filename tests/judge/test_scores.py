@@ -5,10 +5,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from runner.data.dataset import make_dataset
-from runner.data.sample import generate_bars
 from runner.judge.baselines import ewma
 from runner.judge.scores import forecasting, trading
+from runner.market.dataset import make_dataset
+from runner.market.sample import generate_bars
 
 
 def by_hand(bars, rows, positions):

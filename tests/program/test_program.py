@@ -13,10 +13,10 @@ import pytest
 
 from runner.config.composer import Composer
 from runner.console.output import Output
-from runner.data.load import load_bars
 from runner.errors import SpotswarmError
 from runner.execution import node
 from runner.execution.staging import stage, staged_models, unstage
+from runner.ingest.load import load_bars
 from runner.program.scores import Curve
 from runner.program.workload import ProgramWorkload
 from runner.runs import Run

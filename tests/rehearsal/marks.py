@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from runner.search import reaper
+from runner import reaper
 
 _VARIABLE = "REHEARSAL_MARK"
 

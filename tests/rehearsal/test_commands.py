@@ -14,8 +14,8 @@ import pytest
 
 from runner.config.composer import Composer
 from runner.credentials import KEYS
-from runner.data.load import load_bars
 from runner.execution.staging import stage
+from runner.ingest.load import load_bars
 from runner.ledger.records import Rental, Submission, Volume
 from runner.runs import Run
 from runner.store.files import Store

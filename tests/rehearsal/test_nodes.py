@@ -12,7 +12,7 @@ from runner.cloud.agent.guard import Deadlines, NodeState
 from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
 from runner.cloud.agent.install import ALLOW_CPU
 from runner.hardware import cores
-from runner.search.nodes import PORT
+from runner.search.on_ray.nodes import PORT
 from tests.drive import TOY, bars_file, spawned, wait_for
 from tests.rehearsal.marks import marked
 

@@ -12,7 +12,7 @@ from benchmarks.search.holdout import HOLDOUT
 from benchmarks.search.methods import Ours
 from benchmarks.search.problems import SCORED, in_box, off_centre
 from benchmarks.search.race import race, score
-from runner.search.encoding import UnitCube
+from runner.search.algorithms.encoding import UnitCube
 
 PROBLEMS = {problem.name: problem for problem in SCORED + HOLDOUT}
 

@@ -125,5 +125,5 @@ def test_sizing_measures_rising_numbers_of_real_trials(monkeypatch):
 
 
 def test_a_tune_trial_that_follows_a_worker_needs_no_torch():
-    script = "import sys, runner.search.trainable; print('torch' in sys.modules)"
+    script = "import sys, runner.search.on_ray.trainable; print('torch' in sys.modules)"
     assert spawned("-c", script, command=[sys.executable]).out.split() == ["False"]

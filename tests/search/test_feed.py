@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from runner.search import feed as feeding
-from runner.search.feed import Feed
 from runner.search.journal import Journal
 from runner.search.messages import Unfinished
+from runner.search.on_ray import feed as feeding
+from runner.search.on_ray.feed import Feed
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec

@@ -10,12 +10,12 @@ import pytest
 import ray
 
 from runner.config.composer import Composer
-from runner.data.dataset import make_dataset
-from runner.data.sample import generate_bars
 from runner.errors import Stopped
-from runner.search.cluster import local_ray
+from runner.market.dataset import make_dataset
+from runner.market.sample import generate_bars
 from runner.search.journal import Journal
-from runner.search.pool import CardPool
+from runner.search.on_ray.cluster import local_ray
+from runner.search.on_ray.pool import CardPool
 from runner.search.search import search
 from runner.search.sizing import Layout, Machine, pack
 from runner.search.workers import Workers

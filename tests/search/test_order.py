@@ -14,13 +14,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from benchmarks.search.methods import Ours
 from benchmarks.search.problems import in_box
 from benchmarks.search.race import durations_of, race
-from runner.search import swarm
+from runner.search.algorithms import swarm
+from runner.search.algorithms.pruning import Rival, should_prune
+from runner.search.algorithms.samplers import Observation, suggest
 from runner.search.journal import Trial
 from runner.search.messages import Report
 from runner.search.monitor import Progress
 from runner.search.order import Span, ended_before
-from runner.search.pruning import Rival, should_prune
-from runner.search.samplers import Observation, suggest
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec

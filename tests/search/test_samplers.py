@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.errors import InputError
-from runner.search.samplers import Observation, suggest
+from runner.search.algorithms.samplers import Observation, suggest
 from runner.space import Dimension
 
 METHODS = ["pso", "random", "tpe"]
@@ -119,7 +119,7 @@ def test_another_process_continues_a_search_identically():
     histories = {method: search(method, SPACE, loss_of, 14, seed=3) for method in METHODS}
     script = """
 import json, sys
-from runner.search.samplers import Observation, suggest
+from runner.search.algorithms.samplers import Observation, suggest
 from runner.space import Dimension
 space, histories = json.load(sys.stdin)
 space = {name: Dimension(**fields) for name, fields in space.items()}

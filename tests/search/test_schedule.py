@@ -5,8 +5,8 @@ import pytest
 
 from runner.errors import InputError
 from runner.runs import best_points
+from runner.search.algorithms.pruning import Rival, projected, rungs, should_prune
 from runner.search.journal import Journal
-from runner.search.pruning import Rival, projected, rungs, should_prune
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec

@@ -3,8 +3,8 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal, norm
 
-from runner.search.gaussian import _Kernel
-from runner.search.surrogate import Surrogate, warp
+from runner.search.algorithms.gaussian import _Kernel
+from runner.search.algorithms.surrogate import Surrogate, warp
 
 
 def fitted(rows, losses, running=(), unordered=()):

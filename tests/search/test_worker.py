@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import pytest
 
 from runner.config.composer import Composer
-from runner.data.dataset import make_dataset
-from runner.data.sample import generate_bars
+from runner.market.dataset import make_dataset
+from runner.market.sample import generate_bars
+from runner.search.algorithms.pruning import Rival
 from runner.search.journal import Journal, Trial
 from runner.search.messages import Assignment, TrialContext, Unfinished
-from runner.search.pruning import Rival
 from runner.search.worker import read_weights, work_alone
 from runner.store.files import Store
 from runner.train.registry import check_model

@@ -12,10 +12,10 @@ from runner.cloud.workdir import scopes_of, stage_progress
 from runner.config.composer import Composer
 from runner.console.output import Output
 from runner.credentials import KEYS, RUN_KEYS
-from runner.data.load import load_bars
 from runner.errors import DamagedError
 from runner.execution.local import run_locally
 from runner.execution.staging import stage, unstage
+from runner.ingest.load import load_bars
 from runner.runs import Run
 from runner.store import cipher
 from runner.store.files import Store

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from runner.data.sample import generate_bars
+from runner.market.sample import generate_bars
 from tests.drive import TOY, spotswarm
 from tests.learning import rolled
 

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import runner
-from runner.data.sample import generate_bars
 from runner.judge.verdict import decide
+from runner.market.sample import generate_bars
 from tests.drive import ONCE, TOY, bars_file, spotswarm
 
 JSON = "output=json"

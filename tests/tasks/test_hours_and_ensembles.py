@@ -12,7 +12,7 @@ import torch
 
 import runner
 from benchmarks.export import in_tract
-from runner.data.sample import generate_bars
+from runner.market.sample import generate_bars
 from runner.portable import check
 from runner.predict.ensemble import members_of
 from runner.predict.probe import made_up_inputs

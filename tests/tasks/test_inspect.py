@@ -3,8 +3,8 @@ import json
 import pytest
 
 from runner.cli import main
-from runner.data.sample import generate_bars
-from tests.data.exports import as_csv, as_parquet, make_bars, save
+from runner.market.sample import generate_bars
+from tests.ingest.exports import as_csv, as_parquet, make_bars, save
 
 
 def inspect(capsys, *overrides):

@@ -8,8 +8,8 @@ from rich.console import Console
 import runner
 from runner.console.output import Output
 from runner.errors import InputError
-from tests.data.exports import as_csv, make_bars, save
 from tests.drive import ONCE, TOY, bars_file, spotswarm
+from tests.ingest.exports import as_csv, make_bars, save
 
 
 def test_a_model_refuses_a_file_that_is_named_after_another_product(folder):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import runner
-from runner.data.sample import generate_bars
 from runner.errors import InputError
+from runner.market.sample import generate_bars
 from runner.store.bundle import read_bundle
 from runner.store.files import Store, sha256
 from tests.drive import TOY, bars_file, spotswarm

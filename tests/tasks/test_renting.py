@@ -13,12 +13,12 @@ from runner.cloud.backend import Heartbeat
 from runner.cloud.workdir import require_keys
 from runner.config.composer import Composer
 from runner.console.output import Output
-from runner.data.load import load_bars
 from runner.errors import DamagedError
 from runner.execution.monitor import LogPrinter
 from runner.execution.planning import estimate_work
 from runner.execution.staging import stage, unstage
 from runner.execution.sweep import place
+from runner.ingest.load import load_bars
 from runner.ledger.ledger import Ledger
 from runner.runs import Run
 from runner.store.cipher import WrongKeyError

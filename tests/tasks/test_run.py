@@ -13,7 +13,7 @@ import pytest
 
 import runner
 from runner.config.composer import Composer
-from runner.data.sample import generate_bars
+from runner.market.sample import generate_bars
 from runner.runs import Run
 from tests.drive import ONCE, TOY, bars_file, flip_a_bit, spotswarm
 

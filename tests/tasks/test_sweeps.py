@@ -8,9 +8,9 @@ import pytest
 
 from runner.config.composer import Composer
 from runner.console.output import Output
-from runner.data.load import load_bars
 from runner.execution import local
 from runner.execution.sweep import load_studies
+from runner.ingest.load import load_bars
 from runner.runs import Run, run_id
 from tests.drive import ONCE, TOY, bars_file, spotswarm
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import runner
-from runner.data.sample import generate_bars
+from runner.market.sample import generate_bars
 from runner.predict import refit
 from runner.store.bundle import parent_files, read_bundle, write_bundle
 from runner.store.files import Store

@@ -8,10 +8,10 @@ from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from tensorboardX.record_writer import masked_crc32c
 
 from benchmarks.presets import preset
-from runner.backtest import net_profit, pinball
-from runner.data.dataset import make_dataset
-from runner.data.sample import generate_bars
 from runner.judge.baselines import ewma, momentum
+from runner.market.dataset import make_dataset
+from runner.market.profit import net_profit, pinball
+from runner.market.sample import generate_bars
 from runner.models.registry import BUILT_IN
 from runner.store.checkpoints import Checkpoints, pack
 from runner.store.files import Store

@@ -1,6 +1,6 @@
 import numpy as np
 
-from runner.data.positions import MEMORY, with_memory
+from runner.market.positions import MEMORY, with_memory
 from runner.train.rule import Rule, choose_rule
 from tests.learning import small_market
 

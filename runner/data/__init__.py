@@ -1,1 +1,0 @@
-"""From files of bars to the tensors that the models learn from."""

@@ -1,0 +1,1 @@
+"""From files to clean bars: reading, checks and contract rolls."""

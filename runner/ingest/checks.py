@@ -1,0 +1,216 @@
+"""Rows that cannot be bars, and rows that come twice."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from runner.errors import InputError
+from runner.ingest.agreement import is_running_total
+from runner.ingest.findings import Findings
+from runner.ingest.rows import Mask, Rows, usual_step
+from runner.market.bars import NO_VALUE, PRICES, iso
+from runner.market.clock import DAY, HOUR, SECOND
+from runner.market.features import require_filled
+from runner.market.spec import DatasetSpec
+from runner.wording import counted, duration, quoted
+
+# More bad rows than this suggest a misreading, and then the other rows cannot be trusted either.
+_MOST_BAD = 0.05
+_MOST_MENDED = 0.3
+_FEW = 3
+_FAR_OUTSIDE = 0.1  # of the price: no late settlement explains a close so far from the range
+_ZERO = 1e-15
+_FEWEST_TICKS, _TICKS_TRIED = 20, 10_000
+TICKS = "holds ticks, that is single trades or quotes, not bars"
+EXPORT_BARS = "Export OHLCV bars, such as one-minute ones."
+_COLUMNS = "If the columns were mistaken, name them with dataset.columns"
+
+
+def drop_bad(
+    count: int,
+    among: int,
+    what: str,
+    first: str,
+    spec: DatasetSpec,
+    findings: Findings,
+    fix: str = "Mend the file",
+) -> None:
+    """Count rows as dropped, unless there are too many of them to go on."""
+    many = count > max(_FEW, _MOST_BAD * among) and spec.bad_rows is None
+    if many or count == among or spec.bad_rows == "refuse":
+        drop = "" if count == among else ", or set dataset.bad_rows=drop to do without them"
+        raise InputError(
+            f"The bars are damaged: {counted(count, 'row')} of {among:,} {what}, the first being "
+            f"{first}.\n{fix}{drop}."
+        )
+    findings.dropped(count, f"{what}; the first is {first}")
+
+
+def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    """Drop, mend or refuse the rows whose prices cannot be those of a bar."""
+    opened, high, low, close = (rows.values[price] for price in PRICES)
+    top, bottom = np.maximum(opened, close), np.minimum(opened, close)
+    sound = (low > _ZERO) & (low <= bottom) & (top <= high) & (high < NO_VALUE)
+    if sound.all():
+        return rows
+    prices = np.array([opened, high, low, close])
+    absent = ~(np.abs(prices) < NO_VALUE)
+    bad = (absent | (prices == 0)).all(axis=0) & ~rows.unreadable
+    if bad.all():
+        raise InputError(f"No row has prices, from {rows.where(0)} on.\n{_COLUMNS}.")
+    # Tools that fill every minute leave such rows where nothing traded, so many are no fault.
+    findings.dropped(int(bad.sum()), f"with no prices; the first is {rows.where(bad.argmax())}")
+    among = len(rows) - int(bad.sum())
+    with np.errstate(invalid="ignore", over="ignore"):
+        far = (top > high * (1 + _FAR_OUTSIDE)) | (bottom < low * (1 - _FAR_OUTSIDE))
+    faults = (
+        (rows.unreadable, "with a price that is no number", "Check dataset.decimal"),
+        (absent.any(axis=0), "with a missing or infinite price", "Export the bars again"),
+        (
+            (prices <= _ZERO).any(axis=0),
+            "with a price of zero or less",
+            "Export prices as traded, since spreads and back-adjusted series have no returns",
+        ),
+        (high < low, "with the high below the low", _COLUMNS),
+        (far, "with the open or close far outside the high and low", _COLUMNS),
+    )
+    for found, what, fix in faults:
+        if (new := found & ~bad).any():
+            row = int(new.argmax())
+            cell = rows.origins.unreadable.get(int(rows.origin[row]))
+            first = f"{quoted(cell)} at {rows.where(row)}" if cell else rows.where(row)
+            drop_bad(int(new.sum()), among, what, first, spec, findings, fix)
+            bad |= new
+    if bad.all():
+        raise InputError(f"No row has sound prices, from {rows.where(0)} on.\n{_COLUMNS}.")
+    if (outside := ~sound & ~bad).any():
+        count, first = int(outside.sum()), rows.where(outside.argmax())
+        what = "with the open or close outside the high and low"
+        many = count > max(_FEW, _MOST_MENDED * among) and spec.bad_rows is None
+        if many or spec.bad_rows == "refuse":
+            raise InputError(
+                f"The bars are damaged: {counted(count, 'row')} of {among:,} {what}, the first "
+                f"being {first}.\n{_COLUMNS}, or set dataset.bad_rows=drop to widen those bars."
+            )
+        findings.mended(count, f"{what}, by widening these; the first is {first}")
+        wider = {"high": np.maximum(high, top), "low": np.minimum(low, bottom)}
+        rows = replace(rows, values=rows.values | wider)
+    return rows.take(~bad)
+
+
+def check_volume(rows: Rows, findings: Findings) -> Rows:
+    """Take a missing or negative volume as 0."""
+    volume = rows.values["volume"]
+    bad = ~((volume >= 0) & (volume < NO_VALUE))
+    if not bad.any():
+        return rows
+    what = "with a missing, unreadable or negative volume, by taking 0"
+    findings.mended(int(bad.sum()), f"{what}; the first is {rows.where(bad.argmax())}")
+    return replace(rows, values=rows.values | {"volume": np.where(bad, 0.0, volume)})
+
+
+def check_filled(rows: Rows, spec: DatasetSpec, findings: Findings) -> None:
+    """Count the empty cells of the own columns, and refuse a column that is mostly empty."""
+    for name in spec.own_columns:
+        require_filled(name, rows.values[name], "bars")
+        if (empty := np.isnan(rows.values[name])).any():
+            rule = "are not scored" if name == spec.target else "get its mean in training"
+            findings.noticed(
+                f"The column {quoted(name)} has no value in {counted(int(empty.sum()), 'bar')}, "
+                f"which {rule}; the first is {rows.where(empty.argmax())}."
+            )
+
+
+def without_running_totals(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    """Each bar's own volume, where a column counts up through the session. In time order."""
+    volume = rows.values["volume"]
+    if "volume" in spec.column_choices() or not is_running_total(volume):
+        return rows
+    steps = np.diff(volume, prepend=0)
+    findings.mended(
+        len(rows),
+        "whose volume is a running total, by taking each one's rise. "
+        "dataset.columns=volume=NAME takes a column as it is",
+    )
+    return replace(rows, values=rows.values | {"volume": np.where(steps < 0, volume, steps)})
+
+
+def refuse_ticks(rows: Rows) -> None:
+    """Trades that are saved as bars have one price each, and share stamps or split seconds."""
+    opened, high, low = (rows.values[price][:_TICKS_TRIED] for price in PRICES[:3])
+    if len(opened) < _FEWEST_TICKS or np.mean((high == low) | (opened == 0)) < 0.95:
+        return
+    stamps = rows.stamps[:_TICKS_TRIED]
+    shared = np.diff(stamps) == 0
+    if rows.contract is not None:
+        shared &= np.diff(rows.contract[:_TICKS_TRIED]) == 0
+    if shared.mean() > 0.1 or len(np.unique(np.diff(stamps) % SECOND // (SECOND // 10))) > 5:
+        raise InputError(f"{rows.origins.files[0]} {TICKS}.\n{EXPORT_BARS}")
+
+
+def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    """One row for each bar of each contract. The rows are in time order."""
+    order = None if rows.contract is None else np.argsort(rows.contract, kind="stable")
+    same = np.diff(rows.stamps if order is None else rows.stamps[order]) == 0
+    if order is not None and rows.contract is not None:
+        same &= np.diff(rows.contract[order]) == 0
+    if not same.any():
+        return rows
+    one, other = np.flatnonzero(same), np.flatnonzero(same) + 1
+    if order is not None:
+        one, other = order[one], order[other]
+    agree: Mask = np.ones(len(one), bool)
+    for column in rows.values.values():
+        agree &= np.isclose(column[one], column[other], rtol=1e-7, atol=0, equal_nan=True)
+    if not agree.all() and spec.conflicts == "refuse":
+        raise _conflict(rows, one[~agree], other[~agree], spec)
+    findings.dropped(int(agree.sum()), "as exact duplicates")
+    why = f"in conflict with a duplicate, keeping the {spec.conflicts}"
+    findings.dropped(int((~agree).sum()), why)
+    keep = np.ones(len(rows), bool)
+    keep[one if spec.conflicts == "last" else other] = False
+    return rows.take(keep)
+
+
+def _conflict(rows: Rows, ones: np.ndarray, others: np.ndarray, spec: DatasetSpec) -> InputError:
+    one, other = int(ones[0]), int(others[0])
+    differs = {n: not np.array_equal(c[one], c[other], True) for n, c in rows.values.items()}
+    name = next(name for name in ("close", *differs) if differs[name])
+    values = [f"{rows.values[name][row]:.10g} ({rows.where(row)})" for row in (one, other)]
+    stamps = rows.stamps[ones]
+    months = stamps.astype("datetime64[ns]").astype("datetime64[M]").astype(np.int64) % 12 + 1
+    fix = "Remove the wrong rows or file, or set dataset.conflicts to first or last."
+    if len(set(rows.origins.file_of(rows.origin[[one, other]]))) == 1:
+        if np.isin(months, (4, 10, 11)).all() and np.ptp(stamps % DAY) < HOUR and stamps[0] % DAY:
+            key = "timezone to the stamps' zone" if spec.timezone is None else "clock_change=drop"
+            fix = f"If the clocks went back that night, set dataset.{key}.\n{fix}"
+        elif len(ones) > len(rows) / 10:
+            fix = (
+                "The rows may be of several symbols, or lack their time of day: name those "
+                "columns, as in dataset.columns=symbol=Ticker,date=Day,time=Clock."
+            )
+    return InputError(
+        f"Found {counted(len(ones), 'conflicting duplicate')}. The bar of "
+        f"{iso(rows.stamps[one])} has the {name} {values[0]} and {values[1]}.\n{fix}"
+    )
+
+
+def refuse_mixed_lengths(rows: Rows) -> None:
+    """Files of one-minute and of five-minute bars make no one series."""
+    if len(rows.origins.files) < 2:
+        return
+    found, starts = [], np.flatnonzero(np.diff(rows.origins.file_of(rows.origin))) + 1
+    for start, stamps in zip([0, *starts], np.split(rows.stamps, starts), strict=True):
+        steps = np.diff(stamps := np.sort(stamps))
+        if np.count_nonzero(steps) >= 20:
+            name = rows.origins.files[rows.origins.file_of(rows.origin[start])]
+            # A thin contract skips many bars, so a file's bars are no longer than this.
+            found.append((int(np.gcd.reduce(steps)), usual_step(stamps) or 0, name))
+    if found:
+        (_, short, fine), (long, _, coarse) = min(found, key=lambda f: f[1]), max(found)
+        if long >= 2 * short:
+            raise InputError(
+                f"{fine} has bars of {duration(short / SECOND)}, and {coarse} has bars of "
+                f"{duration(long / SECOND)}.\nChoose files of one length with dataset.path, which "
+                "may be a glob."
+            )

@@ -1,0 +1,167 @@
+"""From a `dataset` config to clean bars."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from runner.ingest.checks import (
+    check_filled,
+    check_prices,
+    check_volume,
+    refuse_mixed_lengths,
+    refuse_ticks,
+    without_duplicates,
+    without_running_totals,
+)
+from runner.ingest.findings import Finding, Findings
+from runner.ingest.front_month import follow_front_month
+from runner.ingest.hours import check_gaps, check_hours
+from runner.ingest.jumps import check_spikes, configured_rolls, warn_of_leaps
+from runner.ingest.leaks import check_for_leaks
+from runner.ingest.order import in_time_order, refuse_misdated_nights
+from runner.ingest.period import resampled, within_period
+from runner.ingest.products import choose_product, tell_contracts
+from runner.ingest.read.files import read_sheets
+from runner.ingest.read.layout import Sheet
+from runner.ingest.read.parse import count_rows, parse_rows
+from runner.ingest.read.zones import NO_ZONE
+from runner.ingest.rows import Origins, Rows, usual_step
+from runner.ingest.symbols import root_in_name
+from runner.ingest.terms import contract_terms
+from runner.market.bars import SCHEMA, Bars
+from runner.market.clock import MINUTE, SECOND
+from runner.market.sample import SYNTHETIC, TERMS, generate_bars
+from runner.market.spec import DatasetSpec, known_product
+
+
+@dataclass(frozen=True)
+class FileRead:
+    name: str
+    format: str
+    rows: int
+    columns: dict[str, str]  # the file's name for each column that was used
+    ignored: tuple[str, ...]  # its other columns
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The bars, and how they came about."""
+
+    bars: Bars
+    files: tuple[FileRead, ...]
+    findings: tuple[Finding, ...]
+
+
+def load_bars(spec: DatasetSpec) -> Bars:
+    """The clean bars that a `dataset` config names."""
+    return read_dataset(spec).bars
+
+
+def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
+    """Without `for_trading`, nothing is said about the contract's terms."""
+    findings = Findings()
+    if spec.name == "sample":
+        return _sample(spec, findings)
+    sheets = read_sheets(spec, findings)
+    files = tuple(
+        FileRead(s.name, s.format, count_rows([s]), s.layout.names, s.layout.ignored)
+        for s in sheets
+    )
+    synthetic = any(sheet.facts.get("synthetic") for sheet in sheets)
+    if synthetic:
+        findings.noticed(SYNTHETIC)
+    saved_rolls = [roll for sheet in sheets for roll in sheet.facts.get("rolls", ())]
+    stated_step = _stated_step(sheets)
+    rows = parse_rows(sheets, spec, findings)
+    del sheets  # a file's text is several times the size of its numbers
+
+    rows, root = choose_product(rows, spec, findings)
+    rows, by_expiry = tell_contracts(rows, spec, findings)
+    refuse_ticks(rows)
+    rows = check_volume(check_prices(rows, spec, findings), findings)
+    refuse_mixed_lengths(rows)
+    rows = without_duplicates(in_time_order(rows, findings), spec, findings)
+    rows = without_running_totals(follow_front_month(rows, by_expiry, findings), spec, findings)
+    refuse_misdated_nights(rows, spec)
+
+    step = stated_step or usual_step(rows.stamps)
+    if step is None:
+        findings.assumed("There is only one bar, so its length was taken as a minute.")
+    step = step or MINUTE
+    rolls = saved_rolls + configured_rolls(rows, step, spec, findings)
+    if rows.contract is not None:
+        rolls += rows.stamps[1:][np.diff(rows.contract) != 0].tolist()
+    rows = check_spikes(within_period(rows, spec, findings), spec, findings)
+    rolls = _on_bars(rolls, rows)
+
+    if spec.hours is None and known_product(root).get("exchange_zone") == spec.exchange_zone:
+        spec = replace(spec, hours=known_product(root)["hours"])
+    may_roll = rows.contract is None and not synthetic
+    warn_of_leaps(rows, step, rolls, root, may_roll, findings)
+    zoneless = any(finding.text == NO_ZONE for finding in findings.entries)
+    check_hours(rows.stamps, step, spec, zoneless, findings)
+    check_gaps(rows.stamps, step, spec, findings)
+    if synthetic and root is None:
+        spec, root = _on_sample_terms(spec), "sample"
+    if root is None and (named := _root_by_name(files)):
+        if not for_trading:
+            root = named  # so that a model of another product refuses them
+        elif known_product(named) and spec.point_value is None:
+            findings.noticed(f"The name says {named}. For its terms, add dataset={named.lower()}.")
+    terms = contract_terms(
+        rows.values["close"], root, spec, findings if for_trading else Findings()
+    )
+    check_filled(rows, spec, findings)
+    check_for_leaks(rows, rolls, spec, findings)
+    rows, step, rolls = resampled(rows, step, rolls, spec, findings)
+    bars = Bars(_table(rows), step / SECOND, terms, root, tuple(rolls), synthetic=synthetic)
+    return _reading(replace(bars, rows=sum(file.rows for file in files)), files, findings)
+
+
+def _sample(spec: DatasetSpec, findings: Findings) -> Reading:
+    bars, spec = generate_bars(), _on_sample_terms(spec)
+    findings.noticed(SYNTHETIC)
+    values = {name: bars.column(name) for name in SCHEMA.names[1:]}
+    rows = Rows(bars.stamps(), values, np.arange(len(bars)), Origins(), np.zeros(len(bars), bool))
+    rows, step, _ = resampled(within_period(rows, spec, findings), MINUTE, [], spec, findings)
+    terms = contract_terms(rows.values["close"], None, spec, findings)
+    bars = replace(bars, table=_table(rows), interval_s=step / SECOND, terms=terms)
+    return _reading(bars, (), findings)
+
+
+def _root_by_name(files: tuple[FileRead, ...]) -> str | None:
+    """It never sets the terms: the same bars must be the same run under any name."""
+    roots = {root_in_name(file.name) for file in files}
+    return roots.pop() if len(roots) == 1 else None
+
+
+def _on_sample_terms(spec: DatasetSpec) -> DatasetSpec:
+    return replace(
+        spec,
+        tick_size=spec.tick_size or TERMS.tick_size,
+        point_value=spec.point_value or TERMS.point_value,
+        fee_usd=TERMS.fee_usd if spec.fee_usd is None else spec.fee_usd,
+    )
+
+
+def _stated_step(sheets: list[Sheet]) -> int | None:
+    lengths = {sheet.interval_s for sheet in sheets}
+    return int(length * SECOND) if len(lengths) == 1 and (length := lengths.pop()) else None
+
+
+def _on_bars(rolls: list[int], rows: Rows) -> list[int]:
+    """Each roll on the first bar that is left of its contract."""
+    places = np.unique(np.searchsorted(rows.stamps, np.array(rolls, np.int64)))
+    return [int(rows.stamps[place]) for place in places if 0 < place < len(rows)]
+
+
+def _table(rows: Rows) -> pa.Table:
+    names = dict.fromkeys([*SCHEMA.names[1:], *rows.values])
+    stamps = pa.array(rows.stamps, SCHEMA[0].type)
+    return pa.table({"timestamp": stamps} | {name: rows.values[name] for name in names})
+
+
+def _reading(bars: Bars, files: tuple[FileRead, ...], findings: Findings) -> Reading:
+    texts = tuple(finding.text for finding in findings.entries if finding.kind != "chosen")
+    return Reading(replace(bars, warnings=texts), files, tuple(findings.entries))

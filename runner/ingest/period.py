@@ -1,0 +1,85 @@
+"""Which bars, and how long each: the period and the resampling that the config asks for."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from runner.errors import InputError, require
+from runner.ingest.findings import Findings
+from runner.ingest.hours import Session
+from runner.ingest.jumps import is_date
+from runner.ingest.rows import Rows
+from runner.market.bars import iso
+from runner.market.clock import DAY, HOUR, SECOND, Stamps, nanoseconds
+from runner.market.spec import DatasetSpec, zone_named
+from runner.wording import counted, duration
+
+
+def within_period(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    """The end date is included, and `last_days` counts back from the last bar, not from today."""
+    if spec.start is None and spec.end is None and spec.last_days is None:
+        return rows
+    zone, stamps = zone_named(spec.timezone or "UTC") or UTC, rows.stamps
+    keep = np.ones(len(rows), bool)
+    if spec.start:
+        keep &= stamps >= nanoseconds(datetime.fromisoformat(spec.start), zone)
+    if spec.end:
+        end = datetime.fromisoformat(spec.end) + timedelta(days=is_date(spec.end))
+        keep &= stamps < nanoseconds(end, zone)
+    if not keep.any():
+        raise InputError(
+            f"No bar lies in the chosen period: they run from {iso(stamps[0])} to "
+            f"{iso(stamps[-1])}.\nChange dataset.start or dataset.end."
+        )
+    if spec.last_days:
+        keep &= stamps > max(int(stamps[keep][-1]) - spec.last_days * DAY, int(stamps[0]) - 1)
+    findings.dropped(int((~keep).sum()), "outside the chosen period")
+    return rows.take(keep)
+
+
+def first_row(stamps: Stamps, spec: DatasetSpec) -> int:
+    """Where `dataset.start` or `dataset.last_days` lets the period begin."""
+    if spec.start:
+        zone = zone_named(spec.timezone or "UTC") or UTC
+        return int(np.searchsorted(stamps, nanoseconds(datetime.fromisoformat(spec.start), zone)))
+    if spec.last_days:
+        before = max(int(stamps[-1]) - spec.last_days * DAY, int(stamps[0]) - 1)
+        return int(np.searchsorted(stamps, before, side="right"))
+    return 0
+
+
+def resampled(
+    rows: Rows, step: int, rolls: list[int], spec: DatasetSpec, findings: Findings
+) -> tuple[Rows, int, list[int]]:
+    """The longer bars, their length, and the rolls on their stamps."""
+    size = (spec.resample_seconds() or 0) * SECOND
+    if size in (0, step):
+        return rows, step, rolls
+    rule = f"a multiple of the bars' length, which is {duration(step / SECOND)}"
+    require(size % step == 0, "dataset.resample", spec.resample, rule)
+    session = Session.of(spec) if size > HOUR else None
+    into = (session.since_open(rows.stamps) if session else rows.stamps) % size
+    starts = np.maximum.accumulate(rows.stamps - into)
+    # A bar of two contracts would have the roll in its own range, so the new one gets it alone.
+    keep = np.ones(len(rows), bool)
+    rolled = np.searchsorted(rows.stamps, rolls)
+    for row in rolled:
+        keep[np.searchsorted(starts, starts[row]) : row] = False
+    rolls = [int(start) for start in np.unique(starts[rolled]) if start > starts[0]]
+    findings.dropped(int((~keep).sum()), "that would share a longer bar with the next contract")
+    rows, starts = rows.take(keep), starts[keep]
+    first = np.append(0, np.flatnonzero(np.diff(starts)) + 1)
+    last = np.append(first[1:], len(rows)) - 1
+    # An own column keeps its last value, which is what is known at the longer bar's close.
+    values = {name: column[last] for name, column in rows.values.items()} | {
+        "open": rows.values["open"][first],
+        "high": np.maximum.reduceat(rows.values["high"], first),
+        "low": np.minimum.reduceat(rows.values["low"], first),
+        "volume": np.add.reduceat(rows.values["volume"], first),
+    }
+    ends_early = bool(rows.stamps[-1] + step < starts[-1] + size)
+    unfinished = " The last one may be unfinished." * ends_early
+    joined = f"Joined {counted(len(rows), 'bar')} into {len(first):,} of {duration(size / SECOND)}."
+    findings.add("dropped", joined + unfinished, len(rows) - len(first))
+    return replace(rows.take(first), stamps=starts[first], values=values), size, rolls

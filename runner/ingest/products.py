@@ -1,0 +1,191 @@
+"""One product's outright contracts, from rows that may hold other products and spreads."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from runner.errors import InputError
+from runner.ingest.contract_files import contracts_by_month
+from runner.ingest.findings import Findings
+from runner.ingest.rows import Labels, Mask, Rows
+from runner.ingest.symbols import dataset_root, parse_symbol, wanted_root
+from runner.market.clock import DAY
+from runner.market.spec import DatasetSpec
+from runner.wording import listed
+
+# Beside the dearest contract of the day: other months cost about as much, and spreads far less.
+_LEAST_OUTRIGHT = 0.7
+_MOST_SPREAD = 0.1
+_MOST_CELLS = 20_000_000
+
+
+def choose_product(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[Rows, str | None]:
+    """The rows of the product that the config or the file names, and its root."""
+    source, wanted = spec.path or spec.dir, wanted_root(spec)
+    names = rows.symbols.present() if rows.symbols else []
+    if rows.symbols and names and all(name.isdigit() for name in names) and rows.ids is None:
+        rows, names = replace(rows, symbols=None, ids=rows.symbols), []
+    if spec.symbol and rows.ids and spec.symbol in rows.ids.names:
+        rows = _keep(rows, rows.ids.among([spec.symbol]), "of other ids", findings)
+        spec = replace(spec, symbol=None)
+        names, wanted = rows.symbols.present() if rows.symbols else [], wanted_root(spec)
+    if not rows.symbols or not names:
+        if spec.symbol and (rows.ids and spec.symbol.isdigit()):
+            raise InputError(
+                f"{source} has no id {spec.symbol}, only {listed(rows.ids.present())}."
+            )
+        if spec.symbol:
+            findings.assumed(f"The rows have no symbols, so all were taken for {spec.symbol}.")
+        return rows, wanted
+    chosen = _matching(names, spec.symbol, wanted)
+    outrights = [name for name in chosen or names if not parse_symbol(name).spread]
+    roots = sorted({parse_symbol(name).root for name in outrights or chosen or names})
+    if not chosen:
+        held = names if spec.symbol and wanted in roots else roots
+        raise InputError(
+            f"{source} holds {listed(held)}, and not {spec.symbol or wanted}.\n"
+            + (
+                f"Choose one of them, as in dataset.symbol={held[0]}."
+                if spec.symbol
+                else f"Use dataset=file or that product's own dataset. To trade {held[0]} on the "
+                f"terms of {wanted}, add dataset.symbol={held[0]}."
+            )
+        )
+    if len(roots) > 1:
+        raise InputError(
+            f"{source} holds {len(roots)} products: {listed(roots)}.\n"
+            f"Choose one, as in dataset.symbol={min(roots, key=len)}."
+        )
+    if dataset_root(spec) not in (None, roots[0]):
+        findings.noticed(f"{roots[0]} is being traded on the terms of dataset={spec.name}.")
+    others = sorted(set(names) - set(chosen))
+    rows = _keep(
+        rows, ~rows.symbols.among(others), f"of other symbols ({listed(others, 3)})", findings
+    )
+    spreads = [name for name in chosen if parse_symbol(name).spread]
+    if len(spreads) == len(chosen):
+        raise InputError(
+            f"{source} holds only spreads or options: {listed(spreads)}.\n"
+            f"Export outright contracts, or the parent symbol {roots[0]}.FUT."
+        )
+    assert rows.symbols
+    rows = _keep(rows, ~rows.symbols.among(spreads), f"of spreads ({listed(spreads, 2)})", findings)
+    return rows, roots[0]
+
+
+def tell_contracts(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[Rows, bool]:
+    """The rows with their contracts, and whether the contracts' numbers follow expiry."""
+    names = rows.symbols.present() if rows.symbols else []
+    dated = bool(names) and all(parse_symbol(name).month for name in names)
+    if not dated and len({name.upper() for name in names}) > 1:
+        raise InputError(
+            f"{spec.path or spec.dir} holds {len(names)} series: {listed(names)}.\n"
+            f"Choose one, as in dataset.symbol={names[0]}."
+        )
+    unnamed = rows.symbols.among([""]) if rows.symbols else np.ones(len(rows), bool)
+    if rows.ids and len(rows.ids.present()) > 1 and (unnamed.any() or not dated):
+        rows = _without_spreads(rows, rows.ids, spec, findings)
+        assert rows.ids
+        return replace(rows, contract=rows.ids.codes), False
+    if not dated and (by_month := contracts_by_month(rows, spec, findings)):
+        return by_month, True
+    if not dated or (len(names) == 1 and unnamed.any()):
+        return rows, False
+    rows = _keep(rows, ~unnamed, "without a symbol, among rows of several contracts", findings)
+    assert rows.symbols
+    return replace(rows, contract=_expiries(rows, rows.symbols)), True
+
+
+def _keep(rows: Rows, kept: Mask, others: str, findings: Findings) -> Rows:
+    findings.dropped(int((~kept).sum()), others)
+    return rows.take(kept)
+
+
+def _matching(names: list[str], symbol: str | None, root: str | None) -> list[str]:
+    if symbol is not None:
+        wanted = parse_symbol(symbol)
+        exact = [name for name in names if name.upper() == symbol.upper()]
+        if exact or wanted.spread:
+            return exact
+        if wanted.month:  # ESZ4 is ESZ24
+            found = ((name, parse_symbol(name)) for name in names)
+            return [
+                name
+                for name, its in found
+                if (its.root, its.month) == (wanted.root, wanted.month)
+                and (its.year.endswith(wanted.year) or wanted.year.endswith(its.year))
+            ]
+    return [name for name in names if root in (None, parse_symbol(name).root)]
+
+
+def _expiries(rows: Rows, symbols: Labels) -> np.ndarray:
+    """In months since the year 0. ESZ4 is of 2014 in rows of 2014, and of 2024 ten years on."""
+    parsed = [parse_symbol(name) for name in symbols.names]
+    days = rows.stamps // DAY
+    calendar = np.arange(days.min(), days.max() + 1).astype("datetime64[D]")
+    years = calendar.astype("datetime64[Y]").astype(np.int32) + 1970
+    # From last year, since a few contracts trade on into January.
+    since = np.arange(years[0], years[-1] + 1)[:, None] - 1
+    written = np.array([int(symbol.year or 0) for symbol in parsed])
+    cycle = np.array([10 ** len(symbol.year) for symbol in parsed])
+    months = 12 * (since + (written - since) % cycle) + [symbol.month for symbol in parsed]
+    return np.asarray(months.astype(np.int32)[(years - years[0])[days - days.min()], symbols.codes])
+
+
+def _without_spreads(rows: Rows, ids: Labels, spec: DatasetSpec, findings: Findings) -> Rows:
+    """With only ids to go by, a spread shows by its price. Ids are reused, so each day decides."""
+    days, day = np.unique(rows.stamps // DAY, return_inverse=True)
+    shape = (len(days), len(ids.names))
+    if shape[0] * shape[1] > _MOST_CELLS:
+        raise _several(ids.present(), spec)
+    cell = day * shape[1] + ids.codes
+    size = np.abs(rows.values["close"])
+    priced = (size > 0) & (size < 9e18)
+
+    def total(weights: np.ndarray) -> np.ndarray:
+        return np.bincount(cell, weights, shape[0] * shape[1]).reshape(shape)
+
+    count = total(priced)
+    price = np.exp(total(np.log(np.where(priced, size, 1))) / np.maximum(count, 1)) * (count > 0)
+    busy = count >= 0.1 * count.max(axis=1, keepdims=True)
+    ratio = price / np.maximum((price * busy).max(axis=1, keepdims=True), 1e-300)
+    outright = (ratio >= _LEAST_OUTRIGHT) & (ratio <= 1 / _LEAST_OUTRIGHT)
+    # A cheaper product must not pass for a spread: a busy one has to be the gap between two months.
+    for code in np.flatnonzero(
+        (count * ~outright).sum(axis=0) > 0.3 * (count.max(axis=1) @ (count > 0))
+    ):
+        when = int((count[:, code] * ~outright[:, code]).argmax())
+        if count[when, code] < min(20, count[when].max() / 2):
+            continue
+        months = sorted(np.flatnonzero(outright[when]).tolist(), key=lambda n: -count[when, n])[:6]
+        today = rows.take(day == when)
+        if ratio[when, code] > _MOST_SPREAD or not _is_gap(today, int(code), months):
+            prices = [f"{ids.names[n]} (near {price[when, n]:.5g})" for n in (months[0], code)]
+            raise _several(prices, spec)
+    findings.assumed("Only ids tell the contracts apart, so spreads were known by their prices.")
+    return _keep(rows, outright.ravel()[cell], "of spreads", findings)
+
+
+def _is_gap(rows: Rows, code: int, months: list[int]) -> bool:
+    assert rows.ids
+    own = {n: rows.ids.codes == n for n in (code, *months)}
+    level = {n: np.nanmedian(rows.values["close"][mask]) for n, mask in own.items()}
+    spans = (rows.values["high"] - rows.values["low"])[own[months[0]]]
+    slack = max(0.25 * abs(level[code]), 2 * np.nanmean(spans))
+    for near, far in combinations(months, 2):
+        _, one, other = np.intersect1d(
+            rows.stamps[own[near]], rows.stamps[own[far]], return_indices=True
+        )
+        gaps = rows.values["close"][own[near]][one] - rows.values["close"][own[far]][other]
+        if len(gaps) and abs(abs(np.median(gaps)) - abs(level[code])) <= slack:
+            return True
+    return False
+
+
+def _several(ids: list[str], spec: DatasetSpec) -> InputError:
+    return InputError(
+        f"{spec.path or spec.dir} has no symbols, and its ids seem to be of several products: "
+        f"{listed(ids)}.\nExport it with symbols, or choose one id, as in "
+        f"dataset.symbol={ids[0].split()[0]}."
+    )

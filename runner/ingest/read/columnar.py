@@ -1,0 +1,142 @@
+"""Parquet and Feather."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from runner.ingest.findings import Findings
+from runner.ingest.read.columns import Sample
+from runner.ingest.read.layout import EmptyFileError, Sheet, find_layout
+from runner.ingest.read.limits import ReadBudget, check_ratio
+from runner.ingest.read.numbers import is_text
+from runner.ingest.read.unpack import damaged
+from runner.market.bars import facts_of
+from runner.market.spec import DatasetSpec
+
+_BROKEN = (pa.ArrowException, OSError, ValueError)
+_FRAMES = (0xFD2FB528, 0x184D2204)  # how a zstd and an LZ4 frame begin
+_SAMPLE = 100
+_LONGEST_CELL = 200
+
+
+def read_columnar(
+    name: str, data: bytes, spec: DatasetSpec, budget: ReadBudget, findings: Findings
+) -> Sheet:
+    kind = "Parquet" if data.startswith(b"PAR1") else "Feather"
+    if data.startswith((b"PAR1", b"ARROW1")) and not data.endswith((b"PAR1", b"ARROW1")):
+        raise damaged(name, f"it begins as {kind}, but its end is missing")
+    try:
+        table = (_parquet if kind == "Parquet" else _feather)(name, data, budget)
+        table.validate(full=True)
+        if len(table) == 0:
+            raise EmptyFileError(
+                f"{name} is empty: it has columns but no rows. Export the bars again."
+            )
+        table = table.select([n for n, c in enumerate(table.columns) if not _has_long_cells(c)])
+        cells = [_as_text(column[:_SAMPLE]) for column in table.columns]
+        layout = find_layout(Sample(name, table.column_names, cells), spec, findings)
+        chosen = {role: plain_cells(table[n], role) for role, n in layout.places.items()}
+    except _BROKEN as error:
+        raise damaged(name, error) from error
+    facts = _facts(name, table)
+    label = None if facts.get("synthetic") else facts.get("instrument")
+    fixed_point = "ts_event" in table.column_names
+    return Sheet(
+        name, kind, pa.table(chosen), layout, label or layout.label, fixed_point, facts=facts
+    )
+
+
+def _parquet(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
+    file = pq.ParquetFile(pa.BufferReader(data))
+    about = file.metadata
+    groups = [about.row_group(n) for n in range(about.num_row_groups)]
+    budget.take_rows(name, max(about.num_rows, sum(group.num_rows for group in groups)))
+    flat = [field for field in file.schema_arrow if not pa.types.is_nested(field.type)]
+    size = sum(group.total_byte_size for group in groups)
+    check_ratio(name, len(data), size)
+    # A run of one value takes no room in the file, but does in memory.
+    width = sum(-(-f.type.bit_width // 8) if _is_fixed(f.type) else 4 for f in flat)
+    budget.take_bytes(name, max(size, about.num_rows * width))
+    # As dictionaries, a long text that is repeated a million times is held once.
+    texts = [field.name for field in flat if not _is_fixed(field.type)]
+    file = pq.ParquetFile(
+        pa.BufferReader(data),
+        metadata=about,
+        read_dictionary=texts,
+        page_checksum_verification=True,
+    )
+    return file.read([field.name for field in flat], use_threads=False)
+
+
+def _is_fixed(kind: pa.DataType) -> bool:
+    try:
+        return bool(kind.bit_width)
+    except ValueError:
+        return False
+
+
+def _feather(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
+    # Arrow cannot tell the size without unpacking, but each packed buffer follows its length.
+    words = np.frombuffer(data, "<i8", len(data) // 8)
+    lengths = words[:-1][np.isin(words[1:].view("<u4")[::2], _FRAMES)]
+    size = int(lengths[(lengths > 0) & (lengths < 2**44)].sum())
+    check_ratio(name, len(data), size)
+    budget.take_bytes(name, size)
+    opener = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
+    table = opener(data).read_all()
+    budget.take_rows(name, len(table))
+    return table
+
+
+def _as_text(column: pa.ChunkedArray) -> list[str]:
+    if pa.types.is_timestamp(column.type):  # the zone's name would need the system's zone files
+        suffix = "Z" if column.type.tz else ""
+        cells = _texts(column.cast(pa.timestamp(column.type.unit)))
+        return [cell and cell + suffix for cell in cells]
+    if pa.types.is_duration(column.type):
+        column = column.cast(pa.int64()).cast(pa.timestamp(column.type.unit))
+    return _texts(column)
+
+
+def _texts(column: pa.ChunkedArray) -> list[str]:
+    try:
+        cells = column.cast(pa.string()).to_pylist()
+        return [(cell or "")[:_LONGEST_CELL].strip() for cell in cells]
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        return [""] * len(column)
+
+
+def _has_long_cells(column: pa.ChunkedArray) -> bool:
+    """Such a column holds nothing of ours, and could fill the memory if it were spelt out."""
+    if not pa.types.is_dictionary(column.type) or _is_fixed(column.type.value_type):
+        return False
+    lengths = (pc.max(pc.binary_length(chunk.dictionary)).as_py() for chunk in column.chunks)
+    return any((length or 0) > _LONGEST_CELL for length in lengths)
+
+
+def plain_cells(column: pa.ChunkedArray, role: str = "") -> pa.ChunkedArray:
+    """Numbers, times or trimmed text, whatever Arrow's type for them."""
+    if pa.types.is_dictionary(column.type):
+        if role == "symbol":
+            return column.cast(pa.dictionary(pa.int32(), pa.string()))
+        column = column.cast(column.type.value_type)
+    kind = column.type
+    numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    timed = pa.types.is_temporal(kind) and role in ("timestamp", "time", "id")
+    if not is_text(column) and (numeric or timed):
+        return column
+    return pc.utf8_trim_whitespace(column.cast(pa.string()))
+
+
+def _facts(name: str, table: pa.Table) -> dict[str, Any]:
+    try:
+        facts = facts_of(table)
+        if facts:
+            facts["rolls"] = np.array(facts["rolls"], np.int64).tolist()
+            facts["instrument"] = facts["instrument"] and str(facts["instrument"])
+    except (ValueError, KeyError, TypeError, OverflowError) as error:
+        raise damaged(name, "the rolls and labels saved with it cannot be read") from error
+    return facts

@@ -1,0 +1,62 @@
+"""A first look at a file's columns, from which to tell what they hold."""
+
+import re
+from collections import Counter
+from functools import cached_property
+
+import numpy as np
+
+from runner.ingest.read.headings import heading
+from runner.ingest.read.numbers import MISSING, Floats, rough_number
+from runner.ingest.read.spelling import Shape, shape_of
+from runner.wording import listed, quoted
+
+PLACE_THEM = "Say which is which, as in dataset.columns=date,time,open,high,low,close,volume."
+
+
+class Sample:
+    """The names of a file's columns, which may be empty, and some of its cells as text."""
+
+    def __init__(self, file: str, names: list[str], columns: list[list[str]]) -> None:
+        self.file, self.names, self.columns = file, names, columns
+        self.headings = [heading(name) for name in names]
+
+    def named(self, role: str) -> list[int]:
+        found = [n for n, each in enumerate(self.headings) if each.role == role]
+        return sorted(found, key=lambda n: self.headings[n].rank)
+
+    def title(self, place: int) -> str:
+        return self.names[place] or f"column {place + 1}"
+
+    def others(self, places: dict[str, int]) -> list[int]:
+        """The columns that have no role in `places`, and are not blank."""
+        free = (n for n in range(len(self.names)) if n not in places.values())
+        return [n for n in free if self.names[n] or any(self.columns[n])]
+
+    def filled(self, place: int) -> list[str]:
+        return [cell for cell in self.columns[place] if not re.match(MISSING, cell)]
+
+    def shape(self, place: int) -> Shape | None:
+        cells = [cell for cell in self.columns[place] if cell]
+        shapes = Counter(map(shape_of, cells[:3] + cells[3 :: len(cells) // 7 + 1]))
+        if shapes[None] >= shapes.total() / 2:
+            return None
+        if shapes["clock"] and shapes["clock"] >= shapes["stamp"]:
+            return "clock"  # 120000 might be a date, but not beside 093000
+        return "stamp" if shapes["stamp"] else "date"
+
+    def numbers(self, place: int) -> Floats:
+        values = np.array([rough_number(cell) for cell in self.columns[place]])
+        return np.where(np.abs(values) < 9e18, values, np.nan)
+
+    def readings(self, place: int) -> tuple[Floats, Floats]:
+        """`numbers`, and the same with the marks in cells such as 13.202 parting thousands."""
+        grouped = re.compile(r"\d{1,3}([.,]\d{3})+")
+        cells = (re.sub(r"\D", "", c) if grouped.fullmatch(c) else c for c in self.columns[place])
+        return self.numbers(place), np.array([rough_number(cell) for cell in cells])
+
+    @cached_property
+    def described(self) -> str:
+        if any(self.names):
+            return f"Its columns are {listed([quoted(name) for name in self.names], 12)}."
+        return f"Its first row is {listed([quoted(cells[0]) for cells in self.columns], 12)}."

@@ -1,0 +1,157 @@
+"""Prices and volumes as any locale writes them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from runner.errors import InputError
+from runner.ingest.findings import Findings
+from runner.wording import quoted
+
+Floats = NDArray[np.float64]
+# Each pattern here is also valid for Arrow's regular expressions.
+MISSING = r"(?i)^(|-+|\.|\?|[+-]?nan|nat|#?n/?a|<na>|null|none|nil|\\n|[+-]?inf(inity)?)$"
+_ORNAMENT = "[$€£¥₹ \u00a0\u202f\u2009'\u2019]|^USD|USD$"
+_SUFFIXES = {"[kK]": "e3", "[mM]": "e6", "[bB]": "e9"}
+_SHAPE = (  # {0} parts thousands (or lakhs), and {1} marks decimals
+    r"^[+-]?((\d+|[1-9]\d{{0,2}}({0}\d{{2,3}})*{0}\d{{3}})({1}\d*)?|{1}\d+)"
+    r"([eE][+-]?\d+|[kKmMbB])?$"
+)
+_WRITTEN = {"point": _SHAPE.format(",", r"\."), "comma": _SHAPE.format(r"\.", ",")}
+# Treasuries: 112'275 is 112 and 27.5 thirty-seconds. The third digit counts eighths, skipping 4.
+_THIRTY_SECONDS = (
+    r"^(?P<whole>[6-9]\d|1\d\d)['^ :-](?P<ticks>[0-2]\d|3[01])"
+    r"(?P<part>[0-35-8+]?|\.\d+)(?:/32)?$"
+)
+_EIGHTHS = {"": 0.0, "+": 0.5} | {digit: n / 8 for n, digit in enumerate("01235678")}
+_SAMPLE = 2000
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def matches(column: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(column, pattern).fill_null(False))
+
+
+@lru_cache(maxsize=2**14)
+def rough_number(cell: str) -> float:
+    """A cell's value, or NaN: good enough to tell columns apart before the locale is known."""
+    try:
+        return float(cell)
+    except ValueError:
+        pass
+    if len(cell) > 40:
+        return np.nan
+    if match := re.match(_THIRTY_SECONDS, cell):
+        return _from_thirty_seconds(match)
+    cell = re.sub(_ORNAMENT, "", cell)
+    for mark, group in (("comma", "."), ("point", ",")):
+        if re.match(_WRITTEN[mark], cell):
+            return float(cell.replace(group, "").replace(",", ".").rstrip("kKmMbB"))
+    return np.nan
+
+
+def decimal_mark(
+    prices: Sequence[pa.ChunkedArray],
+    volume: pa.ChunkedArray | None,
+    separator: str,
+    name: str,
+    findings: Findings,
+) -> str:
+    """Whether decimals follow a "point" or a "comma". Alone, 1.234 and 1,234 do not tell."""
+    texts = [chunk for column in prices if is_text(column) for chunk in column.chunks]
+    cells = pa.chunked_array(texts, pa.string())
+    volumes = volume if volume is not None and is_text(volume) else cells[:0]
+    some = cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))
+    if mark := _vote(some) or _vote(cells) or _vote(volumes):
+        return mark
+    cells, volumes = _bare(cells), _bare(volumes)
+    marked = cells.filter(matches(cells, r"^-?\d+[.,]\d{3}$"))
+    if len(marked) == 0:
+        # Prices are whole, so the mark in a volume such as 1.234 matters alone.
+        grouped = matches(volumes, r"^\d+\.\d{3}$").any() and matches(volumes, r"^\d{1,3}$").any()
+        return "comma" if grouped and separator != "," else "point"
+    example = marked[0].as_py()
+    seen, other = ("point", "comma") if "." in example else ("comma", "point")
+    # Volumes such as 1204 are only a hint: a spreadsheet may group its prices alone.
+    plain = matches(volumes, r"^\d{4,}$").any()
+    grouped = matches(volumes, rf"^\d+{re.escape(example[-4])}\d{{3}}$").any()
+    if grouped and not plain and matches(volumes, r"^\d{1,3}$").any():
+        return other  # volumes of 870 and 1,204: the mark parts thousands
+    if (seen, separator) == ("point", ",") or (plain and (seen, separator) == ("comma", ";")):
+        return seen
+    if (plain and separator != ",") or (seen == "point" and separator != ";"):
+        findings.assumed(
+            f"Took the {seen} in prices such as {example} as a decimal {seen}. If it parts "
+            f"thousands, set dataset.decimal={other}."
+        )
+        return seen
+    raise InputError(
+        f"{name} does not show whether the {seen} in prices such as {quoted(example)} marks "
+        f"decimals or thousands.\nSet dataset.decimal={seen} for decimals, or "
+        f"dataset.decimal={other} for thousands."
+    )
+
+
+def read_numbers(column: pa.ChunkedArray, mark: str, *, prices: bool = False) -> Floats:
+    """NaN where a cell is empty or holds no number."""
+    if pa.types.is_float32(column.type) or pa.types.is_decimal(column.type):
+        # By way of the shortest text, so that 1.08 comes out as it does from any other file.
+        column, mark = column.cast(pa.string()), "point"
+    if not is_text(column) or mark == "point":
+        try:
+            return np.asarray(column.cast(pa.float64(), safe=False))
+        except pa.ArrowInvalid:
+            pass
+    # Prices repeat a lot, so each spelling is read once.
+    spellings = pc.unique(column)
+    if prices and (fractions := _thirty_seconds(spellings)) is not None:
+        values = fractions
+    else:
+        values = _spelt(spellings, mark)
+    return values.take(np.asarray(pc.index_in(column, spellings)))
+
+
+def _vote(cells: pa.ChunkedArray) -> str | None:
+    cells = _bare(cells)
+    point, comma = (matches(cells, _WRITTEN[mark]).sum() for mark in ("point", "comma"))
+    return None if point == comma else "point" if point > comma else "comma"
+
+
+def _bare(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(cells, _ORNAMENT, "")
+
+
+def _spelt(cells: pa.Array, mark: str) -> Floats:
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        plain = (unicodedata.normalize("NFKC", cell or "") for cell in cells.to_pylist())
+        cells = pa.array([cell.replace("\u2212", "-") for cell in plain], pa.string())
+    cells = _bare(cells)
+    cells = pc.if_else(pc.match_substring_regex(cells, _WRITTEN[mark]), cells, None)
+    cells = pc.replace_substring(cells, "," if mark == "point" else ".", "")
+    cells = pc.replace_substring(cells, ",", ".")
+    for suffix, exponent in _SUFFIXES.items():
+        cells = pc.replace_substring_regex(cells, suffix, exponent)
+    return np.asarray(cells.cast(pa.float64()))
+
+
+def _thirty_seconds(cells: pa.Array) -> Floats | None:
+    # Swiss thousands look the same, but soon show a number such as 112'490.
+    fits = matches(cells, _THIRTY_SECONDS)
+    if fits.sum() < max(1, 0.9 * matches(cells, r"\d").sum()):
+        return None
+    found = (re.match(_THIRTY_SECONDS, cell or "") for cell in cells.to_pylist())
+    return np.array([_from_thirty_seconds(match) if match else np.nan for match in found])
+
+
+def _from_thirty_seconds(match: re.Match[str]) -> float:
+    part = _EIGHTHS[match["part"]] if match["part"] in _EIGHTHS else float(match["part"])
+    return int(match["whole"]) + (int(match["ticks"]) + part) / 32

@@ -1,0 +1,176 @@
+"""Which files a `dataset` config means: one file, a folder, a glob, or the same in a bucket."""
+
+import glob
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from runner.errors import InputError, StoreError
+from runner.ingest.symbols import root_in_name
+from runner.market.spec import DatasetSpec
+from runner.store.backends import connect, is_bucket
+
+_DATA = {".parquet", ".parq", ".pq", ".feather", ".arrow", ".ipc", ".dbn", ".xlsx"}
+_TEXT = {".csv", ".tsv", ".txt", ".tab", ".dat", ".asc", ".prn", ".psv"}
+_PACKED = {".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", ".tar", ".tgz", ".zstd", ".gzip"}
+_ABOUT = re.compile(r"readme|licen[cs]e|symbology|manifest|metadata|condition|checksums?\b", re.I)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as the user knows it
+    path: str
+    size: int
+    files: pafs.FileSystem | None = None  # None on this machine's disk
+
+    def read(self) -> bytes:
+        try:
+            if self.files is None:  # Arrow cannot open a file whose name is not UTF-8
+                return Path(self.path).read_bytes()
+            with self.files.open_input_stream(self.path, compression=None) as stream:
+                return bytes(stream.read(self.size))
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else str(error)
+            raise InputError(
+                f"{self.name} cannot be opened: {reason}.\nCheck that you may read it."
+            ) from error
+
+
+def find_sources(spec: DatasetSpec) -> list[Source]:
+    """The files at dataset.path, or those in dataset.dir that bear the instrument's name."""
+    if spec.path is not None:
+        return _at(spec.path, "dataset.path")
+    if spec.name == "file":
+        raise InputError("dataset=file needs a file: add dataset.path=FILE.")
+    root = spec.name.upper()
+    fix = f"Put {root}.FUT.parquet or the like there, or set dataset.dir or dataset.path."
+    try:
+        found = _at(spec.dir, "dataset.dir")
+    except _NothingThereError as error:
+        raise InputError(
+            f"There are no bars of {root}: the folder {spec.dir} is missing or empty.\n{fix}"
+        ) from error
+    inside = len(_plain(spec.dir))
+    named = [source for source in found if names(source.name[inside:] or source.name, root)]
+    # In ES/, or beside ES.FUT.parquet, a file such as NQ_es_version.csv is still NQ.
+    if named := [s for s in named if root_in_name(s.name) in (None, root)] or named:
+        return named
+    raise InputError(f"No file in {spec.dir} has {root} in its name.\n{fix}")
+
+
+def names(text: str, root: str) -> bool:
+    """Whether the root, or one of its contracts, is a word of the text. MES does not name ES."""
+    word = rf"(?<![A-Z0-9]){re.escape(root)}([FGHJKMNQUVXZ]\d{{1,4}}|\d!)?(?![A-Z0-9])"
+    return re.search(word, text.upper()) is not None
+
+
+def holds_data(path: str) -> bool:
+    """Whether a file that lies in a folder or an archive is worth reading, going by its name."""
+    name = PurePosixPath(path)
+    if any(part.startswith((".", "~$", "__MACOSX")) for part in name.parts):
+        return False
+    if name.suffix.lower() in _PACKED and name.with_suffix("").suffix.lower() == ".json":
+        return False
+    return name.suffix.lower() in _DATA | _TEXT | _PACKED and not _ABOUT.match(name.name)
+
+
+def is_workbook(path: str) -> bool:
+    return path.lower().endswith(".xlsx")
+
+
+class _NothingThereError(InputError):
+    pass
+
+
+def _plain(location: str) -> str:
+    return location.removeprefix("file://").rstrip("/") or "/"
+
+
+def _near(location: str) -> str:
+    path = Path(_plain(location))
+    with suppress(OSError):
+        for name in get_close_matches(path.name, [p.name for p in path.parent.iterdir()], 1, 0.85):
+            return f"Did you mean {path.with_name(name)}? "
+    return ""
+
+
+def _at(location: str, key: str) -> list[Source]:
+    found = _in_bucket(_plain(location)) if is_bucket(location) else _on_disk(_plain(location))
+    if found is None:
+        what = "No file matches" if glob.has_magic(location) else "There is no file or folder"
+        raise _NothingThereError(f"{what} {location}.\n{_near(location)}Check {key}.")
+    if not found:
+        raise _NothingThereError(
+            f"{location} holds no Parquet, Feather, DBN or CSV file.\nCheck {key}."
+        )
+    return sorted(found, key=lambda source: source.name)
+
+
+def _on_disk(typed: str) -> list[Source] | None:
+    """A name that exists as typed wins over reading `~` as home, or brackets as a pattern."""
+    home = os.path.expanduser(typed)  # noqa: PTH111 (Path raises on an unknown ~name)
+    for text in (typed, home):
+        if os.path.isdir(text):  # noqa: PTH112 (Path raises on a name that is too long)
+            return _in_folder(typed, Path(text))
+        if os.path.exists(text):  # noqa: PTH110
+            return [_local(typed, Path(text))]
+    matches = [Path(match) for match in _matches(home)]
+    files = [match for match in matches if not match.is_dir()]
+    # "*" takes in a download's manifest too, while "*.log" can only mean such files.
+    files = [file for file in files if holds_data(file.name)] or files
+    found = [_local(str(file), file) for file in files]
+    for folder in (match for match in matches if match.is_dir()):
+        found += _in_folder(str(folder), folder)
+    return list({source.path: source for source in found}.values()) if matches else None
+
+
+def _matches(pattern: str) -> list[str]:
+    # In "exports [2024]/*.csv" the brackets are part of the folder's name.
+    literal = pattern.replace("[", "[[]")
+    return glob.glob(literal, recursive=True) or glob.glob(pattern, recursive=True)  # noqa: PTH207
+
+
+def _in_folder(typed: str, folder: Path) -> list[Source]:
+    inner = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return [_local(f"{typed}/{p}", folder / p) for p in inner if holds_data(p.as_posix())]
+
+
+def _local(name: str, path: Path) -> Source:
+    if not path.is_file():
+        raise InputError(f"{name} is not a plain file. Save the bars to one, and name that.")
+    shown = os.fsencode(name).decode(errors="replace")
+    return Source(shown, str(path.absolute()), path.stat().st_size)
+
+
+def _in_bucket(uri: str) -> list[Source] | None:
+    scheme, _, path = uri.partition("://")
+    try:
+        files = connect(scheme, path.partition("/")[0])
+        info = files.get_file_info(path)
+        if info.is_file:
+            return [Source(uri, path, info.size, files)]
+        is_folder = info.type == pafs.FileType.Directory
+        if not is_folder and not glob.has_magic(path):
+            return None
+        folder = path if is_folder else re.split(r"[*?\[]", path)[0].rpartition("/")[0]
+        listed = files.get_file_info(pafs.FileSelector(folder, True, recursive=True))
+    except (OSError, pa.ArrowException, StoreError) as error:
+        raise InputError(
+            f"Could not list {uri}: {error}\n"
+            "Check that the bucket exists, can be reached, and accepts your credentials."
+        ) from error
+    listed = [i for i in listed if i.is_file and (is_folder or fnmatchcase(i.path, path))]
+    chosen = [i for i in listed if holds_data(i.path[len(folder) + 1 :])]
+    if not is_folder and not listed:
+        return None
+    return [
+        Source(f"{scheme}://{info.path}", info.path, info.size, files)
+        for info in (chosen if is_folder else chosen or listed)
+    ]

@@ -1,0 +1,85 @@
+"""Which column holds each bar's time, or which two hold its date and its clock."""
+
+import re
+
+from runner.errors import InputError
+from runner.ingest.read.columns import PLACE_THEM, Sample
+from runner.ingest.read.headings import heading, zone_of
+from runner.ingest.read.spelling import Shape, shape_of
+
+_OTHER_TIMES = {"expiry", "expiration", "recv", "out", "created", "updated", "download", "export"}
+_CLOSING = {"close", "closing", "end", "ending"}
+
+
+def find_times(sample: Sample, places: dict[str, int]) -> dict[str, int]:
+    """The places of the columns that hold the date and the time."""
+    free = [n for n in range(len(sample.names)) if n not in places.values()]
+    named = [n for n in sample.named("time") if n in free]
+    named = [n for n in named if not _OTHER_TIMES & set(sample.headings[n].rest)]
+    unnamed = [n for n in free if sample.headings[n].role in (None, "close")]
+    for candidates in (named, sorted(named + unnamed)):
+        shapes = {n: sample.shape(n) for n in candidates}
+        if candidates is not named:  # a count such as 45000 is a date only if nothing else is
+            plain = [n for n in shapes if re.fullmatch(r"[\d.]{,7}", sample.columns[n][0])]
+            if any(shapes[n] in ("stamp", "date") for n in shapes if n not in plain):
+                shapes |= {n: "clock" for n in plain if shapes[n]}
+        if found := _best_times(sample, shapes, named, places):
+            return found
+    if named and sample.shape(named[0]) is None:
+        return {"timestamp": named[0]}  # reading it will show which cell is no time
+    raise InputError(f"{sample.file} has no column of dates. {sample.described}\n{PLACE_THEM}")
+
+
+def _best_times(
+    sample: Sample, shapes: dict[int, Shape | None], named: list[int], places: dict[str, int]
+) -> dict[str, int]:
+    def closing(n: int) -> bool:
+        return marks_close(sample.names[n])
+
+    def is_day(n: int) -> bool:
+        return "dat" in sample.names[n].lower()
+
+    def zoned(n: int) -> bool:
+        cell = sample.columns[n][0]
+        epoch_or_offset = re.search(r"^1\d{9}(\d{3})*$|Z$|:\d\d[+-]\d\d:?\d\d$", cell)
+        return bool(epoch_or_offset) or zone_of(sample.names[n]) == "UTC"
+
+    def short(n: int) -> bool:  # 120500 may be a date, and 120500000 a stamp, or both a clock
+        return bool(re.fullmatch(r"\d{5,6}|\d{9}", sample.columns[n][0]))
+
+    dates = [n for n, shape in shapes.items() if shape == "date"]
+    stamps = [n for n, shape in shapes.items() if shape == "stamp" and not (dates and short(n))]
+    if stamps:
+        # A date and a clock that mark the start win over a stamp that marks the close.
+        best = min(stamps, key=lambda n: (closing(n), n not in named, bool(named) and not zoned(n)))
+        if not (
+            closing(best) and any(not closing(n) for n in dates) and "clock" in shapes.values()
+        ):
+            return {"timestamp": best}
+    if not dates:
+        return {}
+    day = min(dates, key=lambda n: (closing(n), n not in named, short(n), not is_day(n)))
+    clocks = [n for n in named if n != day and is_clock(sample, n)]
+    repeats = len(set(sample.columns[day])) < len(sample.columns[day])
+    for n in (day + 1, day - 1):  # an unnamed clock stands beside its date
+        free = 0 <= n < len(sample.names) and n not in places.values()
+        if free and sample.headings[n].role is None and is_clock(sample, n):
+            written = ":" in sample.columns[n][0]
+            if written or (repeats and n > day and len(set(sample.columns[n])) > 1):
+                clocks.append(n)
+    return {"timestamp": day} | ({"time": min(clocks, key=closing)} if clocks else {})
+
+
+def is_clock(sample: Sample, place: int) -> bool:
+    if re.fullmatch(r"(?i)\W*(day|period|index|d|date)\W*", sample.names[place]):
+        return False
+    cells = sample.filled(place)[:20]
+    fits = [
+        bool(re.fullmatch(r"\d{1,6}|\d{9}", cell)) or shape_of(cell) == "clock" for cell in cells
+    ]
+    return sum(fits) > len(fits) / 2
+
+
+def marks_close(name: str) -> bool:
+    """Whether a column's name says that its stamps are the ends of bars."""
+    return bool(_CLOSING & set(heading(name).rest))

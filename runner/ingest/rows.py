@@ -1,0 +1,103 @@
+"""Rows as the files give them: parsed, but not yet checked, sorted or rolled."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runner.market.clock import SECOND, Stamps
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of few distinct texts. The empty text stands for none."""
+
+    names: list[str]
+    codes: NDArray[np.int32]
+
+    def present(self) -> list[str]:
+        counts = np.bincount(self.codes, minlength=len(self.names))
+        return sorted(
+            name for name, count in zip(self.names, counts, strict=True) if name and count
+        )
+
+    def among(self, names: list[str]) -> Mask:
+        wanted = set(names)
+        return np.array([name in wanted for name in self.names])[self.codes]
+
+
+@dataclass
+class Origins:
+    """Where each row came from, for messages."""
+
+    files: list[str] = field(default_factory=list)
+    starts: list[int] = field(default_factory=lambda: [0])  # of each file's rows, and their end
+    lines: list[NDArray[np.int64] | None] = field(default_factory=list)
+    unreadable: dict[int, str] = field(default_factory=dict)  # some prices that are no numbers
+
+    def add(self, file: str, count: int, lines: NDArray[np.int64] | None) -> None:
+        self.files.append(file)
+        self.starts.append(self.starts[-1] + count)
+        self.lines.append(lines)
+
+    def file_of(self, origin: NDArray[np.int64] | int) -> Any:
+        return np.searchsorted(self.starts, origin, side="right") - 1
+
+    def where(self, origin: int) -> str:
+        file = int(self.file_of(origin))
+        row, lines = origin - self.starts[file], self.lines[file]
+        place = f"row {row + 1:,}" if lines is None else f"line {lines[row]:,}"
+        return f"{self.files[file]}, {place}"
+
+
+@dataclass(frozen=True)
+class Rows:
+    stamps: Stamps
+    values: dict[str, NDArray[np.float64]]  # by column; NaN where there is none
+    origin: NDArray[np.int64]
+    origins: Origins
+    unreadable: Mask  # a price is there, but is no number
+    symbols: Labels | None = None
+    ids: Labels | None = None
+    contract: NDArray[np.int32] | None = None  # a number for each contract, once they are known
+
+    def __len__(self) -> int:
+        return len(self.stamps)
+
+    def where(self, row: int | np.integer[Any]) -> str:
+        return self.origins.where(int(self.origin[row]))
+
+    def take(self, rows: Mask | NDArray[np.int64]) -> "Rows":
+        if rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
+        return replace(
+            self,
+            stamps=self.stamps[rows],
+            values={name: column[rows] for name, column in self.values.items()},
+            origin=self.origin[rows],
+            unreadable=self.unreadable[rows],
+            symbols=self.symbols and Labels(self.symbols.names, self.symbols.codes[rows]),
+            ids=self.ids and Labels(self.ids.names, self.ids.codes[rows]),
+            contract=None if self.contract is None else self.contract[rows],
+        )
+
+
+def usual_step(stamps: Stamps) -> int | None:
+    """The length of a bar in nanoseconds, from sorted stamps; None if there is only one."""
+    steps = np.diff(stamps)
+    steps = steps[steps > 0]
+    if len(steps) == 0:
+        return None
+    if 2 * np.count_nonzero(steps == (least := steps.min())) > len(steps):
+        return int(least)
+    # A feed's stamps may be some milliseconds off.
+    steps = np.where(steps > SECOND // 2, (steps + SECOND // 2) // SECOND * SECOND, steps)
+    lengths, counts = np.unique(steps, return_counts=True)
+    commonest = lengths[counts.argmax()]
+    # In a thin market, most steps skip a bar or two.
+    return int(lengths[(commonest % lengths == 0) & (counts * 3 >= counts.max())][0])

@@ -1,0 +1,1 @@
+"""From clean bars to features, splits, fills and profit."""

@@ -1,0 +1,129 @@
+"""Bars made ready for learning: features, what followed them, and the splits."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runner.market.bars import Bars, Terms
+from runner.market.features import (
+    BUILT_IN,
+    Features,
+    FeatureSet,
+    Floats,
+    Scaler,
+    centre_and_spread,
+    log_returns,
+    require_filled,
+)
+from runner.market.positions import fills
+from runner.market.spec import DatasetSpec
+from runner.market.splits import Splits, split, split_bars
+from runner.market.trading_hours import ALWAYS, TradingHours
+from runner.space import Metric
+
+QUANTILES = (0.1, 0.5, 0.9)
+_MOST_LEADS = 5
+
+
+@dataclass(frozen=True)
+class Target:
+    """An own column that is forecast in place of the return, with its scale in training."""
+
+    name: str
+    centre: float
+    spread: float
+
+    def applied_to(self, features: Features) -> Features:
+        return replace(features, unit=np.full_like(features.unit, self.spread))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One row for each bar. Nothing writes to these arrays, so processes can share them."""
+
+    features: Features
+    returns: Floats  # the bar's own log return
+    targets: NDArray[np.float32]  # (bars, leads): log returns ahead; the last is the horizon's
+    moves_usd: Floats  # what one long contract, chosen at this row, gains before costs
+    reopens: NDArray[np.bool_]  # what was held is closed before this row's fill, as at a roll
+    splits: Splits
+    horizon: int
+    scaler: Scaler
+    multiples: tuple[tuple[float, ...], ...]  # (leads, 3): the targets' quantiles, in their unit
+    terms: Terms
+    instrument: str | None
+    synthetic: bool
+    feature_set: FeatureSet = BUILT_IN
+    target: Target | None = None  # if set, `targets` has its values, with NaN where it has none
+    metric: Metric = "loss"  # what validation measures
+    hours: TradingHours = ALWAYS
+
+    @property
+    def can_mirror(self) -> bool:
+        """Nobody knows what an own column would be in a market turned upside down."""
+        return not self.feature_set.own and self.target is None
+
+    def under(self, hours: TradingHours, bars: Bars) -> "Dataset":
+        """The same, for a model that keeps these hours. `bars` are those it was made from."""
+        moves_usd, reopens = fills(bars, hours)
+        features = self.features.under(hours, self.terms.exchange_zone)
+        return replace(self, features=features, moves_usd=moves_usd, reopens=reopens, hours=hours)
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def outcomes(self, rows: range) -> Floats:
+        """What the forecasts at `rows` are scored against."""
+        return self.targets[rows.start : rows.stop, -1].astype(np.float64)
+
+
+def leads_of(horizon: int) -> tuple[int, ...]:
+    """Up to five distances in bars, evenly spaced and ending at the horizon."""
+    count = min(horizon, _MOST_LEADS)
+    return tuple(-(-horizon * n // count) for n in range(1, count + 1))
+
+
+def dataset_for(
+    bars: Bars, spec: DatasetSpec, metric: Metric = "loss", hours: TradingHours = ALWAYS
+) -> Dataset:
+    """The dataset that a config asks for."""
+    splits, feature_set = split_bars(bars, spec), FeatureSet(spec.features)
+    dataset = make_dataset(bars, spec.horizon, feature_set, spec.target, splits)
+    return replace(dataset.under(hours, bars), metric=metric)
+
+
+def make_dataset(
+    bars: Bars,
+    horizon: int,
+    feature_set: FeatureSet = BUILT_IN,
+    target_name: str | None = None,
+    splits: Splits | None = None,
+) -> Dataset:
+    """Split the bars, fit the features on the training part, and add the targets."""
+    splits = splits or split(len(bars), horizon)
+    features, scaler = feature_set.fit(bars, splits.train)
+    returns, leads, target = log_returns(bars), leads_of(horizon), None
+    targets = np.zeros((len(bars), len(leads)), np.float32)
+    if target_name is None:
+        level = np.cumsum(returns)
+        for index, lead in enumerate(leads):
+            targets[:-lead, index] = level[lead:] - level[:-lead]
+    else:
+        target = Target(target_name, *centre_and_spread(bars, target_name, splits.train))
+        for part in ("validation", "test"):
+            rows = getattr(splits, part)
+            require_filled(target_name, bars.column(target_name)[rows], f"bars of the {part} part")
+        features, targets[:] = target.applied_to(features), bars.column(target_name)[:, None]
+    train = slice(splits.train.start, splits.train.stop)
+    multiples = tuple(best_multiples(each, features.unit[train]) for each in targets[train].T)
+    arrays = (features, returns, targets, *fills(bars, ALWAYS))
+    market = (bars.terms, bars.instrument, bars.synthetic)
+    return Dataset(*arrays, splits, horizon, scaler, multiples, *market, feature_set, target)
+
+
+def best_multiples(target: NDArray[np.float32], unit: NDArray[np.float32]) -> tuple[float, ...]:
+    """The multiples of `unit` that forecast `target` with the least pinball loss."""
+    known = ~np.isnan(target)
+    ratios, weights = (target / unit)[known], unit[known].astype(np.float64)
+    return tuple(np.quantile(ratios, QUANTILES, weights=weights, method="inverted_cdf").tolist())

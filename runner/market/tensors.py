@@ -1,0 +1,28 @@
+"""Arrays as tensors that stay on a device."""
+
+import warnings
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from runner.market.features import NAMES, SIGNED
+
+
+def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
+    """On a CPU this shares the array's memory, so never write to it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array).to(device)
+
+
+def coin_flips(count: int, device: torch.device) -> Tensor:
+    """1 for a market as it was, and -1 for one turned upside down."""
+    return torch.randint(2, (count,), device=device) * 2.0 - 1
+
+
+def mirror_(features: Tensor, signs: Tensor) -> None:
+    """Turn `features` (..., features) upside down where `signs` (..., 1) is -1."""
+    assert features.shape[-1] >= len(NAMES)
+    features[..., : len(SIGNED)] *= signs

@@ -1,0 +1,1 @@
+"""How a search chooses each next trial, and which trials it prunes. No Ray is needed here."""

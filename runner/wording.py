@@ -1,0 +1,25 @@
+"""Counts, lists, quotations and durations, as messages write them."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: list[str], most: int = 6) -> str:
+    shown = [name[:40] for name in names[:most]]
+    if len(names) > most:
+        shown.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def quoted(cell: object) -> str:
+    """Text from a file, made short and safe to show on a terminal."""
+    text = str(cell)
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= size and (seconds % size == 0 or seconds >= 3 * size):
+            return counted(round(seconds / size), unit)
+    return f"{seconds:g} second{'' if seconds == 1 else 's'}"

@@ -1,6 +1,5 @@
 """The graph engine, on the tape that stands in for a CUDA graph."""
 
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -269,11 +268,12 @@ def test_on_a_gpu_replays_may_differ_by_a_little_of_what_the_steps_changed(error
     assert not graphs._agree(start, expected, replayed, exactly=True)
 
 
-@pytest.mark.parametrize(("name", "reason"), [("ppo", ""), ("dqn", "reads a tensor's value")])
-def test_an_agent_written_for_the_first_release_trains_as_a_graph_if_it_can(name, reason):
-    code = zipfile.Path(ROOT / "runner/train/first_models.zip", f"{name}.py").read_text()
-    own = replace(
-        small(name), name="own", code=code.replace(f'register("{name}")', 'register("own")')
-    )
+@pytest.mark.parametrize(
+    ("line", "reason"), [("", ""), ("progress = max(progress, 0.1)", "reads a tensor's value")]
+)
+def test_an_own_agent_trains_as_a_graph_unless_it_needs_python_numbers(line, reason):
+    code = (ROOT / "models/dqn.py").read_text().replace('register("dqn")', 'register("own")')
+    first = "        count, slots = "
+    own = replace(small("dqn"), name="own", code=code.replace(first, f"        {line}\n{first}"))
     said = fallbacks_of(own)
     assert reason in said and bool(said) == bool(reason)

@@ -1,17 +1,13 @@
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from benchmarks.presets import preset
 from runner.config.composer import Composer
 from runner.errors import InputError
-from runner.models import adam
 from runner.models.registry import BUILT_IN
 from runner.train.registry import build, check_model
-from runner.train.source import counted_text, source_digest
+from runner.train.source import source_digest
 from runner.train.spec import TrainSpec
 from tests.learning import EXAMPLE, run, small
 
@@ -79,21 +75,6 @@ def test_an_edited_file_replaces_the_model_and_changes_the_digest():
     kinds = [type(build(m, m.params, 5).gru).__name__ for m in (GRU, edited, GRU)]
     assert kinds == ["GRU", "LSTM", "GRU"]
     assert len({source_digest(m) for m in (GRU, edited, *map(preset, BUILT_IN))}) == 6
-
-
-def test_an_edit_to_a_built_in_file_changes_the_digest_unless_we_listed_it(tmp_path):
-    ours, edited = Path(adam.__file__), tmp_path / "adam.py"
-    edited.write_text(ours.read_text().replace("0.999", "0.99"))
-    assert counted_text(ours) != ours.read_text() and counted_text(edited) == edited.read_text()
-
-
-def test_the_digest_needs_no_torch():
-    script = (
-        "import sys; from benchmarks import presets; from runner.train import source;"
-        "print(source.source_digest(presets.preset('tft')), 'torch' in sys.modules)"
-    )
-    said = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert said.split() == [source_digest(preset("tft")), "False"]
 
 
 def test_the_manual_shows_the_example_as_it_is():

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes .venv, installs the pinned dependencies when they are missing or changed, then runs just.
+# Makes .venv, installs what a run needs if that is missing or its pins have changed, then runs just.
 set -eu
 root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 venv="$root/.venv"
@@ -55,7 +55,8 @@ if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
     echo "Installing the pinned dependencies in $venv. This takes a few minutes, once." >&2
     "$python" -m venv "$venv" >&2
     match_torch_to_cards
-    "$venv/bin/python" -m pip install --quiet -c "$root/constraints.txt" -e "$root[dev]" >&2
+    rm -f "$venv/installed-dev" # the justfile's recipe `dev` then updates the rest
+    "$venv/bin/python" -m pip install --quiet -c "$root/constraints.txt" -e "$root[tpe]" rust-just >&2
     echo "$wanted" >"$venv/installed"
 else
     match_torch_to_cards

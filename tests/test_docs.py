@@ -193,7 +193,7 @@ def is_recipe(name, *words):
     if name == "bench" and words and words[0] != "NAME":
         module = ROOT / "benchmarks" / words[0].replace(".", "/")
         return module.with_suffix(".py").is_file() or (module / "__main__.py").is_file()
-    return re.search(rf"(?m)^{name}\b.*:$", (ROOT / "justfile").read_text()) is not None
+    return re.search(rf"(?m)^{name}\b.*:( dev)?$", (ROOT / "justfile").read_text()) is not None
 
 
 def test_the_tutorial_leads_from_a_file_to_a_promoted_and_exported_model(folder):

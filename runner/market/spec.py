@@ -39,6 +39,7 @@ class DatasetSpec:
     validation_days: int | None = None  # calendar days; None is 15% of the bars
     test_days: int | None = None
     # What a file may leave open. None means that the file has to settle it.
+    encoding: str | None = None  # of a text file: a codec's name
     timezone: str | None = None  # of stamps that carry no zone
     stamps: str | None = None  # whether they mark each bar's start or its close
     date_order: str | None = None
@@ -80,6 +81,8 @@ class DatasetSpec:
             days = getattr(self, key)
             require(days is None or 1 <= days <= 36_500, f"dataset.{key}", days, "1 to 36500")
         self._check_zones()
+        rule = "the name of a text codec, such as utf-8, utf-16, cp1252 or gbk"
+        require(_is_codec(self.encoding), "dataset.encoding", self.encoding, rule)
         for key, choices in CHOICES.items():
             value = getattr(self, key)
             rule = f"{', '.join(choices[:-1])} or {choices[-1]}"
@@ -172,6 +175,13 @@ def span_minutes(key: str, text: str) -> tuple[int, int]:
     require(bool(match), key, text, "an open and a close, as in 17:00-16:00")
     assert match
     return 60 * int(match[1]) + int(match[2]), 60 * int(match[3]) + int(match[4])
+
+
+def _is_codec(name: str | None) -> bool:
+    try:
+        return name is None or bool("0".encode(name))
+    except (LookupError, ValueError):
+        return False
 
 
 def _is_moment(text: str) -> bool:

@@ -12,14 +12,19 @@ from runner.ingest.read.spelling import Shape, shape_of
 from runner.wording import listed, quoted
 
 PLACE_THEM = "Say which is which, as in dataset.columns=date,time,open,high,low,close,volume."
+_GARBLED = " If the names are garbled, set dataset.encoding, as in cp1252, gbk or utf-8."
 
 
 class Sample:
     """The names of a file's columns, which may be empty, and some of its cells as text."""
 
-    def __init__(self, file: str, names: list[str], columns: list[list[str]]) -> None:
+    def __init__(
+        self, file: str, names: list[str], columns: list[list[str]], encoding_guessed: bool = False
+    ) -> None:
         self.file, self.names, self.columns = file, names, columns
         self.headings = [heading(name) for name in names]
+        # A wrong encoding shows only in the names, so each message about them ends with this.
+        self.hint = _GARBLED if encoding_guessed and not "".join(names).isascii() else ""
 
     def named(self, role: str) -> list[int]:
         found = [n for n, each in enumerate(self.headings) if each.role == role]
@@ -58,5 +63,7 @@ class Sample:
     @cached_property
     def described(self) -> str:
         if any(self.names):
-            return f"Its columns are {listed([quoted(name) for name in self.names], 12)}."
+            return (
+                f"Its columns are {listed([quoted(name) for name in self.names], 12)}.{self.hint}"
+            )
         return f"Its first row is {listed([quoted(cells[0]) for cells in self.columns], 12)}."

@@ -65,7 +65,7 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
         order = ",".join(roles.get(n, "-") for n in range(max(roles) + 1))
         findings.assumed(
             f"No header names the prices, so the columns were told by their values as {order}. "
-            "dataset.columns overrides that."
+            f"dataset.columns overrides that.{sample.hint}"
         )
     timed = [sample.names[places[role]] for role in ("timestamp", "time") if role in places]
     zone = zone_of(" ".join(timed))

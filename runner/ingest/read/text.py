@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
+from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
 from runner.errors import InputError
@@ -21,7 +22,6 @@ from runner.ingest.read.dialect import (
     find_separator,
     has_date,
 )
-from runner.ingest.read.encoding import to_utf8
 from runner.ingest.read.headings import heading
 from runner.ingest.read.layout import EmptyFileError, Layout, Sheet, find_layout
 from runner.ingest.read.limits import ReadBudget
@@ -34,13 +34,15 @@ from runner.market.spec import DatasetSpec
 _MOST_ODD_LINES = 100_000
 _LONGEST_FOOTER = 200
 _MOST_TOTALS = 5  # sum, mean and so on; more are rows that have lost their dates
+_EXCERPT = 2**15  # bytes
+_NAME_ENCODING = "name its encoding, as in dataset.encoding=cp1252"
 Lines = list[tuple[int, str]]
 
 
 def read_text(
     name: str, data: bytes, spec: DatasetSpec, budget: ReadBudget, findings: Findings
 ) -> Sheet:
-    data = to_utf8(name, data)
+    data = _to_utf8(name, data, spec.encoding)
     if not data or data.isspace():
         raise EmptyFileError(f"{name} is empty. Export the bars again.")
     budget.take_rows(name, data.count(b"\n"))
@@ -48,9 +50,8 @@ def read_text(
     if b'"' in data:
         data = _with_notes_on_one_line(data, separator)
     dialect = find_dialect(name, data, separator)
-    sample = Sample(
-        name, dialect.names, [list(cells) for cells in zip(*dialect.sample, strict=True)]
-    )
+    columns = [list(cells) for cells in zip(*dialect.sample, strict=True)]
+    sample = Sample(name, dialect.names, columns, encoding_guessed=spec.encoding is None)
     layout = find_layout(sample, spec, findings)
     start = 0
     for _ in range(dialect.above):
@@ -70,6 +71,37 @@ def read_text(
         last_role={n: role for role, n in layout.places.items()}.get(len(dialect.names) - 1),
     )
     return _without_text_rows(_with_odd_lines(sheet, lines, odd, dialect), dialect)
+
+
+def _to_utf8(name: str, data: bytes, encoding: str | None) -> bytes:
+    """Decode a file, with line feeds as its line ends and without the marks that editors add."""
+    if encoding is None and (guess := from_bytes(_excerpt(data)).best()):
+        encoding = guess.encoding
+    try:
+        text = None if encoding is None else data.decode(encoding).encode()
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{name}, line {line:,}, has bytes that are not {encoding} text.\n"
+            f"If the file is damaged, export it again. Otherwise {_NAME_ENCODING}."
+        ) from None
+    if text is None or b"\0" in text:
+        raise InputError(
+            f"{name} is truncated or damaged, or is not a Parquet, Feather, DBN or CSV file: it "
+            "has zero bytes or others that text never has.\nExport it again, in such a format. "
+            f"If it is text, {_NAME_ENCODING}."
+        )
+    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return text.replace("\ufeff".encode(), b"").removesuffix(b"\x1a")
+
+
+def _excerpt(data: bytes) -> bytes:
+    """The part around the first byte beyond ASCII. Guessing from all of a large file is slow."""
+    starts = range(0, len(data), _EXCERPT)
+    start = next((n for n in starts if not data[n : n + _EXCERPT].isascii()), 0)
+    # A character ends at every fourth byte that is a separator, a line end or zero.
+    ends = (n for n in range(start + 2 * _EXCERPT, len(data), 4) if data[n - 1] < ord("0"))
+    return data[start : next(ends, None)]
 
 
 def _with_notes_on_one_line(data: bytes, separator: str) -> bytes:

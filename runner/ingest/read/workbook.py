@@ -38,5 +38,6 @@ def read_workbook(
     # Every number is a float in a workbook, and 20240102.0 would be no date.
     whole = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in r] for r in rows)
     csv.writer(text).writerows(whole)
+    spec = replace(spec, encoding="utf-8")
     sheet = read_text(name, text.getvalue().encode(), spec, budget, findings)
     return replace(sheet, format="spreadsheet")

@@ -120,3 +120,42 @@ def test_plain_volumes_do_not_make_decimals_of_grouped_prices(tmp_path):
     assert values(read(path, decimal="point")) == values(bars)
     assert "dataset.decimal=point" in said(read(saved("\t", "{:,.0f}".format)))
     assert "decimal" not in said(read(saved(";", "{:,.0f}".format)))  # as gas is priced in Europe
+
+
+CHINESE = as_csv(BARS).replace(HEADER, "日期,开盘,最高,最低,收盘,成交量")
+
+
+@pytest.mark.parametrize("codec", ["gbk", "UTF-8", "utf-16", "utf-16-be", "utf-32"])
+def test_a_named_encoding_gives_the_headings_and_the_same_bars(tmp_path, codec):
+    got = read(save(tmp_path, CHINESE.encode(codec)), encoding=codec)
+    assert got.digest() == read(save(tmp_path, as_csv(BARS))).digest()
+    assert "No header" not in said(got)
+
+
+def test_headings_that_may_be_garbled_point_to_the_encoding(tmp_path):
+    path = save(tmp_path, as_csv(BARS).replace(HEADER, "тт,ää,öö,üü,éé,ññ"))
+    assert "set dataset.encoding" in said(read(path))
+    assert "dataset.encoding" not in said(read(path, encoding="utf-8"))
+
+
+@pytest.mark.parametrize("codec", ["utf-9", "base64", "undefined", ""])
+def test_a_name_that_is_no_text_codec_is_refused(codec):
+    with pytest.raises(InputError, match=f"dataset.encoding={codec} is not possible.*cp1252"):
+        read("bars.csv", encoding=codec)
+
+
+def test_bytes_that_do_not_decode_are_refused_with_their_line(tmp_path):
+    path = save(tmp_path, with_line(30, lambda line: line + "é").encode("cp1252"))
+    with pytest.raises(InputError, match=r"line 30, .* not utf-8 text.\n.*dataset.encoding="):
+        read(path, encoding="utf-8")
+    with pytest.raises(InputError, match=r"zero bytes.*\n.*dataset.encoding="):
+        read(save(tmp_path, as_csv(BARS).encode("utf-16-le")), encoding="utf-8")
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "cp1252", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("noted", [range(3000, 3001), range(1, 5001)])
+def test_a_large_file_is_decoded_wherever_its_accents_are(tmp_path, codec, noted):
+    bars = make_bars(5000)
+    lines = as_csv(bars).splitlines()
+    text = "".join(f"{line},{'férié' if n in noted else 'note'}\n" for n, line in enumerate(lines))
+    assert values(read(save(tmp_path, text.encode(codec)))) == values(bars)

@@ -20,10 +20,10 @@ from filelock import FileLock
 
 from benchmarks.memory import measure_peak
 from runner.cloud.agent import heartbeat, install
-from runner.cloud.agent.environment import job_environment
 from runner.cloud.agent.guard import NodeState
 from runner.cloud.backend import Heartbeat
 from runner.cloud.backends.skypilot import task
+from runner.cloud.machine import job_environment
 from runner.config.composer import Composer
 from runner.execution.monitor import lock_of
 from runner.hardware import CUDA_CONTEXT_GB, GB

@@ -35,10 +35,10 @@ class Heartbeat:
     submission: int
     began: float
     beat: float
-    ended: float | None = None  # its work, that is
+    ended: float | None = None  # when its work ended
     outcome: str | None = None  # done, failed or stopped
     leaving: bool = False  # it is about to end itself
-    log: str = ""  # the end of it
+    log: str = ""  # the last part of its log
     log_length: int = 0
     gpu_percent: float | None = None  # since the beat before; None if NVML could not tell
 
@@ -65,6 +65,7 @@ class Backend(Protocol):
 
     def prepare(self, ledger: "Ledger", offers: Sequence[Offer]) -> tuple[Offer, ...]:
         """Called once a plan is approved: check the keys, and say how the offers can be rented."""
+        return tuple(offers)
 
     def poll(self, launch: Launch) -> Snapshot:
         """Called at each step of the supervisor, every few seconds."""

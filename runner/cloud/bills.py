@@ -8,9 +8,7 @@ from runner.cloud.receipts import read_receipts, receipts_file
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 
-SETTLED_SECONDS = (
-    3 * 3600
-)  # after a machine was seen to be gone, by which we take its bill to be whole
+SETTLED_SECONDS = 3 * 3600  # after a machine has gone, by which its bill is taken to be complete
 _OLDEST_SECONDS = 35 * 86400
 
 
@@ -31,7 +29,7 @@ def settle(ledger: Ledger, now: float) -> None:
 
 
 def _billed_usd(launch: Launch, bills_of: Callable[[str], Mapping[str, float]]) -> float | None:
-    """None until every machine that worked is on a bill. What has no bill keeps its estimate."""
+    """A launch's cost by its bills, with estimates for the rest. None while a bill is missing."""
     receipts = [each for each in read_receipts(receipts_file(launch.name)) if each.machine]
     usd = 0.0
     for receipt in receipts:

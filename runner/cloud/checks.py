@@ -17,7 +17,7 @@ from runner.ledger.records import Offer, Place
 
 
 def check_access(spec: ProviderSpec, store: str, image: str | None) -> str | None:
-    """For a provider that SkyPilot does not reach: what works. None for any other."""
+    """Check an ssh host or SageMaker, and say what works. None for any other provider."""
     if spec.host is not None:
         return check_host(Place(spec.folder, spec.host))
     is_sagemaker = spec.name in PROVIDERS and PROVIDERS[spec.name].backend == "sagemaker"
@@ -38,7 +38,7 @@ def check_keys(offers: Sequence[Offer], store: str, usd: float, hours: float) ->
 def check_provider(
     name: str, gpu: GpuSpec, spec: ProviderSpec, store: str, image: str | None
 ) -> str:
-    """Says what works, or raises with the cause and the fix."""
+    """Check a provider's keys and prices. Says what works, or raises with the cause and fix."""
     provider = PROVIDERS[name]
     said = check_access(spec, store, image)
     if said is None:

@@ -87,7 +87,7 @@ def run_keys(scopes: list[str]) -> dict[str, str]:
 
 
 def cluster_token(environment: Mapping[str, str]) -> str:
-    """For a job's Ray. Each node derives it from the bucket's key, so none has to be sent."""
+    """The token of a job's Ray cluster. Each node derives it from the bucket's key."""
     key = environment.get("AWS_SECRET_ACCESS_KEY")
     file = environment.get("GOOGLE_APPLICATION_CREDENTIALS")
     if not key and not file:
@@ -138,7 +138,10 @@ def _service_account(text: str) -> str:
 
 
 def _require_confined(root: Store, folder: Store, key: S3Key | str, *, minted: bool) -> None:
-    """Try the key, since a server may accept a policy and not enforce it. `folder` is its own."""
+    """Refuse a key that cannot work in `folder`, or that opens what it should not.
+
+    The key is tried, since a server may accept a policy and not enforce it.
+    """
     name = f".probe-{secrets.token_hex(4)}"
     owner, _ = open_bucket(root.root)
     machine, prefix = open_bucket(root.root, key)

@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from runner.cloud.agent.card import BAD_CARD_EXIT_CODE
-from runner.cloud.agent.environment import guard_environment, job_environment
 from runner.cloud.agent.guard import IDLE_SECONDS, JOB_PID, SET_UP_SECONDS, Deadlines, NodeState
 from runner.cloud.agent.install import (
     UNFIT,
@@ -30,6 +29,7 @@ from runner.cloud.agent.install import (
     install_commands,
     venv_python,
 )
+from runner.credentials import BUCKET_KEY, MACHINE_KEY
 
 ORDER = "order.json"
 INBOX = "inbox"  # what the store is to hold before work starts
@@ -69,6 +69,30 @@ def host(state: NodeState) -> int:
     os.environ["TMPDIR"] = f"/proc/{os.getpid()}/cwd/tmp"
     signal.signal(signal.SIGTERM, lambda *_: _ended_from_outside.set())
     return _install(state) or run(state)
+
+
+def guard_environment() -> dict[str, str]:
+    """The guard's variables: no key to the bucket, and SkyPilot's programs first on the path."""
+    the_buckets = ("AWS_", BUCKET_KEY, MACHINE_KEY)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(the_buckets)}
+    env |= dict.fromkeys(("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"), os.devnull)
+    return env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
+
+
+def job_environment(state: NodeState) -> dict[str, str]:
+    """The job's variables, with the bucket's key where boto3 or Google's client looks."""
+    # We run inside a worker of SkyPilot's Ray, whose settings are not for ours.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    key = env.pop(MACHINE_KEY, "").strip()
+    if key.startswith("{"):
+        file = state.folder / "google-key.json"
+        file.touch(0o600)
+        file.write_text(key)
+        env["GOOGLE_APPLICATION_CREDENTIALS"] = str(file)
+    elif key:
+        env["AWS_ACCESS_KEY_ID"], _, env["AWS_SECRET_ACCESS_KEY"] = key.partition(":")
+    env["AWS_EC2_METADATA_DISABLED"] = "true"
+    return env | {"PYTHONPATH": str(Path.cwd()), "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
 
 
 def _deadlines() -> Deadlines:
@@ -163,7 +187,7 @@ def _within(
 
 
 def _stop_with_parent() -> None:
-    """Without us nothing would keep the job's deadline."""
+    """Have the kernel stop the job if we die, since nothing else would keep its deadline."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
@@ -174,14 +198,13 @@ def _end(state: NodeState, outcome: str | None) -> int:
 
 
 def _detach(command: Sequence[str], env: dict[str, str], log: Path) -> None:
-    """SkyPilot kills a job's descendants when it ends, so under it these must not be among them."""
+    """Start a background process. Under SkyPilot it is a daemon, or the job's end kills it."""
     with log.open("ab") as output:
+        options = {"env": env, **_writing_to(output)}
         if JOB_PID in env:
-            subprocess.Popen(command, env=env, **_writing_to(output))
+            subprocess.Popen(command, **options)
         else:
-            subprocess.run(
-                ["setsid", "--fork", *command], env=env, check=True, **_writing_to(output)
-            )
+            subprocess.run(["setsid", "--fork", *command], check=True, **options)
 
 
 def _writing_to(log: IO[bytes]) -> dict[str, Any]:
@@ -189,7 +212,7 @@ def _writing_to(log: IO[bytes]) -> dict[str, Any]:
 
 
 def _seed(inbox: Path, store: Path) -> None:
-    """What a volume already holds is at least as new as what came from home."""
+    """Copy in the files that the store lacks. Those that it has are at least as new."""
     for file in inbox.rglob("*"):
         target = store / file.relative_to(inbox)
         if file.is_file() and not target.exists():

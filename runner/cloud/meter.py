@@ -33,7 +33,7 @@ def update_costs(launch: Launch, snapshot: Snapshot, now: float) -> None:
 
 
 def heartbeat_of(machine: str, snapshot: Snapshot) -> Heartbeat | None:
-    """A machine does not know SkyPilot's name for it, so they are matched by time."""
+    """A machine's heartbeat. It does not know SkyPilot's name for it, so they match by time."""
     for heartbeat in snapshot.heartbeats or ():
         owner = None
         for status in snapshot.machines:

@@ -24,7 +24,7 @@ def find_orphans(ledger: Ledger) -> list[str]:
 
 
 def history_stamp() -> str:
-    """It changes whenever SkyPilot writes to its history. Empty if SkyPilot has none."""
+    """A text that changes whenever SkyPilot writes to its history. Empty if it has none."""
     folder = Path(os.environ.get("SKY_RUNTIME_DIR", "~"), ".sky").expanduser()
     files = (folder / name for name in ("state.db", "state.db-wal"))
     stats = (file.stat() for file in files if file.exists())

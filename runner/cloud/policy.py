@@ -113,7 +113,7 @@ def can_afford_fetch(launch: Launch) -> bool:
 
 
 def spare_usd(launch: Launch) -> float:
-    """What a fetch may cost. It may fail, so the rest of the rent stays reserved."""
+    """What is left for a fetch. The rest of the rent stays reserved, in case the fetch fails."""
     assert launch.volume is not None
     offer = launch.offer_of(launch.submissions[launch.volume.submission - 1])
     rent = billing.hold_usd(offer, launch.volume_gb) - launch.volume.cost_usd * PRICE_MARGIN
@@ -121,7 +121,7 @@ def spare_usd(launch: Launch) -> float:
 
 
 def unspent_usd(launch: Launch) -> float:
-    """The margin on what is spent stays held, since its bill has yet to come."""
+    """What is left of the reservation, with a margin on costs whose bill has yet to come."""
     return launch.reserved_usd - launch.cost_usd * PRICE_MARGIN
 
 
@@ -146,7 +146,10 @@ def keeps_disk(launch: Launch, submission: Submission, snapshot: Snapshot) -> bo
 
 
 def _has_unseen_work(launch: Launch, submissions: list[Submission]) -> bool:
-    """A machine lingers after its job, so one that ended sooner after a copy had not finished."""
+    """Whether a machine may have finished its job after we last copied its files.
+
+    A finished machine lingers, so one that ended within that time of a copy had not finished.
+    """
     if any(rental.outcome in ("done", "failed") for rental in launch.rentals):
         return False
     on_disk = launch.offer_of(submissions[0]).keeping == "disk"
@@ -228,7 +231,7 @@ def _willing(launch: Launch, since: float) -> list[int]:
 
 
 def _affordable(launch: Launch, indices: range | list[int]) -> list[Choice]:
-    """A dearer offer than those used so far must be able to finish the job."""
+    """The offers that the money and time allow. A dearer one must be able to finish the job."""
     usd, time_left = unspent_usd(launch), launch.hours - launch.rented_hours
     progress, accepted = 0.0, launch.offers[0].usd_per_hour
     for rental in launch.rentals:

@@ -38,9 +38,8 @@ def bad_hosts(folder: Path) -> set[str]:
     """The hosts that have lately failed in any launch."""
     receipts = (receipt for file in folder.glob("*.jsonl") for receipt in read_receipts(file))
     now = time.time()
-    return {
-        e.host for e in receipts if e.host and e.avoid_days and now < e.at + e.avoid_days * 86400
-    }
+    lately = (each for each in receipts if now < each.at + each.avoid_days * 86400)
+    return {each.host for each in lately if each.host and each.avoid_days}
 
 
 def write_receipt(file: Path, receipt: Receipt) -> None:
@@ -50,7 +49,7 @@ def write_receipt(file: Path, receipt: Receipt) -> None:
 
 
 def read_receipts(file: Path) -> list[Receipt]:
-    """Oldest first."""
+    """The latest receipt of each request, oldest request first."""
     latest: dict[object, Receipt] = {}
     for line in file.read_text().splitlines() if file.exists() else ():
         with suppress(ValueError):  # an empty or a torn line

@@ -55,20 +55,14 @@ class ProviderSpec:
     role: str | None = None  # the ARN of SageMaker's execution role
 
     def __post_init__(self) -> None:
-        known = f"among {', '.join(PROVIDERS)}"
+        known, reached = (f"among {', '.join(names)}" for names in (PROVIDERS, SKY_PROVIDERS))
         require(self.name in ("auto", "local", *PROVIDERS), "provider", self.name, known)
         for name in self.allowed:
-            require(
-                name in SKY_PROVIDERS, "provider.allowed", name, f"among {', '.join(SKY_PROVIDERS)}"
-            )
+            require(name in SKY_PROVIDERS, "provider.allowed", name, reached)
         require_positive(self, "provider", "max_usd_per_hour", "min_cuda")
         require_positive(self, "provider", "min_cores", "min_download", "usd_per_hour", zero=True)
-        require(
-            0 <= self.min_reliability <= 1,
-            "provider.min_reliability",
-            self.min_reliability,
-            "0 to 1",
-        )
+        is_share = 0 <= self.min_reliability <= 1
+        require(is_share, "provider.min_reliability", self.min_reliability, "0 to 1")
         is_host = self.host is None or re.fullmatch(r"\w[\w.@:%+-]*", self.host) is not None
         require(is_host, "provider.host", self.host, "user@box, or a name in ~/.ssh/config")
         owned = self.name in PROVIDERS and PROVIDERS[self.name].owned

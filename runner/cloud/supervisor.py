@@ -61,9 +61,8 @@ class Supervisor:
         if submission := self.launch.active:
             submission.ending, submission.ended = submission.ending or "cancelled", now
         self.launch.outcome = "cancelled"
-        self._note(
-            now, "shutdown", "The machine does not answer. Any job there ends at its deadline."
-        )
+        text = "The machine does not answer. Any job there ends at its deadline."
+        self._note(now, "shutdown", text)
         self._save()
 
     def _pull(self, submission: Submission) -> None:
@@ -74,7 +73,7 @@ class Supervisor:
             submission.pulled = now
 
     def _poll(self) -> float | None:
-        """The time of the snapshot. None if this computer slept meanwhile, so that it is stale."""
+        """Take a snapshot and book the costs. Returns its time, or None if we slept meanwhile."""
         before, lost = self._clock(), policy.interruptions(self.launch)
         snapshot = self._backend.poll(self.launch)
         now = self._clock()
@@ -106,10 +105,7 @@ class Supervisor:
             if submission.ending == "interrupted" and machine and not submission.fetching:
                 self._note(now, "shutdown", f"Giving up on {name}.")
             self._save()
-        worth_keeping = self.intent not in _CANCELLING and submission.ending in (
-            "done",
-            "failed",
-        )
+        worth_keeping = self.intent not in _CANCELLING and submission.ending in ("done", "failed")
         if launch.keep_alive and worth_keeping and machine:
             return "kept"
         if self.intent != "discard" and policy.keeps_disk(launch, submission, snapshot):
@@ -144,9 +140,8 @@ class Supervisor:
         elif submission.ending == "bad host":
             self._note(now, "refusal", f"A host of {label} has failed. {submission.error}")
         else:
-            self._note(
-                now, "shutdown", f"Nothing of {launch.name_of(submission)} is running any more."
-            )
+            text = f"Nothing of {launch.name_of(submission)} is running any more."
+            self._note(now, "shutdown", text)
 
     def _ending(self, submission: Submission, now: float) -> Ending | None:
         if self.intent in _CANCELLING:
@@ -165,13 +160,8 @@ class Supervisor:
                 choice = policy.choose_to_fetch(launch, self._began)
             if choice is None:
                 return "held"
-        volume = launch.volume
-        in_use = (
-            choice
-            and volume
-            and (choice.fetching or launch.offers[choice.offer].zone == volume.zone)
-        )
-        if volume and not in_use:
+        volume, zone = launch.volume, choice and launch.offers[choice.offer].zone
+        if volume and not (choice and (choice.fetching or zone == volume.zone)):
             self._backend.remove(launch, volume)
             volume.removed = self._clock()
             update_costs(launch, self.snapshot, volume.removed)
@@ -221,12 +211,7 @@ class Supervisor:
             submission.ending, submission.error = "refused", str(error)
             self._save()
 
-    def _note(
-        self,
-        now: float,
-        kind: EventKind,
-        text: str,
-    ) -> None:
+    def _note(self, now: float, kind: EventKind, text: str) -> None:
         self._happened.append(Event(now, kind, text))
 
     def _save(self) -> None:

@@ -1,4 +1,4 @@
-"""What a backend gives a machine: the folder that `execution/staging.py` made, and its settings."""
+"""What a backend gives a machine: the staged folder with our code, and its settings."""
 
 import json
 import shutil
@@ -35,7 +35,7 @@ def offer_environment(offer: Offer, store: str) -> dict[str, str]:
 
 
 def submission_environment(launch: Launch, submission: Submission, store: str) -> dict[str, str]:
-    """The same, for a machine that reports to a supervisor and has an absolute deadline."""
+    """The variables of a machine that reports to a supervisor and has an absolute deadline."""
     return offer_environment(launch.offer_of(submission), store) | {
         "SPOTSWARM_LAUNCH": launch.name,
         "SPOTSWARM_LEG": str(submission.number),
@@ -45,10 +45,8 @@ def submission_environment(launch: Launch, submission: Submission, store: str) -
 
 def submission_secrets(launch: Launch, submission: Submission) -> dict[str, str]:
     """The keys that the submission's machines get. They also serve one that replaces another."""
-    folder, hours = (
-        workspace_of(launch.name) / "workdir",
-        (submission.deadline - time.time()) / 3600,
-    )
+    folder = workspace_of(launch.name) / "workdir"
+    hours = (submission.deadline - time.time()) / 3600
     try:
         secrets = bucket_secrets(launch.store, hours, launch.name, *_runs_and_bars(folder))
     except (InputError, StoreError) as error:  # the supervisor then closes the submission

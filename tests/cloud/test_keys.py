@@ -23,12 +23,12 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from runner.cloud import keys
-from runner.cloud.agent.environment import guard_environment, job_environment
 from runner.cloud.agent.guard import NodeState
 from runner.cloud.agent.install import ALLOW_CPU
 from runner.cloud.backends import sagemaker
 from runner.cloud.backends.skypilot.environment import bypassing_proxy
 from runner.cloud.keys import bucket_secrets, cluster_token, require_key_set_aside
+from runner.cloud.machine import guard_environment, job_environment
 from runner.cloud.spec import ProviderSpec
 from runner.cloud.workdir import submission_environment, submission_secrets, workspace_of
 from runner.config.composer import Composer

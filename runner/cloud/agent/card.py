@@ -21,7 +21,7 @@ class BadCardError(Exception):
 
 
 def compute_capability() -> float:
-    """That of the first card, once CUDA has opened every card."""
+    """The first card's compute capability. Raises unless CUDA can open every card."""
     query = ("nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader")
     try:
         first = subprocess.check_output(query, timeout=60).decode().splitlines()[0]
@@ -36,7 +36,7 @@ def compute_capability() -> float:
 
 
 def _open_cards() -> None:
-    """On some hosts nvidia-smi works although cuInit fails, or no context can be made."""
+    """Make a CUDA context on each card. On some hosts that fails although nvidia-smi works."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:

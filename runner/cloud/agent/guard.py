@@ -40,9 +40,8 @@ class NodeState:
     """The files through which the guard, the heartbeat and the job tell each other things."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or Path(
-            os.environ.get("SPOTSWARM_STATE") or Path.home() / ".spotswarm"
-        )
+        chosen = folder or os.environ.get("SPOTSWARM_STATE")
+        self.folder = Path(chosen or Path.home() / ".spotswarm")
         self.log = self.folder / "log"
 
     def write(self, name: str, value: Any) -> None:
@@ -58,7 +57,7 @@ class NodeState:
             return None
 
     def open(self, deadlines: Deadlines) -> None:
-        """A plain cluster can be launched on again, which starts its clocks anew."""
+        """Record the deadlines, and clear what an earlier launch on this cluster has left."""
         self.write("terms", asdict(deadlines))
         for name in ("ended", "beat"):
             (self.folder / name).unlink(missing_ok=True)
@@ -87,7 +86,7 @@ def leaving_time(
 
 
 def _has_login() -> bool:
-    """A container's console is a terminal too, but only sshd sets this variable."""
+    """Whether someone is logged in over ssh. A container's console sets no SSH_TTY."""
     if not any(terminal.name.isdigit() for terminal in Path("/dev/pts").glob("*")):
         return False
     for process in Path("/proc").glob("[0-9]*"):

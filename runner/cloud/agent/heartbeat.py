@@ -23,7 +23,7 @@ def heartbeat_folder(store: str, launch: str) -> Store:
 
 
 def read_heartbeats(folder: Store) -> list[Heartbeat]:
-    """Oldest machine first."""
+    """The last heartbeat of each machine, oldest machine first."""
     heartbeats = []
     for name in folder.list():
         with suppress(DamagedError, KeyError, TypeError):  # a host can write anything here
@@ -33,7 +33,7 @@ def read_heartbeats(folder: Store) -> list[Heartbeat]:
 
 
 def heartbeats_of(store: str, launch: str) -> list[Heartbeat] | None:
-    """For a poll: None if the store does not answer."""
+    """A launch's heartbeats, or None if the store does not answer."""
     try:
         return read_heartbeats(heartbeat_folder(store, launch))
     except StoreError:
@@ -46,9 +46,7 @@ def write_heartbeat(folder: Store, name: str, heartbeat: Heartbeat) -> None:
     folder.write_record(name, FORMAT, {"leg": body.pop("submission"), **body})
 
 
-def _take_heartbeat(
-    state: NodeState, submission: int, gpu_percent: float | None = None
-) -> Heartbeat:
+def _take_heartbeat(state: NodeState, submission: int, gpu_percent: float | None) -> Heartbeat:
     now, ended = time.time(), state.read("ended") or {}
     log = state.log.read_text("utf-8", "replace") if state.log.exists() else ""
     return Heartbeat(

@@ -25,7 +25,7 @@ Request = dict[str, Any]
 
 
 def send_files(root: Path, names: Iterable[str], stream: IO[bytes]) -> None:
-    """Each file as a line with its name, size and time, and then its bytes. A null ends them."""
+    """Send each file as a line with its name, size and time, then its bytes. A null ends them."""
     for name in names:
         with suppress(FileNotFoundError), (root / name).open("rb") as file:  # an old checkpoint
             written, data = os.fstat(file.fileno()).st_mtime_ns, file.read()
@@ -34,13 +34,12 @@ def send_files(root: Path, names: Iterable[str], stream: IO[bytes]) -> None:
 
 
 def receive_files(stream: IO[bytes], root: Path, folders: Iterable[str] = ("",)) -> None:
-    """Each file appears whole or not at all, and only inside one of `folders`."""
+    """Write what `send_files` sent, each file atomically and only inside one of `folders`."""
     while header := json.loads(stream.readline()):
         name, size, written = header
         target = root / name
-        if ".." in target.parts[len(root.parts) :] or not any(
-            target.is_relative_to(root / f) for f in folders
-        ):
+        is_inside = any(target.is_relative_to(root / folder) for folder in folders)
+        if ".." in target.parts[len(root.parts) :] or not is_inside:
             raise ValueError(f"{name} was not asked for")
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name}.part")
@@ -80,7 +79,7 @@ def describe(home: Path, request: Request) -> Any:
 
 
 def start(home: Path, request: Request) -> None:
-    """It may be repeated. The job holds the lock for as long as it runs."""
+    """Receive a job's files and start it, once only. It holds a lock for as long as it runs."""
     own = home / request["name"]
     state = own / "state"
     if (state / "started").exists():
@@ -108,24 +107,17 @@ def start(home: Path, request: Request) -> None:
 
 
 def status(home: Path, request: Request) -> Any:
-    """For each submission that has reached this machine."""
+    """The state of each named submission that has reached this machine."""
     found = {}
     for name in request["names"]:
         state = home / name / "state"
         if state.is_dir():
-            alive, started, ended = (
-                _is_alive(state),
-                _read(state / "started"),
-                _read(state / "ended"),
-            )
-            last_sign = (
-                max((file.stat().st_mtime for file in state.iterdir()), default=0)
-                if not alive
-                else None
-            )
+            alive = _is_alive(state)
+            started, ended = _read(state / "started"), _read(state / "ended")
+            writes = (file.stat().st_mtime for file in state.iterdir())
             found[name] = {
                 "start": started and started[1],
-                "end": last_sign,
+                "end": None if alive else max(writes, default=0),
                 "outcome": ended and ended["outcome"],
                 "remains": alive or (home / name / "work").exists(),
             }
@@ -143,7 +135,7 @@ def stop(home: Path, request: Request) -> bool:
 
 
 def clear(home: Path, request: Request) -> None:
-    """Only the log stays, and the packages that all jobs share."""
+    """Remove a job's files. Only its log stays, and the packages that all jobs share."""
     for name in ("store", "work"):
         with suppress(FileNotFoundError):
             shutil.rmtree(home / request["name"] / name)

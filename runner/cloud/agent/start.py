@@ -43,5 +43,5 @@ def ssh_key_script(public_key: str) -> str:
 
 
 def _without_prose(source: str) -> str:
-    """Vast's start command has room for 4,048 characters, so comments and docstrings stay here."""
+    """Strip comments and docstrings, since Vast's start command has room for 4,048 characters."""
     return ast.unparse(ast.parse(re.sub(r'(?s)""".*?"""', "", source)))

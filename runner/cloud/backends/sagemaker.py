@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.cloud.agent.guard import LINGER_SECONDS
 from runner.cloud.agent.heartbeat import heartbeats_of
-from runner.cloud.backend import LOG_LINES, MachineStatus, Phase, Snapshot
+from runner.cloud.backend import LOG_LINES, Backend, MachineStatus, Phase, Snapshot
 from runner.cloud.keys import SEE_DOCS
 from runner.cloud.pricing.billing import rental_usd
 from runner.cloud.providers.market import DISK_GB
@@ -19,7 +19,6 @@ from runner.cloud.providers.sagemaker import aws, default_region, image_in
 from runner.cloud.spec import ProviderSpec
 from runner.cloud.workdir import submission_environment, workspace_of
 from runner.errors import InputError, OutageError, StoreError
-from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch, Offer, Submission, Volume
 from runner.store import cipher
 from runner.store.files import Store
@@ -38,10 +37,7 @@ _OUT_OF_TIME = ("MaxRuntimeExceeded", "MaxWaitTimeExceeded")
 Job = Mapping[str, Any]  # as DescribeTrainingJob gives it
 
 
-class SageMakerBackend:
-    def prepare(self, ledger: Ledger, offers: Sequence[Offer]) -> tuple[Offer, ...]:
-        return tuple(offers)
-
+class SageMakerBackend(Backend):
     def poll(self, launch: Launch) -> Snapshot:
         heartbeats, submission = heartbeats_of(launch.store, launch.name), launch.active
         if submission is None or (job := _describe(launch, submission)) is None:
@@ -52,9 +48,8 @@ class SageMakerBackend:
             with suppress(OutageError):
                 error = "\n".join(self.log(launch, submission).splitlines()[-LOG_LINES:]) or error
         under_way = job["TrainingJobStatus"] in _UNDER_WAY
-        return Snapshot(
-            machines, heartbeats, phase, None, under_way or _has_code(launch, submission), error
-        )
+        remains = under_way or _has_code(launch, submission)
+        return Snapshot(machines, heartbeats, phase, None, remains, error)
 
     def submit(self, launch: Launch, submission: Submission) -> None:
         offer, workspace = launch.offer_of(submission), workspace_of(launch.name)
@@ -137,7 +132,7 @@ def check_account(spec: ProviderSpec, store: str, image: str | None) -> str:
 
 
 def _require_confined(role: str, store: str, region: str) -> None:
-    """The role is the machine's key, and only SageMaker can assume it. So IAM is asked about it."""
+    """Refuse a role that may change promoted models. We cannot assume it, so we ask IAM."""
     promoted = arn_of((Store.at(store) / PROMOTED).root)
     try:
         with aws("iam", region) as iam:
@@ -173,7 +168,7 @@ def _has_code(launch: Launch, submission: Submission) -> bool:
 
 
 def _describe(launch: Launch, submission: Submission) -> Job | None:
-    """None if AWS has no such job."""
+    """The submission's training job, or None if AWS has no such job."""
     with aws("sagemaker", _region(launch)) as sagemaker:
         try:
             return dict(sagemaker.describe_training_job(TrainingJobName=launch.name_of(submission)))
@@ -196,7 +191,7 @@ def _phase(job: Job) -> Phase:
 
 
 def _machines(job: Job, submission: Submission, offer: Offer) -> list[MachineStatus]:
-    """One for the job's start, and one more after each interruption."""
+    """A job's machines: one from its start, and one more after each interruption."""
     steps = job.get("SecondaryStatusTransitions") or ()
     start: float | None = job["CreationTime"].timestamp()
     machines: list[MachineStatus] = []
@@ -215,16 +210,12 @@ def _machines(job: Job, submission: Submission, offer: Offer) -> list[MachineSta
             trained |= step["Status"] != "Starting"
     is_over = job["TrainingJobStatus"] not in _UNDER_WAY
     if start is not None:
-        add(
-            start,
-            job.get("TrainingEndTime", job["LastModifiedTime"]).timestamp() if is_over else None,
-        )
+        end = job.get("TrainingEndTime", job["LastModifiedTime"]).timestamp() if is_over else None
+        add(start, end)
     if not is_over or ("TrainingStartTime" in job and "BillableTimeInSeconds" not in job):
         return machines
     # The billed seconds already have the spot discount in them.
     usd = rental_usd(offer, job.get("BillableTimeInSeconds", 0))
     spans = [max((each.end or 0) - each.start, 1) for each in machines]
-    return [
-        replace(m, billed_usd=usd * span / sum(spans))
-        for m, span in zip(machines, spans, strict=True)
-    ]
+    shares = zip(machines, spans, strict=True)
+    return [replace(machine, billed_usd=usd * span / sum(spans)) for machine, span in shares]

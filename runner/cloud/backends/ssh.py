@@ -15,7 +15,7 @@ from typing import IO, Any
 from runner.cloud.agent import host
 from runner.cloud.agent.heartbeat import heartbeats_of
 from runner.cloud.agent.install import ALLOW_CPU
-from runner.cloud.backend import LOG_LINES, MachineStatus, Phase, Snapshot
+from runner.cloud.backend import LOG_LINES, Backend, MachineStatus, Phase, Snapshot
 from runner.cloud.backends import transfer
 from runner.cloud.pricing.cards import UNKNOWN_CARD
 from runner.cloud.workdir import (
@@ -26,8 +26,7 @@ from runner.cloud.workdir import (
     workspace_of,
 )
 from runner.errors import InputError, OutageError
-from runner.ledger.ledger import Ledger
-from runner.ledger.records import Launch, Offer, Place, Submission, Volume
+from runner.ledger.records import Launch, Place, Submission, Volume
 
 _OPTIONS = (
     *("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10", "ServerAliveCountMax=3"),
@@ -44,10 +43,7 @@ _MOST_SKEW_SECONDS = 60
 _PHASES: dict[str | None, Phase] = {"done": "succeeded", "failed": "failed", "stopped": "failed"}
 
 
-class SshBackend:
-    def prepare(self, ledger: Ledger, offers: Sequence[Offer]) -> tuple[Offer, ...]:
-        return tuple(offers)
-
+class SshBackend(Backend):
     def poll(self, launch: Launch) -> Snapshot:
         names = {launch.name_of(each): each.number for each in launch.submissions}
         jobs = _ask(_place(launch), "status", names=list(names))
@@ -81,9 +77,8 @@ class SshBackend:
         if offer.gpu == UNKNOWN_CARD.name:  # no card was named, so whatever it has will do
             env[ALLOW_CPU] = "1"
         if (pip := find_spec("pip")) and pip.origin:  # for a Python that came without one
-            shutil.copytree(
-                Path(pip.origin).parent, workdir / "pip", ignore=SKIPPED, dirs_exist_ok=True
-            )
+            source = Path(pip.origin).parent
+            shutil.copytree(source, workdir / "pip", ignore=SKIPPED, dirs_exist_ok=True)
         for pause in (*_SEND_PAUSES, None):
             try:
                 _ask(_place(launch), "start", workdir, name=launch.name_of(submission), env=env)
@@ -118,19 +113,15 @@ def check_host(place: Place) -> str:
     """Connect, and change nothing. Says what the host has, or raises with the fix."""
     if not shutil.which("ssh"):
         raise InputError("provider=ssh needs ssh. Install the package openssh-client.")
-    asked = time.time()
+    asked, name = time.time(), place.region
     facts = _ask(place, "describe")
     if facts["system"] != "linux":
-        raise InputError(f"{place.region} does not run Linux, which a job needs.")
+        raise InputError(f"{name} does not run Linux, which a job needs.")
     if not facts["writable"]:
-        raise InputError(
-            f"{place.instance} on {place.region} cannot be written. Set provider.folder."
-        )
+        raise InputError(f"{place.instance} on {name} cannot be written. Set provider.folder.")
     if not asked - _MOST_SKEW_SECONDS < facts["time"] < time.time() + _MOST_SKEW_SECONDS:
-        raise InputError(
-            f"The clocks here and on {place.region} differ by over a minute. Set them."
-        )
-    return f"{place.region} answers, and has {'a' if facts['has_gpu'] else 'no'} driver for a GPU."
+        raise InputError(f"The clocks here and on {name} differ by over a minute. Set them.")
+    return f"{name} answers, and has {'a' if facts['has_gpu'] else 'no'} driver for a GPU."
 
 
 def _place(launch: Launch) -> Place:

@@ -20,7 +20,7 @@ Copy = Callable[[Path, Sequence[str], bool], bool]
 
 
 def pull(copy: Copy, launch: Launch, submission: Submission, scratch: Path) -> bool:
-    """False if it failed.
+    """Copy a machine's runs and heartbeats into the launch's store. False if that failed.
 
     Heartbeats are copied first and put in place last, so one that says "done" is only ever seen
     along with the results.

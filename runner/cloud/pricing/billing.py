@@ -13,7 +13,7 @@ TAIL_SECONDS = 780
 # One more machine that only starts and ends: to fetch results, or because SkyPilot's controller
 # wakes to find its machine gone and rents another.
 EXTRA_START_SECONDS = 600
-_OTHER_NODES_SECONDS = 300  # a head waits for them to go, and should it go first, they for it
+_OTHER_NODES_SECONDS = 300  # for the head to end the other nodes, or for them to notice its end
 PRICE_MARGIN = 1.05  # a bill can lie above the catalog
 MOST_STARTS = 4  # of one managed submission, where each machine pays for its traffic
 _DISK_USD_PER_GB_MONTH = 0.10
@@ -56,7 +56,7 @@ def keeping_usd(offer: Offer, volume_gb: int, seconds: float) -> float:
 
 
 def hold_usd(offer: Offer, volume_gb: int) -> float:
-    """What a launch reserves for that rent."""
+    """What a launch reserves for the rent of a volume or a stopped machine."""
     return keeping_usd(offer, volume_gb, offer.hold_days * 86400) * PRICE_MARGIN
 
 

@@ -26,7 +26,10 @@ def sky_names(name: str, chosen: ProviderSpec) -> dict[str, str]:
 
 
 def card_called(title: str, vram_gb: float | None = None) -> GpuSpec | None:
-    """The card that a driver calls `title`. A laptop's namesake has less memory, and is none."""
+    """The card that a driver calls `title`, or None.
+
+    Laptop GPUs share a desktop card's name but have less memory, so they do not match.
+    """
     words = re.findall(r"[a-z0-9]+", title.lower().replace("rtx ", "rtx"))
     words += [word.removeprefix("rtx") for word in words]
     named = [card for card in cards().values() if card.name.partition("_")[0] in words]

@@ -3,7 +3,7 @@
 import csv
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
@@ -16,12 +16,13 @@ CATALOG_HOURS = 7  # as often as SkyPilot refreshes those that it refreshes at a
 REFERENCE_DATE = "October 2025"
 
 
-def reference_listings(provider: str, gpu: str, accelerator: str, count: int) -> list[Listing]:
-    """They name no place, so none of them can be launched."""
-    rows = csv.DictReader((files("runner.cloud.pricing") / "prices.csv").read_text().splitlines())
+def reference_listings(provider: str, sold_as: Mapping[str, str], count: int) -> list[Listing]:
+    """Listings from our reference prices. They name no region, so they cannot be launched."""
+    lines = (files("runner.cloud.pricing") / "prices.csv").read_text().splitlines()
     return [
         Listing(accelerator, spot, price, "secure" if row["tier"] == "secure" else "community", ())
-        for row in rows
+        for gpu, accelerator in sold_as.items()
+        for row in csv.DictReader(lines)
         if (row["provider"], row["gpu"], int(row["gpus"])) == (provider, gpu, count)
         for spot, column in ((True, "spot_usd_per_hour"), (False, "on_demand_usd_per_hour"))
         if (price := _number(row[column]))
@@ -46,7 +47,7 @@ def catalog_listings(
     for accelerator in accelerators:
         matching = list(_machines(rows, accelerator, count, provider))
         for spot in (True, False) if provider.spot else (False,):
-            listings += _cheapest(matching, accelerator, spot, provider)
+            listings += _cheapest(matching, accelerator, spot)
     return listings
 
 
@@ -63,18 +64,17 @@ def _machines(rows: list[Row], accelerator: str, count: int, provider: Provider)
             yield {**machine, **{k: _sum(card[k], machine[k]) for k in ("Price", "SpotPrice")}}
 
 
-def _cheapest(rows: list[Row], accelerator: str, spot: bool, provider: Provider) -> list[Listing]:
+def _cheapest(rows: list[Row], accelerator: str, spot: bool) -> list[Listing]:
     priced: dict[Place, Listing] = {}
     for row in rows:
-        # Where SkyPilot picks the zone, a region costs what its dearest zone does.
-        zone = row["AvailabilityZone"] if provider.choose_zone else None
-        place, price = Place(row["InstanceType"], row["Region"], zone), _price(row, spot)
+        # SkyPilot picks the zone, so a region costs what its dearest zone does.
+        place, price = Place(row["InstanceType"], row["Region"]), _price(row, spot)
         if price and (place not in priced or price > priced[place].usd_per_hour):
             cores, ram_gb = int(_number(row["vCPUs"]) or 0) or None, _number(row["MemoryGiB"])
             priced[place] = Listing(accelerator, spot, price, "secure", (place,), cores, ram_gb)
-    cheapest: dict[tuple[str, str | None], Listing] = {}
+    cheapest: dict[str, Listing] = {}
     for place in sorted(priced, key=lambda place: priced[place].usd_per_hour):
-        cheapest.setdefault((place.region, place.zone), priced[place])
+        cheapest.setdefault(place.region, priced[place])
     return list(cheapest.values())
 
 

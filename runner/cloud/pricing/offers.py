@@ -1,5 +1,6 @@
 """The offers that match a config: live where we use a provider's API, and else from a catalog."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,7 +42,7 @@ def allowed_providers(provider: ProviderSpec) -> list[str]:
 
 
 def find_offers(gpu: GpuSpec, provider: ProviderSpec, source: str) -> Market:
-    """`auto` takes current prices once a provider is set up. A catalog is never downloaded here."""
+    """The source `auto` takes current prices once a provider is set up. Downloads no catalog."""
     if provider.host is not None:
         return _own_machine(gpu, provider, provider.host)
     allowed, ready = allowed_providers(provider), set_up()
@@ -77,7 +78,7 @@ def find_offers(gpu: GpuSpec, provider: ProviderSpec, source: str) -> Market:
 
 
 def repriced(offers: Sequence[Offer]) -> Offer | None:
-    """The same cards on demand at today's price, if none of an earlier plan's offers pays that."""
+    """An offer for the same cards at today's price, if that has risen above all of `offers`."""
     old, api = offers[0], PROVIDERS[offers[0].provider].api
     stock = api.stock({old.accelerator: old.host.vram_gb}, old.count, old.host) if api else []
     prices = [each.usd_per_hour for each in stock if not each.spot and each.tier == old.tier]
@@ -102,11 +103,7 @@ def _offers_at(
     least = (spec.min_cuda, spec.min_cores, spec.min_reliability, spec.min_download)
     host = HostFilter(0.0, *least, spec.region, secure=spec.tier == "secure")
     if not current:
-        found = [
-            each
-            for pair in names.items()
-            for each in catalog.reference_listings(name, *pair, gpu.count)
-        ]
+        found = catalog.reference_listings(name, names, gpu.count)
     elif provider.api:
         memory = {sold: wanted[key].vram_gb or 0.0 for key, sold in names.items()}
         found = provider.api.stock(memory, gpu.count, host, bad_hosts(receipts_folder()))
@@ -123,12 +120,11 @@ def _offers_at(
     for (sold, spot, tier), listings in groups.items():
         key = next(key for key in names if names[key] == sold)
         for band in _merged(listings)[: _MOST_LIVE_OFFERS if provider.api else None]:
+            disk = band.disk_usd_per_hour
             yield Offer(
                 *(name, key, sold, gpu.count, spot, band.usd_per_hour * gpu.nodes),
                 *(provider.billing_seconds, band.places, band.cores, band.ram_gb, gpu.nodes, tier),
-                disk_usd_per_hour=usual_disk
-                if band.disk_usd_per_hour is None
-                else band.disk_usd_per_hour,
+                disk_usd_per_hour=usual_disk if disk is None else disk,
                 traffic_usd=band.traffic_usd,
                 host=replace(host, vram_gb=wanted[key].vram_gb or 0.0),
                 role=spec.role,
@@ -137,14 +133,12 @@ def _offers_at(
 
 def _passes(listing: Listing, nodes: int, spec: ProviderSpec) -> bool:
     in_market = spec.market in ("any", "spot" if listing.spot else "on_demand")
-    is_cheap = (
-        spec.max_usd_per_hour is None or listing.usd_per_hour * nodes <= spec.max_usd_per_hour
-    )
+    is_cheap = listing.usd_per_hour * nodes <= (spec.max_usd_per_hour or math.inf)
     return in_market and is_cheap and spec.tier in ("any", listing.tier)
 
 
 def _merged(listings: Sequence[Listing]) -> list[Listing]:
-    """Listings of nearly one price become one, with all their places and worst figures."""
+    """Merge listings of nearly the same price, keeping all their places and the worst figures."""
 
     def hourly(listing: Listing) -> float:
         return listing.usd_per_hour + (listing.disk_usd_per_hour or 0.0)
@@ -182,7 +176,7 @@ def _training_jobs(
 
 
 def _own_machine(gpu: GpuSpec, spec: ProviderSpec, host: str) -> Market:
-    """Its one place has the host as its region, and our folder there as its instance."""
+    """The single offer of an ssh host. Its region is the host, and its instance is our folder."""
     card = UNKNOWN_CARD if gpu.vram_gb is None else gpu
     place, price = Place(spec.folder, host), spec.usd_per_hour or 0.0
     offer = Offer(

@@ -89,7 +89,7 @@ class Plan:
 
     @property
     def worst_case_usd(self) -> float:
-        """The limit, unless even the dearest offer cannot reach it within `budget.hours`."""
+        """The most that a launch can cost: the limit, or less if `budget.hours` ends it sooner."""
         seconds = max(0.0, self.limits.hours) * 3600
         offers, size = [q.offer for q in self.launchable or self.quotes], self.options.volume_gb
         dearest = max([0.0, *(worst_usd(o, seconds) + hold_usd(o, size) for o in offers)])
@@ -259,7 +259,7 @@ def _obstacle(offer: Offer, fits: bool, options: LaunchOptions, ready: bool) -> 
 
 
 def _zoned(quote: Quote) -> Iterator[Offer]:
-    """Each zone that has volumes in turn, and then any zone without one."""
+    """A quote's offers: one for each zone with volumes, and then the one without a volume."""
     if (offer := quote.offer).keeping == "volume":
         yield from (replace(offer, places=(place,)) for place in offer.places if place.zone)
     else:

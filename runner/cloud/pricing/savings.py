@@ -56,6 +56,5 @@ def _saved_usd(launch: Launch, rentals: Sequence[Rental], on_demand: Offer) -> f
     # A higher bill counts against spot alone. A lower one may mean fewer hours, on both sides.
     estimate = replace(launch, billed_usd=None).cost_usd
     billed = launch.cost_usd / estimate if estimate else 1.0
-    return (rental_usd(on_demand, seconds) + on_demand.traffic_usd) * min(
-        billed, 1.0
-    ) - paid * billed
+    on_demand_usd = rental_usd(on_demand, seconds) + on_demand.traffic_usd
+    return on_demand_usd * min(billed, 1.0) - paid * billed

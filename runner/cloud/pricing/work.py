@@ -65,7 +65,7 @@ class WorkEstimate:
         return self._hours(each / cards, card)
 
     def hours_here(self, machine: Machine, card: GpuSpec | None) -> float | None:
-        """`card` is the kind that `machine` has. None if there is nothing to go by."""
+        """The hours on this machine, whose kind of GPU is `card`. None if nothing was measured."""
         if "local" in self.measured:
             return self._hours(self.measured["local"], card)
         if self.program_seconds is not None:

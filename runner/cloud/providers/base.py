@@ -14,7 +14,7 @@ Row = Mapping[str, str]  # of SkyPilot's catalog
 
 @dataclass(frozen=True)
 class Provider:
-    """Its cards are in `conf/provider/`, and its reference prices in `pricing/prices.csv`."""
+    """A provider's cards are in `conf/provider/`, and its reference prices in `prices.csv`."""
 
     title: str  # in lower case, this is its name in the config and the ledger
     cloud: str  # SkyPilot's name, which is also that of its extra
@@ -36,7 +36,7 @@ class Provider:
     kept_usd_per_gb_month: float | None = None  # of a second disk, where a stop wipes the first
     quotas: str | None = None  # how to raise a limit that keeps a new account from renting
     # The rest is about SkyPilot's catalog.
-    choose_zone: bool = False  # we name the zone; otherwise SkyPilot picks it
+    zoned_catalog: bool = False  # the rows that our plugin adds to it must name a zone
     price_filter: bool = True  # SkyPilot's limit on the price works; otherwise we name the instance
     host_of: Callable[[str, int], str] | None = None  # card and count to a host, priced apart
     usable: Callable[[Path], Callable[[Row], bool]] | None = None  # a catalog to a test of its rows

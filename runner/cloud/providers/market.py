@@ -25,7 +25,7 @@ class SessionError(RejectedError):
 
 
 class BadHostError(OutageError):
-    """This host's machine is of no use, and another host's may well be."""
+    """This host's machine is unusable, but one from another host may work."""
 
     def __init__(self, text: str, days: int = 30) -> None:
         super().__init__(text)
@@ -114,10 +114,10 @@ class MarketApi(Protocol):
         """Whether a machine's `card` is the one that SkyPilot calls `accelerator`."""
 
     def remove(self, machine: str) -> None:
-        """One that is already gone is no error."""
+        """End a machine. One that is already gone is no error."""
 
     def stop(self, machine: str) -> None:
-        """Keep only its disk. One that is already stopped is no error."""
+        """Stop a machine and keep its disk. One that is already stopped is no error."""
 
     def start(self, machine: str) -> None:
         """Called to read a stopped machine's disk. It fails or waits if its card is in use."""
@@ -137,11 +137,11 @@ class VolumeApi(Protocol):
         """The id of the volume of this name, which is created if there is none."""
 
     def remove_volume(self, name: str) -> None:
-        """One that is already gone is no error."""
+        """Delete a volume. One that is already gone is no error."""
 
 
 def same_name(one: str, other: str) -> bool:
-    """Providers write RTX4090, RTX 4090 and RTX_4090."""
+    """Whether two names are of one card. Providers write RTX4090, RTX 4090 and RTX_4090."""
     return re.sub(r"[\W_]", "", one).upper() == re.sub(r"[\W_]", "", other).upper()
 
 
@@ -152,5 +152,5 @@ def has_offered_card(api: MarketApi, machine: Machine, offer: Offer) -> bool:
 
 
 def least_vram_gb(nominal: float) -> float:
-    """A driver reports less memory than the data sheet does."""
+    """The least memory that counts as `nominal`: a driver reports less than the data sheet."""
     return 0.85 * nominal

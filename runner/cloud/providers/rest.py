@@ -34,7 +34,7 @@ class RestClient:
     def call(
         self, method: str, path: str, query: Mapping[str, Any] | None = None, body: Any = None
     ) -> Any:
-        """The answer's JSON. A request that may have rented something is never sent again."""
+        """Return the answer's JSON. A request that may have rented something is not repeated."""
         import urllib.request  # every command loads this file, and few need HTTP
         from http.client import HTTPException
 
@@ -60,12 +60,12 @@ class RestClient:
             except (OSError, HTTPException, ValueError) as error:
                 raise UnconfirmedError(f"{self.title} did not answer: {error}.") from None
 
-    def delete(self, path: str) -> None:
-        """What is not there is no error."""
+    def ensure(self, method: str, path: str, body: Any = None, *, already: int) -> None:
+        """Make a change. The status `already` means that it was made before, and is no error."""
         try:
-            self.call("DELETE", path)
+            self.call(method, path, body=body)
         except StatusError as error:
-            if error.status != 404:
+            if error.status != already:
                 raise
 
     def _refusal(self, status: int, said: str) -> Exception:

@@ -86,7 +86,7 @@ class _RunPodApi:
 
     def create(self, request: Request) -> str:
         offer = request.offer
-        if offer.spot:
+        if offer.spot:  # a task for plain SkyPilot may ask for one
             raise OutageError("RunPod no longer has spot pods.")
         script = base64.b64encode((request.script + _SSHD).encode()).decode()
         start = f"echo {script} | base64 -d > /tmp/start.sh; exec sh /tmp/start.sh"
@@ -99,9 +99,8 @@ class _RunPodApi:
             "args": shlex.join(["bash", "-c", start]),
         }
         if request.volume:
-            body["mounts"] = {
-                "network": [{"volumeId": request.volume[0], "path": request.volume[1]}]
-            }
+            volume, path = request.volume
+            body["mounts"] = {"network": [{"volumeId": volume, "path": path}]}
         elif offer.kept_gb:
             body["mounts"] = {"persistent": {"size": offer.kept_gb, "path": KEPT_STORE}}
         refusal = f"RunPod has no {offer.accelerator} at ${offer.usd_per_hour:.2f} an hour now."
@@ -141,20 +140,19 @@ class _RunPodApi:
         return same_name(accelerator, short) or accelerator == title
 
     def remove(self, machine: str) -> None:
-        _rest.delete(f"/v2/pods/{machine}")
+        _rest.ensure("DELETE", f"/v2/pods/{machine}", already=404)
 
     def stop(self, machine: str) -> None:
-        _act(machine, "stop")
+        _rest.ensure("POST", f"/v2/pods/{machine}/action", {"action": "stop"}, already=409)
 
     def start(self, machine: str) -> None:
-        _act(machine, "start")
+        _rest.ensure("POST", f"/v2/pods/{machine}/action", {"action": "start"}, already=409)
 
     def self_service(self) -> SelfService:
         pod = _address() + "/v2/pods/{id}"
         end, stop = (("POST", f"{pod}/action", {"action": name}) for name in ("terminate", "stop"))
-        return SelfService(
-            "RUNPOD_POD_ID", "RUNPOD_API_KEY", (("DELETE", pod, None), end, stop), stop
-        )
+        delete = ("DELETE", pod, None)
+        return SelfService("RUNPOD_POD_ID", "RUNPOD_API_KEY", (delete, end, stop), stop)
 
     def bills(self, since: float) -> dict[str, float]:
         start = f"{datetime.fromtimestamp(since, UTC):%Y-%m-%d}T00:00:00Z"
@@ -170,29 +168,20 @@ class _RunPodApi:
 
     def remove_volume(self, name: str) -> None:
         for volume in _volumes(name):
-            _rest.delete(f"/v2/network-volumes/{volume}")
-
-
-def _act(pod: str, action: str) -> None:
-    try:
-        _rest.call("POST", f"/v2/pods/{pod}/action", body={"action": action})
-    except StatusError as error:
-        if error.status != 409:  # it is in that state already
-            raise
+            _rest.ensure("DELETE", f"/v2/network-volumes/{volume}", already=404)
 
 
 def _in_stock(tier: Tier, count: int, host: HostFilter) -> list[dict[str, Any]]:
     """The kinds of card that can be had, cheapest first."""
     query = {"include": "AVAILABILITY", "product": "POD", "cloud": tier.upper(), "count": count}
-    gpus = _rest.call("GET", "/v2/catalog/gpus", query | {"minCudaVersion": float(host.cuda)})[
-        "gpus"
-    ]
+    query["minCudaVersion"] = float(host.cuda)
+    gpus = _rest.call("GET", "/v2/catalog/gpus", query)["gpus"]
     free = (g for g in gpus if g[tier] and g["price"][tier] > 0 and g.get("availability") in _STOCK)
     return sorted(free, key=lambda gpu: gpu["price"][tier])
 
 
 def _zones(gpu: Mapping[str, Any], region: str | None) -> list[str]:
-    """The data centres that have the card, best stocked first. US names US-TX-3, and CZ EU-CZ-1."""
+    """The data centres with the card, best stocked first. US matches US-TX-3, and CZ EU-CZ-1."""
     stocked = [centre for centre in gpu.get("dataCenters", ()) if centre["availability"] in _STOCK]
     zones = (c["id"] for c in sorted(stocked, key=lambda c: _STOCK.index(c["availability"])))
     return [zone for zone in zones if not region or region.upper() in (zone, *zone.split("-")[:2])]
@@ -217,7 +206,7 @@ def _machine(pod: Mapping[str, Any]) -> Machine:
 
 
 def _volumes(name: str) -> list[str]:
-    """SkyPilot made the volumes of earlier releases, and added to their names."""
+    """The ids of the volumes of this name. One that SkyPilot created has a suffix after it."""
     volumes = _rest.call("GET", "/v2/network-volumes")["networkVolumes"]
     return [volume["id"] for volume in volumes if f"{volume['name']}-".startswith(f"{name}-")]
 
@@ -230,7 +219,7 @@ RUNPOD = Provider(
     sign_in="run: runpod config",
     spot=False,
     several_nodes=False,
-    choose_zone=True,
+    zoned_catalog=True,
     api=_RunPodApi(),
     kept_usd_per_gb_month=0.20,
 )

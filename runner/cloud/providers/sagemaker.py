@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from runner.cloud.providers.aws import AWS, DEFAULT_REGIONS
 from runner.cloud.providers.base import Provider
+from runner.cloud.providers.clouds import AWS, AWS_DEFAULT_REGIONS
 from runner.errors import InputError, OutageError
 
 # The smallest instance with so many of a card, by SkyPilot's name for the card.
@@ -52,7 +52,7 @@ def default_region() -> str:
 
 
 def price_of(instance: str, region: str) -> float | None:
-    """On demand, for an hour of training. None where the region lacks the instance."""
+    """The on-demand price of an hour of training. None where the region lacks the instance."""
     wanted = {"instanceName": instance, "component": "Training", "regionCode": region}
     filters = [{"Type": "TERM_MATCH", "Field": name, "Value": v} for name, v in wanted.items()]
     with aws("pricing", _PRICING_REGION) as pricing:
@@ -64,7 +64,7 @@ def price_of(instance: str, region: str) -> float | None:
 
 def image_in(region: str) -> str:
     """AWS's own image for torch. We use only its Python and its NVIDIA settings."""
-    if region not in DEFAULT_REGIONS or region == "ap-northeast-3":
+    if region not in AWS_DEFAULT_REGIONS or region == "ap-northeast-3":
         raise InputError(f"In {region}, AWS keeps its images elsewhere. Name one with image=.")
     return f"763104351884.dkr.ecr.{region}.amazonaws.com/{_IMAGE}"
 

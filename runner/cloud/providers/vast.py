@@ -66,7 +66,7 @@ def _expired() -> SessionError:
 
 
 def _key() -> str:
-    """A two-factor session's key comes first, as in Vast's own command."""
+    """The key of a two-factor session if there is one, as in Vast's CLI, or else the API key."""
     file = Path(_SESSION_KEY if _has_session() else _KEY).expanduser()
     with suppress(OSError, ValueError):
         if len(words := file.read_text("utf-8-sig").split()) == 1:
@@ -141,14 +141,11 @@ class _VastApi:
         cards = {offer.accelerator: offer.host.vram_gb}
         host = replace(offer.host, secure=not offer.is_community)
         asks, _ = _search(cards, offer.count, offer.spot, host, request.disk_gb, request.avoid)
-        listed = (
-            (ask, _listing(ask, offer.accelerator, offer.spot, request.disk_gb)) for ask in asks
-        )
-        allowed = [
-            (ask, min(listing.usd_per_hour, offer.usd_per_hour))
-            for ask, listing in listed
-            if _is_within(ask, listing, offer)
-        ]
+        allowed = []
+        for ask in asks:
+            listing = _listing(ask, offer.accelerator, offer.spot, request.disk_gb)
+            if _is_within(ask, listing, offer):
+                allowed.append((ask, min(listing.usd_per_hour, offer.usd_per_hour)))
         refusal = f"Vast has no {offer.accelerator} at ${offer.usd_per_hour:.2f} an hour now."
         for ask, price in sorted(allowed, key=lambda pair: pair[1])[:_MOST_TRIES]:
             bid = {"price": price} if offer.spot else {}
@@ -175,7 +172,7 @@ class _VastApi:
         return any(same_name(name, title) for name in _names(accelerator))
 
     def remove(self, machine: str) -> None:
-        _rest.delete(f"/api/v0/instances/{machine}/")
+        _rest.ensure("DELETE", f"/api/v0/instances/{machine}/", already=404)
 
     def stop(self, machine: str) -> None:
         _rest.call("PUT", f"/api/v0/instances/{machine}/", body={"state": "stopped"})
@@ -257,7 +254,7 @@ def _search(
 
 
 def _lies_in(ask: Ask, region: str | None) -> bool:
-    """Places read "Germany, DE", and either part will do."""
+    """Whether an ask is in the region. Vast writes "Germany, DE", and either part matches."""
     parts = (ask.get("geolocation") or "").upper().split(", ")
     return region is None or any(part in parts for part in region.upper().split(", "))
 

@@ -10,14 +10,14 @@ from functools import partial
 from runner.cloud.agent.heartbeat import BEAT_SECONDS, heartbeats_of
 from runner.cloud.agent.install import UNFIT
 from runner.cloud.agent.watchdog import FETCHED
-from runner.cloud.backend import LOG_LINES, Heartbeat, MachineStatus, Phase, Snapshot
+from runner.cloud.backend import LOG_LINES, Backend, Heartbeat, MachineStatus, Phase, Snapshot
 from runner.cloud.backends import transfer
 from runner.cloud.backends.skypilot import client, task
 from runner.cloud.backends.skypilot.controller import create_settings
 from runner.cloud.backends.skypilot.login import Login
 from runner.cloud.backends.skypilot.orphans import adopt_all
 from runner.cloud.providers import PROVIDERS
-from runner.cloud.providers.market import DOUBTFUL_DAYS, KEPT_STORE, Machine, VolumeApi
+from runner.cloud.providers.market import DOUBTFUL_DAYS, KEPT_STORE, Machine, MarketApi, VolumeApi
 from runner.cloud.receipts import Receipt, read_receipts, receipts_file, write_receipt
 from runner.cloud.workdir import stage_progress, submission_secrets, workspace_of
 from runner.errors import OutageError
@@ -39,7 +39,7 @@ _ASK_SECONDS = 20  # between two questions to a plain cluster
 log = logging.getLogger(__name__)
 
 
-class SkyPilotBackend:
+class SkyPilotBackend(Backend):
     def __init__(self) -> None:
         self._jobs: dict[str, client.ManagedJob] = {}  # by name, at the last look
         self._ending_since: dict[str, float] = {}
@@ -64,19 +64,17 @@ class SkyPilotBackend:
         names = (launch.name_of(s) for s in launch.submissions if launch.offer_of(s).managed)
         self._jobs = {name: job for name in names if (job := client.managed_job(name))}
         submission = launch.active
-        # A launch is asked about first: once it is over, the history that follows is complete.
+        # The launch request is read first: once it is over, the history that follows is complete.
         launching, failure = False, None
         if submission and not (launch.offer_of(submission).managed or launch.restarts(submission)):
             launching, failure = client.launch_request(launch.name_of(submission))
         receipts = read_receipts(receipts_file(launch.name))
-        machines, heartbeats = (
-            self._machines(launch, receipts),
-            heartbeats_of(launch.store, launch.name),
-        )
+        machines = self._machines(launch, receipts)
+        heartbeats = heartbeats_of(launch.store, launch.name)
         if submission is None:
             return Snapshot(machines, heartbeats)
 
-        listed = self._listed(launch, submission)
+        listed = _listed(launch, submission)
         alive = None if listed is None else any(m.state != "stopped" for m in listed)
         standing = any(m.submission == submission.number and m.end is None for m in machines)
         phase: Phase = "active"
@@ -87,47 +85,28 @@ class SkyPilotBackend:
         elif failure is not None:
             refused = type(failure).__name__ == "ResourcesUnavailableError" or not standing
             phase, error = "refused" if refused else "lost", str(failure)
-        elif standing and not launching and alive is not False and self._may_ask(submission):
-            phase = _plain_phase(launch, submission, heartbeats or ())
-        last = _last_receipt(receipts, submission)
-        if last and last.error:  # the driver knows more than SkyPilot passes on
-            error = last.error
-            if last.rejected or last.no_credit:
-                phase = "bad host" if last.bad_host else "refused"
-        if phase == "failed" and not submission.ending:
-            with suppress(OutageError):
-                error = "\n".join(self.log(launch, submission).splitlines()[-LOG_LINES:])
-        elif error:
-            error = client.plain(error).partition("\n")[0]
-        unfit = phase == "failed" and UNFIT in (error or "")
-        if unfit or (failure is not None and phase == "lost" and alive):
-            phase = "bad host"  # our set-up or SkyPilot's has failed on a machine that runs
-            error = UNFIT + str(error).partition(UNFIT)[2].partition("\n")[0] if unfit else error
-            if last:
-                blamed = replace(
-                    last, error=error, rejected=True, bad_host=True, avoid_days=DOUBTFUL_DAYS
-                )
-                write_receipt(receipts_file(launch.name), blamed)
-        if launch.restarts(submission):
-            standing = False  # only the provider's list tells, for SkyPilot knows nothing of it
+        elif standing and not launching and alive is not False:
+            phase = self._plain_phase(launch, submission, heartbeats or ())
+        receipt = _last_receipt(receipts, submission)
+        phase, error = self._diagnose(launch, submission, phase, error, receipt, alive)
+        # SkyPilot knows nothing of a restart, so only the provider's list tells of that.
+        standing = standing and not launch.restarts(submission)
         cluster = self._cluster(launch, submission)
-        remains = launching or standing or listed or client.has_cluster(cluster)
+        remains = bool(launching or standing or listed or client.has_cluster(cluster))
         stopped = bool(listed) and not alive
-        return Snapshot(machines, heartbeats, phase, alive, bool(remains), error, stopped)
+        return Snapshot(machines, heartbeats, phase, alive, remains, error, stopped)
 
     def submit(self, launch: Launch, submission: Submission) -> None:
         offer, workdir = launch.offer_of(submission), workspace_of(launch.name) / "workdir"
         provider = PROVIDERS[offer.provider]
         if launch.restarts(submission) and provider.api:
-            for machine in self._listed(launch, submission) or ():
+            for machine in _listed(launch, submission) or ():
                 provider.api.start(machine.id)
             return
         for receipt in read_receipts(receipts_file(launch.name)):
             asked = launch.offer_of(launch.submissions[receipt.submission - 1])
             if receipt.no_credit and asked.provider == offer.provider:
                 raise OutageError(receipt.error)
-        if offer.spot and not provider.spot:  # an earlier release put the offer in the ledger
-            raise OutageError(f"{provider.title} no longer has spot machines.")
         if offer.keeping != "bucket":
             stage_progress(workdir, launch.store, [share.run_id for share in launch.runs])
         volume_id = None
@@ -138,7 +117,7 @@ class SkyPilotBackend:
         client.submit(config, submission_secrets(launch, submission), provider, offer.managed)
 
     def pull(self, launch: Launch, submission: Submission) -> bool:
-        listed, keeping = self._listed(launch, submission), launch.offer_of(submission).keeping
+        listed, keeping = _listed(launch, submission), launch.offer_of(submission).keeping
         if keeping == "disk":
             return _pull_disk(launch, submission, listed or ())
         ssh = client.ssh_command(launch.name_of(submission))
@@ -148,8 +127,8 @@ class SkyPilotBackend:
         return _copy_home(launch, submission, ssh, folder)
 
     def stop(self, launch: Launch, submission: Submission) -> None:
-        if api := PROVIDERS[launch.offer_of(submission).provider].api:
-            for machine in self._listed(launch, submission) or ():
+        if api := _api(launch, submission):
+            for machine in _listed(launch, submission) or ():
                 api.stop(machine.id)
 
     def end(self, launch: Launch, submission: Submission) -> None:
@@ -159,36 +138,69 @@ class SkyPilotBackend:
         if job and not job.over and job.status != "CANCELLING":
             client.cancel_job(job.number)
             return  # a machine that went first would be taken for preempted, and replaced
-        api = PROVIDERS[launch.offer_of(submission).provider].api
+        api = _api(launch, submission)
         try:
             if not job or waited > _CONTROLLER_SECONDS:
                 # Where we can read the provider's list, that tells whether anything is left.
                 client.down(self._cluster(launch, submission), purge=api is not None)
         finally:
             if api:
-                for machine in self._listed(launch, submission) or ():
+                for machine in _listed(launch, submission) or ():
                     api.remove(machine.id)
 
     def remove(self, launch: Launch, volume: Volume) -> None:
         first = launch.submissions[volume.submission - 1]
-        api = PROVIDERS[launch.offer_of(first).provider].api
         if launch.offer_of(first).keeping == "disk":
             self.end(launch, first)
-        elif isinstance(api, VolumeApi):
+        elif isinstance(api := _api(launch, first), VolumeApi):
             api.remove_volume(task.volume_name(launch, volume))
 
     def log(self, launch: Launch, submission: Submission) -> str:
-        name = launch.name_of(submission)
-        if not launch.offer_of(submission).managed:
-            return client.cluster_log(name)
-        job = client.managed_job(name)
-        return client.job_log(job.number) if job else ""
+        return client.log(launch.name_of(submission), launch.offer_of(submission).managed)
 
-    def _may_ask(self, submission: Submission) -> bool:
+    def _plain_phase(
+        self, launch: Launch, submission: Submission, heartbeats: Sequence[Heartbeat]
+    ) -> Phase:
+        """Whether a plain cluster's job has failed. Asking takes ssh, so we seldom do it."""
         if submission.ending or time.time() < self._asked + _ASK_SECONDS:
-            return False
+            return "active"
         self._asked = time.time()
-        return True
+        beats = [each.beat for each in heartbeats if each.submission == submission.number]
+        if submission.fetching or (beats and time.time() < max(beats) + 9 * BEAT_SECONDS):
+            return "active"
+        status = client.cluster_job(launch.name_of(submission))
+        if status is None:
+            client.refresh(launch.name_of(submission))
+        return "failed" if status in ("FAILED", "FAILED_SETUP") and not beats else "active"
+
+    def _diagnose(
+        self,
+        launch: Launch,
+        submission: Submission,
+        phase: Phase,
+        error: str | None,
+        receipt: Receipt | None,
+        alive: bool | None,
+    ) -> tuple[Phase, str | None]:
+        """Refine SkyPilot's phase and error by the receipt and the log, and record a bad host."""
+        if receipt and receipt.error:  # the driver knows more than SkyPilot passes on
+            error = receipt.error
+            if receipt.rejected or receipt.no_credit:
+                phase = "bad host" if receipt.bad_host else "refused"
+        if phase == "failed" and not submission.ending:
+            with suppress(OutageError):
+                error = "\n".join(self.log(launch, submission).splitlines()[-LOG_LINES:])
+        elif error:
+            error = client.plain(error).partition("\n")[0]
+        # The host is to blame if our set-up says so, or if SkyPilot's fails on a machine that runs.
+        if phase == "failed" and error and UNFIT in error:
+            error = UNFIT + error.partition(UNFIT)[2].partition("\n")[0]
+        elif phase != "lost" or not alive or launch.offer_of(submission).managed:
+            return phase, error
+        if receipt:
+            blamed = replace(receipt, error=error, rejected=True, bad_host=True)
+            write_receipt(receipts_file(launch.name), replace(blamed, avoid_days=DOUBTFUL_DAYS))
+        return "bad host", error
 
     def _cluster(self, launch: Launch, submission: Submission) -> str:
         name = launch.name_of(_renter(launch, submission))
@@ -211,12 +223,17 @@ class SkyPilotBackend:
             for each in restarts
         ]
 
-    def _listed(self, launch: Launch, submission: Submission) -> list[Machine] | None:
-        """Its machines; None for a provider whose list we cannot read."""
-        if (api := PROVIDERS[launch.offer_of(submission).provider].api) is None:
-            return None
-        prefix = f"{launch.name_of(_renter(launch, submission))}-"
-        return [machine for machine in api.machines() if machine.name.startswith(prefix)]
+
+def _api(launch: Launch, submission: Submission) -> MarketApi | None:
+    return PROVIDERS[launch.offer_of(submission).provider].api
+
+
+def _listed(launch: Launch, submission: Submission) -> list[Machine] | None:
+    """The submission's machines by the provider's own list. None if we cannot read that list."""
+    if (api := _api(launch, submission)) is None:
+        return None
+    prefix = f"{launch.name_of(_renter(launch, submission))}-"
+    return [machine for machine in api.machines() if machine.name.startswith(prefix)]
 
 
 def _renter(launch: Launch, submission: Submission) -> Submission:
@@ -235,9 +252,9 @@ def _copy_home(launch: Launch, submission: Submission, ssh: Sequence[str], folde
 
 
 def _pull_disk(launch: Launch, submission: Submission, listed: Sequence[Machine]) -> bool:
-    """True if the machine holds nothing that is not here, as before its job has begun.
+    """Copy home what a machine keeps on its own disk. True if nothing there is left to fetch.
 
-    Its address changes when it is started again, so this does not go by SkyPilot's record.
+    A restart changes the machine's address, so that comes from the provider and not from SkyPilot.
     """
     renter = _renter(launch, submission)
     receipt = _last_receipt(read_receipts(receipts_file(launch.name)), renter)
@@ -260,7 +277,7 @@ def _pull_disk(launch: Launch, submission: Submission, listed: Sequence[Machine]
 
 
 def _with_receipt(status: MachineStatus, receipts: Sequence[Receipt]) -> MachineStatus:
-    """SkyPilot does not know the provider's id or price, so they are matched by time."""
+    """Add the price from the machine's receipt. SkyPilot lacks its id, so they match by time."""
     for receipt in receipts:
         within = status.start <= receipt.at <= (status.end or receipt.at) + 1
         was_listed = receipt.usd_per_hour is not None or receipt.error
@@ -269,14 +286,3 @@ def _with_receipt(status: MachineStatus, receipts: Sequence[Receipt]) -> Machine
                 status, up=True, usd_per_hour=receipt.usd_per_hour, rejected=receipt.rejected
             )
     return status
-
-
-def _plain_phase(launch: Launch, submission: Submission, heartbeats: Sequence[Heartbeat]) -> Phase:
-    """How a plain cluster stands. Asking it takes ssh, so a fresh heartbeat is trusted instead."""
-    beats = [each.beat for each in heartbeats if each.submission == submission.number]
-    if submission.fetching or (beats and time.time() < max(beats) + 9 * BEAT_SECONDS):
-        return "active"
-    status = client.cluster_job(launch.name_of(submission))
-    if status is None:
-        client.refresh(launch.name_of(submission))
-    return "failed" if status in ("FAILED", "FAILED_SETUP") and not beats else "active"

@@ -65,7 +65,7 @@ class ManagedJob:
 
 @contextmanager
 def calling(purpose: str) -> Iterator[None]:
-    """SkyPilot prints as it goes, and passes on whatever any cloud's SDK raises."""
+    """Silence SkyPilot's printing, and turn whatever it or a cloud's SDK raises into an outage."""
     try:
         with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             yield
@@ -86,7 +86,7 @@ def refresh_catalog(cloud: str) -> None:
 
 
 def _start_server(*_: object) -> None:
-    """From a child, as SkyPilot would pass on this process's environment with all its secrets."""
+    """Start SkyPilot's server from a child process, so that it inherits none of our secrets."""
     script = "import sky.server.common as server; server._start_api_server()"
     command, env = [sys.executable, "-P", "-c", script], server_environment()
     env[_PLUGINS] = str(_plugins_file())
@@ -98,7 +98,7 @@ def _start_server(*_: object) -> None:
 
 
 def _plugins_file() -> Path:
-    """The user's own plugins, with ours. Their file stays as it is."""
+    """Write a list of the user's plugins and ours. The user's own file is not changed."""
     theirs = Path(os.environ.get(_PLUGINS, "~/.sky/plugins.yaml")).expanduser()
     config = (yaml.safe_load(theirs.read_bytes()) if theirs.exists() else None) or {}
     others = [each for each in config.get("plugins") or () if each != _PLUGIN]
@@ -139,7 +139,7 @@ def drivers_fault() -> str | None:
 
 
 def credentials_fault(cloud: str) -> str | None:
-    """Asked in this process: a server started now would keep today's settings for days."""
+    """Why the cloud refuses the credentials. It starts no server, whose settings would stick."""
     with calling("check the credentials"):
         driver = registry.CLOUD_REGISTRY.from_str(cloud)
         works, reason = driver.check_credentials(sky.clouds.CloudCapability.COMPUTE)
@@ -189,7 +189,7 @@ def require_accepted(providers: Sequence[str]) -> None:
 
 
 def has_local_controller() -> bool:
-    """What the running server does, which may not be what the settings say by now."""
+    """Whether the running server has a local controller. The settings may have changed since."""
     return bool(controller_utils.is_jobs_consolidation_mode())
 
 
@@ -243,7 +243,7 @@ def history(clusters: Sequence[str] | None = None) -> list[tuple[Cluster, Machin
 
 
 def has_cluster(name: str) -> bool:
-    """True also for one that its provider only stopped, whose disk is still billed."""
+    """Whether SkyPilot knows the cluster. A stopped one counts, since its disk is billed."""
     with calling("list its clusters"):
         return bool(global_user_state.cluster_with_name_exists(name))
 
@@ -263,11 +263,15 @@ def cancel_job(job_id: int) -> None:
         sky.get(sky.jobs.cancel(job_ids=[job_id]))
 
 
-def job_log(job_id: int) -> str:
-    log = io.StringIO()
+def log(name: str, managed: bool) -> str:
+    """The log of a managed job or of a plain cluster."""
+    job, text = managed_job(name) if managed else None, io.StringIO()
     with calling("read the log"):
-        sky.jobs.tail_logs(job_id=job_id, follow=False, output_stream=log)
-    return plain(log.getvalue())
+        if job:
+            sky.jobs.tail_logs(job_id=job.number, follow=False, output_stream=text)
+        elif not managed:
+            sky.tail_logs(name, None, follow=False, output_stream=text)
+    return plain(text.getvalue())
 
 
 def launch_request(cluster: str) -> tuple[bool, BaseException | None]:
@@ -293,13 +297,6 @@ def cluster_job(cluster: str) -> str | None:
     return None
 
 
-def cluster_log(cluster: str) -> str:
-    log = io.StringIO()
-    with calling("read the log"):
-        sky.tail_logs(cluster, None, follow=False, output_stream=log)
-    return plain(log.getvalue())
-
-
 def refresh(cluster: str) -> None:
     """Have SkyPilot ask the provider whether the cluster still exists."""
     with calling("refresh the cluster"):
@@ -313,7 +310,7 @@ def down(cluster: str, *, purge: bool = False) -> None:
 
 
 def ssh_command(cluster: str) -> list[str] | None:
-    """It ends with user@host. SkyPilot's own way would add a line to the user's ssh config."""
+    """The ssh command for a cluster, ending with user@host. It needs no line in ~/.ssh/config."""
     with calling("find the machine"):
         record = global_user_state.get_cluster_from_name(cluster)
         if record is None or not record["cluster_ever_up"]:

@@ -33,7 +33,7 @@ def controller_state() -> State:
 
 
 def create_settings() -> None:
-    """Only once the user has approved a plan that announces it. No file is ever overwritten."""
+    """Turn the local controller on if SkyPilot has no settings. Call it only after approval."""
     if controller_state() == "unset":
         config_file().parent.mkdir(parents=True, exist_ok=True)
         with config_file().open("x") as file:

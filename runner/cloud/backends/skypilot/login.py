@@ -35,7 +35,7 @@ class Login:
 
     @property
     def command(self) -> list[str]:
-        """It ends with user@host."""
+        """The ssh command, which ends with user@host."""
         (host, port), key = self.address, str(Path(self.key_file).expanduser())
         options = (f"-o{option}" for option in _OPTIONS)
         return ["ssh", "-T", "-i", key, "-p", str(port), *options, f"root@{host}"]
@@ -66,6 +66,6 @@ class Login:
 
 
 def _last_line(output: str) -> str:
-    """The host wrote it, so it is cut short and has no control characters."""
+    """The last line of a host's output, shortened and without control characters."""
     line = output.strip().rpartition("\n")[2][:200]
     return "".join(filter(str.isprintable, line)).rstrip(".")

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from runner.ledger.records import Offer
 
@@ -25,12 +24,12 @@ class Order:
 
     @classmethod
     def from_json(cls, text: str) -> "Order":
-        values: dict[str, Any] = json.loads(text)
+        values = json.loads(text)
         volume = values["volume"] and tuple(values["volume"])
         values.update(offer=Offer.from_dict(values["offer"]), volume=volume)
         return cls(**values)
 
 
 def instance_type(cards: int) -> str:
-    """Only our plugin lists these, so a SkyPilot without it refuses the task."""
+    """An instance type that only our plugin lists, so a SkyPilot without it refuses the task."""
     return f"spotswarm-{cards}x"

@@ -39,13 +39,12 @@ def forgotten(ledger: Ledger, providers: Sequence[Provider]) -> list[str]:
     text = "SkyPilot has the cluster {0}, which no launch accounts for. To end it: sky down {0}"
     warnings = [text.format(name) for name in clusters if not is_watched(name)]
     for provider in providers:
-        for key, name in (
-            (m.id, m.name) for m in (provider.api.machines() if provider.api else ())
-        ):
-            if provider.api and not is_watched(name) and not name.startswith(tuple(clusters)):
+        for machine in provider.api.machines() if provider.api else ():
+            is_known = is_watched(machine.name) or machine.name.startswith(tuple(clusters))
+            if provider.api and not is_known:
                 warnings.append(
-                    f"{provider.title} has the {provider.api.noun} {name} ({key}), which neither "
-                    "we nor SkyPilot know. If it is forgotten, end it in "
+                    f"{provider.title} has the {provider.api.noun} {machine.name} ({machine.id}), "
+                    "which neither we nor SkyPilot know. If it is forgotten, end it in "
                     f"{provider.title}'s console."
                 )
     return warnings

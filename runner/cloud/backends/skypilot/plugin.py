@@ -21,8 +21,7 @@ from sky.server import plugins
 from sky.skylet.constants import SKY_PYTHON_CMD
 from sky.utils import command_runner, registry
 
-from runner.cloud.backends.skypilot import shadeform
-from runner.cloud.backends.skypilot.driver import Driver
+from runner.cloud.backends.skypilot.driver import SHADEFORM, Driver
 from runner.cloud.backends.skypilot.order import DRIVERS, VARIABLE, Order, instance_type
 from runner.cloud.pricing.billing import PRICE_MARGIN
 from runner.cloud.provider_keys import key_files
@@ -67,7 +66,7 @@ def install_drivers() -> None:
     for name, provider in SKY_PROVIDERS.items():
         cloud = provider.cloud
         # Without a driver of ours, SkyPilot uses its own.
-        driver = Driver(cloud, provider.api) if provider.api else {"shadeform": shadeform}.get(name)
+        driver = Driver(cloud, provider.api) if provider.api else {"shadeform": SHADEFORM}.get(name)
         provision.register_provisioner(cloud, driver, template_override=partial(_template, name))
         if provider.api is None:
             continue
@@ -76,7 +75,7 @@ def install_drivers() -> None:
         # The start command lets our ssh key in, so the account need not keep it.
         setattr(authentication, f"setup_{cloud}_authentication", authentication.configure_ssh_info)
         catalog: Any = import_module(f"sky.catalog.{cloud}_catalog")
-        catalog._df = _Catalog(catalog._df, provider.choose_zone)
+        catalog._df = _Catalog(catalog._df, provider.zoned_catalog)
 
 
 def _check_key(api: MarketApi) -> tuple[bool, str | None]:
@@ -88,7 +87,7 @@ def _check_key(api: MarketApi) -> tuple[bool, str | None]:
 
 
 def _check_shadeform(_: Any) -> tuple[bool, str | None]:
-    """SkyPilot's own check only sees that the key's file exists."""
+    """Try the key at Shadeform. SkyPilot's own check only sees that the key's file exists."""
     try:
         shadeform_utils.get_instances()
     except (OSError, ValueError) as error:
@@ -97,7 +96,7 @@ def _check_shadeform(_: Any) -> tuple[bool, str | None]:
 
 
 def _without_agent(options: Callable[..., list[str]], *args: Any, **kwargs: Any) -> list[str]:
-    """~/.ssh/config may forward the user's agent, which would open their other machines."""
+    """Turn agent forwarding off, since the user's agent would open their other machines."""
     return ["-o", "ForwardAgent=no", *options(*args, **kwargs)]
 
 
@@ -122,7 +121,7 @@ def _template(name: str, task: Any, resources: Any, **_: Any) -> Any:
 
 
 def _order_of(name: str, task: Any, resources: Any, is_ours: bool) -> Order | None:
-    """None where SkyPilot's own driver is to rent."""
+    """The order for our driver, or None where SkyPilot's own driver is to rent."""
     if SKY_PROVIDERS[name].api is None:
         return None
     if VARIABLE in task.envs:
@@ -172,9 +171,8 @@ class _Catalog(LazyDataFrame):  # type: ignore[misc]
             }
             for count in range(1, _MOST_CARDS + 1)
         ]
+        ours = pandas.DataFrame(rows)
         try:
-            return pandas.concat(
-                [self._theirs._load_df(), pandas.DataFrame(rows)], ignore_index=True
-            )
+            return pandas.concat([self._theirs._load_df(), ours], ignore_index=True)
         except OSError:  # it could not be downloaded, and an order does not need it
-            return pandas.DataFrame(rows)
+            return ours

@@ -85,15 +85,13 @@ def _watchdog(api: MarketApi, order: Order, now: float) -> str:
     if not order.watchdog:
         return ""
     deadline = order.deadline or _NEVER
-    start_by, end_by = (
-        min(now + _SET_UP_BY_SECONDS, deadline),
-        deadline + order.linger + _GUARD_SECONDS,
-    )
+    start_by = min(now + _SET_UP_BY_SECONDS, deadline)
+    end_by = deadline + order.linger + _GUARD_SECONDS
     return watchdog_script(api.self_service(), start_by, end_by, order.offer.keeping == "disk")
 
 
 def _create(api: MarketApi, request: Request, note: Callable[..., None]) -> str:
-    """A request that was not confirmed may have rented a machine, which its name then finds."""
+    """Ask for the machine. An unconfirmed request may have rented it, so look for its name."""
     try:
         return api.create(request)
     except UnconfirmedError as error:
@@ -118,7 +116,8 @@ def _await(
     key_file: str,
     note: Callable[..., None],
 ) -> None:
-    """The clock is monotonic, so that a host is not blamed for the time that we slept."""
+    """Wait until the machine lets us in, and raise if it is not as offered."""
+    # The clock is monotonic, so that a host is not blamed for the time that this computer slept.
     began, started, known = time.monotonic(), None, None
     while True:
         waited = time.monotonic() - began
@@ -164,7 +163,7 @@ def _require_as_offered(api: MarketApi, machine: Machine, offer: Offer, avoid: s
 
 
 def _lets_us_in(machine: Machine, key_file: str, running_seconds: float) -> bool:
-    """False while it is too early to tell. Raises BadHostError once it is too late."""
+    """Whether ssh and the card work. Raises BadHostError if they have failed for too long."""
     if machine.address is None:
         fault, patience = "has no public address for ssh", _ADDRESS_SECONDS
     elif (probe := Login(machine.address, key_file).probe()).reached:
@@ -180,7 +179,7 @@ def _lets_us_in(machine: Machine, key_file: str, running_seconds: float) -> bool
 
 
 def _require_allowed(order: Order, earlier: list[Receipt], now: float) -> None:
-    """SkyPilot's controller tries again without limit, and each machine costs something."""
+    """Refuse to rent beyond the order's limits. SkyPilot's controller would retry for ever."""
     own = [each for each in earlier if each.submission == order.submission]
     if order.deadline and now > order.deadline:
         raise OutageError("The deadline has passed.")

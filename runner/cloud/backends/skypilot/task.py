@@ -90,7 +90,7 @@ def _task(
 
 
 def _from_catalog(offer: Offer) -> dict[str, Any]:
-    """It names its places, because SkyPilot's own price filter lets dearer regions in."""
+    """An offer as SkyPilot's resources. They name regions, or dearer ones would be let in."""
     provider = PROVIDERS[offer.provider]
     # The price filter holds when SkyPilot refreshes its catalog during a run. SkyPilot compares
     # one node's price, and its last binary digit may differ from ours.

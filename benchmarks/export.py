@@ -13,8 +13,8 @@ import tract
 
 import runner
 from runner.ingest.load import load_bars
+from runner.kinds.network.portable import check
 from runner.market.spec import DatasetSpec
-from runner.portable import check
 
 SHARED = Path(__file__).parents[2] / "shared/data"
 MODELS = ("mamba2", "tft", "dqn", "ppo")

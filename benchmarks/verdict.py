@@ -15,7 +15,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from runner import pipeline
 from runner.config.composer import Composer
 from runner.judge.baselines import buy_and_hold, momentum
 from runner.judge.scores import block_profits
@@ -27,6 +26,7 @@ from runner.models.registry import BUILT_IN
 from runner.runs import Run
 from runner.search.workers import Workers
 from runner.store.results import finished
+from runner.workflow import pipeline
 
 DAYS = (6, 10, 27)
 DAY = 23 * 60

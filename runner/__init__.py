@@ -8,7 +8,8 @@ from runner.version import __version__ as __version__
 if TYPE_CHECKING:
     from runner.api import RunResult, TrialResult, export, run, sweep
     from runner.ingest.frames import read_bars
-    from runner.predict.predictor import Predictor, load
+    from runner.kinds import load
+    from runner.predict.predictor import Predictor
     from runner.search.on_ray.searcher import SwarmSearch
 
 __all__ = [
@@ -26,7 +27,8 @@ __all__ = [
 # Each of these takes up to seconds to import, so it waits until it is used.
 _HOMES = {
     **dict.fromkeys(("RunResult", "TrialResult", "export", "run", "sweep"), "runner.api"),
-    **dict.fromkeys(("Predictor", "load"), "runner.predict.predictor"),
+    "Predictor": "runner.predict.predictor",
+    "load": "runner.kinds",
     "SwarmSearch": "runner.search.on_ray.searcher",
     "read_bars": "runner.ingest.frames",
 }

@@ -9,18 +9,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from runner.cli import checked_jobs, execute
+from runner.cli import checked_jobs
 from runner.config.composer import Composer
-from runner.console.output import Output
+from runner.console.announce import announce
+from runner.console.output import Output, with_overrides
+from runner.console.reporter import console_caller
+from runner.console.results import result_fields
 from runner.errors import InputError
 from runner.ingest.frames import Frame, Source, as_path
 from runner.job import Job
-from runner.result import Scores
+from runner.kinds import KINDS
+from runner.result import Delivered, Export, Scores
 from runner.space import Point
 from runner.store.files import Store
+from runner.workflow import run as workflow
+from runner.workflow.stored import open_model
 
 if TYPE_CHECKING:
-    from runner.portable.folder import Export
     from runner.predict.predictor import Predictor
 
 Folder = str | os.PathLike[str]
@@ -63,8 +68,6 @@ class RunResult:
     @cached_property
     def model(self) -> "Predictor":
         """The verified model, loaded on the CPU."""
-        from runner.execution.model_ref import open_model
-
         return open_model(self.job, Store.at(self.bundle)).predictor
 
 
@@ -88,12 +91,11 @@ def sweep(
 
 def export(
     model: "Predictor | RunResult", folder: Folder = "export", bars: Frame | None = None
-) -> "Export":
+) -> Export:
     """Write a model as `task=export` does. It is checked on generated bars, and on `bars`."""
-    from runner.portable.folder import export as write
-
     model = model.model if isinstance(model, RunResult) else model
-    return write(model, Store.at(folder), None if bars is None else model.bars_from(bars))
+    checked_on = None if bars is None else model.bars_from(bars)
+    return KINDS[model.kind].export(model, Store.at(folder), checked_on)
 
 
 def _run(
@@ -109,11 +111,12 @@ def _run(
             raise InputError("From Python, a job runs to its end. Leave out task and detach.")
         if len(jobs) > 1 and not several:
             raise InputError(f"These settings make {len(jobs)} jobs. Call sweep in place of run.")
-        execute(jobs, out)
-    if out.first_error:
-        raise out.first_error
-    records = [record for record in out.records if "verdict_text" in record]
-    return [_result(record, job) for record, job in zip(records, jobs, strict=True)]
+        with out.capturing():
+            outcome = workflow.run(jobs, console_caller(out))
+            announce(outcome, jobs[0].budget.month_usd, out)
+    if outcome.errors:
+        raise outcome.errors[0]
+    return [_result(each.result, each.job) for each in outcome.jobs if each.result]
 
 
 def _words(text: str) -> list[str]:
@@ -123,7 +126,8 @@ def _words(text: str) -> list[str]:
     return [word.strip() for word in _SETTING.findall(text) if word.strip()]
 
 
-def _result(record: Mapping[str, Any], job: Job) -> RunResult:
+def _result(result: Delivered, job: Job) -> RunResult:
+    record = with_overrides(result_fields(result), job)
     names = [each.name for each in fields(TrialResult)]
     return RunResult(
         **{key: record[key] for key in ("run_id", "verdict", "verdict_text", "cost_usd", "test")},

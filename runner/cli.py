@@ -6,7 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
@@ -75,7 +75,7 @@ def _answer(argv: list[str], out: Output) -> None:
     else:
         jobs = checked_jobs(composer, args.overrides, args.multirun)
         out.json = jobs[0].output == "json"
-        execute(jobs, out)
+        _execute(jobs, out)
 
 
 @contextmanager
@@ -102,7 +102,7 @@ def checked_jobs(composer: Composer, overrides: Sequence[str], multirun: bool) -
     return jobs
 
 
-def execute(jobs: list[Job], out: Output) -> None:
+def _execute(jobs: list[Job], out: Output) -> None:
     """Hand the jobs to their task."""
     if len({(job.task, job.output) for job in jobs}) > 1:
         raise InputError("One command has one task and one output. Run the others on their own.")
@@ -111,8 +111,7 @@ def execute(jobs: list[Job], out: Output) -> None:
     task = import_module(module) if name.isidentifier() and find_spec(module) else None
     if task is None or not hasattr(task, "execute"):
         raise InputError(f"There is no task named {name}. See --help for the tasks.")
-    # Only `out` writes results. What a library prints, as Ray does, must not land among them.
-    with out.capturing_logs(), redirect_stdout(sys.stderr):
+    with out.capturing():
         task.execute(jobs, out)
 
 

@@ -17,7 +17,6 @@ _CYCLE_YEARS = 28  # after which dates and weekdays repeat
 class ServeSpec:
     cron: str | None = "0 2 * * SUN"  # None: only supervise launches and offer metrics
     zone: str = "UTC"
-    promote: bool = False
     host: str = "127.0.0.1"
     port: int | None = 9477  # of /metrics; None for no metrics
 

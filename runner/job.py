@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
 from functools import cache
@@ -17,7 +17,6 @@ from runner.errors import InputError, require
 from runner.judge.spec import JudgeSpec
 from runner.market.spec import DatasetSpec, TradingSpec
 from runner.search.spec import SearchSpec
-from runner.train.arguments import check_commands
 from runner.train.spec import ModelSpec, TrainSpec
 
 
@@ -29,10 +28,10 @@ class TaskSpec:
 
 @dataclass(frozen=True)
 class Origin:
-    """How a job came from its command. The composer fills this in."""
+    """What the user chose for a job, as against its defaults. A front end fills this in."""
 
-    overrides: tuple[str, ...] = ()
-    varied: tuple[str, ...] = ()  # those that not all jobs of its sweep have
+    given: tuple[str, ...] = ()  # config keys and groups, such as `dataset.path` and `model`
+    varied: dict[str, str] = field(default_factory=dict)  # those that differ within its sweep
 
 
 @dataclass(frozen=True)
@@ -81,8 +80,6 @@ class Job:
         known = bool(self.store) and (not is_uri or scheme in ("s3", "gs", "gcs", "file"))
         require(known, "store", self.store, "a folder, or an s3:// or gs:// bucket")
         self.provider.require_offered(self.gpu)
-        if self.model.command:
-            self._check_program()
         for name, value in (item for point in self.search.points for item in point.items()):
             if name not in self.model.params:
                 known_settings = choose_from(name, list(self.model.params))
@@ -90,36 +87,19 @@ class Job:
             limit = self.model.limits.get(name)
             require(not limit or value in limit, f"search.points: {name}", value, str(limit))
 
-    def _check_program(self) -> None:
-        check_commands(self.model)
-        rule = "loss for a program, which reports an objective of its own"
-        require(self.search.metric == "loss", "search.metric", self.search.metric, rule)
-        rule = "for a program, whose folder only the program itself can use"
-        require(self.search.ensemble == 1, "search.ensemble", self.search.ensemble, f"1 {rule}")
-        for key in ("refit", "promote"):
-            require(not getattr(self, key), key, "true", f"false {rule}")
-        for key in ("folds", "seeds") if not self.model.is_judged else ():
-            value = getattr(self.judge, key)
-            require(value == 1, f"judge.{key}", value, "1 for a program without a predict command")
-
     @property
     def subject(self) -> str:
         """A schedule knows its jobs by this text, so it must not change."""
         return f"{self.model.name} on {self.dataset.name}"
 
     @property
-    def particulars(self) -> list[str]:
+    def particulars(self) -> dict[str, str]:
         """What, besides its subject, tells it from the other jobs of its sweep."""
-        return [each for each in self.origin.varied if not each.startswith(("model=", "dataset="))]
+        return {k: v for k, v in self.origin.varied.items() if k not in ("model", "dataset")}
 
     @property
     def label(self) -> str:
-        return self.subject + f" ({' '.join(self.particulars)})" * bool(self.particulars)
-
-    @property
-    def overrides(self) -> tuple[str, ...]:
-        """Its own overrides in a sweep; none if it is the command's only job."""
-        return self.origin.varied
+        return self.subject + f" ({' '.join(as_words(self.particulars))})" * bool(self.particulars)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -131,6 +111,11 @@ class Job:
             return _checker().validate_json(json.dumps([values], default=repr))[0]
         except ValidationError as error:
             raise InputError(_explain(error.errors()[0])) from None
+
+
+def as_words(settings: Mapping[str, str]) -> list[str]:
+    """For people to read."""
+    return [f"{key}={value}".removesuffix("=") for key, value in settings.items()]
 
 
 def choose_from(wrong: str, choices: Sequence[str]) -> str:

@@ -1,6 +1,10 @@
-"""What a run produces, as typed records. They are stored as JSON, so their keys must stay."""
+"""What a run produces, as typed records. They are stored as JSON, so their keys must stay.
 
-from collections.abc import Iterable, Mapping
+A key that is `NotRequired` may be missing from a stored record.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypedDict
 
 from runner.space import Point
@@ -118,7 +122,7 @@ class Judgement(TypedDict):
     verdict_text: str
     forecast_text: str | None
     looks: int
-    clear_loss: NotRequired[bool]  # these two are absent from the first release's results
+    clear_loss: NotRequired[bool]
     too_good: NotRequired[bool]
 
 
@@ -155,18 +159,18 @@ class Result(Judgement):
     seed: int
     search: str
     searched: list[str]
-    score: NotRequired[ScoreKind]  # these two are absent from the first release's results
+    score: NotRequired[ScoreKind]
     features: NotRequired[list[str]]  # the user's own
     trials: list[dict[str, Any]]  # the fields of the journal's `Trial`
     asked: int  # search.trials
     last_trained_bar: str
-    stays_flat: NotRequired[bool]  # absent from the first release's results
+    stays_flat: NotRequired[bool]
     int8: dict[str, float] | None
     best_trial: int
     exhausted: bool
     resumed: bool
     device: str
-    engine: NotRequired[str]  # these five are absent from the first release's results
+    engine: NotRequired[str]
     gpu_utilisation: NotRequired[float | None]
     cards: NotRequired[int]
     vram_gb: NotRequired[float | None]
@@ -180,7 +184,7 @@ class Result(Judgement):
     variable_weights: dict[str, float] | None
     block_profits: list[float]
     equity: Equity | None
-    trades: NotRequired[TradeScores | None]  # these four are absent from earlier results
+    trades: NotRequired[TradeScores | None]
     rule: NotRequired[dict[str, Any] | None]  # the fields of a `Rule`; None if it has none
     trading: NotRequired[dict[str, str | None]]  # the fields of `TradingHours`
     ensemble: NotRequired[list[float]]  # each member's objective, the best trial's first
@@ -213,13 +217,26 @@ class ModelFacts(TypedDict):
     synthetic: bool
     last_trained_bar: str
     last_tuned_bar: str
-    first_trained_bar: NotRequired[str]  # absent from earlier bundles
+    first_trained_bar: NotRequired[str]
     target: NotRequired[dict[str, Any]]  # the fields of a `Target`
     trading: NotRequired[dict[str, str | None]]  # the fields of `TradingHours`, if it has any
     members: NotRequired[int]  # only for an ensemble
-    answers: NotRequired[list[float]]  # see predict/probe.py; absent from the first release
+    answers: NotRequired[list[float]]  # see kinds/network/probe.py
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: str
+    model: str  # the ONNX file
+    check: Any  # how it compared with the predictor: a `portable.check.Check`
 
 
 def fields_of(result: Mapping[str, object], keys: Iterable[str]) -> dict[str, object]:
     """Those of `keys` that a result has, for writing as JSON."""
     return {key: result[key] for key in keys if key in result}
+
+
+def total_cost(runs: Sequence[Delivered]) -> float | None:
+    """None if any of the costs is unknown."""
+    costs = [run["cost_usd"] for run in runs]
+    return None if None in costs else sum(filter(None, costs), 0.0)

@@ -6,12 +6,12 @@ from typing import Any
 
 from runner.errors import InputError
 from runner.job import Job
+from runner.kinds import kind_of
 from runner.market.bars import Bars
 from runner.market.features import require_movement
 from runner.market.spec import TradingSpec
 from runner.market.splits import split_bars
 from runner.market.trading_hours import TradingHours, session_of
-from runner.program.files import pack_program
 from runner.search.journal import Journal, ranked
 from runner.space import Point, Value
 from runner.store.files import Store, sha256, to_json
@@ -40,15 +40,8 @@ class Run:
             earlier = best_points(Store.at(job.store) / job.search.warm_start, job.model)
             search = replace(job.search, warm_start=None, points=job.search.points + earlier)
             job = replace(job, search=search)
-        if job.model.command:
-            files = pack_program(job.model, job.store)[1]
-            job = replace(job, model=replace(job.model, files_sha256=files))
-        digest, plain = bars.digest(), _in_types_of_defaults(job)
-        # The first release told 0 from 0.0. A run that it began under that id is still found.
-        typed_id = run_id(job, digest)
-        if typed_id != run_id(plain, digest) and not (Store.at(job.store) / typed_id).list():
-            job = plain
-        return cls(job, lambda: bars, run_id(job, digest))
+        job = _in_types_of_defaults(replace(job, model=kind_of(job.model).pinned(job)))
+        return cls(job, lambda: bars, run_id(job, bars.digest()))
 
     @property
     def bars(self) -> Bars:
@@ -62,14 +55,6 @@ class Run:
     def promoted_as(self) -> str:
         job = self.job
         return job.name or usual_name(job.model.name, self.bars.instrument or job.dataset.name)
-
-    @property
-    def overrides(self) -> tuple[str, ...]:
-        return self.job.overrides
-
-    @property
-    def label(self) -> str:
-        return self.job.label
 
     @property
     def folder(self) -> Store:
@@ -121,18 +106,17 @@ def _deciding(job: Job, bars_digest: str) -> dict[str, Any]:
     """What decides a run's result: not where or how it executes, nor how many trials it has."""
     model, search, train = job.model, job.search, job.train
     space = {name: asdict(dimension) for name, dimension in model.space.items()}
-    later = {  # each counts only if it is set, so that the first release's ids hold
+    optional = kind_of(model).identity(model) | {  # a new key goes here, so that ids stay
         "features": job.dataset.features,
         "target": job.dataset.target,
         "validation_days": job.dataset.validation_days,
         "test_days": job.dataset.test_days,
-        "program": model.command and [model.command, model.predict, model.files_sha256],
         "needs": (model.packages or model.setup) and [model.packages, model.setup],
         "metric": search.metric != "loss" and search.metric,
         "ensemble": search.ensemble > 1 and search.ensemble,
         "trading": job.trading != TradingSpec() and [asdict(job.trading), job.dataset.hours],
     }
-    return {key: value for key, value in later.items() if value} | {
+    return {key: value for key, value in optional.items() if value} | {
         "version": RESULTS_VERSION,
         "model": [model.name, model.params, source_digest(model)],
         "search": search.name != "none" and [search.name, space, search.prune, search.points],

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 
 from runner.errors import InputError
+from runner.ingest.load import load_bars
 from runner.job import Job
 from runner.judge.looks import Look, count_looks, read_looks
 from runner.judge.spec import JudgeSpec
 from runner.market.bars import Bars, iso
+from runner.market.shelf import Shelf
+from runner.market.spec import DatasetSpec
 from runner.market.splits import bars_needed, split_bars
 from runner.runs import Run
 from runner.store.files import Store
@@ -24,6 +28,8 @@ class Study:
     @classmethod
     def of(cls, job: Job, source: Callable[[], Bars]) -> "Study":
         """Each fold ends where the test part of the one before begins, so no test bar repeats."""
+        if job.search.name == "tpe" and find_spec("optuna") is None:
+            raise InputError("search=tpe needs Optuna. Install it with: pip install optuna")
         bars, runs, periods = source(), list[Run](), list[Look]()
         horizon, single = job.dataset.horizon, JudgeSpec(looks=job.judge.looks)
         for fold in range(job.judge.folds):
@@ -37,17 +43,25 @@ class Study:
                 own = replace(job, seed=seed, judge=single, refit=job.refit and not runs)
                 run = Run.of(own, bars)
                 periods.append(_look(run))
-                runs.append(replace(run, source=partial(_first, len(bars), source)))
-            bars = _first(split_bars(bars, job.dataset).test.start, source)
+                runs.append(replace(run, source=partial(first_bars, len(bars), source)))
+            bars = first_bars(split_bars(bars, job.dataset).test.start, source)
         return cls(job, tuple(runs), tuple(periods))
 
-    @property
-    def overrides(self) -> tuple[str, ...]:
-        return self.job.overrides
 
-    @property
-    def label(self) -> str:
-        return self.job.label
+def dataset_reader(
+    jobs: Sequence[Job], warn: Callable[[str], None]
+) -> Callable[[DatasetSpec], Callable[[], Bars]]:
+    """Reads each dataset of the jobs once. Of several, none stays in memory."""
+    shelf, several = Shelf(), len({job.dataset for job in jobs}) > 1
+
+    @cache
+    def read(dataset: DatasetSpec) -> Callable[[], Bars]:
+        bars = load_bars(dataset)
+        for warning in bars.warnings:
+            warn(warning if len(jobs) == 1 else f"{dataset.path or dataset.name}: {warning}")
+        return shelf.put(bars) if several else lambda: bars
+
+    return read
 
 
 def with_looks(studies: Sequence[Study]) -> list[Study]:
@@ -71,7 +85,7 @@ def _known(studies: Sequence[Study]) -> set[Look]:
     return stored.union(*(study.periods for study in studies if study.job.model.is_judged))
 
 
-def _first(count: int, source: Callable[[], Bars]) -> Bars:
+def first_bars(count: int, source: Callable[[], Bars]) -> Bars:
     bars = source()
     return replace(bars, table=bars.table.slice(0, count))
 

@@ -43,7 +43,7 @@ def test_a_closed_terminal_saves_the_work(bars):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-@pytest.mark.parametrize("step", ["runner.execution.datasets.load_bars", "runner.pipeline.score"])
+@pytest.mark.parametrize("step", ["runner.study.load_bars", "runner.workflow.pipeline.score"])
 def test_a_signal_stops_reading_and_judging_at_once(step, number, bars):
     def signalled(*args):
         signal.raise_signal(number)

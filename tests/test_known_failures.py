@@ -25,12 +25,12 @@ from runner.cloud.backend import Heartbeat
 from runner.cloud.backends.skypilot import task
 from runner.cloud.machine import job_environment
 from runner.config.composer import Composer
-from runner.execution.monitor import lock_of
 from runner.hardware import CUDA_CONTEXT_GB, GB
 from runner.ingest.load import load_bars
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Rental, RunShare, Submission
 from runner.models.base import Forecaster
+from runner.renting.monitor import lock_of
 from runner.runs import Run
 from runner.search.on_ray.cluster import local_ray
 from runner.search.on_ray.layout import Cluster

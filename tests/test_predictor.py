@@ -10,12 +10,12 @@ import torch
 import runner
 from benchmarks.presets import preset
 from runner.errors import InputError
+from runner.kinds.network.predictor import NetworkPredictor
+from runner.kinds.network.quantise import dequantise, quantise
 from runner.market.dataset import make_dataset
 from runner.market.profit import net_profit, pinball
 from runner.market.sample import generate_bars
 from runner.models import registry
-from runner.predict.predictor import Predictor
-from runner.predict.quantise import dequantise, quantise
 from runner.store.bundle import write_bundle
 from runner.store.checkpoints import pack, unpack
 from runner.store.files import Store, to_json
@@ -31,7 +31,7 @@ PLAIN = small_bars().table
 def trained(name):
     model = preset(name) if name == "tft" else small(name, learning_rate=1e-2)
     outcome = run(model, TrainSpec(1, 20))
-    predictor = Predictor.fit(model, model.params, outcome.weights, small_market())
+    predictor = NetworkPredictor.fit(model, model.params, outcome.weights, small_market())
     return predictor, outcome, predictor.predict(TABLE)
 
 
@@ -86,7 +86,7 @@ def test_other_test_bars_give_the_same_bundle(name):
     model, bundles = small(name), []
     for dataset in (small_market(), make_dataset(replace(small_bars(), table=other), 5)):
         weights = run(model, dataset=dataset).weights
-        bundles.append(Predictor.fit(model, model.params, weights, dataset).to_files())
+        bundles.append(NetworkPredictor.fit(model, model.params, weights, dataset).to_files())
     assert bundles[0] == bundles[1]
 
 

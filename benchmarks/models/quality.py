@@ -18,13 +18,13 @@ import yaml
 from benchmarks.presets import preset
 from runner.ingest.load import load_bars
 from runner.judge.baselines import ewma, momentum
+from runner.kinds.network.predictor import NetworkPredictor
 from runner.market.bars import Bars
 from runner.market.dataset import Dataset, make_dataset
 from runner.market.profit import net_profit, pinball
 from runner.market.sample import generate_bars
 from runner.market.spec import DatasetSpec
 from runner.models.registry import BUILT_IN
-from runner.predict.predictor import Predictor
 from runner.train.loop import train
 from runner.train.spec import TrainSpec
 
@@ -33,7 +33,7 @@ REAL = ROOT.parent / "shared" / "data" / "bars"
 FILES = {"nq": "NQ_1m_180d", "es": "ES_1m_79d", "zn": "ZN_1m_53d", "6e": "6E_1m_39d"}
 
 
-def fit(name: str, dataset: Dataset, seed: int) -> tuple[Predictor, float]:
+def fit(name: str, dataset: Dataset, seed: int) -> tuple[NetworkPredictor, float]:
     """The predictor and its validation objective."""
     model, began = preset(name), time.process_time()
     outcome = train(
@@ -41,10 +41,10 @@ def fit(name: str, dataset: Dataset, seed: int) -> tuple[Predictor, float]:
     )
     spent = time.process_time() - began
     print(f"{name}: {len(outcome.epochs)} epochs in {spent:.0f} CPU seconds", file=sys.stderr)
-    return Predictor.fit(model, model.params, outcome.weights, dataset), outcome.objective
+    return NetworkPredictor.fit(model, model.params, outcome.weights, dataset), outcome.objective
 
 
-def predict(predictor: Predictor, bars: Bars, rows: range) -> pa.Table:
+def predict(predictor: NetworkPredictor, bars: Bars, rows: range) -> pa.Table:
     return predictor.predict(bars.to_table()[rows.start - predictor.bars_needed + 1 : rows.stop])
 
 

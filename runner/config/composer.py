@@ -8,6 +8,7 @@ from runner.config.overrides import as_typed, expand, key_of, require_few_jobs
 from runner.config.settings import settle
 from runner.errors import InputError
 from runner.job import Job, Origin
+from runner.kinds import kind_of
 
 _READ_BARS = ("run", "plan", "inspect", "serve")  # the tasks that would fall back on the sample
 
@@ -28,15 +29,15 @@ class Composer:
             listed += own
             require_few_jobs(len(listed))
         jobs: list[Job] = []
+        chosen_for: list[dict[str, str]] = []
         for overrides in listed:
             if (job := self._job(overrides)) not in jobs:
-                jobs.append(replace(job, origin=Origin(tuple(map(as_typed, overrides)))))
-        shared = set.intersection(*(set(job.origin.overrides) for job in jobs))
-        apart = ([o for o in job.origin.overrides if o not in shared] for job in jobs)
-        return [
-            replace(job, origin=replace(job.origin, varied=tuple(varied)))
-            for job, varied in zip(jobs, apart, strict=True)
-        ]
+                jobs.append(job)
+                chosen_for.append(dict(as_typed(each).partition("=")[::2] for each in overrides))
+        shared = set.intersection(*({*each.items()} for each in chosen_for))
+        varied = (dict(item for item in each.items() if item not in shared) for each in chosen_for)
+        origins = map(Origin, map(tuple, chosen_for), varied)
+        return [replace(job, origin=origin) for job, origin in zip(jobs, origins, strict=True)]
 
     def _with_experiment(self, typed: list[str]) -> Iterator[list[str]]:
         """The overrides of each job that the experiment lists. What was typed wins."""
@@ -72,6 +73,7 @@ class Composer:
             model |= {"code": None, **self.files.own_files(model)}
             model["defaults"] = _numbers(own.get("params"))
         job = Job.from_dict(values)
+        kind_of(job.model).check(job)
         if job.dataset.name == "sample" and "dataset" not in keys and job.task.name in _READ_BARS:
             _refuse_files_for_the_sample(keys)
         gpu = taken.get("gpu") or "local"

@@ -4,40 +4,30 @@ import json as jsonlib
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from functools import partial
 from textwrap import TextWrapper
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from rich.console import Console, RenderableType
 
 from runner.console.notebook import in_notebook
 from runner.credentials import redact
 from runner.errors import SpotswarmError
-
-
-class Labelled(Protocol):
-    @property
-    def label(self) -> str: ...
-
-    @property
-    def overrides(self) -> tuple[str, ...]: ...
-
+from runner.job import Job, as_words
 
 _WIDEST = 10_000
-L = TypeVar("L", bound=Labelled)
 
 
 class Output:
-    """A command's way to the user. It also keeps the results and errors, for notifications."""
+    """A command's way to the user. It keeps the errors that it has shown, for the exit code."""
 
     def __init__(self, json: bool = False) -> None:
         self.json = json
-        self.records: list[Mapping[str, Any]] = []
         self.errors: list[tuple[str, SpotswarmError]] = []  # each as it was worded, and itself
         self._stdout = sys.stdout
-        self._job: Labelled | None = None  # inside its guard
+        self._job: Job | None = None  # inside its guard
         self.notebook = in_notebook()
         plain = partial(Console, markup=False, highlight=False, emoji=False, force_jupyter=False)
         self.results = plain(file=self._stdout)
@@ -47,19 +37,13 @@ class Output:
         )
 
     @property
-    def first_error(self) -> SpotswarmError | None:
-        return self.errors[0][1] if self.errors else None
-
-    @property
     def exit_code(self) -> int:
-        return self.first_error.exit_code if self.first_error else 0
+        return self.errors[0][1].exit_code if self.errors else 0
 
-    def record(self, fields: Mapping[str, Any], job: Labelled | None = None) -> None:
+    def record(self, fields: Mapping[str, Any], job: Job | None = None) -> None:
         """One job's result, with output=json. Inside a job's guard, `job` is that one."""
-        if (job := job or self._job) and job.overrides:
-            fields = {**fields, "overrides": job.overrides}
-        self.records.append(fields)
         if self.json:
+            fields = with_overrides(fields, job or self._job)
             self._line(jsonlib.dumps(_printable(fields), allow_nan=False))
 
     def show(self, result: RenderableType) -> None:
@@ -99,52 +83,56 @@ class Output:
         self.errors.append((text, error))
         self.note(text, "red")
 
-    def record_failure(self, job: Labelled, error: SpotswarmError) -> None:
+    def record_failure(self, job: Job, error: SpotswarmError) -> None:
         self.record({"job": job.label, "error": str(error), "exit_code": error.exit_code}, job)
 
-    def each(
-        self, jobs: Iterable[L], on_failure: Callable[[L, SpotswarmError], None] | None = None
-    ) -> Iterator[tuple[L, AbstractContextManager[None]]]:
+    def each(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, AbstractContextManager[None]]]:
         """Each job with a guard, inside which a failure is reported and ends that job alone."""
-        listed = list(jobs)
 
         @contextmanager
-        def guard(job: L) -> Iterator[None]:
-            outer, self._job = self._job, job
+        def guard(job: Job) -> Iterator[None]:
+            self._job = job
             try:
                 yield
             except SpotswarmError as error:
-                self.fail(error, job.label if len(listed) > 1 else None)
-                if on_failure:
-                    on_failure(job, error)
-                elif len(listed) > 1:
+                self.fail(error, job.label if len(jobs) > 1 else None)
+                if len(jobs) > 1:
                     self.record_failure(job, error)
             finally:
-                self._job = outer
+                self._job = None
 
-        return ((job, guard(job)) for job in listed)
+        return ((job, guard(job)) for job in jobs)
 
     @contextmanager
-    def capturing_logs(self) -> Iterator[None]:
-        """Show what the layers below log, since they never print."""
-        warn = self.warn
+    def capturing(self) -> Iterator[None]:
+        """Show what the layers below log. What a library prints, as Ray does, goes to stderr."""
+        note, warn = self.note, self.warn
 
-        class Warnings(logging.Handler):
+        class Shown(logging.Handler):
             def emit(self, record: logging.LogRecord) -> None:
-                warn(record.getMessage())
+                (warn if record.levelno >= logging.WARNING else note)(record.getMessage())
 
-        logger, handler = logging.getLogger("runner"), Warnings(logging.WARNING)
+        logger, handler = logging.getLogger("runner"), Shown()
         logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
         logger.propagate = False  # to a handler that a library set up, which hides no secret
         try:
-            yield
+            with redirect_stdout(sys.stderr):
+                yield
         finally:
             logger.removeHandler(handler)
+            logger.setLevel(logging.NOTSET)
             logger.propagate = True
 
     def _line(self, text: str) -> None:
         self._stdout.write(text + "\n")
         self._stdout.flush()
+
+
+def with_overrides(fields: Mapping[str, Any], job: Job | None) -> Mapping[str, Any]:
+    """In a sweep, a job's record says what tells it from the others."""
+    varied = job and job.origin.varied
+    return {**fields, "overrides": tuple(as_words(varied))} if varied else fields
 
 
 def _wrapped(text: str, console: Console) -> str:

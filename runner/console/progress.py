@@ -9,7 +9,7 @@ from rich.table import Table
 from runner.console.notebook import NotebookBar
 from runner.console.output import Output, duration
 from runner.judge.score_kinds import UNITS
-from runner.pipeline import score_kind
+from runner.kinds import kind_of
 from runner.runs import Run
 from runner.search.journal import Trial, ranked
 from runner.search.monitor import Progress
@@ -31,13 +31,10 @@ class ProgressTable:
         self._told: set[int] | None = None
         self._members = False
         self._drawn = 0.0
-        self._unit = UNITS[score_kind(run.job)]
+        self._unit = UNITS[kind_of(run.job.model).score_kind(run.job)]
         self._bar = NotebookBar() if out.notebook else None
 
-    def __enter__(self) -> "ProgressTable":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._live.stop()
 
     def update(self, progress: Progress) -> None:

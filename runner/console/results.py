@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 from rich.table import Table
 
 from runner.console.output import Output, cost_text
+from runner.events import Outcome
+from runner.job import as_words
 from runner.judge.verdict import dollars, in_brief
 from runner.result import Backtest, Delivered, FollowUp, Result, Scores, TradeScores, fields_of
 from runner.store.promotions import title_of
-from runner.study import Study
 
 if TYPE_CHECKING:
     from runner.judge.contest import Contest  # it needs torch
@@ -112,7 +113,7 @@ def show_result(result: Delivered, out: Output) -> None:
         out.write(f"Refit    {short_path(refit['bundle'])}")
 
 
-def follow_up_line(result: Delivered) -> str | None:
+def _follow_up_line(result: Delivered) -> str | None:
     """What became of one job of a sweep. A promotion's text covers the refit too."""
     if (refit := result.get("refit")) and "promotion_text" not in result:
         return f"The refit of run {result['run_id']} {_refit_text(refit)}."
@@ -172,20 +173,28 @@ def _add_test(rows: Table, test: Scores, trades: TradeScores | None, title: str 
         rows.add_row("Pinball", ", ".join(ratios))
 
 
-def sweep_table(rows: Sequence[tuple[Study, Delivered | None]]) -> Table:
-    """A sweep's jobs in their order, each with its result and cost if it finished."""
-    table = _empty_table([result for _, result in rows if result], "cost")
-    if varied := any(study.job.particulars for study, _ in rows):
+def show_sweep(outcome: Outcome, out: Output) -> None:
+    """Several jobs in one table, each with its result and cost if it finished."""
+    if outcome.report is None or out.json:
+        return
+    results = [each.result for each in outcome.jobs if each.result]
+    table = _empty_table(results, "cost")
+    if varied := any(each.job.particulars for each in outcome.jobs):
         table.add_column("overrides", no_wrap=True)
-    for study, result in rows:
-        job = study.job
-        cells = [study.runs[0].id, job.model.name, job.dataset.name, "unfinished", *[""] * 4]
+    for each in outcome.jobs:
+        job, result = each.job, each.result
+        cells = [each.run_id, job.model.name, job.dataset.name, "unfinished", *[""] * 4]
         if result:
             cells = [*_cells(result), cost_text(result["cost_usd"], "?")]
-        table.add_row(
-            *cells, *[" ".join(job.particulars)] * varied, style=None if result else "red"
-        )
-    return table
+        cells += [" ".join(as_words(job.particulars))] * varied
+        table.add_row(*cells, style=None if result else "red")
+    for live in filter(None, (result.get("live") for result in results)):
+        out.show(live["text"])
+    out.show_whole(table)
+    for text in filter(None, map(_follow_up_line, results)):
+        out.show(text)
+    home = short_path(Path(results[0]["bundle"]).parents[1])
+    out.write(f"Bundles  {home}/<run>/bundle\nReport   {short_path(outcome.report)}")
 
 
 def short_path(path: str | Path) -> str:

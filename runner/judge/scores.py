@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pyarrow as pa
-import torch
 from numpy.typing import ArrayLike
 
 from runner.judge.baselines import FORECASTS, POSITIONS
@@ -14,13 +13,11 @@ from runner.market.bars import iso
 from runner.market.dataset import Dataset
 from runner.market.features import Floats
 from runner.market.profit import bars_a_year, gross_profit, net_profit, pinball, sides_traded
-from runner.predict.ensemble import members_of
-from runner.predict.predictor import Predictor, quantiles_of
+from runner.predict.predictor import quantiles_of
 from runner.result import Equity, ForecastScores, Scores, Showing, TradingScores
 
 _DAY_NS = 86_400 * 10**9
 _CURVE_POINTS = 400
-_WEIGHED_ROWS = 8192
 
 
 def score(predictions: pa.Table, dataset: Dataset, rows: range) -> Scores:
@@ -118,18 +115,3 @@ def equity_curves(predictions: pa.Table, dataset: Dataset, rows: range) -> Equit
     curves = {name: np.cumsum(net_profit(dataset, rows, held)) for name, held in positions.items()}
     stamps = [iso(stamp) for stamp in dataset.features.stamps[rows.start + shown]]
     return {"stamps": stamps, "usd": {k: usd[shown].round(2).tolist() for k, usd in curves.items()}}
-
-
-def variable_weights(
-    predictor: Predictor, dataset: Dataset, rows: range
-) -> dict[str, float] | None:
-    """The mean weight of each feature, for a network that selects variables as TFT does."""
-    methods = [getattr(each, "variable_weights", None) for each in members_of(predictor.network)]
-    if not (weighers := list(filter(None, methods))):
-        return None
-    every = -(-len(rows) // _WEIGHED_ROWS)
-    values = dataset.features.values[rows.start : rows.stop : every]
-    with torch.no_grad():
-        given = torch.tensor(values, dtype=torch.float64)
-        weights = torch.stack([weigh(given) for weigh in weighers]).mean(0)
-    return dict(zip(dataset.feature_set.names, weights.tolist(), strict=True))

@@ -1,1 +1,1 @@
-"""A finished model: loading it, predicting with it, and training it again on all bars."""
+"""A finished model of any kind, as the judge and the user see it."""

@@ -34,14 +34,6 @@ class JobHistory:
             histories.append(cls(job, sha256(to_json([name, seen[name]]))[:12]))
         return histories
 
-    @property
-    def label(self) -> str:
-        return self.job.label
-
-    @property
-    def overrides(self) -> tuple[str, ...]:
-        return self.job.overrides
-
     def trained_on(self, bars: Bars) -> str | None:
         """The run that has trained these very settings on these very bars, if the last one did."""
         last = self._read()
@@ -69,7 +61,7 @@ class JobHistory:
         try:
             return _folder().read_record(f"{self.key}.json", FORMAT) or {}
         except DamagedError as error:
-            log.warning("%s %s starts from its defaults.", error, self.label)
+            log.warning("%s %s starts from its defaults.", error, self.job.label)
             return {}
 
 

@@ -1,31 +1,31 @@
-"""One slot of a schedule: train what has new bars, promote it if asked to, and tell the user."""
+"""One slot of a schedule: run the jobs that have new bars, and tell the user."""
 
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from filelock import FileLock
 
+from runner.console.announce import announce_budget, announce_results
 from runner.console.output import Output
+from runner.console.reporter import console_caller
 from runner.credentials import VaultDownError
 from runner.errors import LedgerError, OutageError, RejectedError, StoreError
-from runner.execution.announce import announce_results
-from runner.execution.placement import would_rent
-from runner.execution.promotion import promote
-from runner.execution.rental import why_unfinished
-from runner.execution.sweep import run_studies, study_of
 from runner.ingest.load import load_bars
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 from runner.market.bars import Bars
 from runner.market.shelf import Shelf
+from runner.renting.placement import would_rent
+from runner.renting.rental import why_unfinished
+from runner.result import Delivered
 from runner.runs import Run, best_points
 from runner.serve.job_history import JobHistory
 from runner.serve.timetable import Slot, SlotOutcome, Timetable
 from runner.store.files import Store
 from runner.study import Study
+from runner.workflow.run import run_studies
 
 # As when a laptop wakes before its network does.
 PASSING = (LedgerError, OutageError, RejectedError, StoreError, VaultDownError)
@@ -45,41 +45,29 @@ def run_slot(jobs: Sequence[Job], last_try: bool, out: Output) -> None:
         work = _new_work(jobs, _pinned_bars(timetable, slot), out)
         if may_pass():
             return  # for all jobs to share one machine, and one budget.run_usd
-        done = _train(work, slot, timetable, out)
-        for run, guard in out.each([run for _, run in done if _promotes(run.job)]):
-            with guard:
-                if worse := promote(replace(run.job, run=run.id), out, run.bars):
-                    out.note(f"Run {run.id} is not promoted: {worse}.")
+        results = _train([study for _, study in work], slot, timetable, out)
         if may_pass():
             return
-        announce_results(out)
+        announce_budget(jobs[0].budget.month_usd)
+        announce_results(results, out)
         # This comes last: it changes the warm start, and so the run ids that a restart looks for.
-        for history, run in done:
-            history.keep(run.id, run.bars, best_points(run.folder, run.job.model))
+        for history, study in work:
+            if (run := study.runs[0]).id in {result["run_id"] for result in results}:
+                history.keep(run.id, run.bars, best_points(run.folder, run.job.model))
         outcome: SlotOutcome = "failed" if out.errors else "done" if work else "unchanged"
         timetable.end(slot, outcome, time.time())
         shutil.rmtree(timetable.folder / "bars", ignore_errors=True)
 
 
-def _promotes(job: Job) -> bool:
-    """With `promote`, the run has seen to it. A program's folder cannot be compared."""
-    return job.serve.promote and not job.promote and not job.model.command
-
-
 def _train(
-    work: Sequence[tuple[JobHistory, Study]], slot: Slot, timetable: Timetable, out: Output
-) -> list[tuple[JobHistory, Run]]:
-    """Each job that is finished, with the run that gives its bundle."""
-    studies = [study for _, study in work]
+    studies: Sequence[Study], slot: Slot, timetable: Timetable, out: Output
+) -> list[Delivered]:
     runs = [run for study in studies for run in study.runs]
     timetable.note_runs([run.id for run in runs], time.time())
     if ended := _ended_for_good([run for run in runs if not run.is_finished()], slot):
         out.fail(why_unfinished(ended, "closed"))
         studies = [study for study in studies if all(map(Run.is_finished, study.runs))]
-    if studies:
-        run_studies(studies, out)
-    delivered = {record["run_id"] for record in out.records if "verdict" in record}
-    return [(history, study.runs[0]) for history, study in work if study.runs[0].id in delivered]
+    return run_studies(studies, console_caller(out)).results if studies else []
 
 
 def _ended_for_good(runs: Sequence[Run], slot: Slot) -> Launch | None:
@@ -95,13 +83,13 @@ def _ended_for_good(runs: Sequence[Run], slot: Slot) -> Launch | None:
 def _new_work(jobs: Sequence[Job], pinned: Store, out: Output) -> list[tuple[JobHistory, Study]]:
     """A job whose bars cannot be read fails alone."""
     work, shelf = [], Shelf()
-    for history, guard in out.each(JobHistory.of_each(jobs)):
+    for (job, guard), history in zip(out.each(jobs), JobHistory.of_each(jobs), strict=True):
         with guard:
             bars = _bars_of(history, pinned, out)
             if earlier := history.trained_on(bars):
-                out.note(f"{history.label} has no new bars since run {earlier}.")
+                out.note(f"{job.label} has no new bars since run {earlier}.")
             else:
-                work.append((history, study_of(history.warmed(), shelf.put(bars))))
+                work.append((history, Study.of(history.warmed(), shelf.put(bars))))
     return work
 
 

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from runner.console.announce import announce_budget
 from runner.console.notify import notify
 from runner.console.output import Output
 from runner.cron import next_due
 from runner.errors import SpotswarmError
-from runner.execution.announce import announce_budget
-from runner.execution.monitor import is_supervised
 from runner.job import Job
 from runner.ledger.home import has_ledger
 from runner.ledger.ledger import Ledger
+from runner.renting.monitor import is_supervised
 from runner.serve import subprocess_job
 from runner.serve.subprocess_job import LAST_TRY, SLOT, TRY_AGAIN
 from runner.serve.timetable import Timetable

@@ -7,13 +7,13 @@ import json
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from runner import credentials
+from runner.console.announce import announce_results
 from runner.console.output import Output
 from runner.errors import SpotswarmError
-from runner.execution.announce import announce_results
 from runner.job import Job
 from runner.signals import stop_at_once
 from runner.store.cipher import require_key
@@ -41,7 +41,7 @@ def main(work: str) -> int:
     jobs = [Job.from_dict(values) for values in json.load(sys.stdin)]
     out = Output(json=jobs[0].output == "json")
     try:
-        with stop_at_once(), out.capturing_logs(), redirect_stdout(sys.stderr):
+        with stop_at_once(), out.capturing():
             credentials.load()
             require_key(jobs[0].encrypt)
             if work in (SLOT, LAST_TRY):
@@ -57,24 +57,18 @@ def main(work: str) -> int:
 
 def _attend(job: Job, out: Output) -> None:
     """See a launch through that nobody else is watching, and bring its results home."""
-    from runner.execution.fetch import fetch_launch
-    from runner.execution.monitor import monitor
-    from runner.execution.rental import why_unfinished
+    from runner.console.reporter import console_caller
     from runner.ledger.ledger import Ledger
+    from runner.workflow.fetch import attend
 
-    assert job.run is not None
-    ledger = Ledger()
+    results = []
     try:
-        launch, state = monitor(ledger, job.run, "finish", out)
-        if state == "held":
-            raise why_unfinished(launch, state)
-        if state == "closed" and launch.outcome != "cancelled":
-            fetch_launch(ledger, job, out)
+        results = attend(job, console_caller(out)).results
     except SpotswarmError as error:
         out.fail(error)
-        if not ledger.once(f"told {job.run} {type(error).__name__}"):  # the server tries again
+        if not Ledger().once(f"told {job.run} {type(error).__name__}"):  # the server tries again
             return
-    announce_results(out)
+    announce_results(results, out)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,6 @@ from dataclasses import asdict, replace
 from runner.console.output import Output
 from runner.console.results import show_backtest
 from runner.errors import InputError
-from runner.execution.model_bars import dataset_of, read_bars, with_hours
-from runner.execution.model_ref import OpenedModel, open_model
-from runner.execution.naming import named_bundle, own_folders
 from runner.ingest.frames import table_bytes
 from runner.ingest.period import first_row
 from runner.job import Job
@@ -24,6 +21,9 @@ from runner.report.pages import backtest_page
 from runner.result import Backtest, Scores
 from runner.store.bundle import model_sha256
 from runner.store.files import Store, sha256, to_json
+from runner.workflow.choose import model_to_use, own_folders
+from runner.workflow.model_bars import dataset_of, read_bars, with_hours
+from runner.workflow.stored import OpenedModel
 
 _DAILY, _TRADES, _REPORT = "daily.csv", "trades.csv", "report.html"
 _HEADER = b'"date","sides","gross_usd"'
@@ -37,10 +37,10 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 def _backtest(job: Job, folder: Store, out: Output) -> None:
     _require_no_other_files(folder)
-    model = open_model(job, named_bundle(job, out))
-    spec = dataset_of(job, model, out, "backtest")
+    model = model_to_use(job)
+    spec = dataset_of(job, model, "backtest")
     # The bars before the period feed the features of its first rows.
-    bars = read_bars(replace(spec, start=None, last_days=None), out)
+    bars = read_bars(replace(spec, start=None, last_days=None))
     model = with_hours(job, model, bars)
     replay = Replay.of(model.predictor, bars, first_row(bars.stamps(), spec))
     for warning in replay.warnings:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from runner.console.launches import launch_caller
 from runner.console.output import Output
-from runner.execution.monitor import monitor
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
+from runner.renting.monitor import monitor
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -17,7 +18,9 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             continue
         name = launch_named(ledger, job.run, ledger.open_launches()).name
         ledger.ask_to_cancel(name)
-        launch, state = monitor(ledger, name, "discard" if job.approve else "cancel", out)
+        launch, state = monitor(
+            ledger, name, "discard" if job.approve else "cancel", launch_caller(out)
+        )
         state_now = launch.outcome or "unfetched"
         out.record({"launch": name, "state": state_now, "cost_usd": launch.cost_usd})
         if state == "held":

@@ -21,10 +21,10 @@ from runner.console import notify
 from runner.console.output import Output
 from runner.credentials import MACHINE_KEY, redact
 from runner.errors import InputError, SpotswarmError
-from runner.execution.launch import require_writable
 from runner.hardware import driver_awaits_restart
 from runner.job import Job
 from runner.ledger.ledger import Ledger
+from runner.renting.launch import require_writable
 from runner.store import cipher
 from runner.store.files import Store
 

@@ -6,12 +6,13 @@ from dataclasses import asdict
 from runner.console.output import Output
 from runner.console.results import short_path
 from runner.errors import InputError
-from runner.execution.model_bars import bars_for, with_hours
-from runner.execution.model_ref import OpenedModel, open_model
-from runner.execution.naming import named_bundle, own_folders
 from runner.job import Job
+from runner.kinds import kind_in
 from runner.market.bars import Bars
 from runner.store.files import Store
+from runner.workflow.choose import model_to_use, own_folders
+from runner.workflow.model_bars import bars_for, with_hours
+from runner.workflow.stored import OpenedModel
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -21,11 +22,9 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 
 def _export(job: Job, folder: Store, out: Output) -> None:
-    model = open_model(job, named_bundle(job, out))
-    from runner.portable.folder import export  # torch takes seconds to import
-
+    model = model_to_use(job)
     bars = _bars(job, model, out)
-    done = export(with_hours(job, model, bars).predictor, folder, bars)
+    done = kind_in(model.files).export(with_hours(job, model, bars).predictor, folder, bars)
     check, needed = done.check, model.predictor.bars_needed
     fields = {"run_id": model.run_id, "export": done.folder, "onnx": done.model}
     out.record(fields | {"bars_needed": needed, "check": asdict(check)})
@@ -42,9 +41,9 @@ def _export(job: Job, folder: Store, out: Output) -> None:
 def _bars(job: Job, model: OpenedModel, out: Output) -> Bars | None:
     """The model's own files may be gone, as when a bundle is copied to another machine."""
     try:
-        return bars_for(job, model, out, "predict")
+        return bars_for(job, model, "predict")
     except InputError as error:
-        if any(override.startswith("dataset") for override in job.origin.overrides):
+        if any(key.startswith("dataset") for key in job.origin.given):
             raise
         out.warn(f"The export is checked on generated bars alone. {error}")
         return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from runner.console.bars import bars_fields, bars_view
 from runner.console.output import Output
 from runner.ingest.load import read_dataset
-from runner.job import Job
+from runner.job import Job, as_words
 from runner.market.bars import Bars
 from runner.market.features import require_movement
 from runner.market.spec import DatasetSpec
@@ -23,7 +23,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             out.record(fields)
             if job is not jobs[0]:
                 out.show("")
-            out.show(bars_view(reading, fields, job.overrides))
+            out.show(bars_view(reading, fields, as_words(job.origin.varied)))
 
 
 def _require_movement(bars: Bars, spec: DatasetSpec) -> None:

@@ -5,20 +5,21 @@ from datetime import UTC, datetime
 
 from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
 from runner.cloud.backends import backend_for
+from runner.console.launches import launch_caller
 from runner.console.output import Output
 from runner.errors import OutageError
-from runner.execution.monitor import reconcile
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import latest_launch
 from runner.ledger.records import Launch
+from runner.renting.monitor import reconcile
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     ledger = Ledger()
     launch = latest_launch(ledger, jobs[0].run)
     if launch.active and launch.offer_of(launch.active).keeping != "bucket":
-        reconcile(ledger, launch.name, out)  # which copies the log home
+        reconcile(ledger, launch.name, launch_caller(out))  # which copies the log home
     heartbeats = read_heartbeats(heartbeat_folder(launch.store, launch.name))
     entries = [(event.at, event.text) for event in ledger.events(launch.name)]
     entries += [(beat.began, f"The machine's log:\n{beat.log.rstrip()}") for beat in heartbeats]

@@ -15,15 +15,14 @@ from runner.console.output import Output
 from runner.console.plan import plan_fields, plan_view
 from runner.credentials import MACHINE_KEY
 from runner.errors import BudgetError, InputError
-from runner.execution.datasets import dataset_reader
-from runner.execution.placement import rental_options
-from runner.execution.planning import estimate_work, market_of, propose
-from runner.execution.staging import stage
 from runner.job import Job
+from runner.renting.placement import rental_options
+from runner.renting.planning import estimate_work, market_of, propose
+from runner.renting.staging import stage
 from runner.runs import Run
 from runner.store import cipher
 from runner.store.backends import is_bucket
-from runner.study import Study, with_looks
+from runner.study import Study, dataset_reader, with_looks
 
 _TOTALS = ("hours", "local_hours", "sooner_here", "expected_usd", "worst_case_usd", "fits_budget")
 
@@ -45,7 +44,7 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
     job = studies[0].job
     runs: list[Run] = list({run.id: run for study in studies for run in study.runs}.values())
     estimates = dict(zip((run.id for run in runs), estimate_work(runs), strict=True))
-    market = market_of(job, job.plan.prices, out)
+    market = market_of(job, job.plan.prices)
     whole = propose(runs, list(estimates.values()), market)
     if out.json:
         totals = plan_fields(whole)
@@ -53,7 +52,7 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
         for study in studies:
             alone = propose(study.runs, [estimates[r.id] for r in study.runs], market)
             fields = {"run_id": study.runs[0].id, **plan_fields(alone), "command": command}
-            out.record(fields, study)
+            out.record(fields, study.job)
 
     shown = whole.plan.shown
     if shown is None:
@@ -62,7 +61,7 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
         out.warn(f"No offer for gpu={job.gpu.name} matches in {whole.market.about}.{fix}")
         return
     synthetic = " (synthetic bars)" if any(run.bars.synthetic for run in runs) else ""
-    out.show(f"{', '.join(study.label for study in studies)}{synthetic}\n")
+    out.show(f"{', '.join(study.job.label for study in studies)}{synthetic}\n")
     out.show(plan_view(whole, shown))
     if shown.obstacle not in (None, NOT_SET_UP, REFERENCE_PRICE):
         out.warn(f"Nothing would be rented: {shown.obstacle}.")

@@ -9,13 +9,12 @@ import pyarrow.parquet
 from runner.console.output import Output
 from runner.console.results import short_path
 from runner.errors import InputError
-from runner.execution.model_bars import bars_for, with_hours
-from runner.execution.model_ref import open_model
-from runner.execution.naming import apart, named_bundle
 from runner.ingest.frames import table_bytes
 from runner.job import Job
 from runner.market.bars import iso
 from runner.store.files import Store
+from runner.workflow.choose import model_to_use, name_suffixes
+from runner.workflow.model_bars import bars_for, with_hours
 
 _DEFAULT = "predictions.parquet"
 _POSITIONS = {-1: "short", 0: "flat", 1: "long"}
@@ -23,7 +22,7 @@ _POSITIONS = {-1: "short", 0: "flat", 1: "long"}
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     files = [Store.at(job.predictions or _DEFAULT) for job in jobs]
-    places = zip(out.each(jobs), files, apart(jobs, files, "predictions"), strict=True)
+    places = zip(out.each(jobs), files, name_suffixes(jobs, files, "predictions"), strict=True)
     for (job, guard), file, more in places:
         with guard:
             stem, dot, kind = file.name.rpartition(".")
@@ -31,10 +30,9 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 
 def _predict(job: Job, folder: Store, name: str, out: Output) -> None:
-    bundle = named_bundle(job, out)
     _require_free(folder, name)
-    model = open_model(job, bundle)
-    bars = bars_for(job, model, out, "predict")
+    model = model_to_use(job)
+    bars = bars_for(job, model, "predict")
     model = with_hours(job, model, bars)
     table = model.predictor.predict(bars.to_table())
     synthetic = bars.synthetic or model.facts["synthetic"]

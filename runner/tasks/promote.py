@@ -3,13 +3,27 @@
 from collections.abc import Sequence
 
 from runner.console.output import Output
+from runner.console.results import show_contest
 from runner.errors import SpotswarmError
-from runner.execution.promotion import promote
 from runner.job import Job
+from runner.workflow.promote import promote
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     for job, guard in out.each(jobs):
         with guard:
-            if worse := promote(job, out):
+            decision = promote(job)
+            fields = {
+                "name": decision.name,
+                "run_id": decision.run_id,
+                "promoted": decision.changed,
+            }
+            if contest := decision.contest:
+                show_contest(contest, out)
+            details = {"contest": contest and contest.fields(), "forced": job.force}
+            known = details if decision.changed or decision.refusal else {}
+            out.record(fields | known | {"promotion_text": decision.text})
+            if worse := decision.refusal:
                 out.fail(SpotswarmError(f"Not promoted: {worse}. force=true promotes it anyway."))
+            else:
+                out.show(decision.text)

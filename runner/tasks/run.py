@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 
+from runner.console.announce import announce
 from runner.console.output import Output
-from runner.execution.announce import announce_results
-from runner.execution.sweep import load_studies, run_studies
+from runner.console.reporter import console_caller
 from runner.job import Job
+from runner.workflow.run import run
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    studies = load_studies(jobs, out)
-    if out.exit_code:
-        return
-    if run_studies(studies, out):
-        announce_results(out)
+    announce(run(jobs, console_caller(out)), jobs[0].budget.month_usd, out)

@@ -9,20 +9,20 @@ from filelock import FileLock, Timeout
 
 from runner.console.output import Output
 from runner.errors import InputError
-from runner.execution.placement import would_rent
-from runner.execution.sweep import load_studies, require_own_names
 from runner.job import Job, TaskSpec
 from runner.ledger.home import ledger_file, ledger_url
+from runner.renting.placement import would_rent
 from runner.serve.metrics import serving
 from runner.serve.server import Server
 from runner.serve.timetable import Timetable
+from runner.workflow.run import load_studies, require_own_names
 
 _TICK_SECONDS = 1
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     jobs = [replace(job, task=TaskSpec(), detach=False, keep_alive=False) for job in jobs]
-    _check(jobs)
+    _check(jobs, out)
     spec, timetable = jobs[0].serve, Timetable(jobs)
     with ExitStack() as stack:
         stack.enter_context(_alone(timetable))
@@ -41,7 +41,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             server.tick(time.time())
 
 
-def _check(jobs: Sequence[Job]) -> None:
+def _check(jobs: Sequence[Job], out: Output) -> None:
     """Say now what would otherwise go wrong on Sunday night."""
     first = jobs[0]
     if any(job.serve != first.serve for job in jobs):
@@ -54,7 +54,8 @@ def _check(jobs: Sequence[Job]) -> None:
             f"approve=true: each run may spend up to ${first.budget.run_usd:.2f} (budget.run_usd)."
         )
     require_own_names(jobs)
-    load_studies(jobs, Output())  # it only tells: the bars may yet arrive
+    for number, error in load_studies(jobs)[1].items():  # the bars may yet arrive
+        out.warn(f"{jobs[number].label} could not run now. {error}")
 
 
 @contextmanager

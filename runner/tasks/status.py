@@ -9,20 +9,21 @@ from rich.table import Table
 from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
 from runner.cloud.orphans import find_orphans
 from runner.cloud.policy import STALE_SECONDS, interruptions
+from runner.console.launches import launch_caller
 from runner.console.output import Output
 from runner.errors import OutageError, RejectedError, StoreError
-from runner.execution.monitor import reconcile, settle_bills
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
 from runner.ledger.records import Launch
+from runner.renting.monitor import reconcile, settle_bills
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     job, ledger = jobs[0], Ledger()
     for launch in ledger.open_launches():
-        reconcile(ledger, launch.name, out)
-    settle_bills(ledger, out)
+        reconcile(ledger, launch.name, launch_caller(out))
+    settle_bills(ledger)
     try:
         for warning in find_orphans(ledger):
             out.warn(warning)

@@ -5,7 +5,15 @@ from importlib import import_module
 
 from runner.config.composer import Composer
 
-for name in ("execution.local", "execution.rental", "tasks.run", "train.curves", "ledger.ledger"):
+for name in (
+    "workflow.pipeline",
+    "renting.rental",
+    "kinds.network.refit",
+    "kinds.network.causality",
+    "tasks.run",
+    "train.curves",
+    "ledger.ledger",
+):
     import_module(f"runner.{name}")
 import_module("boto3")
 import_module("lightgbm")

@@ -25,11 +25,10 @@ from runner.cloud.receipts import (
     write_receipt,
 )
 from runner.config.composer import Composer
-from runner.console.output import Output
 from runner.errors import OutageError
-from runner.execution.planning import estimate_work, market_of, propose
 from runner.ingest.load import load_bars
 from runner.ledger.records import Submission
+from runner.renting.planning import estimate_work, market_of, propose
 from runner.runs import Run
 from tests.cloud.renting import LAUNCH, PUBLIC_KEY, market_at, offers_at, rent
 from tests.cloud.samples import a_launch, give_key
@@ -199,7 +198,7 @@ def test_the_manuals_first_live_run_has_a_second_offer_to_fall_back_on(account, 
     page = (ROOT / "docs/renting.md").read_text()
     (job,) = Composer().jobs(re.search(r"spotswarm (gpu=.*budget.run_usd.*)", page)[1].split())
     runs = [Run.of(job, load_bars(job.dataset))]
-    plan = propose(runs, estimate_work(runs), market_of(job, "catalog", Output())).plan
+    plan = propose(runs, estimate_work(runs), market_of(job, "catalog")).plan
     assert [(offer.tier, offer.usd_per_hour) for offer in plan.fallbacks()] == [
         ("community", 0.22),
         ("secure", 0.50),

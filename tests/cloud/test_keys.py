@@ -34,9 +34,9 @@ from runner.cloud.workdir import submission_environment, submission_secrets, wor
 from runner.config.composer import Composer
 from runner.credentials import BUCKET_KEY, MACHINE_KEY, MACHINE_ROLE, redact
 from runner.errors import InputError, OutageError, StoreError
-from runner.execution.staging import stage
 from runner.ingest.load import load_bars
 from runner.ledger.records import Submission
+from runner.renting.staging import stage
 from runner.runs import Run
 from runner.store import minting
 from runner.store.files import Store
@@ -188,7 +188,7 @@ def test_a_machine_searches_and_refits_with_its_key_and_home_promotes(store, min
     with on_a_machine(given, workdir):
         env = os.environ | {"PYTHONPATH": str(workdir)}
     assert minio.secret_key not in str(env)
-    done = spawned("-m", "runner.execution.node", command=[sys.executable], cwd=workdir, env=env)
+    done = spawned("-m", "runner.node", command=[sys.executable], cwd=workdir, env=env)
 
     assert done.code == 0 and run.is_finished() and len(refits_of(run.folder)) == 1, done.err
     record = spotswarm(*job, "promote=true", "force=true", "output=json").record

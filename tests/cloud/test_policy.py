@@ -7,8 +7,8 @@ import pytest
 from runner.cloud import policy
 from runner.cloud.backend import Heartbeat, MachineStatus, Snapshot
 from runner.cloud.meter import update_costs
-from runner.execution.rental import why_unfinished
 from runner.ledger.records import Submission, Volume
+from runner.renting.rental import why_unfinished
 from tests.cloud.samples import ON_DEMAND, SPOT, a_launch
 
 NIGHT = 30_000

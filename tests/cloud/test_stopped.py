@@ -12,9 +12,9 @@ import wakepy
 
 from runner.cloud.agent import watchdog
 from runner.cloud.providers import PROVIDERS
-from runner.console.output import Output
-from runner.execution import monitor
+from runner.events import Caller
 from runner.ledger.ledger import Ledger
+from runner.renting import monitor
 from tests.cloud.renting import offers_at, rent
 from tests.cloud.samples import a_launch
 
@@ -93,5 +93,5 @@ def test_this_computer_is_kept_awake_while_a_launch_is_supervised(monkeypatch):
     monkeypatch.setattr(
         monitor, "_supervise", lambda *_: modes.append(wakepy.current_mode().active)
     )
-    monitor.monitor(Ledger(), launch.name, "finish", Output())
+    monitor.monitor(Ledger(), launch.name, "finish", Caller())
     assert modes == [True] and not wakepy.global_modes()

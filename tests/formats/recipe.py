@@ -15,7 +15,7 @@ _SMALL = {
     "ppo": ("width=4", "layers=1"),
 }
 _SOURCE = Path(__file__).parents[2] / "runner"
-_VERSIONED = ("store/*.py", "search/journal.py", "search/worker.py", "predict/predictor.py")
+_VERSIONED = ("store/*.py", "search/journal.py", "search/worker.py", "kinds/network/predictor.py")
 _VERSION = re.compile(r'^(?:\w*FORMAT = |VERSION = |_MAGIC = b"\\x89SWARM)(\d+)', re.MULTILINE)
 
 

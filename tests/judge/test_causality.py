@@ -4,7 +4,7 @@ import pytest
 
 from runner.config.composer import Composer
 from runner.errors import InputError
-from runner.predict.causality import require_causal_design
+from runner.kinds.network.causality import require_causal_design
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.files import Store
 from tests.drive import BRIEF, MODELS, ONCE, ROOT, spotswarm

@@ -11,14 +11,14 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from runner import node
 from runner.config.composer import Composer
 from runner.console.output import Output
 from runner.errors import SpotswarmError
-from runner.execution import node
-from runner.execution.staging import stage, staged_models, unstage
 from runner.ingest.load import load_bars
-from runner.program.scores import Curve
-from runner.program.workload import ProgramWorkload
+from runner.kinds.program.scores import Curve
+from runner.kinds.program.workload import ProgramWorkload
+from runner.renting.staging import stage, staged_jobs, unstage
 from runner.runs import Run
 from runner.search.sizing import Machine, pack
 from tests.drive import ROOT, SPOTSWARM, bars_file, need, spotswarm, wait_for, without_ray
@@ -224,12 +224,14 @@ def test_a_rented_machine_gets_its_files_packages_and_set_up(bars, mine, folder,
     stage(folder / "machine", [run])
     shutil.rmtree(mine)
     monkeypatch.setenv("PATH", os.environ["PATH"])
-    node._set_up(staged_models(folder / "machine"), Output())
+    node._set_up(staged_jobs(folder / "machine"), Output())
     (there,) = unstage(folder / "machine", str(folder / "machine/inbox"))
     assert there.id == run.id and Path(there.job.model.files_folder, "built").is_file()
     assert "xgboost==3.0.0" in (folder / "machine/requirements.txt").read_text().split()
     with pytest.raises(SpotswarmError, match="exited with 3"):
-        node._set_up([SimpleNamespace(setup="exit 3", files_folder=None)], Output())
+        node._set_up(
+            [SimpleNamespace(model=SimpleNamespace(setup="exit 3", files_folder=None))], Output()
+        )
 
 
 def test_the_plan_times_its_first_epoch(bars):

@@ -14,9 +14,9 @@ import pytest
 
 from runner.config.composer import Composer
 from runner.credentials import KEYS
-from runner.execution.staging import stage
 from runner.ingest.load import load_bars
 from runner.ledger.records import Rental, Submission, Volume
+from runner.renting.staging import stage
 from runner.runs import Run
 from runner.store.files import Store
 from tests.cloud.samples import SPOT, a_launch

@@ -94,7 +94,7 @@ class User:
         return any("checkpoints" in name and name.endswith("manifest.json") for name in files)
 
     def job_process(self) -> psutil.Process | None:
-        return self.process_of("runner.execution.node")
+        return self.process_of("runner.node")
 
     def process_of(self, module: str) -> psutil.Process | None:
         """A process in its pod, which the sandbox can see into."""

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 from apprise.plugins.slack import NotifySlack
 
+from runner.console.announce import announce_budget, announce_fallback
 from runner.console.notify import notify
 from runner.credentials import NOTIFY
-from runner.execution.announce import announce_budget, announce_fallback
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event, Submission
 from tests.cloud.samples import a_launch, spend

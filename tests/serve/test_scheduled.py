@@ -1,6 +1,9 @@
 """One slot at a time, in this process."""
 
+import io
 import itertools
+import json
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from runner.config.composer import Composer
 from runner.console.output import Output
 from runner.errors import LedgerError, Stopped, StoreError
+from runner.events import Failed, Outcome
 from runner.serve import scheduled
 from runner.serve.timetable import Timetable
 from runner.store.files import Store
@@ -24,12 +28,16 @@ class Schedule:
 
     def slot(self, *overrides, new=True, last_try=False):
         jobs = Composer(TOY[1]).jobs([TOY[2], *overrides], multirun=True)
-        self.timetable, out = Timetable(jobs), Output()
+        self.timetable = Timetable(jobs)
         if new:
             self.timetable.begin_due(0.0) if self.timetable.last() is None else None
             assert self.timetable.begin_due(float(next(self._weeks) * WEEK))
-        scheduled.run_slot(jobs, last_try, out)
-        return [record for record in out.records if "verdict" in record]
+        with redirect_stdout(io.StringIO()) as printed:
+            out = Output(json=True)
+            with out.capturing():
+                scheduled.run_slot(jobs, last_try, out)
+        records = map(json.loads, printed.getvalue().splitlines())
+        return [record for record in records if "verdict" in record]
 
     @property
     def outcome(self):
@@ -64,7 +72,7 @@ def test_a_week_starts_from_the_best_settings_of_the_week_before(schedule, bars)
 
 
 def test_a_restarted_slot_keeps_its_bars_and_so_its_run(schedule, bars, monkeypatch):
-    def stopped(studies, out):
+    def stopped(studies, caller):
         raise Stopped
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
@@ -79,9 +87,11 @@ def test_a_restarted_slot_keeps_its_bars_and_so_its_run(schedule, bars, monkeypa
 
 
 def test_a_fault_that_may_pass_is_told_only_after_the_last_try(schedule, bars, inbox, monkeypatch):
-    monkeypatch.setattr(
-        scheduled, "run_studies", lambda _, out: out.fail(LedgerError("It is away."))
-    )
+    def away(studies, caller):
+        caller.on_event(Failed(LedgerError("It is away."), None))
+        return Outcome()
+
+    monkeypatch.setattr(scheduled, "run_studies", away)
     schedule.slot(bars, *ONCE)
     assert schedule.outcome is None and not inbox.texts
 
@@ -93,7 +103,7 @@ def test_a_fault_that_may_pass_is_told_only_after_the_last_try(schedule, bars, i
 def test_a_slot_that_is_taken_up_again_rents_no_second_machine(
     schedule, bars, outcome, monkeypatch, folder
 ):
-    def launched(studies, out):
+    def launched(studies, caller):
         spend(0.1, outcome, folder / "runs", studies[0].runs[0].id)
         raise Stopped
 
@@ -108,7 +118,7 @@ def test_a_promotion_that_the_store_refused_is_tried_again(schedule, bars, inbox
     def away(*_):
         raise StoreError("It is away.")
 
-    arguments = (bars, *ONCE, "name=live", "serve.promote=true")
+    arguments = (bars, *ONCE, "name=live", "promote=true")
     with monkeypatch.context() as patch:
         patch.setattr(Promotions, "promote", away)
         schedule.slot(*arguments)
@@ -132,7 +142,7 @@ def test_it_promotes_only_if_asked_to(schedule, bars, inbox):
     assert promotions.current() is None
 
     newer, dear = bars_file("bars.parquet", 3500), "dataset.fee_usd=1000"  # so that it stays flat
-    (result,) = schedule.slot(newer, dear, *ONCE, "name=live", "serve.promote=true")
+    (result,) = schedule.slot(newer, dear, *ONCE, "name=live", "promote=true")
     assert promotions.current().run_id == result["run_id"] and Path(result["bundle"]).is_dir()
     assert f"live is now run {result['run_id']}" in inbox.texts[-1]
 

@@ -14,8 +14,8 @@ from filelock import FileLock
 
 from runner.config.composer import Composer
 from runner.console.output import Output
-from runner.execution.monitor import lock_of
 from runner.ledger.ledger import Ledger
+from runner.renting.monitor import lock_of
 from runner.serve import subprocess_job
 from runner.serve.server import Server
 from runner.serve.timetable import Timetable

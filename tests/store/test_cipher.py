@@ -1,4 +1,5 @@
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,15 +11,15 @@ import runner
 from runner.cloud.keys import run_keys
 from runner.cloud.workdir import scopes_of, stage_progress
 from runner.config.composer import Composer
-from runner.console.output import Output
 from runner.credentials import KEYS, RUN_KEYS
 from runner.errors import DamagedError
-from runner.execution.local import run_locally
-from runner.execution.staging import stage, unstage
+from runner.events import Caller
 from runner.ingest.load import load_bars
+from runner.renting.staging import stage, unstage
 from runner.runs import Run
 from runner.store import cipher
 from runner.store.files import Store
+from runner.workflow.pipeline import execute_all
 from tests.drive import ONCE, TOY, spotswarm
 
 OLD, NEW = "0a" * 32, "b1" * 32
@@ -106,7 +107,8 @@ def test_without_a_bucket_nothing_plain_travels_either_way(bars, folder, monkeyp
     with monkeypatch.context() as node:
         node.setenv(RUN_KEYS, run_keys(scopes_of(sent))[RUN_KEYS])
         node.delenv(KEYS)
-        run_locally(unstage(sent, str(sent / "inbox")), Output())
+        runs = unstage(sent, str(sent / "inbox"))
+        execute_all(runs, Caller(), lambda run, error: None, threading.Event())
     assert plain_files(Store.at(sent / "inbox")) == []
 
     shutil.copytree(sent / "inbox" / run.id, run.folder.root, dirs_exist_ok=True)

@@ -8,7 +8,7 @@ import safetensors
 
 import runner
 from benchmarks.export import around_a_roll_and_a_clock_change, in_tract
-from runner.portable import check, features
+from runner.kinds.network.portable import check, features
 from tests.columns import frame_with_flow, saved
 from tests.drive import MODELS, ONCE, ROOT, spotswarm
 

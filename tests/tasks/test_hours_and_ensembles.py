@@ -12,10 +12,10 @@ import torch
 
 import runner
 from benchmarks.export import in_tract
+from runner.kinds.network.ensemble import members_of
+from runner.kinds.network.portable import check
+from runner.kinds.network.probe import made_up_inputs
 from runner.market.sample import generate_bars
-from runner.portable import check
-from runner.predict.ensemble import members_of
-from runner.predict.probe import made_up_inputs
 from runner.train.trainer import Trainer
 from tests.drive import MODELS, ONCE, TOY, bars_file, spotswarm, without_ray
 from tests.learning import edit

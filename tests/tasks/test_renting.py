@@ -14,12 +14,12 @@ from runner.cloud.workdir import require_keys
 from runner.config.composer import Composer
 from runner.console.output import Output
 from runner.errors import DamagedError
-from runner.execution.monitor import LogPrinter
-from runner.execution.planning import estimate_work
-from runner.execution.staging import stage, unstage
-from runner.execution.sweep import place
 from runner.ingest.load import load_bars
 from runner.ledger.ledger import Ledger
+from runner.renting.monitor import LogTail
+from runner.renting.placement import must_rent
+from runner.renting.planning import estimate_work
+from runner.renting.staging import stage, unstage
 from runner.runs import Run
 from runner.store.cipher import WrongKeyError
 from runner.store.files import Store
@@ -117,7 +117,8 @@ def test_a_run_replaces_the_estimate_only_for_the_machine_or_card_that_it_ran_on
 
 
 def test_with_no_cloud_it_shows_the_price_and_stays_here(capsys):
-    assert place([run_of("gpu=rtx4090")], Output()).here
+    with Output().capturing():
+        assert not must_rent([run_of("gpu=rtx4090").job])
     said = capsys.readouterr().err
     assert (
         "$0.29" in said
@@ -131,7 +132,7 @@ def test_a_machine_that_has_the_card_rents_nothing(runpod, monkeypatch):
     monkeypatch.setattr(
         "runner.cloud.pricing.cards.cards_here", lambda: [("NVIDIA GeForce RTX 4090", 24)]
     )
-    assert place([run_of("gpu=rtx4090")], Output()).here
+    assert not must_rent([run_of("gpu=rtx4090").job])
 
 
 def test_a_named_provider_that_is_not_set_up_names_the_fix():
@@ -324,7 +325,7 @@ def test_overrides_are_split_but_never_expanded():
 
 
 def test_each_whole_line_of_a_log_is_passed_on_once():
-    printer = LogPrinter()
+    printer = LogTail()
 
     def news(log, length=None):
         return list(printer.news([Heartbeat(1, 0.0, 0.0, log=log, log_length=length or len(log))]))
@@ -337,8 +338,8 @@ def test_each_whole_line_of_a_log_is_passed_on_once():
 @pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("\n", 1)])
 def test_where_no_cloud_has_a_machine_this_one_is_offered(runpod, bars, answer, code, monkeypatch):
     refused = a_launch(outcome="unavailable")
-    monkeypatch.setattr("runner.execution.rental.open_launch", lambda *_: refused)
-    monkeypatch.setattr("runner.execution.rental.monitor", lambda *_: (refused, "closed"))
+    monkeypatch.setattr("runner.renting.rental.open_launch", lambda *_: refused)
+    monkeypatch.setattr("runner.renting.rental.monitor", lambda *_: (refused, "closed"))
     monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True, readline=lambda: answer))
     ran = spotswarm(*TOY, bars, *ONCE, "gpu=rtx4090", "provider=runpod", "output=json")
 

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pytest
 
 from runner.config.composer import Composer
-from runner.console.output import Output
-from runner.execution import local
-from runner.execution.sweep import load_studies
 from runner.ingest.load import load_bars
 from runner.runs import Run, run_id
+from runner.workflow import pipeline
+from runner.workflow.run import load_studies
 from tests.drive import ONCE, TOY, bars_file, spotswarm
 
 
@@ -48,12 +47,12 @@ def test_of_two_commands_at_once_the_later_counts_both_looks(bars):
     command, looks = (*TOY, *ONCE, bars, "output=json"), []
 
     def beside_another(*args, **options):
-        with patch.object(local, "run_locally", run_locally):
+        with patch.object(pipeline, "execute_all", execute_all):
             looks.append(spotswarm(*command, "seed=1").record["looks"])
-        run_locally(*args, **options)
+        execute_all(*args, **options)
 
-    run_locally = local.run_locally
-    with patch.object(local, "run_locally", beside_another):
+    execute_all = pipeline.execute_all
+    with patch.object(pipeline, "execute_all", beside_another):
         looks.append(spotswarm(*command).record["looks"])
     assert looks == [1, 2]
 
@@ -71,15 +70,6 @@ def test_of_two_commands_at_once_the_later_counts_both_looks(bars):
 def test_a_whole_number_is_one_run_however_it_is_written(override, bars):
     jobs = [Composer().jobs([bars, override.format(zero)])[0] for zero in ("0", "0.0")]
     assert len({Run.of(job, load_bars(job.dataset)).id for job in jobs}) == 1
-
-
-def test_a_run_under_the_first_releases_id_is_still_found(bars):
-    (job,) = Composer().jobs([bars, "model.params.weight_decay=0"])
-    read = load_bars(job.dataset)
-    released = run_id(job, read.digest())
-    assert Run.of(job, read).id != released
-    Path("runs", released, "journal").mkdir(parents=True)
-    assert Run.of(job, read).id == released
 
 
 @pytest.mark.parametrize(
@@ -100,10 +90,10 @@ def test_an_endless_sweep_or_search_is_refused(words):
 
 def test_a_sweep_holds_no_dataset_until_it_is_used(files):
     jobs = Composer().jobs([files, "judge.folds=2"], multirun=True)
-    load_studies(jobs, Output())  # for the imports and caches
+    load_studies(jobs)  # for the imports and caches
     tracemalloc.start()
     before = pa.total_allocated_bytes()
-    studies = load_studies(jobs, Output())
+    studies, _ = load_studies(jobs)
     gc.collect()
     held = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - before
     tracemalloc.stop()

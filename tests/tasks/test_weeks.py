@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import runner
+from runner.kinds.network import refit
 from runner.market.sample import generate_bars
-from runner.predict import refit
 from runner.store.bundle import parent_files, read_bundle, write_bundle
 from runner.store.files import Store
 from runner.store.promotions import Promotions

@@ -1,0 +1,69 @@
+"""Decides what is worth a notification, and words it."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from runner.console import notify
+from runner.console.output import Output, cost_text
+from runner.errors import SpotswarmError
+from runner.events import Outcome
+from runner.ledger.lookup import existing_ledger
+from runner.ledger.records import Event, Launch, MonthBudget, month_of
+from runner.result import Delivered, total_cost
+
+_NOTICE_SHARE = 0.8  # of the month's budget
+
+
+def announce(outcome: Outcome, month_usd: float, out: Output) -> None:
+    announce_budget(month_usd)
+    if outcome.is_news:
+        announce_results(outcome.results, out)
+
+
+def announce_results(runs: Sequence[Delivered], out: Output) -> None:
+    """One message for all that a command has finished, promoted and failed at."""
+    if not runs and not out.errors:
+        return
+    title = f"{len(runs)} finished, for {cost_text(total_cost(runs))}"
+    if out.errors:
+        title = f"failed, with {title}" if runs else "failed"
+    lines = [
+        *(run["live"]["text"] for run in runs if "live" in run),
+        *(text for text, _ in out.errors),
+        *map(_about_run, runs),
+        *(run["promotion_text"] for run in runs if "promotion_text" in run),
+    ]
+    notify.notify(title, "\n\n".join(lines), good=not out.errors)
+
+
+def announce_fallback(launch: Launch, event: Event) -> None:
+    """Tell the user when a launch moves from spot to on-demand."""
+    if event.kind == "fallback":
+        before, after = (launch.offer_of(submission) for submission in launch.submissions[-2:])
+        if before.spot and not after.spot:
+            limit = f"It stays within its limit of ${launch.reserved_usd:.2f}."
+            notify.notify("fell back to on-demand", f"{event.text} {limit}")
+
+
+def announce_budget(month_usd: float) -> None:
+    """Once a month, and once more for each new cap. What is only reserved does not count."""
+    with suppress(SpotswarmError):  # whatever needs the ledger reports its outage
+        if not notify.is_on() or (ledger := existing_ledger()) is None:
+            return
+        month = month_of(now := time.time())
+        spent = MonthBudget.of(ledger.current(now), month).spent_usd
+        if spent >= _NOTICE_SHARE * month_usd > 0 and ledger.once(f"budget {month} {month_usd}"):
+            notify.notify(
+                f"{spent / month_usd:.0%} of the month's budget is spent",
+                f"${spent:.2f} of ${month_usd:.2f} is spent in {month}. Nothing is rented beyond "
+                "that cap. To see where it went: spotswarm task=costs",
+            )
+
+
+def _about_run(run: Delivered) -> str:
+    synthetic = " Its bars were synthetic." if run["synthetic"] else ""
+    return (
+        f"{run['model']} on {run['dataset']}, run {run['run_id']}, for "
+        f"{cost_text(run['cost_usd'])}: {run['verdict_text']}{synthetic}\n{run['report']}"
+    )

@@ -1,1 +1,0 @@
-"""Where a command's runs execute, here or on a rented machine, and how their results come home."""

@@ -1,0 +1,113 @@
+"""What a kind of model does at each step, from a job's config to its export.
+
+Every command imports the kinds, so a kind imports torch and the like only inside its methods.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from runner.cloud.pricing.work import WorkEstimate
+    from runner.job import Job
+    from runner.market.bars import Bars
+    from runner.market.dataset import Dataset
+    from runner.predict.predictor import Predictor
+    from runner.result import Export, Result, ScoreKind
+    from runner.search.search import SearchResult
+    from runner.search.workload import Workload
+    from runner.store.files import Store
+    from runner.train.spec import ModelSpec
+
+W = TypeVar("W", bound="Workload")
+P = TypeVar("P", bound="Predictor")
+ShouldStop = Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The best trial, made into a bundle's files and tried on the test part."""
+
+    files: dict[str, bytes]
+    predictions: pa.Table | None  # for the test part; None if the model gives no positions
+    trained_rows: int  # how many of the bars it may have trained on
+    predictor: Predictor | None = None
+    variable_weights: dict[str, float] | None = None
+
+
+class Kind(ABC, Generic[W, P]):
+    """The methods stand in the order in which they are called. Some have a default."""
+
+    is_loadable = True  # whether `load` works, which predicting and promoting need
+
+    def check(self, job: Job) -> None:
+        """Refuse a config that this kind cannot run. Called as each job is composed."""
+
+    def pinned(self, job: Job) -> ModelSpec:
+        """The job's model, with the checksum of any files that its config only points to."""
+        return job.model
+
+    def identity(self, model: ModelSpec) -> dict[str, Any]:
+        """What counts in a run's id, besides the model's name, settings and source."""
+        return {}
+
+    def preflight(self, job: Job) -> None:
+        """Try on this machine what could fail on a rented one. Called before money is spent."""
+
+    @abstractmethod
+    def estimate(
+        self, job: Job, bars: Bars, work: WorkEstimate, past: Sequence[Result]
+    ) -> WorkEstimate:
+        """Add a trial's speed to a plan's `work`. `past` has the store's results, oldest first."""
+
+    def stage(self, job: Job, workdir: Path) -> None:
+        """Put the model's files into the folder that a rented machine starts from."""
+
+    def unstage(self, model: ModelSpec, workdir: Path) -> ModelSpec:
+        """On that machine: the model, pointing to the files that `stage` has sent."""
+        return model
+
+    @abstractmethod
+    def score_kind(self, job: Job) -> ScoreKind:
+        """What the objectives of its trials are."""
+
+    @abstractmethod
+    def workload(
+        self, job: Job, bars: Bars, dataset: Dataset, is_new: bool, should_stop: ShouldStop
+    ) -> W:
+        """What the search trains. A run `is_new` until it has begun a trial."""
+
+    @abstractmethod
+    def finish(
+        self, job: Job, bars: Bars, dataset: Dataset, workload: W, found: SearchResult
+    ) -> Finished:
+        """Called after the search. It refuses a model whose predictions use later bars."""
+
+    def register(self, model: ModelSpec) -> None:
+        """Make a model's own code known, since bundles hold none. Called before `load`."""
+
+    @abstractmethod
+    def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> P:
+        """The model in the verified files of the bundle at `folder`. Its run may be in `store`."""
+
+    def refit(
+        self,
+        job: Job,
+        judged: P,
+        files: Mapping[str, bytes],
+        bars: Bars,
+        folder: Store,
+        should_stop: ShouldStop,
+    ) -> None:
+        """Train a loaded model's settings on all `bars`, and write the bundle into `folder`."""
+        raise NotImplementedError
+
+    def export(self, model: P, folder: Store, bars: Bars | None) -> Export:
+        """Write a loaded model as files that run anywhere, checked also on `bars`."""
+        raise NotImplementedError

@@ -1,0 +1,113 @@
+"""A judged model's settings, trained again on all bars. No bar is left to judge the result on."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from torch import Tensor
+
+from runner.errors import DamagedError, SpotswarmError, Stopped
+from runner.kinds.network.predictor import NetworkPredictor
+from runner.market.bars import Bars, iso
+from runner.market.dataset import make_dataset
+from runner.market.splits import Splits
+from runner.predict.sanity import find_fault
+from runner.signals import stop_at_once
+from runner.store.bundle import FORMAT, PARENT, WEIGHTS, write_bundle
+from runner.store.checkpoints import Checkpoints, pack, unpack
+from runner.store.claim import claimed
+from runner.store.files import Store, seal, to_json, unseal
+from runner.store.results import BUNDLE
+from runner.train.device import best_device
+from runner.train.outcome import warn_of_fallback
+from runner.train.spec import MEMBER, Engine, MemoryTerm, ModelSpec, TrainSpec
+from runner.train.workload import NetworkWorkload
+
+
+def refit(
+    parent: NetworkPredictor,
+    judged: Mapping[str, bytes],
+    bars: Bars,
+    engine: Engine,
+    threads: int | None,
+    folder: Store,
+    should_stop: Callable[[], bool],
+) -> None:
+    """Write the bundle into `folder`. `judged` are the files of the `parent`'s own."""
+    facts, target = parent.facts, parent.target.name if parent.target else None
+    config, provenance = (json.loads(judged[f"{name}.json"]) for name in ("config", "provenance"))
+    dataset = make_dataset(bars, facts["horizon"], parent.feature_set, target)
+    parts = dataset.splits
+    # The last part is still scored after each epoch, but only to catch a divergence.
+    everything = Splits(range(parts.train.start, parts.test.stop), parts.test, parts.test)
+    dataset = replace(dataset.under(parent.hours, bars), splits=everything)
+    memory = tuple(MemoryTerm(t["bytes"], tuple(t["per"])) for t in config["model"]["memory"])
+    model = ModelSpec(facts["model"], facts["params"], memory=memory)
+    spec = TrainSpec(**config["train"] | {"patience": config["train"]["epochs"], "engine": engine})
+    workload = NetworkWorkload(model, dataset, spec, config["seed"])
+    workload.use_threads(threads)
+    with claimed(folder) as claim:
+        first, *others = (
+            _train(workload, member, epochs, folder, claim.attempt, should_stop)
+            for member, epochs in provenance.get("members", [(0, provenance["best_epoch"])])
+        )
+        with stop_at_once(should_stop):
+            predictor = NetworkPredictor.fit(model, model.params, first, dataset, others)
+            _inherit(predictor, parent, bars)
+            fault = find_fault(predictor, parent, bars, dataset)
+        unjudged = dict.fromkeys(("verdict", "verdict_text", "test"))
+        unjudged |= {"refit": True, "fault": fault, "finished_at": time.time()}
+        origin = {"bars_sha256": bars.digest(), "synthetic": bars.synthetic}
+        files = predictor.to_files() | {"config.json": judged["config.json"]}
+        files["provenance.json"] = to_json(provenance | unjudged | origin)
+        files |= {f"{PARENT}/{name}": data for name, data in judged.items()}
+        write_bundle(folder / BUNDLE, files)
+        for name in ("checkpoints", "trained", "members"):
+            folder.delete(name)
+
+
+def _train(
+    workload: NetworkWorkload,
+    member: int,
+    epochs: int,
+    folder: Store,
+    attempt: int,
+    should_stop: Callable[[], bool],
+) -> dict[str, Tensor]:
+    """The weights after as many epochs as were best for the judged model.
+
+    Every bar is trained on, so none may choose the epoch.
+    """
+    folder = folder / f"members/{member}" if member else folder
+    with suppress(DamagedError):
+        if files := unseal(folder / "trained", FORMAT):
+            return unpack(files[WEIGHTS])
+    outcome = workload.train(
+        workload.model.params | {MEMBER: member},
+        device=best_device(),
+        checkpoints=Checkpoints(folder / "checkpoints", attempt),
+        on_epoch=lambda done: len(done) < epochs,
+        on_fallback=partial(warn_of_fallback, workload.model.name),
+        should_stop=should_stop,
+        keep_last=True,
+    )
+    if outcome.status == "interrupted":
+        raise Stopped
+    if outcome.weights is None:
+        raise SpotswarmError("The refit's loss turned NaN. Keep the judged model.")
+    seal(folder / "trained", FORMAT, {WEIGHTS: pack(outcome.weights)})
+    return outcome.weights
+
+
+def _inherit(predictor: NetworkPredictor, parent: NetworkPredictor, bars: Bars) -> None:
+    """The parent's rule and settings carry over, and so does the period that they came from."""
+    facts, earlier, last = predictor.facts, parent.facts, iso(bars.stamps()[-1])
+    # A rule chosen on bars that the model has learnt would trust it far too much.
+    facts["rule"] = earlier["rule"]
+    facts["last_trained_bar"], facts["last_tuned_bar"] = last, max(last, earlier["last_tuned_bar"])
+    own_first = facts.pop("first_trained_bar")
+    if first := earlier.get("first_trained_bar"):
+        facts["first_trained_bar"] = min(first, own_first)

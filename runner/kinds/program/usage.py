@@ -1,0 +1,60 @@
+"""What one trial of a program takes, measured over its first epoch."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from runner.errors import Stopped
+from runner.hardware import GB, gpu_memory_in_use
+from runner.kinds.program.process import Process
+from runner.kinds.program.scores import Curve
+
+_MOST_SECONDS, _POLL_SECONDS = 60.0, 0.05
+
+
+@dataclass(frozen=True)
+class Usage:
+    host_gb: float = 0.0
+    gpu_gb: float = 0.0
+    epoch_seconds: float | None = None  # None if it gave no score in time
+
+
+def gpu_baseline() -> int:
+    """Call it before the program starts."""
+    return gpu_memory_in_use()[0]
+
+
+def measure(
+    process: Process, baseline: int, hang_seconds: float, should_stop: Callable[[], bool]
+) -> Usage:
+    """The peaks of the program and its children, until its first score."""
+    began, curve, host, gpu = time.monotonic(), Curve(), 0, 0
+    while time.monotonic() < began + min(_MOST_SECONDS, hang_seconds):
+        if should_stop():
+            raise Stopped
+        ended, family = process.exit_code is not None, process.family()
+        used, by_process = gpu_memory_in_use()
+        own = sum(by_process.get(member.pid, 0) for member in family)
+        # In a container, NVML gives the host's process ids. Then the card's rise has to do.
+        gpu = max(gpu, own or used - baseline)
+        if (held := sum(map(_share_of_memory, family))) > host:
+            # Read it twice: the share of a worker that ends during a reading may count double.
+            host = max(host, min(held, sum(map(_share_of_memory, family))))
+        if curve.read(process.lines()):
+            return Usage(host / GB, gpu / GB, time.monotonic() - began)
+        if ended or curve.diverged:
+            break
+        time.sleep(_POLL_SECONDS)
+    return Usage(host / GB, gpu / GB)
+
+
+def _share_of_memory(process: psutil.Process) -> int:
+    """Its proportional set size (PSS), so that a page which forked workers share counts once."""
+    with suppress(psutil.Error, AttributeError):  # only Linux has it
+        return int(process.memory_full_info().pss)
+    with suppress(psutil.Error):
+        return int(process.memory_info().rss)
+    return 0

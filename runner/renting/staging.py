@@ -1,0 +1,106 @@
+"""The folder that a rented machine starts from: our code, the frozen jobs, and what to install."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module, metadata
+from pathlib import Path
+
+from runner.cloud.agent.install import PACKAGES, REQUIREMENTS
+from runner.cloud.machine import INBOX, ORDER
+from runner.cloud.workdir import SKIPPED
+from runner.errors import DamagedError, InputError
+from runner.job import Job
+from runner.kinds import kind_of
+from runner.market.bars import Bars
+from runner.market.shelf import Shelf
+from runner.runs import Run
+from runner.store import cipher
+from runner.store.files import Store, to_json
+
+FORMAT = 1
+_MAIN = "runner.node"  # what the machine is to run
+# A checkout links to these and an editable install maps them, so each is found by importing it.
+_LINKED_PACKAGES = ("conf", "models")
+
+
+def stage(folder: Path, runs: Sequence[Run]) -> None:
+    """A copy, so that editing or upgrading the code does not change a job that is recovered."""
+    package = Path(__file__).parents[1]
+
+    def skipped(parent: str, names: list[str]) -> set[str]:
+        return {
+            *SKIPPED(parent, names),
+            *((*_LINKED_PACKAGES, "sky") if Path(parent) == package else ()),
+        }
+
+    shutil.copytree(package, folder / "runner", ignore=skipped)
+    for name in _LINKED_PACKAGES:
+        source = next(iter(import_module(f"runner.{name}").__path__))
+        shutil.copytree(source, folder / "runner" / name, ignore=SKIPPED)
+    (folder / REQUIREMENTS).write_text("".join(f"{pin}\n" for pin in _pins(runs)))
+
+    order = [{"id": r.id, "job": r.job.to_dict(), "bars": _name_of(r.bars)} for r in runs]
+    (folder / ORDER).write_bytes(to_json({"format": FORMAT, "main": _MAIN, "runs": order}))
+    for run in runs:
+        kind_of(run.job.model).stage(run.job, folder)
+    store = Store.at(runs[0].job.store)
+    _put_bars(store if store.remote else Store.at(folder / INBOX), runs)
+
+
+def unstage(folder: Path, store: str) -> list[Run]:
+    """On the machine: the runs as the client had them, but in `store`."""
+    order = json.loads((folder / ORDER).read_bytes())
+    shelf, names = Shelf(), {run["bars"] for run in order["runs"]}
+    bars = {name: shelf.put(_get_bars(store, name)) for name in names}
+    return [
+        Run(replace(job, store=store), bars[run["bars"]], run["id"])
+        for job, run in zip(staged_jobs(folder), order["runs"], strict=True)
+    ]
+
+
+def staged_jobs(folder: Path) -> list[Job]:
+    """On the machine: the jobs, with their models' files unpacked."""
+    jobs = (Job.from_dict(run["job"]) for run in json.loads((folder / ORDER).read_bytes())["runs"])
+    return [replace(job, model=kind_of(job.model).unstage(job.model, folder)) for job in jobs]
+
+
+def _put_bars(store: Store, runs: Sequence[Run]) -> None:
+    folder = store / "bars"
+    there = set(folder.list())
+    for bars in (run.bars for run in runs):
+        if (name := _name_of(bars)) not in there:
+            there.add(name)
+            data = bars.to_parquet()
+            folder.write(name, cipher.encrypt(data, name) if cipher.is_on() else data)
+
+
+def _name_of(bars: Bars) -> str:
+    """It has the key's id, so that a new key never depends on a copy that an old one wrote."""
+    return ".".join(filter(None, (bars.digest(), cipher.newest_key_id(), "parquet")))
+
+
+def _get_bars(store: str, name: str) -> Bars:
+    folder, digest = Store.at(store) / "bars", name.partition(".")[0]
+    try:
+        bars = Bars.from_parquet(folder.read(name) or b"")
+    except (DamagedError, ValueError, OSError, TypeError):
+        bars = None
+    if bars is None or bars.digest() != digest:
+        raise DamagedError(
+            f"{folder.root}/{name} is missing or damaged. Delete it, and repeat the command."
+        )
+    return bars
+
+
+def _pins(runs: Sequence[Run]) -> list[str]:
+    """The versions installed here. The machine picks the build of torch that suits its driver."""
+    pins = []
+    for package in (*PACKAGES, *(["optuna"] * any(r.job.search.name == "tpe" for r in runs))):
+        try:
+            version = metadata.version(package.partition("[")[0])
+        except metadata.PackageNotFoundError:
+            raise InputError(f"{package} is not installed. Install spotswarm again.") from None
+        pins.append(f"{package}=={version.partition('+')[0]}")
+    return pins + sorted({package for run in runs for package in run.job.model.packages})

@@ -1,0 +1,104 @@
+"""Takes a command's jobs to their results: it reads their bars, places them and concludes them."""
+
+import logging
+import threading
+from collections.abc import Sequence
+
+from runner.errors import InputError, SpotswarmError, require
+from runner.events import Caller, Outcome
+from runner.job import Job
+from runner.kinds import kind_of
+from runner.renting.placement import must_rent
+from runner.runs import Run
+from runner.store.files import Store
+from runner.store.promotions import Promotions
+from runner.study import Study, dataset_reader, with_looks
+from runner.workflow import pending
+from runner.workflow.sweep import Sweep
+
+log = logging.getLogger(__name__)
+
+
+def run(jobs: Sequence[Job], caller: Caller) -> Outcome:
+    """Train, judge and deliver the jobs, and refit and promote those that ask for it."""
+    studies, refused = load_studies(jobs)
+    if not refused:
+        return run_studies(studies, caller)
+    sweep = Sweep(jobs, caller)
+    for number, error in refused.items():
+        sweep.fail_job(number, error)
+    return sweep.close()
+
+
+def load_studies(jobs: Sequence[Job]) -> tuple[list[Study], dict[int, SpotswarmError]]:
+    """Read the bars of every job before any starts. Returns each error too, by its job's number."""
+    if any(job.promote for job in jobs):
+        require_own_names(jobs)
+    studies, refused, bars_of = [], {}, dataset_reader(jobs, log.warning)
+    for number, job in enumerate(jobs):
+        try:
+            studies.append(Study.of(job, bars_of(job.dataset)))
+        except SpotswarmError as error:
+            refused[number] = error
+    promoting = [study.runs[0] for study in studies if study.job.promote]
+    places = [(Store.at(each.job.store), each.promoted_as) for each in promoting]
+    for _, name in (place for place in places if places.count(place) > 1):
+        raise InputError(
+            f"Several of these jobs would be promoted as {name}. List them in an experiment, each "
+            "with a name= of its own, or promote one of them with task=promote."
+        )
+    return studies, refused
+
+
+def run_studies(studies: Sequence[Study], caller: Caller) -> Outcome:
+    """`run`, for jobs whose bars have been read."""
+    studies = with_looks(studies)
+    # Jobs that differ only in their number of trials are one run: its longest search serves all.
+    runs = [each for study in studies for each in study.runs]
+    longest = {each.folder: each for each in sorted(runs, key=lambda run: run.job.search.count)}
+    distinct = [longest[folder] for folder in dict.fromkeys(each.folder for each in runs)]
+    done = {each.folder: each for each in distinct if each.is_finished()}
+    todo = [each for each in distinct if each.folder not in done]
+    sweep = Sweep.of(studies, caller, earlier={each.id for each in done.values()})
+    # A command that was killed before its promotion has only that left to do.
+    sweep.outcome.is_news = bool(todo) or any(study.job.promote for study in studies)
+    try:
+        sweep.add_costs(list(done.values()))
+        if todo and not _run_rented(todo, sweep, caller):
+            from runner.workflow.pipeline import execute_all  # torch takes seconds to import
+
+            sweep.add_costs(todo)  # of machines that did a part of the work
+            execute_all(todo, caller, sweep.run_ended, threading.Event())
+    except SpotswarmError as error:
+        sweep.fail(error)
+    return sweep.close()
+
+
+def _run_rented(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> bool:
+    """Returns False if the runs are for this machine."""
+    if not must_rent([each.job for each in runs]):
+        return False
+    from runner.renting.rental import run_remotely  # the ledger and SkyPilot are slow to import
+
+    for each in runs:
+        kind_of(each.job.model).preflight(each.job)
+    for study in sweep.studies:
+        if not all(each.is_finished() for each in study.runs):
+            pending.save(study)
+    try:
+        place = run_remotely(runs, caller)
+    except SpotswarmError as error:  # what did finish is delivered all the same
+        sweep.fail(error)
+        place = "finished"
+    sweep.detached = place == "detached"
+    if place == "finished":
+        sweep.add_costs(runs, reconciling=False)
+    return place != "here"
+
+
+def require_own_names(jobs: Sequence[Job]) -> None:
+    """Refuse a `name` that could not be promoted to, before anything is trained."""
+    named = [Promotions(Store.at(job.store), job.name) for job in jobs if job.name is not None]
+    for each in named:
+        rule = "left out for several jobs, each of which has its own"
+        require(named.count(each) == 1, "name", each.name, rule)

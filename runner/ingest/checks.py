@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from runner.errors import InputError
-from runner.ingest.agreement import is_running_total
 from runner.ingest.findings import Findings
-from runner.ingest.rows import Mask, Rows, usual_step
-from runner.market.bars import NO_VALUE, PRICES, iso
+from runner.ingest.rows import Rows, usual_step
+from runner.market.bars import NO_VALUE, PRICES, Floats, Mask, iso
 from runner.market.clock import DAY, HOUR, SECOND
 from runner.market.features import require_filled
 from runner.market.spec import DatasetSpec
@@ -20,6 +19,7 @@ _MOST_MENDED = 0.3
 _FEW = 3
 _FAR_OUTSIDE = 0.1  # of the price: no late settlement explains a close so far from the range
 _ZERO = 1e-15
+_FEWEST_RISES = 20
 _FEWEST_TICKS, _TICKS_TRIED = 20, 10_000
 TICKS = "holds ticks, that is single trades or quotes, not bars"
 EXPORT_BARS = "Export OHLCV bars, such as one-minute ones."
@@ -124,7 +124,7 @@ def check_filled(rows: Rows, spec: DatasetSpec, findings: Findings) -> None:
 def without_running_totals(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     """Each bar's own volume, where a column counts up through the session. In time order."""
     volume = rows.values["volume"]
-    if "volume" in spec.column_choices() or not is_running_total(volume):
+    if "volume" in spec.column_choices() or not _is_running_total(volume):
         return rows
     steps = np.diff(volume, prepend=0)
     findings.mended(
@@ -214,3 +214,12 @@ def refuse_mixed_lengths(rows: Rows) -> None:
                 f"{duration(long / SECOND)}.\nChoose files of one length with dataset.path, which "
                 "may be a glob."
             )
+
+
+def _is_running_total(volume: Floats) -> bool:
+    """Whether volumes in time order rise by uneven steps, and fall only to begin again."""
+    steps = np.diff(volume)
+    rises, falls = steps[steps > 0], steps < 0
+    if len(rises) < max(_FEWEST_RISES, 4 * falls.sum()) or len(np.unique(rises)) < 10:
+        return False
+    return bool((volume[1:][falls] > volume[:-1][falls] / 2).sum() <= falls.sum() / 10)

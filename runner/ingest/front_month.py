@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from runner.ingest.findings import Findings
 from runner.ingest.rows import Rows
-from runner.market.clock import DAY, MINUTE
+from runner.market.bars import Floats
+from runner.market.clock import DAY, MINUTE, Stamps
 from runner.wording import counted
 
 _OPENING = 15 * MINUTE
@@ -57,22 +58,17 @@ def follow_front_month(rows: Rows, by_expiry: bool, findings: Findings) -> Rows:
         keep[today] = contract[today] == front
         traded[:] = np.bincount(contract[today], volume[today], len(numbers))
         thin_days += bool(traded[front] < _THIN * traded.max())
-    findings.dropped(int((~keep).sum()), "of other months than the front month")
+    rows = rows.drop(~keep, "of other months than the front month", findings)
     if thin_days:
         findings.noticed(
             f"On {counted(thin_days, 'day')} the contract followed had under a tenth of the "
             "busiest one's volume. Look for holes in the export, or choose a contract with "
             "dataset.symbol."
         )
-    return rows.take(keep)
+    return rows
 
 
-def _opener(
-    stamps: NDArray[np.int64],
-    contract: NDArray[np.int64],
-    volume: NDArray[np.float64],
-    by_expiry: bool,
-) -> int:
+def _opener(stamps: Stamps, contract: NDArray[np.int64], volume: Floats, by_expiry: bool) -> int:
     """With no day before, the first minutes decide: the nearest month that is not thin."""
     if len(stamps) == 0:
         return -1

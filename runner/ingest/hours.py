@@ -7,10 +7,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from runner.ingest.findings import Findings
-from runner.ingest.rows import Mask
-from runner.market.bars import iso
+from runner.market.bars import Mask, iso
 from runner.market.clock import DAY, HOUR, MINUTE, SECOND, Stamps, from_wall, to_wall
-from runner.market.spec import DatasetSpec
+from runner.market.spec import DatasetSpec, span_s
 from runner.wording import counted, duration
 
 _WEEK = 7 * DAY
@@ -30,11 +29,11 @@ class Session:
 
     @classmethod
     def of(cls, spec: DatasetSpec) -> "Session | None":
-        if (minutes := spec.session_minutes()) is None:
+        if spec.hours is None:
             return None
-        opens, closes = (minute * MINUTE for minute in minutes)
-        overnight = DAY if closes <= opens and opens else 0
-        return cls(ZoneInfo(spec.exchange_zone), opens - overnight, (closes - opens) % DAY or DAY)
+        opens, length = (seconds * SECOND for seconds in span_s(spec.hours))
+        overnight = DAY if opens and opens + length >= DAY else 0
+        return cls(ZoneInfo(spec.exchange_zone), opens - overnight, length)
 
     def since_open(self, stamps: Stamps) -> Stamps:
         return (to_wall(stamps, self.zone) - self.opens) % DAY
@@ -68,10 +67,8 @@ def check_hours(
     elif zoneless:
         for name in _USUAL_ZONES:
             moved = from_wall(some, ZoneInfo(name))[0]
-            if (
-                min(session.closed(moved - shift, step).sum() for shift in (0, step))
-                <= outside // 20
-            ):
+            still_outside = min(session.closed(moved - shift, step).sum() for shift in (0, step))
+            if still_outside <= outside // 20:
                 hint = f"They would fit with dataset.timezone={name}."
                 break
     findings.noticed(

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from runner.ingest.findings import Findings
 from runner.ingest.rows import Rows
-from runner.market.bars import iso
+from runner.market.bars import PRICES, Floats, Mask, iso
 from runner.market.clock import DAY, HOUR, Stamps, nanoseconds
-from runner.market.spec import DatasetSpec, zone_named
+from runner.market.spec import DatasetSpec
 from runner.wording import counted, listed
 
 # A leap must be both a share of the price and a multiple of the usual bar's range around it.
@@ -24,7 +24,7 @@ def check_spikes(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     """A spike stands far beyond both the close before it and the open after it."""
     if len(rows) < 3:
         return rows
-    opened, high, low, close = (rows.values[name] for name in ("open", "high", "low", "close"))
+    opened, high, low, close = (rows.values[name] for name in PRICES)
     before, after = np.append(opened[1], close[:-1]), np.append(opened[1:], close[-2])
     top, bottom = np.maximum(before, after), np.minimum(before, after)
     reach = np.maximum(high - top, bottom - low)
@@ -62,8 +62,7 @@ def configured_rolls(rows: Rows, step: int, spec: DatasetSpec, findings: Finding
                 start += np.abs(leaps).argmax()
             row = start if stamps[0] < midnight + DAY else 0
         else:
-            zone = zone_named(spec.timezone or "UTC") or UTC
-            row = np.searchsorted(stamps, nanoseconds(datetime.fromisoformat(text), zone))
+            row = np.searchsorted(stamps, nanoseconds(datetime.fromisoformat(text), spec.zone))
         if 0 < row < len(stamps):
             rolls.append(int(stamps[row]))
         else:
@@ -127,9 +126,7 @@ def warn_of_leaps(
         )
 
 
-def _leaps(
-    rows: Rows, size: NDArray[np.float64], price: NDArray[np.float64], least: tuple[float, int]
-) -> NDArray[np.int64]:
+def _leaps(rows: Rows, size: Floats, price: Floats, least: tuple[float, int]) -> NDArray[np.int64]:
     found = np.flatnonzero(size > least[0] * price)
     blocks, block = np.unique(found // _AROUND, return_inverse=True)
     usual = np.empty(len(blocks))
@@ -143,7 +140,7 @@ def _leaps(
     return found[size[found] > least[1] * usual[block]]
 
 
-def _in_season(stamps: Stamps, treasury: bool) -> NDArray[np.bool_]:
+def _in_season(stamps: Stamps, treasury: bool) -> Mask:
     """Volume moves on before a quarter's third Friday; in Treasuries, before its last month."""
     days = stamps.astype("datetime64[ns]").astype("datetime64[D]")
     months = (days + np.timedelta64(10, "D")).astype("datetime64[M]")

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.rows import Rows
+from runner.market.bars import Floats
 from runner.market.clock import MINUTE
 from runner.market.spec import DatasetSpec
 from runner.wording import counted, quoted
-
-Floats = NDArray[np.float64]
 
 _SPANS = (1, 2, 3, 5, 8, 12, 20, 30, 60, 120, 240, 480, 960)  # bars ahead
 _GRIDS = (1440, 240, 60, 30, 15, 10, 5, 3, 2, 1)  # minutes

@@ -104,14 +104,14 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     check_gaps(rows.stamps, step, spec, findings)
     if synthetic and root is None:
         spec, root = _on_sample_terms(spec), "sample"
-    if root is None and (named := _root_by_name(files)):
+    # A file's name never sets the terms, since the same bars must be the same run under any name.
+    in_names = {root_in_name(file.name) for file in files}
+    if root is None and len(in_names) == 1 and (named := in_names.pop()):
         if not for_trading:
             root = named  # so that a model of another product refuses them
         elif known_product(named) and spec.point_value is None:
             findings.noticed(f"The name says {named}. For its terms, add dataset={named.lower()}.")
-    terms = contract_terms(
-        rows.values["close"], root, spec, findings if for_trading else Findings()
-    )
+    terms = contract_terms(rows, root, spec, findings if for_trading else Findings())
     check_filled(rows, spec, findings)
     check_for_leaks(rows, rolls, spec, findings)
     rows, step, rolls = resampled(rows, step, rolls, spec, findings)
@@ -125,15 +125,9 @@ def _sample(spec: DatasetSpec, findings: Findings) -> Reading:
     values = {name: bars.column(name) for name in SCHEMA.names[1:]}
     rows = Rows(bars.stamps(), values, np.arange(len(bars)), Origins(), np.zeros(len(bars), bool))
     rows, step, _ = resampled(within_period(rows, spec, findings), MINUTE, [], spec, findings)
-    terms = contract_terms(rows.values["close"], None, spec, findings)
+    terms = contract_terms(rows, None, spec, findings)
     bars = replace(bars, table=_table(rows), interval_s=step / SECOND, terms=terms)
     return _reading(bars, (), findings)
-
-
-def _root_by_name(files: tuple[FileRead, ...]) -> str | None:
-    """It never sets the terms: the same bars must be the same run under any name."""
-    roots = {root_in_name(file.name) for file in files}
-    return roots.pop() if len(roots) == 1 else None
 
 
 def _on_sample_terms(spec: DatasetSpec) -> DatasetSpec:

@@ -4,8 +4,6 @@ A bar opens near the close before it. Where an order of the rows breaks that, an
 keeps it, a model could read later prices from the jumps.
 """
 
-from datetime import UTC
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +12,7 @@ from runner.ingest.findings import Findings
 from runner.ingest.rows import Rows
 from runner.market.bars import iso
 from runner.market.clock import DAY, MINUTE, to_wall
-from runner.market.spec import DatasetSpec, zone_named
+from runner.market.spec import DatasetSpec
 from runner.wording import counted
 
 _CLEARLY = 1.5  # times as large a jump
@@ -73,7 +71,7 @@ def refuse_misdated_nights(rows: Rows, spec: DatasetSpec) -> None:
     the session before it began.
     """
     opened, close = rows.values["open"], rows.values["close"]
-    wall = to_wall(rows.stamps, zone_named(spec.timezone or "UTC") or UTC)
+    wall = to_wall(rows.stamps, spec.zone)
     minute = wall // MINUTE % (DAY // MINUTE)
     cuts = np.argsort(np.bincount(minute[1:], np.abs(opened[1:] - close[:-1]), 2))[-2:]
     session = sum((wall - cut * MINUTE) // DAY for cut in cuts)

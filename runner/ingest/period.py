@@ -1,7 +1,7 @@
 """Which bars, and how long each: the period and the resampling that the config asks for."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from runner.ingest.jumps import is_date
 from runner.ingest.rows import Rows
 from runner.market.bars import iso
 from runner.market.clock import DAY, HOUR, SECOND, Stamps, nanoseconds
-from runner.market.spec import DatasetSpec, zone_named
+from runner.market.spec import DatasetSpec
 from runner.wording import counted, duration
 
 
@@ -20,29 +20,24 @@ def within_period(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     """The end date is included, and `last_days` counts back from the last bar, not from today."""
     if spec.start is None and spec.end is None and spec.last_days is None:
         return rows
-    zone, stamps = zone_named(spec.timezone or "UTC") or UTC, rows.stamps
-    keep = np.ones(len(rows), bool)
-    if spec.start:
-        keep &= stamps >= nanoseconds(datetime.fromisoformat(spec.start), zone)
+    stamps, stop = rows.stamps, len(rows)
     if spec.end:
         end = datetime.fromisoformat(spec.end) + timedelta(days=is_date(spec.end))
-        keep &= stamps < nanoseconds(end, zone)
-    if not keep.any():
+        stop = int(np.searchsorted(stamps, nanoseconds(end, spec.zone)))
+    if stop == 0 or (first := first_row(stamps[:stop], spec)) == stop:
         raise InputError(
             f"No bar lies in the chosen period: they run from {iso(stamps[0])} to "
             f"{iso(stamps[-1])}.\nChange dataset.start or dataset.end."
         )
-    if spec.last_days:
-        keep &= stamps > max(int(stamps[keep][-1]) - spec.last_days * DAY, int(stamps[0]) - 1)
-    findings.dropped(int((~keep).sum()), "outside the chosen period")
-    return rows.take(keep)
+    outside = (stamps < stamps[first]) | (stamps > stamps[stop - 1])
+    return rows.drop(outside, "outside the chosen period", findings)
 
 
 def first_row(stamps: Stamps, spec: DatasetSpec) -> int:
     """Where `dataset.start` or `dataset.last_days` lets the period begin."""
     if spec.start:
-        zone = zone_named(spec.timezone or "UTC") or UTC
-        return int(np.searchsorted(stamps, nanoseconds(datetime.fromisoformat(spec.start), zone)))
+        start = nanoseconds(datetime.fromisoformat(spec.start), spec.zone)
+        return int(np.searchsorted(stamps, start))
     if spec.last_days:
         before = max(int(stamps[-1]) - spec.last_days * DAY, int(stamps[0]) - 1)
         return int(np.searchsorted(stamps, before, side="right"))
@@ -67,8 +62,8 @@ def resampled(
     for row in rolled:
         keep[np.searchsorted(starts, starts[row]) : row] = False
     rolls = [int(start) for start in np.unique(starts[rolled]) if start > starts[0]]
-    findings.dropped(int((~keep).sum()), "that would share a longer bar with the next contract")
-    rows, starts = rows.take(keep), starts[keep]
+    rows = rows.drop(~keep, "that would share a longer bar with the next contract", findings)
+    starts = starts[keep]
     first = np.append(0, np.flatnonzero(np.diff(starts)) + 1)
     last = np.append(first[1:], len(rows)) - 1
     # An own column keeps its last value, which is what is known at the longer bar's close.

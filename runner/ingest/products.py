@@ -1,15 +1,15 @@
 """One product's outright contracts, from rows that may hold other products and spreads."""
 
+import re
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
 from runner.errors import InputError
-from runner.ingest.contract_files import contracts_by_month
 from runner.ingest.findings import Findings
-from runner.ingest.rows import Labels, Mask, Rows
-from runner.ingest.symbols import dataset_root, parse_symbol, wanted_root
+from runner.ingest.rows import Labels, Rows
+from runner.ingest.symbols import MONTHS, dataset_root, month_number, parse_symbol, wanted_root
 from runner.market.clock import DAY
 from runner.market.spec import DatasetSpec
 from runner.wording import listed
@@ -18,23 +18,30 @@ from runner.wording import listed
 _LEAST_OUTRIGHT = 0.7
 _MOST_SPREAD = 0.1
 _MOST_CELLS = 20_000_000
+_MONTHS_IN_NAMES = (
+    r"(?<!\d)(?P<year>(20)?\d\d)[-_.]?(?P<month>0[1-9]|1[0-2])(?!\d)",  # 202503, rb2505
+    r"(?<!\d)(?P<month>0[1-9]|1[0-2])[-_.]?(?P<year>(20)?\d\d)(?!\d)",  # 03-2025
+    r"(?<!\d)(?P<year>(20)?\d\d)(?P<month>[FGHJKMNQUVXZ])(?![A-Z0-9])",  # 2025H
+    rf"(?P<month>{'|'.join(MONTHS)})[-_ ]?(?P<year>(20)?\d\d)(?!\d)",  # MAR25
+)
+_LATE = 45 * DAY  # after its month begins, when a contract has expired
+_EARLY = 20 * DAY
 
 
 def choose_product(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[Rows, str | None]:
     """The rows of the product that the config or the file names, and its root."""
     source, wanted = spec.path or spec.dir, wanted_root(spec)
-    names = rows.symbols.present() if rows.symbols else []
-    if rows.symbols and names and all(name.isdigit() for name in names) and rows.ids is None:
+    names = rows.symbol_names()
+    if names and all(name.isdigit() for name in names) and rows.ids is None:
         rows, names = replace(rows, symbols=None, ids=rows.symbols), []
     if spec.symbol and rows.ids and spec.symbol in rows.ids.names:
-        rows = _keep(rows, rows.ids.among([spec.symbol]), "of other ids", findings)
+        rows = rows.drop(~rows.ids.among([spec.symbol]), "of other ids", findings)
         spec = replace(spec, symbol=None)
-        names, wanted = rows.symbols.present() if rows.symbols else [], wanted_root(spec)
+        names, wanted = rows.symbol_names(), wanted_root(spec)
     if not rows.symbols or not names:
-        if spec.symbol and (rows.ids and spec.symbol.isdigit()):
-            raise InputError(
-                f"{source} has no id {spec.symbol}, only {listed(rows.ids.present())}."
-            )
+        if spec.symbol and rows.ids and spec.symbol.isdigit():
+            ids = listed(rows.ids.present())
+            raise InputError(f"{source} has no id {spec.symbol}, only {ids}.")
         if spec.symbol:
             findings.assumed(f"The rows have no symbols, so all were taken for {spec.symbol}.")
         return rows, wanted
@@ -43,14 +50,12 @@ def choose_product(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[R
     roots = sorted({parse_symbol(name).root for name in outrights or chosen or names})
     if not chosen:
         held = names if spec.symbol and wanted in roots else roots
+        fault = f"{source} holds {listed(held)}, and not {spec.symbol or wanted}."
+        if spec.symbol:
+            raise InputError(f"{fault}\nChoose one of them, as in dataset.symbol={held[0]}.")
         raise InputError(
-            f"{source} holds {listed(held)}, and not {spec.symbol or wanted}.\n"
-            + (
-                f"Choose one of them, as in dataset.symbol={held[0]}."
-                if spec.symbol
-                else f"Use dataset=file or that product's own dataset. To trade {held[0]} on the "
-                f"terms of {wanted}, add dataset.symbol={held[0]}."
-            )
+            f"{fault}\nUse dataset=file or that product's own dataset. To trade {held[0]} on the "
+            f"terms of {wanted}, add dataset.symbol={held[0]}."
         )
     if len(roots) > 1:
         raise InputError(
@@ -60,8 +65,8 @@ def choose_product(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[R
     if dataset_root(spec) not in (None, roots[0]):
         findings.noticed(f"{roots[0]} is being traded on the terms of dataset={spec.name}.")
     others = sorted(set(names) - set(chosen))
-    rows = _keep(
-        rows, ~rows.symbols.among(others), f"of other symbols ({listed(others, 3)})", findings
+    rows = rows.drop(
+        rows.symbols.among(others), f"of other symbols ({listed(others, 3)})", findings
     )
     spreads = [name for name in chosen if parse_symbol(name).spread]
     if len(spreads) == len(chosen):
@@ -70,13 +75,13 @@ def choose_product(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[R
             f"Export outright contracts, or the parent symbol {roots[0]}.FUT."
         )
     assert rows.symbols
-    rows = _keep(rows, ~rows.symbols.among(spreads), f"of spreads ({listed(spreads, 2)})", findings)
+    rows = rows.drop(rows.symbols.among(spreads), f"of spreads ({listed(spreads, 2)})", findings)
     return rows, roots[0]
 
 
 def tell_contracts(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[Rows, bool]:
     """The rows with their contracts, and whether the contracts' numbers follow expiry."""
-    names = rows.symbols.present() if rows.symbols else []
+    names = rows.symbol_names()
     dated = bool(names) and all(parse_symbol(name).month for name in names)
     if not dated and len({name.upper() for name in names}) > 1:
         raise InputError(
@@ -88,18 +93,13 @@ def tell_contracts(rows: Rows, spec: DatasetSpec, findings: Findings) -> tuple[R
         rows = _without_spreads(rows, rows.ids, spec, findings)
         assert rows.ids
         return replace(rows, contract=rows.ids.codes), False
-    if not dated and (by_month := contracts_by_month(rows, spec, findings)):
+    if not dated and (by_month := _contracts_by_month(rows, spec, findings)):
         return by_month, True
     if not dated or (len(names) == 1 and unnamed.any()):
         return rows, False
-    rows = _keep(rows, ~unnamed, "without a symbol, among rows of several contracts", findings)
+    rows = rows.drop(unnamed, "without a symbol, among rows of several contracts", findings)
     assert rows.symbols
     return replace(rows, contract=_expiries(rows, rows.symbols)), True
-
-
-def _keep(rows: Rows, kept: Mask, others: str, findings: Findings) -> Rows:
-    findings.dropped(int((~kept).sum()), others)
-    return rows.take(kept)
 
 
 def _matching(names: list[str], symbol: str | None, root: str | None) -> list[str]:
@@ -152,10 +152,9 @@ def _without_spreads(rows: Rows, ids: Labels, spec: DatasetSpec, findings: Findi
     ratio = price / np.maximum((price * busy).max(axis=1, keepdims=True), 1e-300)
     outright = (ratio >= _LEAST_OUTRIGHT) & (ratio <= 1 / _LEAST_OUTRIGHT)
     # A cheaper product must not pass for a spread: a busy one has to be the gap between two months.
-    for code in np.flatnonzero(
-        (count * ~outright).sum(axis=0) > 0.3 * (count.max(axis=1) @ (count > 0))
-    ):
-        when = int((count[:, code] * ~outright[:, code]).argmax())
+    cheap = count * ~outright
+    for code in np.flatnonzero(cheap.sum(axis=0) > 0.3 * (count.max(axis=1) @ (count > 0))):
+        when = int(cheap[:, code].argmax())
         if count[when, code] < min(20, count[when].max() / 2):
             continue
         months = sorted(np.flatnonzero(outright[when]).tolist(), key=lambda n: -count[when, n])[:6]
@@ -164,7 +163,7 @@ def _without_spreads(rows: Rows, ids: Labels, spec: DatasetSpec, findings: Findi
             prices = [f"{ids.names[n]} (near {price[when, n]:.5g})" for n in (months[0], code)]
             raise _several(prices, spec)
     findings.assumed("Only ids tell the contracts apart, so spreads were known by their prices.")
-    return _keep(rows, outright.ravel()[cell], "of spreads", findings)
+    return rows.drop(~outright.ravel()[cell], "of spreads", findings)
 
 
 def _is_gap(rows: Rows, code: int, months: list[int]) -> bool:
@@ -189,3 +188,48 @@ def _several(ids: list[str], spec: DatasetSpec) -> InputError:
         f"{listed(ids)}.\nExport it with symbols, or choose one id, as in "
         f"dataset.symbol={ids[0].split()[0]}."
     )
+
+
+def _contracts_by_month(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows | None:
+    """The rows with their contracts, if the files cannot be parts of one series.
+
+    Parts agree where they overlap, and each reaches the month in its name.
+    """
+    names = rows.origins.files
+    if len(names) < 2 or spec.conflicts != "refuse":
+        return None
+    file = rows.origins.file_of(rows.origin)
+    for months in filter(None, (_months(names, spelling) for spelling in _MONTHS_IN_NAMES)):
+        begins = np.array(months, "datetime64[M]").astype("datetime64[ns]").astype(np.int64)
+        last = np.zeros(len(names), np.int64)
+        np.maximum.at(last, file, rows.stamps)
+        if (last > begins + _LATE).any():
+            continue
+        if (last < begins - _EARLY).any() or _disagree(rows, file, np.argsort(months)):
+            short = [name.rpartition("/")[2] for name in names]
+            findings.assumed(f"Took each file for the contract of its month: {listed(short)}.")
+            return replace(rows, contract=np.array(months, np.int32)[file])
+    return None
+
+
+def _months(names: list[str], spelling: str) -> list[int] | None:
+    """Each name's month, counted from 1970, if the names differ in that alone."""
+    months, rests = [], set()
+    for name in map(str.upper, names):
+        if not (found := list(re.finditer(spelling, name))):
+            return None
+        match = found[-1]
+        months.append(12 * (30 + int(match["year"][-2:])) + month_number(match["month"]) - 1)
+        rests.add((name[: match.start()], name[match.end() :]))
+    return months if len(rests) == 1 else None
+
+
+def _disagree(rows: Rows, file: np.ndarray, order: np.ndarray) -> bool:
+    """Whether two neighbouring files give mostly other closes for the same stamps."""
+    for pair in pairwise(order):
+        one, other = (rows.take(file == number) for number in pair)
+        _, here, there = np.intersect1d(one.stamps, other.stamps, return_indices=True)
+        differ = one.values["close"][here] != other.values["close"][there]
+        if differ.sum() > max(2, len(differ) / 2):
+            return True
+    return False

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runner.ingest.findings import Findings
+from runner.market.bars import Floats, Mask
 from runner.market.clock import SECOND, Stamps
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Origins:
 @dataclass(frozen=True)
 class Rows:
     stamps: Stamps
-    values: dict[str, NDArray[np.float64]]  # by column; NaN where there is none
+    values: dict[str, Floats]  # by column; NaN where there is none
     origin: NDArray[np.int64]
     origins: Origins
     unreadable: Mask  # a price is there, but is no number
@@ -69,6 +69,14 @@ class Rows:
 
     def where(self, row: int | np.integer[Any]) -> str:
         return self.origins.where(int(self.origin[row]))
+
+    def symbol_names(self) -> list[str]:
+        return self.symbols.present() if self.symbols else []
+
+    def drop(self, rows: Mask, what: str, findings: Findings) -> "Rows":
+        """Remove these rows, and count them in the findings as rows `what`."""
+        findings.dropped(int(rows.sum()), what)
+        return self.take(~rows)
 
     def take(self, rows: Mask | NDArray[np.int64]) -> "Rows":
         if rows.dtype == bool:

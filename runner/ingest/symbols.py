@@ -7,12 +7,12 @@ from functools import lru_cache
 from runner.market.spec import DatasetSpec
 
 _CODES = "FGHJKMNQUVXZ"
-_MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
+MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _ROOT = r"(?P<root>\d?[A-Z][A-Z0-9]{0,3}?)"
 _CONTRACTS = (
     rf"{_ROOT}[._ ]?(?P<month>[{_CODES}])(?P<year>20\d\d|\d\d?)",  # ESZ4, ES_Z24
     rf"{_ROOT}[ _](?P<month>0[1-9]|1[0-2])-(?P<year>\d\d)",  # ES 12-24
-    rf"{_ROOT}[ _-]?(?P<month>{_MONTHS.replace(' ', '|')})[ ']?(?P<year>20\d\d|\d\d)",  # ES DEC24
+    rf"{_ROOT}[ _-]?(?P<month>{'|'.join(MONTHS)})[ ']?(?P<year>20\d\d|\d\d)",  # ES DEC24
     rf"{_ROOT}[ _-](?P<year>20\d\d)(?P<month>0[1-9]|1[0-2])",  # ES-202412
 )
 _CONTINUOUS = rf"{_ROOT}(\.[CNV]\.\d+|\.FUT|\d!|=F|\.F|#C?|\.[CD]|1 (INDEX|COMDTY|CURNCY))"
@@ -88,7 +88,7 @@ def wanted_root(spec: DatasetSpec) -> str | None:
 
 def month_number(text: str) -> int:
     """1 to 12, from 03, H or MAR."""
-    names = _CODES if len(text) == 1 else _MONTHS.split()
+    names = _CODES if len(text) == 1 else MONTHS
     return int(text) if text.isdigit() else names.index(text) + 1
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from runner.market.bars import Floats
 from runner.market.dataset import QUANTILES, Dataset, best_multiples
-from runner.market.features import SIGNED, Floats
+from runner.market.features import SIGNED
 
 _MOMENTUM_BARS = 30
 _MOST_FITTED_ROWS = 100_000  # a dozen coefficients gain nothing from more

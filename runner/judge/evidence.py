@@ -9,8 +9,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
+
+from runner.market.bars import Floats
 
 LEVEL = 0.025  # one-sided, so that it matches a 95% interval
 FEWEST_BLOCKS = 20
@@ -31,7 +33,7 @@ def block_bars(interval_s: float, horizon: int = 0) -> int:
     return max(1, round(_BLOCK_SECONDS / interval_s), _HORIZONS_PER_BLOCK * horizon)
 
 
-def in_blocks(values: ArrayLike, size: int) -> NDArray[np.float64]:
+def in_blocks(values: ArrayLike, size: int) -> Floats:
     """Sums of about `size` values each. None is left out, and none is much shorter."""
     series = np.asarray(values, np.float64)
     count = max(1, len(series) // size)

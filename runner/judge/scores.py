@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 from runner.judge.baselines import FORECASTS, POSITIONS
 from runner.judge.evidence import FEWEST_BLOCKS, block_bars, in_blocks, t_test
 from runner.judge.trades import cents, trade_scores
-from runner.market.bars import iso
+from runner.market.bars import Floats, iso
+from runner.market.clock import DAY
 from runner.market.dataset import Dataset
-from runner.market.features import Floats
 from runner.market.profit import bars_a_year, gross_profit, net_profit, pinball, sides_traded
 from runner.predict.predictor import quantiles_of
 from runner.result import Equity, ForecastScores, Scores, Showing, TradingScores
 
-_DAY_NS = 86_400 * 10**9
 _CURVE_POINTS = 400
 
 
@@ -54,7 +53,7 @@ def showing(run_id: str, predictions: pa.Table, dataset: Dataset, rows: range) -
 
 def trading_days(dataset: Dataset, rows: range) -> int:
     """How many usual days of bars the rows amount to."""
-    _, per_day = np.unique(dataset.features.stamps // _DAY_NS, return_counts=True)
+    _, per_day = np.unique(dataset.features.stamps // DAY, return_counts=True)
     return max(1, round(len(rows) / float(np.median(per_day))))
 
 

@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from runner.market.bars import Floats
 from runner.market.clock import DAY, HOUR, Stamps, to_wall
 from runner.market.dataset import Dataset
-from runner.market.features import Floats
 from runner.market.profit import gross_profit, held, net_profit
 from runner.result import SideScores, TradeScores
 

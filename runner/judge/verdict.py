@@ -87,12 +87,12 @@ def is_too_good(test: Scores) -> bool:
 
 def on_forecasts(test: Scores, looks: int) -> str:
     """A sentence on a forecaster's quantiles, which can be good where its trading is not."""
-    groups: dict[str, list[str]] = {"better than": [], "not clearly different from": []}
-    groups["worse than"] = []
+    better, same, worse = "better than", "not clearly different from", "worse than"
+    groups: dict[str, list[str]] = {better: [], same: [], worse: []}
     for key, name in _BASELINES.items():
         if (p_value := test["p_values"].get(key)) is None:
             continue  # an older result lacks this baseline
-        better, worse = p_value * looks < LEVEL, p_value > 1 - LEVEL
-        groups[list(groups)[0 if better else 2 if worse else 1]].append(name)
+        how = better if p_value * looks < LEVEL else worse if p_value > 1 - LEVEL else same
+        groups[how].append(name)
     parts = [f"{how} {listed(names)}" for how, names in groups.items() if names]
     return f"Its forecasts of {test.get('target', 'the range of moves')} are {'; '.join(parts)}."

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 PRICES = ("open", "high", "low", "close")
 SCHEMA = pa.schema(
     [("timestamp", pa.timestamp("ns", "UTC"))]
@@ -64,10 +66,10 @@ class Bars:
         """The first row that is later than a time from `iso`, which leaves out fractions."""
         return int(np.searchsorted(self.stamps(), from_iso(moment) + 10**9))
 
-    def column(self, name: str) -> NDArray[np.float64]:
+    def column(self, name: str) -> Floats:
         return np.asarray(self.table[name])
 
-    def starts_contract(self) -> NDArray[np.bool_]:
+    def starts_contract(self) -> Mask:
         """True where the bar before is of another contract, so that no return may span the two."""
         contract = np.searchsorted(np.array(self.rolls, np.int64), self.stamps(), side="right")
         return np.not_equal(np.diff(contract, prepend=-1), 0)

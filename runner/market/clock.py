@@ -4,7 +4,7 @@ The rules come from `zoneinfo`, which unlike Arrow needs no zone files on the sy
 """
 
 from bisect import bisect_left
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,10 @@ def nanoseconds(moment: datetime, zone: tzinfo) -> int:
     """The stamp of a moment, which is taken to be in `zone` if it names none."""
     aware = moment if moment.tzinfo else moment.replace(tzinfo=zone)
     return (aware - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def epoch_day(day: date) -> int:
+    return (day - _EPOCH.date()).days
 
 
 def _changes(stamps: Stamps, zone: tzinfo) -> tuple[Stamps, Stamps]:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.market.bars import Bars, Terms
+from runner.market.bars import Bars, Floats, Mask, Terms
 from runner.market.features import (
     BUILT_IN,
     Features,
     FeatureSet,
-    Floats,
     Scaler,
     centre_and_spread,
     log_returns,
@@ -46,7 +45,7 @@ class Dataset:
     returns: Floats  # the bar's own log return
     targets: NDArray[np.float32]  # (bars, leads): log returns ahead; the last is the horizon's
     moves_usd: Floats  # what one long contract, chosen at this row, gains before costs
-    reopens: NDArray[np.bool_]  # what was held is closed before this row's fill, as at a roll
+    reopens: Mask  # what was held is closed before this row's fill, as at a roll
     splits: Splits
     horizon: int
     scaler: Scaler

@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.errors import InputError
-from runner.market.bars import PRICES, Bars, iso
+from runner.market.bars import PRICES, Bars, Floats, Mask, iso
 from runner.market.clock import DAY_S, to_wall
 from runner.market.trading_hours import TradingHours
 from runner.wording import quoted
-
-Floats = NDArray[np.float64]
 
 VERSION = 1  # raise it when a feature changes: a bundle's weights fit only its own version
 WINDOW = 256  # a power of two, for `_recent`
@@ -47,7 +45,7 @@ class Features:
     stamps: NDArray[np.int64]
     interval_s: float
     unit: NDArray[np.float32]  # of a forecast: the volatility, or the spread of an own target
-    tradable: NDArray[np.bool_]  # the rows that may choose a position other than flat
+    tradable: Mask  # the rows that may choose a position other than flat
 
     def under(self, hours: TradingHours, zone: str) -> "Features":
         return replace(self, tradable=hours.tradable(self.stamps, self.interval_s, zone))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.market.bars import Bars
+from runner.market.bars import Bars, Floats, Mask
 from runner.market.trading_hours import TradingHours
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ Array = TypeVar("Array", NDArray[Any], "Tensor")
 MEMORY = 128  # rows; a power of two
 
 
-def fills(bars: Bars, hours: TradingHours) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+def fills(bars: Bars, hours: TradingHours) -> tuple[Floats, Mask]:
     """For each row: a long contract's gain in dollars, and whether its fill finds nothing held."""
     opens, closes = bars.column("open"), bars.column("close")
     starts = bars.starts_contract() | hours.follows_break(bars)
@@ -40,9 +40,7 @@ def sides(held: Array, position: Array, reopens: Array, last: Array) -> Array:
     return traded
 
 
-def resolve_positions(
-    choices: NDArray[np.int8], tradable: NDArray[np.bool_] | None = None
-) -> NDArray[np.int8]:
+def resolve_positions(choices: NDArray[np.int8], tradable: Mask | None = None) -> NDArray[np.int8]:
     """`choices` (rows, 3) is the position wanted when short, flat and long, where `tradable`.
 
     Each row's position is the one reached by starting flat `MEMORY` rows earlier, so that it

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from runner.market.bars import Floats
 from runner.market.dataset import QUANTILES, Dataset
-from runner.market.features import Floats
 from runner.market.positions import sides
 
 _YEAR_NS = 365.25 * 86_400e9

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from runner.market.bars import SCHEMA, Bars, Terms
+from runner.market.bars import SCHEMA, Bars, Floats, Terms
 
 TERMS = Terms(0.25, 50.0, 2.5, 1.0, "America/Chicago")  # $15 a side
 SYNTHETIC = "These bars are synthetic: generated, not market data."
@@ -42,7 +42,7 @@ def generate_bars(count: int = 30_000, seed: int = 0, edge: float = 0.0) -> Bars
     return Bars(table, 60.0, TERMS, "sample", rows=count, warnings=(SYNTHETIC,), synthetic=True)
 
 
-def _ar1(rng: np.random.Generator, count: int, half_life: float) -> NDArray[np.float64]:
+def _ar1(rng: np.random.Generator, count: int, half_life: float) -> Floats:
     """A stationary AR(1) series of unit variance."""
     keep = 0.5 ** (1 / half_life)
     shocks = rng.standard_normal(count)

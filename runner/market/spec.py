@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -89,13 +89,19 @@ class DatasetSpec:
             require(value is None or value in choices, f"dataset.{key}", value, rule)
         self._check_period()
         self.resample_seconds()
-        self.session_minutes()
+        if self.hours is not None:
+            span_s(self.hours, "dataset.hours")
         self.column_choices()
 
     @property
     def own_columns(self) -> tuple[str, ...]:
         """The columns that are read besides the prices and the volume."""
         return self.features if self.target is None else (*self.features, self.target)
+
+    @property
+    def zone(self) -> tzinfo:
+        """The zone of stamps, and of times in the config, that name none."""
+        return zone_named(self.timezone or "UTC") or UTC
 
     def resample_seconds(self) -> int | None:
         if self.resample is None:
@@ -105,10 +111,6 @@ class DatasetSpec:
         rule = "a length that divides a day, such as 30s, 5m, 4h or 1d"
         require(seconds > 0 and 86_400 % seconds == 0, "dataset.resample", self.resample, rule)
         return seconds
-
-    def session_minutes(self) -> tuple[int, int] | None:
-        """When the session opens and closes, in minutes after the exchange's midnight."""
-        return None if self.hours is None else span_minutes("dataset.hours", self.hours)
 
     def column_choices(self) -> dict[str, int | str]:
         """For each column that the user has placed, its position or its name in the file."""
@@ -166,15 +168,16 @@ class TradingSpec:
 
     def __post_init__(self) -> None:
         if self.hours is not None:
-            span_minutes("trading.hours", self.hours)
+            span_s(self.hours, "trading.hours")
 
 
-def span_minutes(key: str, text: str) -> tuple[int, int]:
-    """The two times of a span such as 17:00-16:00, in minutes after midnight."""
+def span_s(text: str, key: str = "hours") -> tuple[int, int]:
+    """For a span such as 17:00-16:00, its start after midnight and its length, in seconds."""
     match = re.fullmatch(f"{_CLOCK}-{_CLOCK}", text)
     require(bool(match), key, text, "an open and a close, as in 17:00-16:00")
     assert match
-    return 60 * int(match[1]) + int(match[2]), 60 * int(match[3]) + int(match[4])
+    opens, closes = (3600 * int(match[n]) + 60 * int(match[n + 1]) for n in (1, 3))
+    return opens, (closes - opens) % 86_400 or 86_400
 
 
 def _is_codec(name: str | None) -> bool:

@@ -10,9 +10,9 @@ from dateutil.easter import easter
 from numpy.typing import NDArray
 
 from runner.errors import InputError, require
-from runner.market.bars import Bars
-from runner.market.clock import DAY_S, SECOND, Stamps, to_wall
-from runner.market.spec import TradingSpec, known_product, span_minutes
+from runner.market.bars import Bars, Mask
+from runner.market.clock import DAY_S, SECOND, Stamps, epoch_day, to_wall
+from runner.market.spec import TradingSpec, known_product, span_s
 
 FIRST_DAY = 10_957  # of the calendar of early closes: 1 January 2000, in days since 1970
 _YEARS = range(2000, 2060)
@@ -31,7 +31,7 @@ class Window:
     opens: int
     latest: int  # after that, for the last such row
 
-    def holds(self, wall_s: Stamps) -> NDArray[np.bool_]:
+    def holds(self, wall_s: Stamps) -> Mask:
         return (wall_s - self.opens) % DAY_S <= self.latest
 
 
@@ -82,7 +82,7 @@ class TradingHours:
 
     def windows(self, interval_s: float) -> list[Window]:
         needs = ((self.hours, _trade_s(interval_s)), (self.session, closing_s(interval_s)))
-        spans = ((_span_s(text), need) for text, need in needs if text)
+        spans = ((span_s(text), need) for text, need in needs if text)
         return [Window(opens, length - need) for (opens, length), need in spans]
 
     def reopens_after_holidays(self, zone: str) -> int | None:
@@ -91,7 +91,7 @@ class TradingHours:
             return None
         return DAY_S + day_begins_s(self.session)
 
-    def tradable(self, stamps: Stamps, interval_s: float, zone: str) -> NDArray[np.bool_]:
+    def tradable(self, stamps: Stamps, interval_s: float, zone: str) -> Mask:
         """The rows at whose close a position other than flat may be chosen."""
         allowed = np.ones(len(stamps), bool)
         if not self:
@@ -105,7 +105,7 @@ class TradingHours:
             allowed &= (time + closing_s(interval_s) <= closes) | (time >= reopens)
         return allowed
 
-    def follows_break(self, bars: Bars) -> NDArray[np.bool_]:
+    def follows_break(self, bars: Bars) -> Mask:
         """The bars before which the backtest closes a position that the clock has left open.
 
         That happens at a halt, or at an early close that is in no calendar of ours.
@@ -114,7 +114,7 @@ class TradingHours:
             return np.zeros(len(bars), bool)
         stamps = bars.stamps()
         wall_s = to_wall(stamps, ZoneInfo(bars.terms.exchange_zone)) // SECOND
-        sessions = (wall_s - _span_s(self.session)[0]) // DAY_S
+        sessions = (wall_s - span_s(self.session)[0]) // DAY_S
         paused = np.diff(stamps) / SECOND - bars.interval_s >= _SHORTEST_BREAK_S
         return np.append(False, paused | (np.diff(sessions) != 0))
 
@@ -129,7 +129,7 @@ def session_of(hours: str | None, instrument: str | None, synthetic: bool) -> st
 
 def day_begins_s(session: str | None) -> int:
     """When a trading day begins, counted from its midnight. That may be the evening before."""
-    opens, length = _span_s(session) if session else (0, DAY_S)
+    opens, length = span_s(session) if session else (0, DAY_S)
     return opens - DAY_S if opens + length > DAY_S else 0
 
 
@@ -146,9 +146,6 @@ def early_closes() -> NDArray[np.int64]:
     """
     closes = np.full(366 * len(_YEARS), 2 * DAY_S)
 
-    def close(day: date, seconds: int) -> None:
-        closes[(day - date(1970, 1, 1)).days - FIRST_DAY] = seconds
-
     def weekday(year: int, month: int, name: str, later: int) -> date:
         """The month's first such weekday, moved by so many weeks."""
         day = np.busday_offset(f"{year}-{month:02d}", later, "forward", name)
@@ -163,8 +160,8 @@ def early_closes() -> NDArray[np.int64]:
             *(day + timedelta({5: -1, 6: 1}.get(day.weekday(), 0)) for day in fixed),
             *(date(year, 7, 3), thanksgiving, thanksgiving + timedelta(1), date(year, 12, 24)),
         ):
-            close(day, 12 * 3600)
-        close(easter(year) - timedelta(2), 8 * 3600 + 15 * 60)
+            closes[epoch_day(day) - FIRST_DAY] = 12 * 3600
+        closes[epoch_day(easter(year)) - 2 - FIRST_DAY] = 8 * 3600 + 15 * 60  # Good Friday
     return closes
 
 
@@ -172,12 +169,6 @@ def _trade_s(interval_s: float) -> int:
     return round(_BARS_OF_A_TRADE * interval_s)
 
 
-def _span_s(text: str) -> tuple[int, int]:
-    """When a span begins, and how long it lasts."""
-    opens, closes = (60 * minute for minute in span_minutes("hours", text))
-    return opens, (closes - opens) % DAY_S or DAY_S
-
-
 def _spans_break(hours: str, session: str) -> bool:
-    (opens, length), (session_opens, _) = _span_s(hours), _span_s(session)
+    (opens, length), (session_opens, _) = span_s(hours), span_s(session)
     return 0 < (session_opens - opens) % DAY_S < length

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from runner.errors import InputError
 from runner.ingest.read.columnar import plain_cells
-from runner.ingest.read.own_columns import read_own_column
+from runner.ingest.read.numbers import read_own_column
 from runner.market.bars import SCHEMA, Bars, Terms, facts_of, iso
 from runner.market.features import require_filled
 from runner.result import ModelFacts

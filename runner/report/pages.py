@@ -12,12 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runner.judge.score_kinds import unit_of
 from runner.judge.verdict import dollars, in_brief
-from runner.report import profit_charts, training_charts
-from runner.report.folds import folds_of
+from runner.report import figures
+from runner.report.figures import NAMES
 from runner.report.importance import FEWEST_TRIALS, importance
-from runner.report.names import NAMES
-from runner.report.portfolio import together
-from runner.report.timeline import timeline
+from runner.report.sweep import folds_of, together
 from runner.result import Backtest, Result
 
 
@@ -32,11 +30,9 @@ def run_page(result: Result, rentals: Sequence[Mapping[str, Any]] = ()) -> str:
         test=result["test"],
         unit=unit_of(result),
         best=next(t for t in result["trials"] if t["number"] == result["best_trial"]),
-        learning=training_charts.learning_chart(result),
-        progress=training_charts.progress_chart(result),
         importance=importance(result["trials"], result["searched"]),
         fewest_trials=FEWEST_TRIALS,
-        timeline=timeline(result, rentals),
+        timeline=_timeline(result, rentals),
     )
 
 
@@ -79,6 +75,26 @@ def backtest_page(backtest: Backtest) -> str:
     return _render("backtest.html", run=backtest, test=backtest["test"])
 
 
+def _timeline(result: Result, rentals: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Where and when a run ran, as bars on one time axis."""
+    spans = rentals or _attempts(result)
+    first = min(span["began"] for span in spans)
+    whole = max(1e-3, max(span["ended"] for span in spans) - first)
+    bars = ((span, span["began"] - first, max(0, span["ended"] - span["began"])) for span in spans)
+    return [{**span, "left": 100 * at / whole, "width": 100 * n / whole} for span, at, n in bars]
+
+
+def _attempts(result: Result) -> list[dict[str, Any]]:
+    """A run that rented nothing has only its claims to show where it ran."""
+    *earlier, last = result["attempts"] or [{"host": "", "began": result["finished_at"]}]
+    spans = [(a, a["seen"], "stopped" if a["released"] else "killed") for a in earlier]
+    spans.append((last, result["finished_at"], "finished"))
+    return [
+        {"label": a["host"], "began": a["began"], "ended": ended, "outcome": outcome, "usd": None}
+        for a, ended, outcome in spans
+    ]
+
+
 def _render(name: str, **values: object) -> str:
     return _templates().get_template(name).render(values)
 
@@ -92,24 +108,9 @@ def _templates() -> Environment:
         "dollars": dollars,
         "commas": "{:,.0f}".format,
         "title_of": NAMES.__getitem__,
-        "moment": _moment,
-        "minute": _minute,
+        "moment": lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}",
+        "minute": lambda stamp: stamp[:16].replace("T", " "),
         "in_brief": in_brief,
     }
-    templates.globals |= {
-        "equity_chart": profit_charts.equity_chart,
-        "hour_chart": profit_charts.hour_chart,
-        "rivals_chart": profit_charts.rivals_chart,
-        "folds_chart": profit_charts.folds_chart,
-        "together_chart": profit_charts.together_chart,
-        "calibration_chart": training_charts.calibration_chart,
-    }
+    templates.globals["figures"] = figures
     return templates
-
-
-def _moment(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M")
-
-
-def _minute(stamp: str) -> str:
-    return stamp[:16].replace("T", " ")

@@ -1,7 +1,7 @@
 import pytest
 
+from runner.report.figures import hour_chart
 from runner.report.pages import backtest_page, run_page
-from runner.report.profit_charts import hour_chart
 from tests.report.records import TRADES, backtest, follow_up, traded, words
 
 

@@ -1,9 +1,8 @@
 import pytest
 
-from runner.report.folds import folds_of
+from runner.report.figures import folds_chart
 from runner.report.pages import sweep_page
-from runner.report.portfolio import together
-from runner.report.profit_charts import folds_chart
+from runner.report.sweep import folds_of, together
 from tests.report.records import follow_up, traded, words
 
 

@@ -9,10 +9,9 @@ import pyarrow.parquet as pq
 
 from runner.ingest.findings import Findings
 from runner.ingest.read.columns import Sample
-from runner.ingest.read.layout import EmptyFileError, Sheet, find_layout
-from runner.ingest.read.limits import ReadBudget, check_ratio
+from runner.ingest.read.layout import Sheet, find_layout
+from runner.ingest.read.limits import EmptyFileError, ReadBudget, check_ratio, damaged
 from runner.ingest.read.numbers import is_text
-from runner.ingest.read.unpack import damaged
 from runner.market.bars import facts_of
 from runner.market.spec import DatasetSpec
 

@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from runner.ingest.read.headings import heading
-from runner.ingest.read.numbers import MISSING, Floats, rough_number
+from runner.ingest.read.numbers import MISSING, rough_number
 from runner.ingest.read.spelling import Shape, shape_of
+from runner.market.bars import Floats
 from runner.wording import listed, quoted
 
+Places = dict[str, int]  # for each role, such as "close", the index of its column
 PLACE_THEM = "Say which is which, as in dataset.columns=date,time,open,high,low,close,volume."
 _GARBLED = " If the names are garbled, set dataset.encoding, as in cp1252, gbk or utf-8."
 
@@ -33,10 +35,13 @@ class Sample:
     def title(self, place: int) -> str:
         return self.names[place] or f"column {place + 1}"
 
-    def others(self, places: dict[str, int]) -> list[int]:
+    def free(self, places: Places) -> list[int]:
+        """The columns that have no role in `places`."""
+        return [n for n in range(len(self.names)) if n not in places.values()]
+
+    def others(self, places: Places) -> list[int]:
         """The columns that have no role in `places`, and are not blank."""
-        free = (n for n in range(len(self.names)) if n not in places.values())
-        return [n for n in free if self.names[n] or any(self.columns[n])]
+        return [n for n in self.free(places) if self.names[n] or any(self.columns[n])]
 
     def filled(self, place: int) -> list[str]:
         return [cell for cell in self.columns[place] if not re.match(MISSING, cell)]

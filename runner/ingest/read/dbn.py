@@ -1,7 +1,6 @@
 """Databento's DBN."""
 
 from collections import defaultdict
-from datetime import date
 from typing import Any
 
 import databento_dbn as dbn
@@ -10,11 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from runner.errors import InputError
-from runner.ingest.read.layout import EmptyFileError, Layout, Sheet
-from runner.ingest.read.limits import ReadBudget
-from runner.ingest.read.unpack import damaged
+from runner.ingest.read.layout import Layout, Sheet
+from runner.ingest.read.limits import EmptyFileError, ReadBudget, damaged
 from runner.market.bars import PRICES
-from runner.market.clock import DAY
+from runner.market.clock import DAY, epoch_day
 
 _FIELDS = [("length", "u1"), ("rtype", "u1"), ("publisher_id", "<u2"), ("instrument_id", "<u4")]
 _FIELDS += [("ts_event", "<u8"), *((price, "<i8") for price in PRICES), ("volume", "<u8")]
@@ -60,10 +58,7 @@ def _spans(about: dbn.Metadata) -> Spans:
     spans: Spans = defaultdict(list)
     for symbol, intervals in about.mappings.items():
         for interval in intervals:
-            first, end = (
-                (day - date(1970, 1, 1)).days
-                for day in (interval["start_date"], interval["end_date"])
-            )
+            first, end = epoch_day(interval["start_date"]), epoch_day(interval["end_date"])
             if interval["symbol"].isdigit():
                 spans[int(interval["symbol"])].append((first, end, symbol))
             elif symbol.isdigit() and interval["symbol"]:

@@ -9,10 +9,9 @@ from itertools import islice
 
 from runner.errors import InputError
 from runner.ingest.read.headings import heading
-from runner.ingest.read.layout import EmptyFileError
+from runner.ingest.read.limits import EmptyFileError, damaged
 from runner.ingest.read.numbers import rough_number
 from runner.ingest.read.spelling import shape_of
-from runner.ingest.read.unpack import damaged
 from runner.market.bars import PRICES
 from runner.wording import quoted
 
@@ -66,19 +65,16 @@ def find_separator(data: bytes) -> tuple[bytes, str]:
     # Spaces come last, since they also part thousands and dates from times.
     scores = {s: score(s) for s in "\t;|," if any(s in line for line in lines)}
     separator = max(scores, key=scores.__getitem__, default=" ")
-    if scores.get(separator, (0, 0))[0] == 0:
-        if (
-            sum(bool(re.fullmatch(r'".*[,;\t].*"', line)) for line in lines)
-            > scores.get(separator, (0, 0))[1]
-        ):
+    priced, parted = scores.get(separator, (0, 0))
+    if priced == 0:
+        if sum(bool(re.fullmatch(r'".*[,;\t].*"', line)) for line in lines) > parted:
             # A spreadsheet held each line in one cell, and saved it in quotes.
             return find_separator(re.sub(rb'(?m)^"(.*)"$', rb"\1", data).replace(b'""', b'"'))
         if score(" ")[0] > len(lines) / 2:
             separator = " "
     if separator == " " and score(" ")[0]:
-        data = re.sub(
-            rb"(?m)^[ \t]+|[ \t]+$| (?=[AaPp][Mm]\b)", b"", re.sub(rb"[ \t]+", b" ", data)
-        )
+        data = re.sub(rb"[ \t]+", b" ", data)
+        data = re.sub(rb"(?m)^ | $| (?=[AaPp][Mm]\b)", b"", data)
     elif b' "' in data[:_WINDOW]:
         data = re.sub(re.escape(separator.encode()) + rb' +"', separator.encode() + b'"', data)
     return data, separator
@@ -147,9 +143,8 @@ def _sample_rows(data: bytes, separator: str, rows: list[list[str]], below: int)
 
 
 def _head(data: bytes) -> list[str]:
-    return (
-        data[:_WINDOW].decode(errors="replace").split("\n")[: None if len(data) <= _WINDOW else -1]
-    )
+    lines = data[:_WINDOW].decode(errors="replace").split("\n")
+    return lines if len(data) <= _WINDOW else lines[:-1]
 
 
 def _probes(data: bytes) -> list[str]:
@@ -201,10 +196,8 @@ def _with_tickers(names: list[str], others: list[list[str]]) -> tuple[list[str],
             filled[n] = filled[n] or filled[n - 1]
         tickers = {filled[n] for n in prices}
         if repeated and len(tickers) > 1:
-            return [
-                names[0],
-                *(f"{a} {b}" for a, b in zip(names[1:], filled[1:], strict=True)),
-            ], None
+            both = (f"{a} {b}" for a, b in zip(names[1:], filled[1:], strict=True))
+            return [names[0], *both], None
         titles = {cell for cell in cells if cell.lower() in ("ticker", "symbol", "symbols")}
         if titles and len(tickers := tickers - titles) == 1:
             return names, tickers.pop() or None

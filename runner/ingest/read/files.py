@@ -1,24 +1,26 @@
 """Every file of a dataset, opened by the reader that its first bytes call for."""
 
-from collections.abc import Callable
+import csv
+import io
 from dataclasses import replace
 from typing import TypeVar
+
+from python_calamine import CalamineError, CalamineWorkbook
 
 from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.read.columnar import read_columnar
 from runner.ingest.read.dbn import read_dbn
-from runner.ingest.read.layout import EmptyFileError, Sheet
-from runner.ingest.read.limits import ReadBudget, check_size
-from runner.ingest.read.sources import find_sources, is_workbook
+from runner.ingest.read.layout import Sheet
+from runner.ingest.read.limits import EmptyFileError, ReadBudget, check_size, damaged
+from runner.ingest.read.sources import Source, find_sources, is_workbook
 from runner.ingest.read.text import read_text
 from runner.ingest.read.unpack import unpack
-from runner.ingest.read.workbook import read_workbook
 from runner.ingest.symbols import parse_symbol, root_in_name, symbol_in_name, wanted_root
 from runner.market.spec import DatasetSpec
-from runner.wording import counted, listed
+from runner.wording import counted, listed, quoted
 
-T = TypeVar("T")
+File = TypeVar("File", Source, Sheet)
 _EXPORT = "Save the bars as CSV, Parquet, Feather or DBN."
 _FOREIGN = {
     (b"\xd0\xcf\x11\xe0",): "is an old or protected spreadsheet. Save it as .xlsx or CSV.",
@@ -34,12 +36,11 @@ _FOREIGN = {
 
 def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
     """A sheet for each file of the wanted product, archives unpacked."""
-    sources = _of_one_product(find_sources(spec), lambda source: source.name, spec, findings)
-    workbooks = [source for source in sources if is_workbook(source.name)]
+    sources = _of_one_product(find_sources(spec), spec, findings)
+    workbooks = [source.name for source in sources if is_workbook(source.name)]
     if 0 < len(workbooks) < len(sources):  # notes or copies, more likely than further bars
         sources = [source for source in sources if not is_workbook(source.name)]
-        names = _short([source.name for source in workbooks])
-        findings.noticed(f"Passed over {counted(len(workbooks), 'spreadsheet')}: {names}.")
+        _note_skipped(workbooks, "spreadsheet", findings)
     check_size(spec.path or spec.dir, sum(source.size for source in sources))
     budget = ReadBudget()
     sheets: list[Sheet] = []
@@ -53,16 +54,13 @@ def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
     if not sheets:
         raise next(iter(empty.values()))
     if empty:
-        findings.noticed(f"Passed over {counted(len(empty), 'empty file')}: {_short(list(empty))}.")
-    sheets = _of_one_product(sheets, lambda sheet: sheet.name, spec, findings)
-    return _labelled_by_name(sheets, spec, findings)
+        _note_skipped(list(empty), "empty file", findings)
+    return _labelled_by_name(_of_one_product(sheets, spec, findings), spec, findings)
 
 
 def _read(
     name: str, data: bytes, spec: DatasetSpec, budget: ReadBudget, findings: Findings
 ) -> Sheet:
-    if not data:
-        raise EmptyFileError(f"{name} is empty. Export the bars again.")
     if data.startswith((b"PAR1", b"ARROW1", b"FEA1", b"\xff\xff\xff\xff")):
         return read_columnar(name, data, spec, budget, findings)
     if data.startswith(b"DBN") and data[3:4] < b"\t":
@@ -73,19 +71,40 @@ def _read(
             )
         return read_dbn(name, data, budget)
     if data.startswith(b"PK\x03\x04"):  # `unpack` has opened every other zip file
-        return read_workbook(name, data, spec, budget, findings)
+        text, spec = _workbook_as_csv(name, data, findings), replace(spec, encoding="utf-8")
+        return replace(read_text(name, text, spec, budget, findings), format="spreadsheet")
     for starts, what in _FOREIGN.items():
         if data[:100].lstrip().lower().startswith(starts):
             raise InputError(f"{name} {what}")
     return read_text(name, data, spec, budget, findings)
 
 
-def _of_one_product(
-    files: list[T], name_of: Callable[[T], str], spec: DatasetSpec, findings: Findings
-) -> list[T]:
+def _workbook_as_csv(name: str, data: bytes, findings: Findings) -> bytes:
+    """Convert a workbook's longest sheet. Refuse it if another sheet has the same header."""
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheets = {title: book.get_sheet_by_name(title).to_python() for title in book.sheet_names}
+    except CalamineError as error:
+        raise damaged(name, error) from error
+    title = max(sheets, key=lambda each: len(sheets[each]))
+    rows = sheets.pop(title)
+    if others := [each for each, cells in sheets.items() if cells]:
+        if alike := [each for each in others if sheets[each][0] == rows[0]]:
+            raise InputError(
+                f"{name} has bars on several sheets: {listed([*map(quoted, [title, *alike])])}.\n"
+                "Save the one that you mean as a file of its own."
+            )
+        findings.assumed(f"Read the sheet {quoted(title)}, not {listed([*map(quoted, others)])}.")
+    text = io.StringIO()
+    # Every number is a float in a workbook, and 20240102.0 would be no date.
+    whole = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in r] for r in rows)
+    csv.writer(text).writerows(whole)
+    return text.getvalue().encode()
+
+
+def _of_one_product(files: list[File], spec: DatasetSpec, findings: Findings) -> list[File]:
     """Files whose names give different products must not be joined into one series."""
-    names = [name_of(file) for file in files]
-    paths = [name.split("/") for name in names]
+    paths = [file.name.split("/") for file in files]
     shared = sum(len(set(parts)) == 1 for parts in zip(*paths, strict=False))
     roots = [next(filter(None, map(root_in_name, path[shared:][::-1])), None) for path in paths]
     products = sorted({root for root in roots if root})
@@ -97,11 +116,8 @@ def _of_one_product(
             f"By their names, the files of {spec.path or spec.dir} hold {len(products)} products: "
             f"{listed(products)}.\nChoose one, as in dataset.symbol={products[0]}."
         )
-    others = [name for name, root in zip(names, roots, strict=True) if root != wanted]
-    findings.noticed(
-        f"Passed over {counted(len(others), 'file')} without {wanted} in the name: "
-        f"{_short(others)}."
-    )
+    others = [file.name for file, root in zip(files, roots, strict=True) if root != wanted]
+    _note_skipped(others, "file", findings, f" without {wanted} in the name")
     return [file for file, root in zip(files, roots, strict=True) if root == wanted]
 
 
@@ -124,5 +140,6 @@ def _labelled_by_name(sheets: list[Sheet], spec: DatasetSpec, findings: Findings
     return sheets
 
 
-def _short(names: list[str]) -> str:
-    return listed([name.rpartition("/")[2] for name in names], 3)
+def _note_skipped(names: list[str], noun: str, findings: Findings, why: str = "") -> None:
+    short = listed([name.rpartition("/")[2] for name in names], 3)
+    findings.noticed(f"Passed over {counted(len(names), noun)}{why}: {short}.")

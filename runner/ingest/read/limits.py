@@ -1,4 +1,4 @@
-"""How much one dataset may hold. Each limit is checked before the memory is spent."""
+"""Files that are too large, empty or damaged. A limit is checked before the memory is spent."""
 
 from dataclasses import dataclass
 
@@ -53,3 +53,15 @@ def check_ratio(name: str, packed: int, unpacked: int) -> None:
                 f"{name} is too large: it unpacks to over {ratio} times its size, which is the "
                 "limit, and far more than bars do.\nIf it does hold bars, save them uncompressed."
             )
+
+
+class EmptyFileError(InputError):
+    """The file is sound, but has no rows."""
+
+
+def damaged(name: str, reason: object) -> InputError:
+    """The error for a file that cannot be read to its end."""
+    line = "".join(filter(str.isprintable, str(reason).strip().partition("\n")[0]))
+    return InputError(
+        f"{name} is truncated or damaged: {line[:160].rstrip('.')}.\nCopy or export it again."
+    )

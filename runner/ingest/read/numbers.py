@@ -2,19 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from runner.errors import InputError
 from runner.ingest.findings import Findings
+from runner.market.bars import NO_VALUE, Floats, Mask
 from runner.wording import quoted
 
-Floats = NDArray[np.float64]
 # Each pattern here is also valid for Arrow's regular expressions.
 MISSING = r"(?i)^(|-+|\.|\?|[+-]?nan|nat|#?n/?a|<na>|null|none|nil|\\n|[+-]?inf(inity)?)$"
 _ORNAMENT = "[$€£¥₹ \u00a0\u202f\u2009'\u2019]|^USD|USD$"
@@ -37,7 +36,7 @@ def is_text(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
-def matches(column: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
+def matches(column: pa.ChunkedArray, pattern: str) -> Mask:
     return np.asarray(pc.match_substring_regex(column, pattern).fill_null(False))
 
 
@@ -118,6 +117,24 @@ def read_numbers(column: pa.ChunkedArray, mark: str, *, prices: bool = False) ->
     else:
         values = _spelt(spellings, mark)
     return values.take(np.asarray(pc.index_in(column, spellings)))
+
+
+def read_own_column(
+    name: str, cells: pa.ChunkedArray, mark: str, where: Callable[[int], str]
+) -> Floats:
+    """NaN where a cell is empty or infinite. True and false count as 1 and 0."""
+    values = read_numbers(cells, mark)
+    if is_text(cells) and len(rows := np.flatnonzero(np.isnan(values))):
+        values, odd = values.copy(), cells.take(rows).fill_null("")
+        true, false = (matches(odd, f"(?i)^{word}$") for word in ("true", "false"))
+        values[rows[true]], values[rows[false]] = 1.0, 0.0
+        if len(text := rows[~(true | false | matches(odd, MISSING))]):
+            raise InputError(
+                f"The column {quoted(name)} holds text, such as {quoted(cells[text[0]])} at "
+                f"{where(text[0])}, and a model needs numbers.\nTurn it into numbers, leave it "
+                "out, or check dataset.decimal."
+            )
+    return np.where(np.abs(values) < NO_VALUE, values, np.nan)
 
 
 def _vote(cells: pa.ChunkedArray) -> str | None:

@@ -10,16 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from runner.errors import InputError
 from runner.ingest.checks import drop_bad
 from runner.ingest.findings import Findings
-from runner.ingest.read.layout import Sheet
-from runner.ingest.read.numbers import MISSING, Floats, decimal_mark, is_text, matches, read_numbers
-from runner.ingest.read.own_columns import OWN, read_own_column
+from runner.ingest.read.layout import OWN, Sheet
+from runner.ingest.read.limits import damaged
+from runner.ingest.read.numbers import (
+    MISSING,
+    decimal_mark,
+    is_text,
+    matches,
+    read_numbers,
+    read_own_column,
+)
 from runner.ingest.read.times import TimeReader
-from runner.ingest.read.unpack import damaged
 from runner.ingest.read.zones import to_utc
-from runner.ingest.rows import Labels, Mask, Origins, Rows, usual_step
-from runner.market.bars import NO_VALUE, PRICES
+from runner.ingest.rows import Labels, Origins, Rows, usual_step
+from runner.market.bars import NO_VALUE, PRICES, Floats, Mask
 from runner.market.clock import MINUTE, NO_TIME, SECOND, Stamps
 from runner.market.spec import DatasetSpec
 from runner.wording import counted, duration, quoted
@@ -79,7 +86,7 @@ def _account_for_lines(sheets: list[Sheet], spec: DatasetSpec, findings: Finding
 def _refuse_cut(sheet: Sheet, spec: DatasetSpec) -> None:
     if spec.bad_rows != "drop":
         error = damaged(sheet.name, "it ends in the middle of a row")
-        raise type(error)(f"{error} Or set dataset.bad_rows=drop to do without that row.")
+        raise InputError(f"{error} Or set dataset.bad_rows=drop to do without that row.")
 
 
 def _parse(sheets: list[Sheet], origins: Origins, spec: DatasetSpec, findings: Findings) -> Rows:
@@ -177,14 +184,12 @@ def _scale(
             )
         scale = 1e-9
     # Dividing by 100 gives the float that the decimal text gives; multiplying by 0.01 may not.
-    divisor = (
-        round(1 / scale) if 1e-18 < scale < 1 and abs(round(1 / scale) * scale - 1) < 1e-12 else 0
-    )
+    divides = 1e-18 < scale < 1 and abs(round(1 / scale) * scale - 1) < 1e-12
     for price in PRICES:
         column = values[price] = np.require(values[price], requirements="W")
         known = np.where(np.abs(column[rows]) < NO_VALUE, column[rows], np.nan)
         with np.errstate(over="ignore"):
-            column[rows] = known / divisor if divisor else known * scale
+            column[rows] = known / round(1 / scale) if divides else known * scale
 
 
 def _is_cut(sheet: Sheet, values: dict[str, Floats], row: int) -> bool:

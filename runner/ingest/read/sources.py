@@ -18,7 +18,7 @@ from runner.market.spec import DatasetSpec
 from runner.store.backends import connect, is_bucket
 
 _DATA = {".parquet", ".parq", ".pq", ".feather", ".arrow", ".ipc", ".dbn", ".xlsx"}
-_TEXT = {".csv", ".tsv", ".txt", ".tab", ".dat", ".asc", ".prn", ".psv"}
+_DATA |= {".csv", ".tsv", ".txt", ".tab", ".dat", ".asc", ".prn", ".psv"}
 _PACKED = {".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", ".tar", ".tgz", ".zstd", ".gzip"}
 _ABOUT = re.compile(r"readme|licen[cs]e|symbology|manifest|metadata|condition|checksums?\b", re.I)
 
@@ -58,14 +58,14 @@ def find_sources(spec: DatasetSpec) -> list[Source]:
             f"There are no bars of {root}: the folder {spec.dir} is missing or empty.\n{fix}"
         ) from error
     inside = len(_plain(spec.dir))
-    named = [source for source in found if names(source.name[inside:] or source.name, root)]
+    named = [source for source in found if _names_root(source.name[inside:] or source.name, root)]
     # In ES/, or beside ES.FUT.parquet, a file such as NQ_es_version.csv is still NQ.
     if named := [s for s in named if root_in_name(s.name) in (None, root)] or named:
         return named
     raise InputError(f"No file in {spec.dir} has {root} in its name.\n{fix}")
 
 
-def names(text: str, root: str) -> bool:
+def _names_root(text: str, root: str) -> bool:
     """Whether the root, or one of its contracts, is a word of the text. MES does not name ES."""
     word = rf"(?<![A-Z0-9]){re.escape(root)}([FGHJKMNQUVXZ]\d{{1,4}}|\d!)?(?![A-Z0-9])"
     return re.search(word, text.upper()) is not None
@@ -78,7 +78,7 @@ def holds_data(path: str) -> bool:
         return False
     if name.suffix.lower() in _PACKED and name.with_suffix("").suffix.lower() == ".json":
         return False
-    return name.suffix.lower() in _DATA | _TEXT | _PACKED and not _ABOUT.match(name.name)
+    return name.suffix.lower() in _DATA | _PACKED and not _ABOUT.match(name.name)
 
 
 def is_workbook(path: str) -> bool:

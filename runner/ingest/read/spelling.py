@@ -6,7 +6,7 @@ from datetime import date, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import Literal
 
-from runner.market.clock import DAY, SECOND
+from runner.market.clock import DAY, SECOND, epoch_day
 from runner.market.spec import zone_named
 
 # These patterns are also valid for Arrow's regular expressions.
@@ -99,7 +99,7 @@ def _days(year: str, month: str, day: str) -> int | None:
         found = date(century + int(year), int(month), int(day))
     except ValueError:
         return None
-    return (found - date(1970, 1, 1)).days if _FIRST_DAY <= found < _LAST_DAY else None
+    return epoch_day(found) if _FIRST_DAY <= found < _LAST_DAY else None
 
 
 def time_of_day(text: str) -> tuple[int, str] | None:

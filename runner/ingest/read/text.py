@@ -23,11 +23,10 @@ from runner.ingest.read.dialect import (
     has_date,
 )
 from runner.ingest.read.headings import heading
-from runner.ingest.read.layout import EmptyFileError, Layout, Sheet, find_layout
-from runner.ingest.read.limits import ReadBudget
+from runner.ingest.read.layout import Layout, Sheet, find_layout
+from runner.ingest.read.limits import EmptyFileError, ReadBudget, damaged
 from runner.ingest.read.numbers import matches
 from runner.ingest.read.spelling import shape_of
-from runner.ingest.read.unpack import damaged
 from runner.market.bars import PRICES
 from runner.market.spec import DatasetSpec
 

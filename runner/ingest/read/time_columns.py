@@ -3,7 +3,7 @@
 import re
 
 from runner.errors import InputError
-from runner.ingest.read.columns import PLACE_THEM, Sample
+from runner.ingest.read.columns import PLACE_THEM, Places, Sample
 from runner.ingest.read.headings import heading, zone_of
 from runner.ingest.read.spelling import Shape, shape_of
 
@@ -11,9 +11,9 @@ _OTHER_TIMES = {"expiry", "expiration", "recv", "out", "created", "updated", "do
 _CLOSING = {"close", "closing", "end", "ending"}
 
 
-def find_times(sample: Sample, places: dict[str, int]) -> dict[str, int]:
+def find_times(sample: Sample, places: Places) -> Places:
     """The places of the columns that hold the date and the time."""
-    free = [n for n in range(len(sample.names)) if n not in places.values()]
+    free = sample.free(places)
     named = [n for n in sample.named("time") if n in free]
     named = [n for n in named if not _OTHER_TIMES & set(sample.headings[n].rest)]
     unnamed = [n for n in free if sample.headings[n].role in (None, "close")]
@@ -31,8 +31,8 @@ def find_times(sample: Sample, places: dict[str, int]) -> dict[str, int]:
 
 
 def _best_times(
-    sample: Sample, shapes: dict[int, Shape | None], named: list[int], places: dict[str, int]
-) -> dict[str, int]:
+    sample: Sample, shapes: dict[int, Shape | None], named: list[int], places: Places
+) -> Places:
     def closing(n: int) -> bool:
         return marks_close(sample.names[n])
 
@@ -52,9 +52,8 @@ def _best_times(
     if stamps:
         # A date and a clock that mark the start win over a stamp that marks the close.
         best = min(stamps, key=lambda n: (closing(n), n not in named, bool(named) and not zoned(n)))
-        if not (
-            closing(best) and any(not closing(n) for n in dates) and "clock" in shapes.values()
-        ):
+        starts_apart = "clock" in shapes.values() and not all(map(closing, dates))
+        if not (closing(best) and starts_apart):
             return {"timestamp": best}
     if not dates:
         return {}
@@ -62,8 +61,7 @@ def _best_times(
     clocks = [n for n in named if n != day and is_clock(sample, n)]
     repeats = len(set(sample.columns[day])) < len(sample.columns[day])
     for n in (day + 1, day - 1):  # an unnamed clock stands beside its date
-        free = 0 <= n < len(sample.names) and n not in places.values()
-        if free and sample.headings[n].role is None and is_clock(sample, n):
+        if n in sample.free(places) and sample.headings[n].role is None and is_clock(sample, n):
             written = ":" in sample.columns[n][0]
             if written or (repeats and n > day and len(set(sample.columns[n])) > 1):
                 clocks.append(n)

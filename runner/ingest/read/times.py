@@ -13,6 +13,7 @@ from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.read.numbers import is_text, matches, read_numbers
 from runner.ingest.read.spelling import GROUPED, REORDER, SPLIT, days_by_order, time_of_day
+from runner.market.bars import Floats
 from runner.market.clock import DAY, MINUTE, NO_TIME, SECOND, Stamps
 from runner.wording import quoted
 
@@ -187,7 +188,7 @@ def _scaled(counts: Stamps, unit: int | Stamps) -> Stamps:
     return np.where(fits, counts * unit, NO_TIME)
 
 
-def _whole_and_fraction(column: pa.ChunkedArray) -> tuple[Stamps, NDArray[np.float64]]:
+def _whole_and_fraction(column: pa.ChunkedArray) -> tuple[Stamps, Floats]:
     """Apart, since a float cannot hold nanoseconds since 1970."""
     if is_text(column):
         column = pc.if_else(pc.match_substring_regex(column, _NUMBER), column, None)
@@ -203,19 +204,19 @@ def _whole_and_fraction(column: pa.ChunkedArray) -> tuple[Stamps, NDArray[np.flo
     return np.where(known, whole, NO_TIME), values % 1
 
 
-def _is_yymmdd(whole: Stamps, fraction: NDArray[np.float64]) -> bool:
+def _is_yymmdd(whole: Stamps, fraction: Floats) -> bool:
     """Whether five digits are dates of the 2000s that lost their zero, and not a count of days."""
     days = np.unique(whole)
     dates = len(days) > 40 and all("ymd" in days_by_order(f"{day:06}") for day in days[:400])
     return dates and not fraction.any()
 
 
-def _from_serial(whole: Stamps, fraction: NDArray[np.float64]) -> Stamps:
+def _from_serial(whole: Stamps, fraction: Floats) -> Stamps:
     days = _scaled(np.where(whole == NO_TIME, NO_TIME, whole - _SPREADSHEET_1970), DAY)
     return np.where(days == NO_TIME, NO_TIME, days + _from_day_fraction(fraction))
 
 
-def _from_day_fraction(fraction: NDArray[np.float64]) -> Stamps:
+def _from_day_fraction(fraction: Floats) -> Stamps:
     # Four decimals of a day miss a whole minute by up to 4.3 seconds.
     minutes = fraction * 1440
     unit = MINUTE if np.all(np.abs(minutes - np.rint(minutes)) < 4.5 / 60) else SECOND

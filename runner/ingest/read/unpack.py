@@ -11,7 +11,7 @@ from typing import IO
 import pyarrow as pa
 
 from runner.errors import InputError
-from runner.ingest.read.limits import ReadBudget, check_ratio, check_size
+from runner.ingest.read.limits import ReadBudget, check_ratio, check_size, damaged
 from runner.ingest.read.sources import holds_data, is_workbook
 
 _CODECS = {
@@ -54,14 +54,6 @@ def unpack(name: str, data: bytes, budget: ReadBudget, depth: int = 0) -> Iterat
         raise InputError(f"{name} holds no Parquet, Feather, DBN or CSV file.")
     for inner, content in found:
         yield from unpack(inner, content, budget, depth + 1)
-
-
-def damaged(name: str, reason: object) -> InputError:
-    """The error for a file that cannot be read to its end."""
-    line = "".join(filter(str.isprintable, str(reason).strip().partition("\n")[0]))
-    return InputError(
-        f"{name} is truncated or damaged: {line[:160].rstrip('.')}.\nCopy or export it again."
-    )
 
 
 def _stream(name: str, data: bytes, codec: str, budget: ReadBudget) -> Iterator[Member]:

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from datetime import UTC, tzinfo
 
 import numpy as np
-from numpy.typing import NDArray
 
 from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.read.spelling import zone_in
 from runner.ingest.read.times import Times
-from runner.market.bars import iso
+from runner.market.bars import Mask, iso
 from runner.market.clock import DAY, NO_TIME, Stamps, from_wall
 from runner.market.spec import DatasetSpec, zone_named
 from runner.wording import counted, quoted
@@ -28,7 +27,7 @@ def to_utc(
     spec: DatasetSpec,
     where: Callable[[int], str],
     findings: Findings,
-) -> tuple[Stamps, NDArray[np.bool_]]:
+) -> tuple[Stamps, Mask]:
     """The stamps, and which of them `dataset.clock_change=drop` drops.
 
     `heading` is the zone that the column's name gives, if any.
@@ -82,7 +81,7 @@ def _fallback(heading: str | None, spec: DatasetSpec, findings: Findings) -> tzi
     return zone_named(spec.timezone or heading or "UTC") or UTC
 
 
-def _settle(wall: Stamps, zone: tzinfo) -> tuple[Stamps, NDArray[np.bool_]]:
+def _settle(wall: Stamps, zone: tzinfo) -> tuple[Stamps, Mask]:
     """An hour that came twice is settled by the file's order, where the clock steps back once."""
     before, after = from_wall(wall, zone)
     doubtful = before != after

@@ -1,17 +1,30 @@
-"""Charts of what a model earned: over time, by hour, and beside other models."""
+"""The charts on the pages: what a model earned, how its search went, and its calibration."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from itertools import accumulate, pairwise
 
 import numpy as np
 
+from runner.judge.score_kinds import UNITS, unit_of
 from runner.market.clock import DAY_S
 from runner.report.charts import Chart, Series, plot, short_dollars
-from runner.report.folds import Fold
-from runner.report.names import NAMES, TONES
-from runner.report.portfolio import Together, epoch_s, over_time
-from runner.result import Equity, Rivals, TradeScores
+from runner.report.sweep import Fold, Together, epoch_s, over_time
+from runner.result import Equity, Result, Rivals, Scores, TradeScores
 
+NAMES = {
+    "model": "This model",
+    "flat": "Flat",
+    "buy_and_hold": "Buy and hold",
+    "momentum": "30-bar momentum",
+    "unconditional": "Unconditional",
+    "ewma": "EWMA volatility",
+    "linear": "Linear model",
+    "trees": "Boosted trees",
+}
+_TONES = {"flat": "faint", "unconditional": "faint", "model": "main"}
+_TONES |= {"buy_and_hold": "second", "ewma": "second", "momentum": "third", "linear": "third"}
+_QUANTILES = (10, 50, 90)
 _STRATEGIES = ("flat", "momentum", "buy_and_hold", "model")
 _PALETTE = ("first", "second", "third", "fourth", "loss", "gain")
 _BY_BAR = "bars, by UTC date"  # which leaves out nights and weekends
@@ -20,7 +33,7 @@ _BY_BAR = "bars, by UTC date"  # which leaves out nights and weekends
 def equity_chart(equity: Equity, model: str = NAMES["model"]) -> Chart | None:
     names = NAMES | {"model": model}
     series = [
-        Series(names[name], list(enumerate(equity["usd"][name])), TONES[name])
+        Series(names[name], list(enumerate(equity["usd"][name])), _TONES[name])
         for name in _STRATEGIES
     ]
     return _dated(series, _BY_BAR, lambda x: epoch_s(equity["stamps"][round(x)]))
@@ -55,7 +68,7 @@ def folds_chart(folds: Sequence[Fold]) -> Chart | None:
     series = []
     for name in _STRATEGIES:
         usd = (usd for fold in folds for usd in fold.equity["usd"][name])
-        series.append(Series(NAMES[name], list(zip(bars, usd, strict=True)), TONES[name]))
+        series.append(Series(NAMES[name], list(zip(bars, usd, strict=True)), _TONES[name]))
     return _dated(series, _BY_BAR, lambda x: float(np.interp(x, bars, seconds)), starts[1:-1])
 
 
@@ -91,3 +104,44 @@ def _dated(
 
     marks = sorted({first + (last - first) * share for share in shares})
     return plot(series, title, label, short_dollars, marks, dividers)
+
+
+def calibration_chart(test: Scores) -> Chart | None:
+    series = [Series("Perfect", [(q, 0.0) for q in _QUANTILES], "faint")]
+    for name in ("linear", "ewma", "model") if "coverage" in test else ():
+        shares = zip(_QUANTILES, test["coverage"][name], strict=True)
+        misses = [(q, 100 * share - q) for q, share in shares]
+        series += [Series(NAMES[name], misses, _TONES[name], mark) for mark in ("dots", "line")]
+    return plot(series, "quantile", "{:g}%".format, lambda y: f"{y:+g}" if y else "0", _QUANTILES)
+
+
+def learning_chart(result: Result) -> Chart | None:
+    series = []
+    for trial in sorted(result["trials"], key=lambda t: t["number"] == result["best_trial"]):
+        best = trial["number"] == result["best_trial"]
+        name, tone = ("Best trial", "main") if best else ("Other trials", "faint")
+        points = [(epoch["number"], epoch["objective"]) for epoch in trial["epochs"]]
+        series += [Series(name, points[-1:], tone, "dots"), Series(name, points, tone)]
+    return plot(series, "epoch", y_label=_score_label(result))
+
+
+def progress_chart(result: Result) -> Chart | None:
+    def scores(status: str) -> list[tuple[float, float]]:
+        return [(t["number"], t["objective"]) for t in result["trials"] if t["status"] == status]
+
+    done = scores("done")
+    best = list(accumulate(done, lambda a, b: (b[0], min(a[1], b[1]))))
+    steps = [p for a, b in pairwise(best) for p in (a, (b[0], a[1]))]
+    steps += [best[-1], (result["trials"][-1]["number"], best[-1][1])]
+    series = [
+        Series("Stopped early", scores("pruned"), "faint", "dots"),
+        Series("Trained to its end", done, "second", "dots"),
+        Series("Best so far", steps, "main"),
+    ]
+    return plot(series, "trial", y_label=_score_label(result))
+
+
+def _score_label(result: Result) -> Callable[[float], str]:
+    """Short enough to fit beside an axis."""
+    unit = unit_of(result)
+    return short_dollars if unit is UNITS["dollars"] else lambda score: f"{unit.factor * score:.7g}"

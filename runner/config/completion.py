@@ -51,7 +51,7 @@ _FOLDER = ("--config-dir", "-cd")
 
 
 def answer(request: Sequence[str], flags: Sequence[str]) -> str:
-    """To `install=SHELL`, the script; to the script's `query`, a line for each candidate."""
+    """Answer `install=SHELL` with a script, and that script's `query` with the candidates."""
     if list(request) == ["query"]:
         return "\n".join(candidates(os.environ.get("COMP_LINE", ""), flags))
     for shell, script in _SCRIPTS.items():
@@ -95,7 +95,7 @@ def _values(word: str, files: ConfigFiles) -> list[str]:
 
 
 def _keys(word: str, before: Sequence[str], files: ConfigFiles) -> list[str]:
-    """One level at a time: model. leads to model.params., and that to the model's settings."""
+    """Complete keys one level at a time: `model.`, then `model.params.`, then a setting."""
     chosen = {}
     for group, _, typed in (text.partition("=") for text in before):
         if name := spelling.match(group, typed.partition(",")[0], files.groups.get(group, ())):

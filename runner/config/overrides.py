@@ -1,4 +1,4 @@
-"""From `key=value` as people type it to lists of overrides that Hydra reads as they were meant."""
+"""Turns typed `key=value` arguments into each job's overrides, quoted for Hydra."""
 
 import math
 import os
@@ -41,7 +41,7 @@ def require_few_jobs(count: float) -> None:
 
 
 def expand(arguments: Sequence[str], groups: Groups, multirun: bool) -> list[list[str]]:
-    """One list of overrides for each job of the sweep. Of two for one key, the later counts."""
+    """One list of overrides for each job of the sweep. If a key repeats, the last wins."""
     if any(argument.startswith("=") for argument in arguments):
         raise InputError("An equals sign has no key before it. Write key=value, with no spaces.")
     # gpu.name=t4 alone would give that name to another option's values.

@@ -42,7 +42,7 @@ def is_list(key: str) -> bool:
 
 
 def choices(key: str) -> tuple[str, ...]:
-    """The few values that the key takes; none where they are not few."""
+    """The values of a key that has a fixed set of them; empty for any other key."""
     kind = types().get(key)
     if kind is bool:
         return ("true", "false")

@@ -10,7 +10,10 @@ _RANGE = {"low", "high"}
 
 
 def settle(model: dict[str, Any], own: Any, experiment: Any, overrides: Sequence[str]) -> None:
-    """`model` is the merged config, `own` is the model's file, and `experiment` sets more."""
+    """Resolve conflicts in the merged `model`, in place.
+
+    `own` is the model's own YAML, and `experiment` is the experiment's `model` section.
+    """
     params, space, limits = (_mapping(model, part) for part in ("params", "space", "limits"))
     typed_fixed, typed_searched = (_typed(part, overrides) for part in ("params", "space"))
     fixed = _mapping(experiment, "params").keys() - _mapping(experiment, "space").keys()
@@ -21,7 +24,7 @@ def settle(model: dict[str, Any], own: Any, experiment: Any, overrides: Sequence
         if dimension is None:
             del space[name]
         elif isinstance(dimension, dict) and dimension.get("choices") and _RANGE & dimension.keys():
-            # Merging has left both a range and choices. The model's own gives way.
+            # The user gave choices for the model's range, or the reverse. The user's wins.
             before = _mapping(_mapping(own, "space"), name)
             if "choices" in before:
                 del dimension["choices"]
@@ -47,6 +50,6 @@ def _typed(part: str, overrides: Sequence[str]) -> set[str]:
 
 
 def _mapping(parent: Any, key: str) -> dict[str, Any]:
-    """Anything of another shape is left for the job's own checks to refuse."""
+    """The child if it is a mapping, or else an empty one. The job's checks refuse the rest."""
     child = parent.get(key) if isinstance(parent, dict) else None
     return child if isinstance(child, dict) else {}

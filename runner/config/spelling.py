@@ -1,4 +1,4 @@
-"""Options and keys as people spell them: what we take, and what we suggest."""
+"""Matches loosely spelt options, and suggests corrections for wrong options and keys."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -59,7 +59,7 @@ def no_such_key(key: str, known: Sequence[str]) -> InputError:
 
 
 def closest_key(key: str, known: Sequence[str]) -> str | None:
-    """A key that lacks its section, as in epochs, or has the wrong one, is found by its end."""
+    """Find the key most likely meant, even if its section is missing (epochs) or wrong."""
     key = key.lower().replace("-", "_")
     parts = key.split(".")
     for start in range(len(parts)):
@@ -73,7 +73,7 @@ def closest_key(key: str, known: Sequence[str]) -> str | None:
 
 
 def stray_word(word: str, groups: Groups) -> InputError:
-    """For an argument without an equals sign."""
+    """The error for an argument without an equals sign."""
     spelt = [f"{g}={found}" for g, options in groups.items() if (found := match(g, word, options))]
     spelt += [
         f"task={task}" for task in get_close_matches(word.lower(), groups["task"], n=1, cutoff=0.7)
@@ -89,7 +89,7 @@ def stray_word(word: str, groups: Groups) -> InputError:
 
 
 def stray_flag(flag: str, following: str | None, known: Sequence[str]) -> InputError:
-    """For --model tft, which other programs would take."""
+    """The error for a flag such as --model tft, which should be model=tft."""
     name, equals, value = flag.lstrip("-").partition("=")
     if not equals:
         has_value = following and not following.startswith("-") and "=" not in following

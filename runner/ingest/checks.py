@@ -1,4 +1,4 @@
-"""Rows that cannot be bars, and rows that come twice."""
+"""Checks the rows' prices and volumes, and removes duplicates."""
 
 from dataclasses import replace
 
@@ -122,7 +122,7 @@ def check_filled(rows: Rows, spec: DatasetSpec, findings: Findings) -> None:
 
 
 def without_running_totals(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
-    """Each bar's own volume, where a column counts up through the session. In time order."""
+    """If the volume is a running total, replace it with its steps. The rows are in time order."""
     volume = rows.values["volume"]
     if "volume" in spec.column_choices() or not _is_running_total(volume):
         return rows
@@ -136,7 +136,7 @@ def without_running_totals(rows: Rows, spec: DatasetSpec, findings: Findings) ->
 
 
 def refuse_ticks(rows: Rows) -> None:
-    """Trades that are saved as bars have one price each, and share stamps or split seconds."""
+    """Refuse ticks saved as bars: rows of one price, with shared or sub-second stamps."""
     opened, high, low = (rows.values[price][:_TICKS_TRIED] for price in PRICES[:3])
     if len(opened) < _FEWEST_TICKS or np.mean((high == low) | (opened == 0)) < 0.95:
         return
@@ -149,7 +149,7 @@ def refuse_ticks(rows: Rows) -> None:
 
 
 def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
-    """One row for each bar of each contract. The rows are in time order."""
+    """Keep one row for each stamp of each contract. The rows are in time order."""
     order = None if rows.contract is None else np.argsort(rows.contract, kind="stable")
     same = np.diff(rows.stamps if order is None else rows.stamps[order]) == 0
     if order is not None and rows.contract is not None:
@@ -196,7 +196,7 @@ def _conflict(rows: Rows, ones: np.ndarray, others: np.ndarray, spec: DatasetSpe
 
 
 def refuse_mixed_lengths(rows: Rows) -> None:
-    """Files of one-minute and of five-minute bars make no one series."""
+    """Refuse files whose bars have different lengths, such as one minute and five."""
     if len(rows.origins.files) < 2:
         return
     found, starts = [], np.flatnonzero(np.diff(rows.origins.file_of(rows.origin))) + 1

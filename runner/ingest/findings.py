@@ -22,7 +22,7 @@ class Findings:
 
     def add(self, kind: Kind, text: str, rows: int = 0) -> None:
         finding = Finding(kind, text, rows)
-        if rows or finding not in self.entries:  # a folder of like files says it once
+        if rows or finding not in self.entries:  # many files may give the same finding
             self.entries.append(finding)
 
     def dropped(self, rows: int, what: str) -> None:

@@ -53,7 +53,7 @@ def read_bars(path: Source, **settings: Any) -> pa.Table:
 
 @contextmanager
 def as_path(source: Source) -> Iterator[str]:
-    """A frame is saved for the length of the block, so that it is read as any file is."""
+    """Yield the source's path. A frame is saved to a temporary file and read like any other."""
     if isinstance(source, str | os.PathLike):
         yield os.fspath(source)
         return

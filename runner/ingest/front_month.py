@@ -1,4 +1,4 @@
-"""One contract at a time, from rows of all months."""
+"""Builds one continuous series from the rows of all contract months."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ _THIN = 0.1  # of the busiest contract's volume
 
 
 def follow_front_month(rows: Rows, by_expiry: bool, findings: Findings) -> Rows:
-    """Each UTC day, the contract that traded most on the day before, but never an earlier one.
+    """Keep each UTC day's rows of the previous day's busiest contract, never rolling back.
 
     The rows are in time order. `by_expiry` says that the contracts' numbers rise with expiry.
     """
@@ -69,7 +69,7 @@ def follow_front_month(rows: Rows, by_expiry: bool, findings: Findings) -> Rows:
 
 
 def _opener(stamps: Stamps, contract: NDArray[np.int64], volume: Floats, by_expiry: bool) -> int:
-    """With no day before, the first minutes decide: the nearest month that is not thin."""
+    """Choose the first contract: the nearest month that is busy in the opening minutes."""
     if len(stamps) == 0:
         return -1
     count = max(int(np.searchsorted(stamps, stamps[0] + _OPENING)), _OPENING_ROWS)

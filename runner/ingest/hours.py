@@ -1,4 +1,4 @@
-"""Bars against the trading week: gaps within it, and bars outside it."""
+"""Reports gaps within the trading hours, and bars outside them."""
 
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -107,7 +107,7 @@ def check_gaps(stamps: Stamps, step: int, spec: DatasetSpec, findings: Findings)
 
 
 def _usual_breaks(begin: Stamps, end: Stamps, zone: tzinfo) -> Mask:
-    """Without known hours: weekends, and pauses that end at the same time on several days."""
+    """Mark the gaps that look like weekends or daily breaks, when the hours are unknown."""
     length = end - begin
     weekend = (length < 3 * DAY) & (
         (begin - _MONDAY - 5 * DAY - 12 * HOUR) % _WEEK + length >= _WEEK

@@ -1,4 +1,4 @@
-"""Prices that leap: spikes, which come back, and rolls, which do not."""
+"""Finds price jumps: spikes, which revert at once, and contract rolls, which last."""
 
 from datetime import UTC, date, datetime
 
@@ -21,7 +21,7 @@ _TREASURIES = ("ZN", "ZB", "ZF", "ZT", "TN", "UB")
 
 
 def check_spikes(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
-    """A spike stands far beyond both the close before it and the open after it."""
+    """Report or drop bars that reach far beyond both the previous close and the next open."""
     if len(rows) < 3:
         return rows
     opened, high, low, close = (rows.values[name] for name in PRICES)
@@ -48,7 +48,7 @@ def check_spikes(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
 
 
 def configured_rolls(rows: Rows, step: int, spec: DatasetSpec, findings: Findings) -> list[int]:
-    """A time names the first bar of the new contract; a date names that day's largest leap."""
+    """Place dataset.rolls: a time at the bar from then on, a date at that day's largest jump."""
     stamps, rolls, unused = rows.stamps, [], []
     for text in spec.rolls:
         if is_date(text):
@@ -86,7 +86,7 @@ def is_date(text: str) -> bool:
 def warn_of_leaps(
     rows: Rows, step: int, rolls: list[int], root: str | None, may_roll: bool, findings: Findings
 ) -> None:
-    """Leaps from a close to the next open that no known roll explains."""
+    """Warn of jumps from a close to the next open that no known roll explains."""
     stamps, close = rows.stamps, rows.values["close"]
     leap = np.append(0, rows.values["open"][1:] - close[:-1])
     leap[np.searchsorted(stamps, rolls)] = 0
@@ -141,7 +141,7 @@ def _leaps(rows: Rows, size: Floats, price: Floats, least: tuple[float, int]) ->
 
 
 def _in_season(stamps: Stamps, treasury: bool) -> Mask:
-    """Volume moves on before a quarter's third Friday; in Treasuries, before its last month."""
+    """Mark the roll weeks: before a quarter's third Friday, or in Treasuries its last month."""
     days = stamps.astype("datetime64[ns]").astype("datetime64[D]")
     months = (days + np.timedelta64(10, "D")).astype("datetime64[M]")
     due = months.astype("datetime64[D]")

@@ -83,7 +83,7 @@ class Moves:
         self._spans = [span for span in _SPANS if count >= span * _STANDARD_ERRORS**2]
 
     def likenesses(self, column: Floats, close: Floats) -> Iterator[Likeness]:
-        """Those that are strong, and beyond chance."""
+        """Yield the column's correlations with later moves that are strong and beyond chance."""
         known = ~np.isnan(column)
         if not known.any() or not self._spans:
             return
@@ -108,9 +108,9 @@ class Moves:
             yield from (each for form in forms for each in self._by_stretch(form, starts))
 
     def _by_stretch(self, form: Floats, starts: NDArray[np.int64]) -> Iterator[Likeness]:
-        """For a column that holds each value for a while, such as a day's return on all its bars.
+        """Test a column that holds each value for a while, such as a day's return on all its bars.
 
-        An honest one may know a stretch's drift, but leaves its noise unexplained.
+        An honest signal may know a stretch's drift, but leaves its noise unexplained.
         """
         from scipy.stats import chi2  # it is slow to import
 
@@ -133,7 +133,7 @@ class Moves:
         return found
 
     def _in_step(self, form: Floats) -> Iterator[Likeness]:
-        """Compare it with each single later bar, which finds a label of any length."""
+        """Cross-correlate a column with single later returns, to find a label of any horizon."""
         count = len(form)
         size = 2 ** (2 * count).bit_length()
         spectrum = np.fft.rfft(form, size).conj() * np.fft.rfft(_standard(self._returns), size)
@@ -156,7 +156,7 @@ def _stretches(changes: NDArray[np.int64], stamps: NDArray[np.int64]) -> list[ND
 
 
 def _standard(values: Floats) -> Floats:
-    """Mean 0 and variance 1, with outliers drawn in and 0 for what is missing."""
+    """Clip outliers, standardise to mean 0 and variance 1, and fill missing values with 0."""
     known = values[~np.isnan(values)]
     if not len(known):
         return np.zeros(len(values))

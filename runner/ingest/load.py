@@ -1,4 +1,4 @@
-"""From a `dataset` config to clean bars."""
+"""Reads and cleans the bars that a `dataset` config names."""
 
 from dataclasses import dataclass, replace
 
@@ -59,7 +59,7 @@ def load_bars(spec: DatasetSpec) -> Bars:
 
 
 def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
-    """Without `for_trading`, nothing is said about the contract's terms."""
+    """Read and clean the bars. Without `for_trading`, assumed contract terms get no warning."""
     findings = Findings()
     if spec.name == "sample":
         return _sample(spec, findings)
@@ -145,7 +145,7 @@ def _stated_step(sheets: list[Sheet]) -> int | None:
 
 
 def _on_bars(rolls: list[int], rows: Rows) -> list[int]:
-    """Each roll on the first bar that is left of its contract."""
+    """Move each roll to the first remaining bar of its new contract."""
     places = np.unique(np.searchsorted(rows.stamps, np.array(rolls, np.int64)))
     return [int(rows.stamps[place]) for place in places if 0 < place < len(rows)]
 

@@ -46,7 +46,10 @@ def in_time_order(rows: Rows, findings: Findings) -> Rows:
 def _require_prices_to_agree(
     rows: Rows, written: NDArray[np.int64], series: NDArray[np.int64], back: NDArray[np.int64]
 ) -> None:
-    """`written` is the files' own order, in which the stamps go back after each of `back`."""
+    """Refuse rows whose prices join up only in the files' own order, which is `written`.
+
+    In that order, the stamps go back after each index in `back`.
+    """
     opened, close = rows.values["open"][written], rows.values["close"][written]
     order = np.lexsort((rows.stamps[written], series))
     seams = np.flatnonzero((np.diff(order) != 1) & (np.diff(series[order]) == 0))
@@ -65,7 +68,7 @@ def _require_prices_to_agree(
 
 
 def refuse_misdated_nights(rows: Rows, spec: DatasetSpec) -> None:
-    """For rows that were sorted by trading-day dates before they came to us.
+    """Refuse rows that were already sorted by trading-day dates when they were exported.
 
     Their prices jump at two times of each day, and the session after the second jump ends where
     the session before it began.

@@ -1,4 +1,4 @@
-"""Which bars, and how long each: the period and the resampling that the config asks for."""
+"""Cuts the rows to the configured period, and resamples them to longer bars."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ from runner.wording import counted, duration
 
 
 def within_period(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
-    """The end date is included, and `last_days` counts back from the last bar, not from today."""
+    """Cut to the period. An end date is included, and `last_days` counts from the last bar."""
     if spec.start is None and spec.end is None and spec.last_days is None:
         return rows
     stamps, stop = rows.stamps, len(rows)
@@ -47,7 +47,7 @@ def first_row(stamps: Stamps, spec: DatasetSpec) -> int:
 def resampled(
     rows: Rows, step: int, rolls: list[int], spec: DatasetSpec, findings: Findings
 ) -> tuple[Rows, int, list[int]]:
-    """The longer bars, their length, and the rolls on their stamps."""
+    """Apply dataset.resample, and return the new rows, bar length and rolls."""
     size = (spec.resample_seconds() or 0) * SECOND
     if size in (0, step):
         return rows, step, rolls
@@ -56,7 +56,7 @@ def resampled(
     session = Session.of(spec) if size > HOUR else None
     into = (session.since_open(rows.stamps) if session else rows.stamps) % size
     starts = np.maximum.accumulate(rows.stamps - into)
-    # A bar of two contracts would have the roll in its own range, so the new one gets it alone.
+    # A longer bar must not span a roll, so the old contract's rows in it are dropped.
     keep = np.ones(len(rows), bool)
     rolled = np.searchsorted(rows.stamps, rolls)
     for row in rolled:

@@ -1,4 +1,4 @@
-"""One product's outright contracts, from rows that may hold other products and spreads."""
+"""Selects one product's outright contracts, and works out which contract each row is of."""
 
 import re
 from dataclasses import replace
@@ -14,7 +14,7 @@ from runner.market.clock import DAY
 from runner.market.spec import DatasetSpec
 from runner.wording import listed
 
-# Beside the dearest contract of the day: other months cost about as much, and spreads far less.
+# As shares of the day's highest price. Other months cost about as much, and spreads far less.
 _LEAST_OUTRIGHT = 0.7
 _MOST_SPREAD = 0.1
 _MOST_CELLS = 20_000_000
@@ -120,7 +120,7 @@ def _matching(names: list[str], symbol: str | None, root: str | None) -> list[st
 
 
 def _expiries(rows: Rows, symbols: Labels) -> np.ndarray:
-    """In months since the year 0. ESZ4 is of 2014 in rows of 2014, and of 2024 ten years on."""
+    """Each row's expiry in months since the year 0. The stamp decides if ESZ4 is 2014 or 2024."""
     parsed = [parse_symbol(name) for name in symbols.names]
     days = rows.stamps // DAY
     calendar = np.arange(days.min(), days.max() + 1).astype("datetime64[D]")
@@ -134,7 +134,7 @@ def _expiries(rows: Rows, symbols: Labels) -> np.ndarray:
 
 
 def _without_spreads(rows: Rows, ids: Labels, spec: DatasetSpec, findings: Findings) -> Rows:
-    """With only ids to go by, a spread shows by its price. Ids are reused, so each day decides."""
+    """Drop spreads by their low prices, for rows with ids alone. Ids are reused, so go by day."""
     days, day = np.unique(rows.stamps // DAY, return_inverse=True)
     shape = (len(days), len(ids.names))
     if shape[0] * shape[1] > _MOST_CELLS:
@@ -191,9 +191,9 @@ def _several(ids: list[str], spec: DatasetSpec) -> InputError:
 
 
 def _contracts_by_month(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows | None:
-    """The rows with their contracts, if the files cannot be parts of one series.
+    """Take files that are named by a month for one contract each. None if they are one series.
 
-    Parts agree where they overlap, and each reaches the month in its name.
+    The files of one series agree where they overlap, and each reaches the month in its name.
     """
     names = rows.origins.files
     if len(names) < 2 or spec.conflicts != "refuse":

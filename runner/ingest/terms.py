@@ -1,4 +1,4 @@
-"""The contract's terms: from the config, else from a known product, else assumed and said."""
+"""The contract's terms: from the config, else from a known product, else assumed with a warning."""
 
 import numpy as np
 

@@ -65,7 +65,7 @@ def linear(dataset: Dataset, rows: range) -> Floats:
 
 
 def trees(dataset: Dataset, rows: range) -> Floats:
-    """LightGBM on the models' own features. Like them, it stops early by validation: (rows, 3)."""
+    """LightGBM on the models' features, with early stopping on validation: (rows, 3)."""
     import torch  # noqa: F401 (it brings the OpenMP library that LightGBM's wheel lacks)
 
     # isort: split

@@ -28,7 +28,7 @@ def conclude(
 ) -> Judgement | None:
     """The verdict that replaces the first run's own; None if that one stands.
 
-    A run that is not `fresh` keeps the looks of its day, unless the user gives their number.
+    A run that is not `fresh` keeps its original count of looks, unless judge.looks is set.
     """
     first, several = results[0], len(results) > 1
     if first["test"] is None:

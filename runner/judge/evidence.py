@@ -53,5 +53,5 @@ def t_test(blocks: ArrayLike) -> Evidence:
 
 
 def is_significant(evidence: Evidence, looks: int) -> bool:
-    """Each of `looks` tries on the same period is one more chance to be lucky."""
+    """Whether the mean is above zero, with a Bonferroni correction for `looks` on one period."""
     return evidence.blocks >= FEWEST_BLOCKS and evidence.p_value * looks < LEVEL

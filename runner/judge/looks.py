@@ -21,7 +21,7 @@ class Look:
 
     @property
     def name(self) -> str:
-        """All of the look is in its file's name: one listing reads them all, and none can tear."""
+        """A file name with all the fields, so that one listing reads every look, whole."""
         period = f"{self.start}_{self.end}".replace(":", ".")
         return f"{self.run}_{self.trials}_{period}_{'synthetic' if self.synthetic else 'real'}"
 

@@ -1,4 +1,4 @@
-"""A stored model's backtest on any bars. Those that it has learnt from are kept apart."""
+"""Backtests a stored model on any bars, and separates those that it was trained on."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -39,7 +39,7 @@ class Replay:
 
     @classmethod
     def of(cls, model: Predictor, bars: Bars, first: int) -> "Replay":
-        """From the row `first` on. Earlier bars only feed the features."""
+        """Run the model from the row `first` on. Earlier bars only feed the features."""
         horizon, learnt = model.facts["horizon"], model.learnt_rows(bars)
         start, stop = max(first, model.bars_needed - 1), len(bars) - purge(horizon)
         if start >= stop:
@@ -121,7 +121,7 @@ def _judged(parts: list[Part]) -> Part:
 
 
 def _for_baselines(model: Predictor, bars: Bars, learnt: range, judged: range) -> Splits:
-    """The model's own parts, as far as the bars have them, so that its test comes out the same."""
+    """Choose the rows to fit baselines on: the model's own splits, if the bars include them."""
     gap = purge(model.facts["horizon"])
     choices = (
         range(learnt.start + WARM_UP, learnt.stop - gap),

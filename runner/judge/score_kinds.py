@@ -27,5 +27,5 @@ UNITS: dict[ScoreKind, ScoreUnit] = {
 
 
 def unit_of(result: Result) -> ScoreUnit:
-    first_release: ScoreKind = "returns" if "pinball" in (result["test"] or ()) else "dollars"
-    return UNITS[result.get("score", first_release)]
+    inferred: ScoreKind = "returns" if "pinball" in (result["test"] or ()) else "dollars"
+    return UNITS[result.get("score", inferred)]  # older results have no "score"

@@ -1,4 +1,4 @@
-"""A model's predictions on some rows, scored beside the baselines. Plain data out."""
+"""Scores a model's predictions and the baselines on some rows, as plain data."""
 
 import math
 
@@ -37,7 +37,7 @@ def score(predictions: pa.Table, dataset: Dataset, rows: range) -> Scores:
 
 
 def showing(run_id: str, predictions: pa.Table, dataset: Dataset, rows: range) -> Showing:
-    """The predictions for `rows` as trades alone, which needs no baseline to be fitted."""
+    """Score the predictions for `rows` as trades only, which needs no fitted baseline."""
     stamps, positions = dataset.features.stamps, predictions["position"]
     return {
         "run_id": run_id,
@@ -90,7 +90,7 @@ def forecasting(dataset: Dataset, rows: range, quantiles: Floats) -> ForecastSco
 
     def p_value(name: str) -> float:
         evidence = t_test(in_blocks(losses[name] - losses["model"], size))
-        # One half says neither better nor worse.
+        # Without enough evidence, 0.5 counts as neither better nor worse.
         return evidence.p_value if evidence.blocks >= FEWEST_BLOCKS and evidence.margin else 0.5
 
     scores: ForecastScores = {

@@ -1,4 +1,4 @@
-"""Between UTC and a zone's wall clock, for whole arrays of nanoseconds.
+"""Converts arrays of nanoseconds between UTC and a zone's wall clock.
 
 The rules come from `zoneinfo`, which unlike Arrow needs no zone files on the system.
 """
@@ -26,7 +26,7 @@ def to_wall(stamps: Stamps, zone: tzinfo) -> Stamps:
 
 
 def from_wall(wall: Stamps, zone: tzinfo) -> tuple[Stamps, Stamps]:
-    """Each time by the offset before a clock change, and by the one after it.
+    """Convert to UTC twice: with the offset before a clock change, and with the one after it.
 
     The first is the smaller for a time that came twice, and the larger for one that never came.
     Elsewhere the two are equal.

@@ -60,11 +60,11 @@ class Dataset:
 
     @property
     def can_mirror(self) -> bool:
-        """Nobody knows what an own column would be in a market turned upside down."""
+        """Whether training may mirror the market. We cannot know how own columns would change."""
         return not self.feature_set.own and self.target is None
 
     def under(self, hours: TradingHours, bars: Bars) -> "Dataset":
-        """The same, for a model that keeps these hours. `bars` are those it was made from."""
+        """Apply trading hours to the dataset. `bars` are those that it was made from."""
         moves_usd, reopens = fills(bars, hours)
         features = self.features.under(hours, self.terms.exchange_zone)
         return replace(self, features=features, moves_usd=moves_usd, reopens=reopens, hours=hours)

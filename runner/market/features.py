@@ -107,7 +107,7 @@ BUILT_IN = FeatureSet()
 
 
 def centre_and_spread(bars: Bars, name: str, rows: range) -> tuple[float, float]:
-    """The mean and standard deviation of an own column at `rows`, its outliers drawn in."""
+    """The mean and standard deviation of an own column at `rows`, with outliers clipped."""
     column = bars.column(name)[rows.start : rows.stop]
     require_filled(name, column, "bars of the training part")
     known = column[~np.isnan(column)]

@@ -21,7 +21,7 @@ MEMORY = 128  # rows; a power of two
 
 
 def fills(bars: Bars, hours: TradingHours) -> tuple[Floats, Mask]:
-    """For each row: a long contract's gain in dollars, and whether its fill finds nothing held."""
+    """For each row: a long contract's gain in dollars, and whether a roll or break precedes it."""
     opens, closes = bars.column("open"), bars.column("close")
     starts = bars.starts_contract() | hours.follows_break(bars)
     moves = np.zeros(len(bars))
@@ -41,7 +41,7 @@ def sides(held: Array, position: Array, reopens: Array, last: Array) -> Array:
 
 
 def resolve_positions(choices: NDArray[np.int8], tradable: Mask | None = None) -> NDArray[np.int8]:
-    """`choices` (rows, 3) is the position wanted when short, flat and long, where `tradable`.
+    """Turn `choices` (rows, 3), the position wanted when short, flat and long, into positions.
 
     Each row's position is the one reached by starting flat `MEMORY` rows earlier, so that it
     depends on recent bars only. The first `MEMORY - 1` rows get none.

@@ -17,7 +17,7 @@ def net_profit(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
 
 
 def merit(dataset: Dataset, rows: range, positions: ArrayLike) -> float:
-    """What positions are chosen by: their profit, or the yearly Sharpe ratio of their bars."""
+    """Score positions by the dataset's metric: net profit, or the annualised Sharpe ratio."""
     net = net_profit(dataset, rows, positions)
     if dataset.metric != "sharpe":
         return float(net.sum())
@@ -43,7 +43,7 @@ def sides_traded(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
 
 
 def held(dataset: Dataset, rows: range, positions: ArrayLike) -> Floats:
-    """The positions, flat outside the trading hours. So programs and baselines keep those too."""
+    """Set the positions to flat outside the trading hours, for programs and baselines too."""
     position = np.asarray(positions, np.float64)
     if position.shape != (len(rows),):
         raise ValueError(f"{len(rows)} rows need as many positions, not {position.shape}")

@@ -14,12 +14,12 @@ from runner.market.bars import Bars
 
 
 class Shelf:
-    """Its file has no name, and goes when nothing refers to the shelf any more."""
+    """Stores bars in an unnamed temporary file, which is removed with the last reference to it."""
 
     @cached_property
     def _file(self) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the shelf)
-        weakref.finalize(self, file.raw.close)  # what a full disk has left unwritten can go
+        weakref.finalize(self, file.raw.close)  # closes without a flush, as the disk may be full
         return file
 
     def put(self, bars: Bars) -> Callable[[], Bars]:

@@ -11,14 +11,14 @@ from runner.market.features import NAMES, SIGNED
 
 
 def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
-    """On a CPU this shares the array's memory, so never write to it."""
+    """Move an array to a device. On a CPU the tensor shares its memory, so never write to it."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         return torch.from_numpy(array).to(device)
 
 
 def coin_flips(count: int, device: torch.device) -> Tensor:
-    """1 for a market as it was, and -1 for one turned upside down."""
+    """Draw random signs: 1 for the market as it was, and -1 for the market mirrored."""
     return torch.randint(2, (count,), device=device) * 2.0 - 1
 
 

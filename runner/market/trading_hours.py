@@ -29,7 +29,7 @@ class Window:
     """A daily span in which rows may take a position, in seconds on the exchange's clock."""
 
     opens: int
-    latest: int  # after that, for the last such row
+    latest: int  # seconds from `opens` to the last row that may take a position
 
     def holds(self, wall_s: Stamps) -> Mask:
         return (wall_s - self.opens) % DAY_S <= self.latest
@@ -47,7 +47,7 @@ class TradingHours:
 
     @classmethod
     def of(cls, spec: TradingSpec, session: str | None) -> "TradingHours":
-        """`session` is from `session_of`."""
+        """Combine the `trading` keys with the exchange's session, which `session_of` gives."""
         if spec == TradingSpec():
             return cls()
         if (session := session or spec.hours) is None:

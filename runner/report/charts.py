@@ -43,7 +43,7 @@ def plot(
     x_ticks: Sequence[float] | None = None,
     dividers: Sequence[float] = (),
 ) -> Chart | None:
-    """Later series are drawn on top. None if there is no finite point at all."""
+    """Lay out a chart, with later series on top. None if there is no finite point."""
     drawn = [(s, [p for p in s.points if math.isfinite(p[1])]) for s in series]
     points = [point for _, finite in drawn for point in finite]
     if not points:
@@ -63,7 +63,7 @@ def plot(
 
 
 def short_dollars(usd: float) -> str:
-    """Short enough to fit beside an axis."""
+    """Format dollars for an axis, as in $12k."""
     size = f"{abs(usd) / 1000:g}k" if abs(usd) >= 1000 else f"{abs(usd):g}"
     return f"{'-' if usd < 0 else ''}${size}"
 

@@ -50,7 +50,7 @@ def hour_chart(trades: TradeScores) -> Chart | None:
 
 
 def rivals_chart(rivals: Rivals) -> Chart | None:
-    """By the clock, since the two may trade bars of different lengths."""
+    """Plot the new and the promoted model against time, since their bar lengths may differ."""
     series = [
         Series("Promoted model", over_time(rivals["promoted"]["equity"]), "second"),
         Series("New model", over_time(rivals["new"]["equity"]), "main"),
@@ -73,7 +73,7 @@ def folds_chart(folds: Sequence[Fold]) -> Chart | None:
 
 
 def together_chart(together: Together) -> Chart | None:
-    """A colour for each run; if they are too many, for each instrument; and then for none."""
+    """Plot all runs, coloured by run if the palette suffices, else by instrument, else alike."""
     groups = [(curve.name, [curve]) for curve in together.curves]
     if len(groups) > len(_PALETTE):
         groups = [(holding.instrument, holding.curves) for holding in together.holdings]
@@ -92,7 +92,7 @@ def _dated(
     seconds_at: Callable[[float], float] = float,
     dividers: Sequence[float] = (),
 ) -> Chart | None:
-    """Dollars against dates that are precise enough to differ, and few enough to fit."""
+    """Plot dollars against dates, with labels whose precision suits the period."""
     xs = [x for each in series for x, _ in each.points]
     first, last = min(xs), max(xs)
     days = (seconds_at(last) - seconds_at(first)) / DAY_S
@@ -142,6 +142,6 @@ def progress_chart(result: Result) -> Chart | None:
 
 
 def _score_label(result: Result) -> Callable[[float], str]:
-    """Short enough to fit beside an axis."""
+    """Choose a short format for the run's scores on an axis."""
     unit = unit_of(result)
     return short_dollars if unit is UNITS["dollars"] else lambda score: f"{unit.factor * score:.7g}"

@@ -20,8 +20,9 @@ from runner.result import Backtest, Result
 
 
 def run_page(result: Result, rentals: Sequence[Mapping[str, Any]] = ()) -> str:
-    """Each of `rentals` has `label`, `began` and `ended` (epoch seconds), `outcome` and `usd`.
+    """Render one run's report.
 
+    Each of `rentals` has `label`, `began` and `ended` (epoch seconds), `outcome` and `usd`.
     `result` may have the keys of a `FollowUp` as well.
     """
     return _render(
@@ -43,7 +44,7 @@ def sweep_page(
     headline: str | None = None,
     overrides: Sequence[Sequence[str]] = (),
 ) -> str:
-    """`links` are the relative paths of the runs' own pages, and `overrides` tell them apart.
+    """Render a sweep. `links` are the paths of the runs' pages, and `overrides` label the runs.
 
     With a `headline`, the results are the folds and seeds of one job, and that is their verdict.
     """
@@ -85,7 +86,7 @@ def _timeline(result: Result, rentals: Sequence[Mapping[str, Any]]) -> list[dict
 
 
 def _attempts(result: Result) -> list[dict[str, Any]]:
-    """A run that rented nothing has only its claims to show where it ran."""
+    """Make the timeline's spans from a run's claims, for a run that rented nothing."""
     *earlier, last = result["attempts"] or [{"host": "", "began": result["finished_at"]}]
     spans = [(a, a["seen"], "stopped" if a["released"] else "killed") for a in earlier]
     spans.append((last, result["finished_at"], "finished"))

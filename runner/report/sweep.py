@@ -27,7 +27,7 @@ class Fold:
 
 
 def folds_of(results: Sequence[Result]) -> list[Fold]:
-    """The earliest first. Seeds are averaged, as they are for the verdict."""
+    """Group results into folds, the earliest first. Seeds are averaged, as for the verdict."""
     by_start: dict[str, list[tuple[Scores, Equity]]] = {}
     for result in results:
         if (test := result["test"]) and (equity := result["equity"]):
@@ -67,7 +67,7 @@ class Holding:
 @dataclass(frozen=True)
 class Together:
     holdings: list[Holding]
-    obstacle: Obstacle | None  # to adding them up
+    obstacle: Obstacle | None  # why the holdings cannot be added up
     common: tuple[str, str]  # the latest start and the earliest end
 
     @property
@@ -79,7 +79,7 @@ class Together:
         return len({(curve.start[:10], curve.end[:10]) for curve in self.curves}) == 1
 
     def total(self) -> list[XY]:
-        """A run earns nothing before its test period, and keeps what it has earned after it."""
+        """Sum the holdings' profits. A run counts 0 before its test, and its final profit after."""
         ends = [curve.points[at][0] for curve in self.curves for at in (0, -1)]
         times = np.linspace(min(ends), max(ends), _POINTS)
         usd = np.zeros(_POINTS)
@@ -91,7 +91,7 @@ class Together:
 
 
 def together(names: Sequence[str], results: Sequence[Result]) -> Together | None:
-    """None unless at least two of the runs were tested, and one of them traded."""
+    """Group the runs by instrument. None unless two were tested and one of them traded."""
     holdings: dict[str, Holding] = {}
     curves, synthetic = [], set()
     for name, result in zip(names, results, strict=True):

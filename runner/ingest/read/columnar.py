@@ -1,4 +1,4 @@
-"""Parquet and Feather."""
+"""Reads Parquet and Feather files."""
 
 from typing import Any
 
@@ -109,7 +109,7 @@ def _texts(column: pa.ChunkedArray) -> list[str]:
 
 
 def _has_long_cells(column: pa.ChunkedArray) -> bool:
-    """Such a column holds nothing of ours, and could fill the memory if it were spelt out."""
+    """Whether a dictionary column has texts too long for bars, which could fill the memory."""
     if not pa.types.is_dictionary(column.type) or _is_fixed(column.type.value_type):
         return False
     lengths = (pc.max(pc.binary_length(chunk.dictionary)).as_py() for chunk in column.chunks)
@@ -117,7 +117,7 @@ def _has_long_cells(column: pa.ChunkedArray) -> bool:
 
 
 def plain_cells(column: pa.ChunkedArray, role: str = "") -> pa.ChunkedArray:
-    """Numbers, times or trimmed text, whatever Arrow's type for them."""
+    """Convert a column of any Arrow type to numbers, times or trimmed text."""
     if pa.types.is_dictionary(column.type):
         if role == "symbol":
             return column.cast(pa.dictionary(pa.int32(), pa.string()))

@@ -1,4 +1,4 @@
-"""A first look at a file's columns, from which to tell what they hold."""
+"""A sample of a file's columns, which is used to work out what each one holds."""
 
 import re
 from collections import Counter
@@ -60,7 +60,7 @@ class Sample:
         return np.where(np.abs(values) < 9e18, values, np.nan)
 
     def readings(self, place: int) -> tuple[Floats, Floats]:
-        """`numbers`, and the same with the marks in cells such as 13.202 parting thousands."""
+        """The column's numbers read both ways: 13.202 as a decimal, and as 13202."""
         grouped = re.compile(r"\d{1,3}([.,]\d{3})+")
         cells = (re.sub(r"\D", "", c) if grouped.fullmatch(c) else c for c in self.columns[place])
         return self.numbers(place), np.array([rough_number(cell) for cell in cells])

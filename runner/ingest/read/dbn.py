@@ -1,4 +1,4 @@
-"""Databento's DBN."""
+"""Reads Databento's DBN files."""
 
 from collections import defaultdict
 from typing import Any
@@ -67,7 +67,7 @@ def _spans(about: dbn.Metadata) -> Spans:
 
 
 def _uniform(data: bytes, start: int, ts_out: bool) -> NDArray[Any] | None:
-    """A historical file is an array of bars of one size, which needs no decoding."""
+    """View a historical file as an array of bars. None if it holds other records too."""
     kind = np.dtype(_FIELDS + [("ts_out", "<u8")] * ts_out)
     if (len(data) - start) % kind.itemsize:
         return None
@@ -77,7 +77,7 @@ def _uniform(data: bytes, start: int, ts_out: bool) -> NDArray[Any] | None:
 
 
 def _mixed(name: str, data: bytes, spans: Spans) -> NDArray[Any]:
-    """A recorded live stream has symbols and heartbeats among its bars."""
+    """Decode a recorded live stream, and add its symbol mappings to `spans`."""
     decoder, parts = dbn.DBNDecoder(), []
     for start in range(0, len(data), _CHUNK):
         decoder.write(data[start : start + _CHUNK])
@@ -99,7 +99,7 @@ def _mixed(name: str, data: bytes, spans: Spans) -> NDArray[Any]:
 
 
 def _symbols(records: NDArray[Any], spans: Spans) -> pa.Array:
-    """An id stands for a symbol on certain days only."""
+    """Look up each record's symbol by its id and its day, since ids are reused."""
     days = (records["ts_event"] // DAY).astype(np.int64)
     pairs, place = np.unique(
         records["instrument_id"].astype(np.int64) << 20 | days, return_inverse=True

@@ -39,7 +39,7 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def count_numbers(cells: list[str]) -> int:
-    """Up to the four that make a row of prices."""
+    """Count the cells that hold numbers, stopping at the four that a row of prices needs."""
     numbers = (cell for cell in cells[:_WIDEST] if math.isfinite(rough_number(cell)))
     return len(list(islice(numbers, 4)))
 
@@ -53,7 +53,7 @@ def _count_prices(cells: list[str]) -> int:
 
 
 def find_separator(data: bytes) -> tuple[bytes, str]:
-    """The separator that parts rows into the most numbers, and the text made ready for it."""
+    """Find the separator that yields the most rows of numbers, and tidy the text for Arrow."""
     lines = [line for line in _probes(data) if line.strip()]
     lines = lines[:: len(lines) // 12 + 1]
 
@@ -62,7 +62,7 @@ def find_separator(data: bytes) -> tuple[bytes, str]:
         counts = [count_numbers(row) for row in rows]
         return sum(count >= 4 for count in counts), sum(len(row) > 1 for row in rows)
 
-    # Spaces come last, since they also part thousands and dates from times.
+    # Spaces are tried last, since they also separate thousands, and dates from times.
     scores = {s: score(s) for s in "\t;|," if any(s in line for line in lines)}
     separator = max(scores, key=scores.__getitem__, default=" ")
     priced, parted = scores.get(separator, (0, 0))
@@ -115,7 +115,7 @@ def find_dialect(name: str, data: bytes, separator: str) -> Dialect:
 
 
 def _find_header(lines: list[str], separator: str) -> tuple[list[list[str]], int | None]:
-    """The lines' cells, to a little past the first row, and the one that names most prices."""
+    """Split the first lines into cells, and return them with the index of the header line."""
     rows: list[list[str]] = []
     first = None
     for number, line in enumerate(lines):
@@ -156,7 +156,7 @@ def _probes(data: bytes) -> list[str]:
 
 
 def _is_row(cells: list[str], model: list[str]) -> bool:
-    """Also a row that lacks its prices or some cells, which must be counted and not skipped."""
+    """Whether a line is a row like `model`. Damaged rows count, so that they get reported."""
     if cells == [str(n) for n in range(len(cells))]:
         return False
     dated = next((n for n in range(len(model)) if has_date(model[n : n + 1])), 0)
@@ -187,7 +187,7 @@ def _aligned(name: str, names: list[str], sample: list[list[str]]) -> list[str]:
 
 
 def _with_tickers(names: list[str], others: list[list[str]]) -> tuple[list[str], str | None]:
-    """Another header row may say whose prices each column holds."""
+    """Return the column names and the file's symbol, using a second header row of tickers."""
     prices = [n for n, name in enumerate(names) if heading(name).role in PRICES and n > 0]
     repeated = len({names[n] for n in prices}) <= len(prices) - 4
     for cells in others:

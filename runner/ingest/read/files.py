@@ -1,4 +1,4 @@
-"""Every file of a dataset, opened by the reader that its first bytes call for."""
+"""Opens each file of a dataset with the reader for its format, which its first bytes show."""
 
 import csv
 import io
@@ -35,10 +35,10 @@ _FOREIGN = {
 
 
 def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
-    """A sheet for each file of the wanted product, archives unpacked."""
+    """Unpack archives, and read one sheet from each file of the wanted product."""
     sources = _of_one_product(find_sources(spec), spec, findings)
     workbooks = [source.name for source in sources if is_workbook(source.name)]
-    if 0 < len(workbooks) < len(sources):  # notes or copies, more likely than further bars
+    if 0 < len(workbooks) < len(sources):  # beside other files, they are likely notes or copies
         sources = [source for source in sources if not is_workbook(source.name)]
         _note_skipped(workbooks, "spreadsheet", findings)
     check_size(spec.path or spec.dir, sum(source.size for source in sources))
@@ -49,7 +49,7 @@ def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
         for name, data in unpack(source.name, source.read(), budget):
             try:
                 sheets.append(_read(name, data, spec, budget, findings))
-            except EmptyFileError as error:  # as a holiday's file is
+            except EmptyFileError as error:  # a holiday's file may be empty
                 empty[name] = error
     if not sheets:
         raise next(iter(empty.values()))
@@ -103,7 +103,7 @@ def _workbook_as_csv(name: str, data: bytes, findings: Findings) -> bytes:
 
 
 def _of_one_product(files: list[File], spec: DatasetSpec, findings: Findings) -> list[File]:
-    """Files whose names give different products must not be joined into one series."""
+    """If the files' names give several products, keep only the files of the wanted one."""
     paths = [file.name.split("/") for file in files]
     shared = sum(len(set(parts)) == 1 for parts in zip(*paths, strict=False))
     roots = [next(filter(None, map(root_in_name, path[shared:][::-1])), None) for path in paths]
@@ -122,7 +122,7 @@ def _of_one_product(files: list[File], spec: DatasetSpec, findings: Findings) ->
 
 
 def _labelled_by_name(sheets: list[Sheet], spec: DatasetSpec, findings: Findings) -> list[Sheet]:
-    """A file for each contract often names it nowhere else."""
+    """Take each sheet's contract from its file name, if no sheet has symbols of its own."""
     plain = [s for s in sheets if not s.label and "symbol" not in s.layout.places]
     symbols = [symbol_in_name(sheet.name, any_root=True) or "" for sheet in plain]
     contracts = sorted(set(symbols))

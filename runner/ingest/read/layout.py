@@ -1,4 +1,4 @@
-"""Which column holds what: by the user's word, else by its name, else by its values."""
+"""The role of each column of a file, and the sheet of cells that every reader returns."""
 
 import re
 from dataclasses import dataclass, field

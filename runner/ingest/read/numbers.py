@@ -1,4 +1,4 @@
-"""Prices and volumes as any locale writes them."""
+"""Parses prices, volumes and own columns, in the number format of any locale."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ from runner.wording import quoted
 MISSING = r"(?i)^(|-+|\.|\?|[+-]?nan|nat|#?n/?a|<na>|null|none|nil|\\n|[+-]?inf(inity)?)$"
 _ORNAMENT = "[$€£¥₹ \u00a0\u202f\u2009'\u2019]|^USD|USD$"
 _SUFFIXES = {"[kK]": "e3", "[mM]": "e6", "[bB]": "e9"}
-_SHAPE = (  # {0} parts thousands (or lakhs), and {1} marks decimals
+_SHAPE = (  # {0} separates thousands (or lakhs), and {1} marks decimals
     r"^[+-]?((\d+|[1-9]\d{{0,2}}({0}\d{{2,3}})*{0}\d{{3}})({1}\d*)?|{1}\d+)"
     r"([eE][+-]?\d+|[kKmMbB])?$"
 )
@@ -84,7 +84,7 @@ def decimal_mark(
     plain = matches(volumes, r"^\d{4,}$").any()
     grouped = matches(volumes, rf"^\d+{re.escape(example[-4])}\d{{3}}$").any()
     if grouped and not plain and matches(volumes, r"^\d{1,3}$").any():
-        return other  # volumes of 870 and 1,204: the mark parts thousands
+        return other  # volumes of 870 and 1,204: the mark separates thousands
     if (seen, separator) == ("point", ",") or (plain and (seen, separator) == ("comma", ";")):
         return seen
     if (plain and separator != ",") or (seen == "point" and separator != ";"):
@@ -101,7 +101,7 @@ def decimal_mark(
 
 
 def read_numbers(column: pa.ChunkedArray, mark: str, *, prices: bool = False) -> Floats:
-    """NaN where a cell is empty or holds no number."""
+    """Parse a column with this decimal mark. Cells that hold no number become NaN."""
     if pa.types.is_float32(column.type) or pa.types.is_decimal(column.type):
         # By way of the shortest text, so that 1.08 comes out as it does from any other file.
         column, mark = column.cast(pa.string()), "point"
@@ -122,7 +122,7 @@ def read_numbers(column: pa.ChunkedArray, mark: str, *, prices: bool = False) ->
 def read_own_column(
     name: str, cells: pa.ChunkedArray, mark: str, where: Callable[[int], str]
 ) -> Floats:
-    """NaN where a cell is empty or infinite. True and false count as 1 and 0."""
+    """Parse a user's column. Empty and infinite cells become NaN, and true and false 1 and 0."""
     values = read_numbers(cells, mark)
     if is_text(cells) and len(rows := np.flatnonzero(np.isnan(values))):
         values, odd = values.copy(), cells.take(rows).fill_null("")

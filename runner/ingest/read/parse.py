@@ -1,4 +1,4 @@
-"""From the cells of files to rows of numbers."""
+"""Parses the cells of all sheets into rows of numbers."""
 
 import unicodedata
 from collections import defaultdict
@@ -39,9 +39,9 @@ def count_rows(sheets: list[Sheet]) -> int:
 
 
 def parse_rows(sheets: list[Sheet], spec: DatasetSpec, findings: Findings) -> Rows:
-    """Every row that has a time and its cells, in the files' order."""
+    """Parse the sheets in order, and drop the rows that lack a readable time or some cells."""
     _account_for_lines(sheets, spec, findings)
-    # Like files are read as one, so that any of them settles the order of day and month for all.
+    # Files of one layout are parsed together, so that any of them can settle the date order.
     alike: dict[object, list[Sheet]] = defaultdict(list)
     for sheet in sheets:
         if len(sheet.cells):
@@ -104,7 +104,7 @@ def _parse(sheets: list[Sheet], origins: Origins, spec: DatasetSpec, findings: F
     stamps, unsettled = to_utc(times, layout.zone, spec, where, findings)
     values = _numbers(cells, first, spec, findings)
     for name in spec.own_columns:
-        # Whole prices leave the decimal mark open, so the column has a say in it.
+        # Whole prices do not show the decimal mark, so the own column is examined too.
         marked = [cells[role] for role in (*PRICES, OWN + name)]
         mark = spec.decimal or decimal_mark(
             marked, None, first.separator or ",", first.name, findings

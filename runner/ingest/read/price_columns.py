@@ -25,7 +25,7 @@ _MOST_OUTSIDE = 0.3  # a settlement price may lie outside the day's range
 def named_prices(
     sample: Sample, chosen: Places, spec: DatasetSpec, findings: Findings
 ) -> tuple[Places, str | None]:
-    """Prices come in sets whose names share the rest of their words: plain, bid, ES=F."""
+    """Choose one set of named prices (plain, bid, ES=F), and return it with its symbol if any."""
     candidates: dict[str, dict[str, list[int]]] = {}
     for role in PRICES:
         for n in sample.named(role):
@@ -64,7 +64,7 @@ def named_prices(
 
 
 def _agreeing(sample: Sample, columns: dict[str, list[int]]) -> Places:
-    """Of several columns for a price, those that make bars and stand together come first.
+    """If several columns name one price, prefer those that form valid bars and are adjacent.
 
     A chart's studies add columns such as a second Close. Otherwise the best name wins.
     """
@@ -114,7 +114,7 @@ def unnamed_prices(sample: Sample, places: Places) -> Places:
 
 
 def _has_ragged_times(sample: Sample) -> bool:
-    """The stamps of ticks end in any second, or any part of one."""
+    """Whether a column's times end in many different seconds, as those of ticks do."""
     clock = re.compile(r"(?:\d:\d\d:|[ T]\d{4}|^1\d{7})(\d\d(?:[., ]?\d+)?)")
     return any(
         len({match[1] for cell in cells if (match := clock.search(cell))}) > 5
@@ -129,7 +129,7 @@ def _are_prices(opened: Floats, high: Floats, low: Floats, close: Floats) -> boo
 
 
 def _by_values(columns: list[Floats], newest_first: bool) -> Places | None:
-    """The first four columns in a row of which one is always the highest and one the lowest."""
+    """Find the first four adjacent columns of which one is the highest and one the lowest."""
     for first in range(len(columns) - 3):
         block = np.array(columns[first : first + 4])
         block = block[:, np.isfinite(block).all(axis=0)]
@@ -153,7 +153,7 @@ def _by_values(columns: list[Floats], newest_first: bool) -> Places | None:
 
 
 def _second_opens(first: Floats, second: Floats, newest_first: bool) -> bool:
-    """A bar opens near where the one before it closed."""
+    """Whether `second` is the open and `first` the close. A bar opens near the last close."""
     if newest_first:
         first, second = first[::-1], second[::-1]
     usual, swapped = np.abs(first[1:] - second[:-1]), np.abs(second[1:] - first[:-1])
@@ -162,7 +162,7 @@ def _second_opens(first: Floats, second: Floats, newest_first: bool) -> bool:
 
 
 def _is_newest_first(stamps: list[str], clocks: list[str]) -> bool:
-    """By most steps between neighbours, which a date's order of day and month does not sway."""
+    """Whether most steps go back in time. This works even if day and month are swapped."""
 
     def moment(stamp: str, clock: str) -> tuple[float, int]:
         for pattern, order in REORDER:

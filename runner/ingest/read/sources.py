@@ -72,7 +72,7 @@ def _names_root(text: str, root: str) -> bool:
 
 
 def holds_data(path: str) -> bool:
-    """Whether a file that lies in a folder or an archive is worth reading, going by its name."""
+    """Whether a file in a folder or an archive may hold bars, going by its name."""
     name = PurePosixPath(path)
     if any(part.startswith((".", "~$", "__MACOSX")) for part in name.parts):
         return False
@@ -114,7 +114,7 @@ def _at(location: str, key: str) -> list[Source]:
 
 
 def _on_disk(typed: str) -> list[Source] | None:
-    """A name that exists as typed wins over reading `~` as home, or brackets as a pattern."""
+    """List the files at a path or glob. A name that exists as typed is not expanded."""
     home = os.path.expanduser(typed)  # noqa: PTH111 (Path raises on an unknown ~name)
     for text in (typed, home):
         if os.path.isdir(text):  # noqa: PTH112 (Path raises on a name that is too long)
@@ -123,7 +123,7 @@ def _on_disk(typed: str) -> list[Source] | None:
             return [_local(typed, Path(text))]
     matches = [Path(match) for match in _matches(home)]
     files = [match for match in matches if not match.is_dir()]
-    # "*" takes in a download's manifest too, while "*.log" can only mean such files.
+    # Skip the manifests that "*" matches, unless nothing else matches, as with "*.log".
     files = [file for file in files if holds_data(file.name)] or files
     found = [_local(str(file), file) for file in files]
     for folder in (match for match in matches if match.is_dir()):

@@ -1,4 +1,4 @@
-"""One date, time of day or zone, as people write it."""
+"""Parses a single date, time of day or zone, in the many ways that people write them."""
 
 import re
 import unicodedata
@@ -23,7 +23,7 @@ REORDER = (
     (r"^(?:\w{3} )?(\w{3} +\d\d?) (\d\d:\d\d.*) (\d{4})$", r"\1 \3 \2"),  # Jan 2 09:30:00 2024
     (r"^(\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?),? (.*\d[-/. ].*)$", r"\2 \1"),  # the time first
 )
-GROUPED = "^\\d{1,3}([,.' \u00a0\u202f]\\d{3}){3,6}$"  # a spreadsheet's idea of a count since 1970
+GROUPED = "^\\d{1,3}([,.' \u00a0\u202f]\\d{3}){3,6}$"  # epoch time with thousands separators
 # Spreadsheets put a time that has no date on their day zero.
 _DAY_ZERO = re.compile(r"^(1899-12-3[01]|1900-01-01|1970-01-01|0 days)[ T]")
 _CLOCK = re.compile(
@@ -65,7 +65,7 @@ def fold(text: str) -> str:
 def days_by_order(text: str) -> dict[str, int]:
     """Days since 1970 under each order of day, month and year that makes the text a date.
 
-    A spelling that leaves no doubt has the key "". So has 24-Jan-02, which is "ymd" only if asked.
+    An unambiguous date has the key "". 24-Jan-02 has it too, and "ymd" for dataset.date_order.
     """
     parts = re.findall(r"\d+", text)
     words = re.findall(r"[^\W\d_]{3,}", fold(re.sub(r"(?<=\d)(st|nd|rd|th)", " ", text)))
@@ -120,7 +120,7 @@ def time_of_day(text: str) -> tuple[int, str] | None:
 
 @lru_cache(maxsize=256)
 def zone_in(text: str) -> tzinfo | None:
-    """The zone that ends a stamp. An offset wins over a name beside it."""
+    """Parse the zone at the end of a stamp. An offset wins over a name beside it."""
     if match := re.match(r"(?:UTC|GMT)? ?([+-]\d\d?(?::?\d\d)?)(?!\d)", text):
         return zone_named(match[1])
     name = text.strip("()[] ")
@@ -130,7 +130,7 @@ def zone_in(text: str) -> tzinfo | None:
 
 
 def shape_of(cell: str) -> Shape | None:
-    """What a cell would be in a column of times. Many a volume would be something, too."""
+    """Whether a cell could be a stamp, a date or a clock time. Plain numbers often could."""
     cell = re.sub(r"\D", "", cell) if re.match(GROUPED, cell) else cell[:100]
     if re.fullmatch(r"(\d{9,10}|\d{12,19})([.,]\d+)?|\d[.,]\d+[eE]\+?(09|1\d)", cell):
         return "stamp"

@@ -1,4 +1,4 @@
-"""Delimited text. Arrow splits the rows; the lines that it cannot split are looked at here."""
+"""Reads delimited text. Arrow splits the rows, and this module handles the lines it rejects."""
 
 import re
 from dataclasses import replace
@@ -104,7 +104,7 @@ def _excerpt(data: bytes) -> bytes:
 
 
 def _with_notes_on_one_line(data: bytes, separator: str) -> bytes:
-    """A quoted note may span lines. Blank ones take their place, so that line numbers hold."""
+    """Join quoted cells that span lines, and add blank lines to keep the line numbers right."""
     codes = np.frombuffer(data, np.uint8)
     starts = np.append(0, np.flatnonzero(codes == ord("\n")))
     if not np.logical_xor.reduceat(codes == ord('"'), starts).any():
@@ -122,7 +122,7 @@ def _with_notes_on_one_line(data: bytes, separator: str) -> bytes:
 
 
 def _footer(data: bytes, start: int, dialect: Dialect, layout: Layout) -> tuple[int, Lines]:
-    """Where the rows end, and the lines of words or totals below them."""
+    """Return the offset at which the rows end, and the lines of text or totals below it."""
     end, number = len(data), data.count(b"\n") + (not data.endswith(b"\n"))
     footer: Lines = []
     totals = 0
@@ -191,7 +191,7 @@ def _split(
 
 
 def _with_odd_lines(sheet: Sheet, lines: NDArray[np.int64], odd: Lines, dialect: Dialect) -> Sheet:
-    """A line of another width is a row if only empty cells at its end make the difference."""
+    """Sort the lines of another width into rows (only empty end cells differ), torn and text."""
     width, places = len(dialect.names), sheet.layout.places
     filled = max(n + 1 for row in dialect.sample for n, cell in enumerate(row) if cell)
     least = max(filled, max(places.values()) + 1)
@@ -219,7 +219,7 @@ def _with_odd_lines(sheet: Sheet, lines: NDArray[np.int64], odd: Lines, dialect:
 
 
 def _without_text_rows(sheet: Sheet, dialect: Dialect) -> Sheet:
-    """Blank rows, and the headers within files that were joined end to end."""
+    """Remove blank rows, and the repeated headers of files that were joined end to end."""
     assert sheet.lines is not None
     table = sheet.cells
     rows = np.flatnonzero(~matches(table["close"], r"\d"))

@@ -12,7 +12,7 @@ _CLOSING = {"close", "closing", "end", "ending"}
 
 
 def find_times(sample: Sample, places: Places) -> Places:
-    """The places of the columns that hold the date and the time."""
+    """Find the column of stamps, or the columns of the date and the time of day."""
     free = sample.free(places)
     named = [n for n in sample.named("time") if n in free]
     named = [n for n in named if not _OTHER_TIMES & set(sample.headings[n].rest)]

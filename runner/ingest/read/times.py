@@ -1,4 +1,4 @@
-"""A column of times, or one of dates and one of clocks, as the file wrote them."""
+"""Parses a column of stamps, or of dates and of times of day, without converting zones."""
 
 import re
 from collections.abc import Callable
@@ -156,7 +156,7 @@ class TimeReader:
             return self.order
         fits = {o: [days[o] for days in readings.values()] for o in _MEANING if not misfits[o]}
         if len(readings) > 1:
-            # Day and year taken for each other put a year between one day's bars and the next's.
+            # Rule out orders that swap day and year: they put consecutive days a year apart.
             near = {o: d for o, d in fits.items() if np.median(np.diff(sorted(d))) < 360}
             fits = near or fits
         if len({tuple(days) for days in fits.values()}) == 1:
@@ -189,7 +189,7 @@ def _scaled(counts: Stamps, unit: int | Stamps) -> Stamps:
 
 
 def _whole_and_fraction(column: pa.ChunkedArray) -> tuple[Stamps, Floats]:
-    """Apart, since a float cannot hold nanoseconds since 1970."""
+    """Split numbers into whole part and fraction, since a float cannot hold epoch nanoseconds."""
     if is_text(column):
         column = pc.if_else(pc.match_substring_regex(column, _NUMBER), column, None)
         column = pc.replace_substring(column, ",", ".")
@@ -224,7 +224,7 @@ def _from_day_fraction(fraction: Floats) -> Stamps:
 
 
 def _as_clock_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Clocks saved as numbers have lost their leading zeros: only all of them tell what 100 is."""
+    """Turn times of day into text. The whole column decides if 100 is 01:00 or 00:01:00."""
     if pa.types.is_duration(column.type):
         column = column.cast(pa.int64()).cast(pa.timestamp(column.type.unit))
     column = column.cast(pa.string())

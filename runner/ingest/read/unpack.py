@@ -1,4 +1,4 @@
-"""Compressed files and archives, known by their first bytes and not by their names."""
+"""Unpacks compressed files and archives, which it recognises by their first bytes."""
 
 import io
 import lzma
@@ -32,7 +32,7 @@ Member = tuple[str, bytes]
 
 
 def unpack(name: str, data: bytes, budget: ReadBudget, depth: int = 0) -> Iterator[Member]:
-    """The plain files within, or the file itself."""
+    """Yield each plain file in an archive, or the file itself if it is not packed."""
     codec = next((codec for magic, codec in _CODECS.items() if data.startswith(magic)), None)
     if codec:
         members = _stream(name, data, codec, budget)
@@ -64,7 +64,7 @@ def _stream(name: str, data: bytes, codec: str, budget: ReadBudget) -> Iterator[
 
 
 def _is_workbook(name: str, data: bytes) -> bool:
-    """A workbook is a zip file too. Its own reader unpacks it, so its size is checked here."""
+    """Whether a zip file is a workbook. If so, check its size before Calamine unpacks it."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             size = sum(entry.file_size for entry in archive.infolist())

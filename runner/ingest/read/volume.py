@@ -72,7 +72,7 @@ def _likeliest(sample: Sample, places: Places, guessed: bool) -> Places:
 
 
 def _by_values(columns: list[Floats], places: Places) -> Places:
-    """The first column after the prices that is not a price too, or else the one before them."""
+    """Take the first column after the prices that is no price, or else the one before them."""
     start, end = (pick(places[p] for p in PRICES) for pick in (min, max))
     for n in (*range(end + 1, len(columns)), start - 1):
         if n < 0 or n in places.values():
@@ -90,7 +90,7 @@ def _by_values(columns: list[Floats], places: Places) -> Places:
 
 
 def _is_turnover(column: Floats, units: Floats, close: Floats) -> bool:
-    """Whether a column is what `units` are worth: their number times the price and a constant."""
+    """Whether a column is the turnover of `units`: their number times the price and a constant."""
     known = (column > 0) & (units > 0) & (close > 0)
     if known.sum() < _FEWEST_ROWS:
         return False

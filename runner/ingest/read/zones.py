@@ -1,4 +1,4 @@
-"""From times as written to UTC, across clock changes."""
+"""Converts local times to UTC, across changes of daylight saving time."""
 
 from collections.abc import Callable
 from datetime import UTC, tzinfo
@@ -28,7 +28,7 @@ def to_utc(
     where: Callable[[int], str],
     findings: Findings,
 ) -> tuple[Stamps, Mask]:
-    """The stamps, and which of them `dataset.clock_change=drop` drops.
+    """Return the stamps in UTC, and a mask of those that `dataset.clock_change=drop` drops.
 
     `heading` is the zone that the column's name gives, if any.
     """
@@ -82,7 +82,7 @@ def _fallback(heading: str | None, spec: DatasetSpec, findings: Findings) -> tzi
 
 
 def _settle(wall: Stamps, zone: tzinfo) -> tuple[Stamps, Mask]:
-    """An hour that came twice is settled by the file's order, where the clock steps back once."""
+    """Convert to UTC, and mark the ambiguous times. The rows' order may settle a repeated hour."""
     before, after = from_wall(wall, zone)
     doubtful = before != after
     twice = np.flatnonzero(before < after)

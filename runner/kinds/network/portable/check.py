@@ -68,7 +68,7 @@ def window(inputs: Arrays, row: int, needed: int) -> Arrays:
 def compare(
     predictor: NetworkPredictor, run: Callable[[Arrays], Sequence[NDArray[Any]]], *samples: Bars
 ) -> Check:
-    """Bar by bar, on every bar that has a prediction."""
+    """Compare the exported model with the predictor on every bar that has a prediction."""
     same, errors, seconds = 0, [], []
     for bars in samples:
         inputs, expected = inputs_of(predictor, bars), predictor.predict(bars.to_table())
@@ -109,6 +109,6 @@ def generated_for(predictor: NetworkPredictor) -> Bars:
 
 
 def latest(predictor: NetworkPredictor, bars: Bars) -> Bars:
-    """As many of the last bars as `generated_for` makes."""
+    """Keep only the last bars, as many as `generated_for` makes."""
     first = max(0, len(bars) - predictor.bars_needed - _CHECKED_BARS + 1)
     return replace(bars, table=bars.table.slice(first))

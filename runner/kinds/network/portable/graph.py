@@ -48,7 +48,7 @@ class Graph:
         return Value(self, name, np.dtype(dtype or inputs[-1].dtype))
 
     def call(self, model: onnx.ModelProto, **inputs: "Value") -> "Value":
-        """Put in a model whose only output is single precision."""
+        """Inline another ONNX model, which must have one output, in float32."""
         inner = onnx.compose.add_prefix(model, "network/").graph
         for each in inner.input:
             given = inputs[each.name.removeprefix("network/")]
@@ -116,11 +116,11 @@ class Value:
         return self.graph.op("Unsqueeze", self, self.graph.constant([axis]), dtype=self.dtype)
 
     def modulo(self, divisor: int) -> "Value":
-        """Of whole numbers that are not negative."""
+        """The remainder, for integers that are not negative."""
         return self - self / divisor * divisor
 
     def where(self, condition: "Value", otherwise: "Value | float") -> "Value":
-        """Itself where the condition holds."""
+        """This value where the condition holds, and `otherwise` elsewhere."""
         return self.graph.op("Where", condition, self, self.like(otherwise))
 
 

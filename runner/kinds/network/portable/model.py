@@ -22,8 +22,11 @@ _HELD = np.array([-1, 0, 1])
 def build_model(
     predictor: NetworkPredictor, metadata: dict[str, str], share: bool
 ) -> onnx.ModelProto:
-    """With `share`, rows that take their forecasts from one window have it computed once. That
-    needs a network which can be exported for any number of windows."""
+    """Build the ONNX model that turns recent bars into a position.
+
+    With `share`, a window that serves several rows is computed once. That needs a network which
+    can be exported for any number of windows.
+    """
     graph, facts, own = Graph(), predictor.facts, len(predictor.own_features)
     scaler, tick = Scaler(**facts["scaler"]), facts["terms"]["tick_size"]
     rows = features(graph, predictor.bars_needed, own, scaler, tick)

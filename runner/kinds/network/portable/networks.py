@@ -94,7 +94,7 @@ class Selection(nn.Module):
 
 
 class PlainFusion(nn.Module):
-    """It selects once for each bar, and goes on from the attention with the last lead alone."""
+    """TFT that selects variables once for each bar, and runs attention for the last lead only."""
 
     def __init__(self, network: TemporalFusion, known: int) -> None:
         super().__init__()
@@ -123,7 +123,7 @@ class PlainFusion(nn.Module):
 
 
 def exportable(network: Network, known: int) -> nn.Module:
-    """A copy in single precision. A forecaster's takes the arguments of `OnWindows`."""
+    """Copy a network in float32. A forecaster's copy takes the arguments of `OnWindows`."""
     first, *others = (_plain(member, known) for member in members_of(network))
     return Mean([first, *others]).eval() if others else first
 
@@ -143,7 +143,7 @@ def _plain(network: nn.Module, known: int) -> nn.Module:
 def to_onnx(
     module: nn.Module, inputs: dict[str, Tensor], batched: tuple[str, ...] = ()
 ) -> onnx.ModelProto:
-    """The first dimension of the `batched` inputs may have any size."""
+    """Export a module. The first dimension of the `batched` inputs may have any size."""
     shapes = tuple({0: "windows"} if name in batched else None for name in inputs)
     shapes_given = (shapes,) if isinstance(module, Mean) else shapes  # its inputs are one *args
     logging.disable(logging.CRITICAL)  # torch's exporter reports each step, and each failure twice

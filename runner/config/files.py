@@ -106,13 +106,12 @@ class ConfigFiles:
             raise InputError(
                 f"A YAML file in {self.folder} is not UTF-8 text. Save it as UTF-8."
             ) from None
-        except (
-            HydraException,
-            OmegaConfBaseException,
-            yaml.YAMLError,
-            OSError,
-            ValueError,
-        ) as error:
+        except yaml.YAMLError as error:
+            raise InputError(
+                f"The config could not be composed: {error}\nCorrect the YAML there. If it looks "
+                "right, replace its tabs and no-break spaces with plain spaces."
+            ) from None
+        except (HydraException, OmegaConfBaseException, OSError, ValueError) as error:
             unknown = re.match(r"Could not override '([^']+)'", str(error))
             if unknown and (key := unknown[1]) in map(key_of, overrides) and key not in self.groups:
                 if inner := getattr(error.__cause__, "full_key", None):

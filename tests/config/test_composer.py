@@ -263,6 +263,7 @@ def test_the_users_file_beats_the_packaged_one(tmp_path):
         ("search/pso.yaml", b"name: pso\nname: tpe\n", "duplicate"),
         ("search/pso.yaml", b"name: [pso\n", "pso.yaml"),
         ("search/pso.yaml", b"name: pso  # \xe9\n", "UTF-8"),
+        ("search/pso.yaml", "name:\u00a0pso\nparallel: 5\n".encode(), "no-break spaces"),
         ("search/pso.yaml", b"- pso\n", "search"),
         ("search/mine.yml", b"name: pso\n", "Rename it to mine.yaml"),
         ("search/mine.YAML", b"name: pso\n", "Rename it to mine.yaml"),

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -56,14 +57,13 @@ class Sample:
         return "stamp" if shapes["stamp"] else "date"
 
     def numbers(self, place: int) -> Floats:
-        values = np.array([rough_number(cell) for cell in self.columns[place]])
-        return np.where(np.abs(values) < 9e18, values, np.nan)
+        return _finite(self.columns[place])
 
     def readings(self, place: int) -> tuple[Floats, Floats]:
         """The column's numbers read both ways: 13.202 as a decimal, and as 13202."""
         grouped = re.compile(r"\d{1,3}([.,]\d{3})+")
         cells = (re.sub(r"\D", "", c) if grouped.fullmatch(c) else c for c in self.columns[place])
-        return self.numbers(place), np.array([rough_number(cell) for cell in cells])
+        return self.numbers(place), _finite(cells)
 
     @cached_property
     def described(self) -> str:
@@ -72,3 +72,8 @@ class Sample:
                 f"Its columns are {listed([quoted(name) for name in self.names], 12)}.{self.hint}"
             )
         return f"Its first row is {listed([quoted(cells[0]) for cells in self.columns], 12)}."
+
+
+def _finite(cells: Iterable[str]) -> Floats:
+    values = np.array([rough_number(cell) for cell in cells])
+    return np.where(np.abs(values) < 9e18, values, np.nan)

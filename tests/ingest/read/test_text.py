@@ -159,3 +159,10 @@ def test_a_large_file_is_decoded_wherever_its_accents_are(tmp_path, codec, noted
     lines = as_csv(bars).splitlines()
     text = "".join(f"{line},{'férié' if n in noted else 'note'}\n" for n, line in enumerate(lines))
     assert values(read(save(tmp_path, text.encode(codec)))) == values(bars)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_cell_in_an_unused_column_gives_no_warning_from_numpy(tmp_path):
+    header, *lines = as_csv(BARS).splitlines()
+    rows = (f"{line},{'inf' if n == 7 else 1.5}" for n, line in enumerate(lines))
+    assert values(read(save(tmp_path, "\n".join([f"{header},ratio", *rows])))) == values(BARS)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Adam:
-    """`torch.optim` costs seconds to import, and more per call than a small network's update."""
+    """Replaces `torch.optim`, whose import and overhead outweigh a small network's update."""
 
     def __init__(
         self, weights: Iterable[Tensor], *, clip: float, decay: float = 0.0, eps: float = 1e-8

@@ -47,7 +47,7 @@ class Forecaster(nn.Module):
 
 @dataclass(frozen=True)
 class Episodes:
-    """Each ends at a time limit, not in a terminal state, so its last observation has a value."""
+    """Played episodes. They end at a time limit, so the last observation still has a value."""
 
     observations: Tensor  # (steps + 1, episodes, observed)
     actions: Tensor  # (steps, episodes)

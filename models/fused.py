@@ -22,13 +22,13 @@ def gated_norm_linear(x: Tensor, gate: Tensor, weight: Tensor, eps: float) -> Te
 
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:
-    """Without a gain: multiplying the next layer's weights by it is cheaper."""
+    """RMS norm without a gain, which is cheaper to multiply into the next layer's weights."""
     out: Tensor = _Norm.apply(x, eps)  # type: ignore[no-untyped-call]
     return out
 
 
 def _silu_slope_(sigmoid: Tensor, silu: Tensor) -> Tensor:
-    """Takes the place of `sigmoid`, while that is still in the cache."""
+    """SiLU's derivative, written over `sigmoid` while that is still in the cache."""
     return sigmoid.addcmul_(sigmoid, silu, value=-1).add_(silu)
 
 

@@ -30,9 +30,8 @@ class Norm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.bias.ndim == 1:
             return F.layer_norm(x, x.shape[-1:], self.weight, self.bias)
-        return torch.addcmul(
-            self.bias[:, None], F.layer_norm(x, x.shape[-1:]), self.weight[:, None]
-        )
+        normed = F.layer_norm(x, x.shape[-1:])
+        return torch.addcmul(self.bias[:, None], normed, self.weight[:, None])
 
 
 class GatedSkip(nn.Module):

@@ -51,11 +51,9 @@ class Block(nn.Module):
             narrow, basis = factors
             mean_square = (narrow @ (basis.t() @ basis / len(basis)) * narrow).sum(-1, keepdim=True)
             normed, projection = narrow * (mean_square + _EPS).rsqrt(), projection @ basis
+        normed = normed.to(dtype)
         # Splitting the weights, not their product, keeps the wide tensors contiguous.
-        normed, parts = (
-            normed.to(dtype),
-            projection.to(dtype).split([inner, inner, both + self.heads]),
-        )
+        parts = projection.to(dtype).split([inner, inner, both + self.heads])
         gate, x, rest = (F.linear(normed, part) for part in parts)
         bc, dt = rest.split([both, self.heads], -1)
         taps, biases = (t.to(dtype).split(self.mixed, -1) for t in (self.taps, self.tap_bias))

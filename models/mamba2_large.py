@@ -16,7 +16,7 @@ class LargeMamba2(Mamba2):
         self.bf16 = bool(settings["bf16"])
 
     def block_dtype(self, past: torch.Tensor) -> torch.dtype:
-        """Validation and prediction keep full precision, so that scores do not depend on a card."""
+        """bfloat16 only in training, so that scores and predictions do not depend on a card."""
         wanted = self.bf16 and self.training and past.is_cuda
         if wanted and torch.cuda.get_device_capability(past.device)[0] >= _FIRST_WITH_BF16:
             return torch.bfloat16

@@ -14,7 +14,7 @@ _MINUS_ONE = torch.tensor(-1.0, device="cpu")  # any device takes it, and faster
 
 
 class Perceptron(nn.Module):
-    """Works on columns, (features, batch): sums over a few actions are then fast."""
+    """An MLP on inputs of shape (features, batch), which makes sums over a few actions fast."""
 
     def __init__(self, sizes: Sequence[int], *, tanh: bool, last_gain: float) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class Perceptron(nn.Module):
 
 
 class Backprop:
-    """Passes through a perceptron that has its optimiser, and stays on its device."""
+    """A perceptron's passes without autograd. It must be on its device, with its optimiser."""
 
     def __init__(self, network: Perceptron) -> None:
         assert network.weights.grad is not None

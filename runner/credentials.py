@@ -80,7 +80,7 @@ def redact(text: str) -> str:
 
 
 def refuse_secrets(config: object, key: str = "") -> None:
-    """A config is saved with its run, shown by --cfg and sent to rented machines."""
+    """Refuse a config that holds a secret, since configs are saved, shown and sent out."""
     if isinstance(config, dict | list | tuple):
         for name, value in config.items() if isinstance(config, dict) else enumerate(config):
             refuse_secrets(value, f"{key}.{name}" if key else str(name))
@@ -140,8 +140,8 @@ def _values() -> set[str]:
     values |= {text for name, text in os.environ.items() if name.startswith(BUCKET_KEY)}
     # An S3 key is "id:secret". Google's is JSON, of which only the PEM lines are secret.
     aside = os.environ.get(MACHINE_KEY, "").strip()
-    is_json = aside.startswith("{")
-    values |= (
-        {*re.findall(r"(?<=\\n)[\w+/=]{40,}", aside)} if is_json else {aside.partition(":")[2]}
-    )
+    if aside.startswith("{"):
+        values.update(re.findall(r"(?<=\\n)[\w+/=]{40,}", aside))
+    else:
+        values.add(aside.partition(":")[2])
     return {value for value in values if len(value) >= _SHORTEST}

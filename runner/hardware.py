@@ -59,9 +59,7 @@ def free_ram_gb(root: Path = _ROOT) -> float:
 
 def _cgroups(controller: str, root: Path) -> list[Path]:
     """The folders of our cgroup and of all above it, since the limit of each one applies."""
-    paths: dict[
-        str, str
-    ] = {}  # by controller. Version 2 has one path for all, under an empty name.
+    paths: dict[str, str] = {}  # by controller. Version 2 has one for all, under an empty name.
     for line in _lines(root / "proc/self/cgroup"):
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), path)
@@ -98,7 +96,7 @@ def cards() -> int:
 
 
 def threads_for(trial_gb: float, cores: int) -> int:
-    """For one trial on a CPU, which has these cores to itself."""
+    """How many threads a trial on the CPU should use, if it has these cores to itself."""
     return 1 if trial_gb < _THREADED_GB else max(1, min(cores, _MOST_THREADS))
 
 
@@ -117,7 +115,7 @@ def nvidia_card() -> NvidiaCard | None:
 
 
 def driver_awaits_restart() -> bool:
-    """After an update, the driver's new libraries refuse the old module in the running kernel."""
+    """Whether NVIDIA's driver has been updated, and the kernel still runs the old module."""
     with suppress(ImportError):
         import pynvml
 
@@ -144,7 +142,7 @@ def gpu_memory_in_use() -> tuple[int, dict[int, int]]:
 
 
 class Utilization:
-    """NVML reports the last second at most, so we take the mean of many readings."""
+    """How busy the cards are, as the mean of many readings: NVML reports a second at most."""
 
     def __init__(self, uuids: Sequence[str] | None = None) -> None:
         """Watch all cards, or those among `uuids` that are in this machine."""

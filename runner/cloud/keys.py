@@ -17,14 +17,13 @@ from pathlib import Path
 from runner.cloud.agent.guard import IDLE_SECONDS
 from runner.credentials import MACHINE_KEY, MACHINE_ROLE, RUN_KEYS
 from runner.errors import InputError, StoreError
-from runner.store.access import S3Key, to_variables
 from runner.store.backends import is_bucket, open_bucket
 from runner.store.bucket import Bucket, Refused
 from runner.store.cipher import grant
 from runner.store.files import Store
 from runner.store.minting import ShortLived, mint, own_key
 from runner.store.promotions import PROMOTED
-from runner.store.s3 import s3_endpoint, s3_region
+from runner.store.s3 import S3Key, s3_endpoint, s3_region, to_variables
 
 SEE_DOCS = 'See "Keys for machines" in docs/operating.md.'
 _SPARE_SECONDS = IDLE_SECONDS + 300  # a machine's heartbeat goes on after its deadline

@@ -57,13 +57,13 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """All its queries see one moment."""
+        """A transaction whose queries all see the same snapshot."""
         with self.transaction("REPEATABLE READ") as db:
             yield db
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """Writers take turns, and each sees all that the one before it wrote."""
+        """A transaction that waits for other writers, and sees all that they wrote."""
         with self.transaction() as db:
             db.execute(gate.update().values(turn=(gate.c.turn + 1) % 2))
             yield db

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from runner.errors import AlreadyLaunchedError, BudgetError, InputError
 from runner.ledger import rows
@@ -13,7 +13,9 @@ from runner.ledger.database import Database
 from runner.ledger.home import identity, ledger_file, ledger_url
 from runner.ledger.move import move_in
 from runner.ledger.records import CostRow, Entry, Event, Launch, Offer, month_of
-from runner.ledger.tables import events, launches, shares
+from runner.ledger.tables import costs, events, launches, shares
+
+_IS_OPEN = launches.c.outcome.is_(None)
 
 
 class Ledger:
@@ -59,8 +61,7 @@ class Ledger:
             (saved,) = rows.load(db, launches.c.name == launch.name)
             more = wanted - saved.held_usd
             if _held_usd(db, launch.created) + more <= month_usd:
-                ours = launches.c.name == launch.name
-                db.execute(launches.update().where(ours).values(reserved_usd=wanted))
+                rows.set_columns(db, launch.name, reserved_usd=wanted)
                 launch.reserved_usd = wanted
                 return
         raise self.refusal(
@@ -70,14 +71,11 @@ class Ledger:
     def add_offer(self, launch: Launch, offer: Offer) -> None:
         """Give an open launch one more offer to fall back on."""
         launch.offers += (offer,)
-        offers = [asdict(each) for each in launch.offers]
         with self._db.writing() as db:
-            db.execute(
-                launches.update().where(launches.c.name == launch.name).values(offers=offers)
-            )
+            rows.set_columns(db, launch.name, offers=[asdict(each) for each in launch.offers])
 
     def refusal(self, text: str) -> BudgetError:
-        """The error to raise, once it is in the audit trail."""
+        """Note a refusal in the audit trail, and return the error to raise."""
         self.note(Event(time.time(), "refusal", text))
         return BudgetError(text)
 
@@ -137,14 +135,13 @@ class Ledger:
                     rental.running = False
                 rows.update(db, launch)
                 text += " Closed without the computer that launched it."
-            named = launches.c.name == name
-            db.execute(launches.update().where(named).values(billed_usd=billed_usd))
+            rows.set_columns(db, name, billed_usd=billed_usd)
             rows.note(db, Event(time.time(), "correction", text), name)
 
     def ask_to_cancel(self, name: str) -> None:
-        """Whichever process supervises the launch then rents nothing more for it."""
+        """Tell whichever process supervises the launch to end it and rent nothing more."""
         with self._db.writing() as db:
-            db.execute(launches.update().where(launches.c.name == name).values(cancelled=True))
+            rows.set_columns(db, name, cancelled=True)
 
     def is_cancelled(self, name: str) -> bool:
         with self._db.reading() as db:
@@ -156,8 +153,7 @@ class Ledger:
             return _held_usd(db, moment)
 
     def launch(self, name: str) -> Launch | None:
-        with self._db.reading() as db:
-            return next(iter(rows.load(db, launches.c.name == name)), None)
+        return next(iter(self._load(launches.c.name == name)), None)
 
     def is_ours(self, name: str) -> bool:
         """False if another computer launched it. Only that one's SkyPilot can see its machines."""
@@ -165,25 +161,28 @@ class Ledger:
             return not self._is_foreign(db, name)
 
     def open_launches(self, *, everywhere: bool = False) -> list[Launch]:
-        """This computer's own, unless `everywhere`."""
+        """The launches that have not ended: this computer's, or with `everywhere` all of them."""
         whose = () if everywhere else (self._ours,)
-        with self._db.reading() as db:
-            return rows.load(db, launches.c.outcome.is_(None), *whose)
+        return self._load(_IS_OPEN, *whose)
 
     def all_launches(self, since: float = 0.0) -> list[Launch]:
-        """An older one too, if it has not ended."""
-        with self._db.reading() as db:
-            return rows.load(db, (launches.c.created >= since) | launches.c.outcome.is_(None))
+        """The launches made `since` then, and older ones that have not ended."""
+        return self._load((launches.c.created >= since) | _IS_OPEN)
 
     def lines(self) -> list[CostRow]:
+        """The rows of the view of costs, oldest first."""
         with self._db.reading() as db:
-            return rows.lines(db)
+            found = db.execute(select(costs).order_by("trained_at", "id")).all()
+        return [
+            CostRow(
+                key.partition("/")[0], f"{at:%Y-%m}", model, gpu, cloud, float(secs), float(usd)
+            )
+            for key, model, gpu, cloud, secs, usd, at in found
+        ]
 
     def current(self, moment: float) -> list[Launch]:
         """The launches of this month, and older ones that have not ended."""
-        with self._db.reading() as db:
-            this_month = launches.c.month == month_of(moment)
-            return rows.load(db, this_month | launches.c.outcome.is_(None))
+        return self._load((launches.c.month == month_of(moment)) | _IS_OPEN)
 
     def of_runs(self, run_ids: Collection[str], store: str | None = None) -> list[Launch]:
         with self._db.reading() as db:
@@ -199,6 +198,10 @@ class Ledger:
         query = rows.ENTRIES.order_by("at", events.c.id)
         with self._db.reading() as db:
             return [Entry(*row) for row in db.execute(query)]
+
+    def _load(self, *conditions: ColumnElement[bool]) -> list[Launch]:
+        with self._db.reading() as db:
+            return rows.load(db, *conditions)
 
     def _is_foreign(self, db: Connection, name: str) -> bool:
         query = select(launches.c.name).where(launches.c.name == name, ~self._ours)

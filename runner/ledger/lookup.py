@@ -56,7 +56,7 @@ def costs_of(ledger: "Ledger", run_ids: Collection[str], store: str) -> dict[str
 
 
 def rentals_of(run_id: str) -> list[dict[str, Any]]:
-    """Oldest first. `usd` is the run's own part of a machine that a sweep shared."""
+    """A run's machines, oldest first. `usd` is its own part of one that a sweep shared."""
     try:
         launches = ledger.of_runs([run_id]) if (ledger := existing_ledger()) else []
     except SpotswarmError as error:

@@ -37,7 +37,7 @@ def move_in(server: Database, file: Path, home: str) -> None:
 
 
 def _copy(source: Connection, target: Connection, home: str) -> None:
-    """Only what is missing, so that a move that was cut short can be repeated."""
+    """Copy the rows that the target lacks, so that an interrupted move can be repeated."""
     there = set(target.scalars(select(tables.launches.c.name)))
     for row in rows.by_key(source, select(tables.launches)):
         if row["name"] not in there:

@@ -72,7 +72,7 @@ class Offer:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Offer":
-        """The inverse of `asdict`. A field that an earlier release lacked gets its default."""
+        """The inverse of `asdict`. A field that an older ledger lacks gets its default."""
         places = tuple(Place(**place) for place in values["places"])
         return cls(**{**values, "places": places, "host": HostFilter(**values.get("host", {}))})
 
@@ -173,7 +173,7 @@ class Launch:
 
     @property
     def held_usd(self) -> float:
-        """What it takes of its month."""
+        """What the launch counts against its month's cap."""
         return self.cost_usd if self.outcome else max(self.cost_usd, self.reserved_usd)
 
     @property

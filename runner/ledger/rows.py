@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, select
 
 from runner.credentials import redact, user_name
 from runner.ledger import records, tables
-from runner.ledger.records import CostRow, Entry, Event, Launch, Offer, month_of
+from runner.ledger.records import Entry, Event, Launch, Offer, month_of
 
 ENTRIES = select(*(tables.events.c[field.name] for field in fields(Entry)))
 
@@ -24,13 +24,16 @@ def insert(db: Connection, launch: Launch, home: str) -> None:
 
 def update(db: Connection, launch: Launch) -> None:
     """Write what supervision changes. A bill and a wish to cancel come from other processes."""
-    ours = tables.launches.c.name == launch.name
-    db.execute(tables.launches.update().where(ours).values(outcome=launch.outcome))
+    set_columns(db, launch.name, outcome=launch.outcome)
     rows = [asdict(s) | {"error": s.error and storable(s.error)} for s in launch.submissions]
     _replace(db, tables.submissions, launch, rows)
     _replace(db, tables.volumes, launch, [asdict(volume) for volume in launch.volumes])
     rows = [asdict(launch.offer_of(rental)) | asdict(rental) for rental in launch.rentals]
     _replace(db, tables.rentals, launch, rows)
+
+
+def set_columns(db: Connection, launch: str, **values: Any) -> None:
+    db.execute(tables.launches.update().where(tables.launches.c.name == launch).values(values))
 
 
 def note(db: Connection, event: Event, launch: str | None) -> None:
@@ -41,7 +44,7 @@ def note(db: Connection, event: Event, launch: str | None) -> None:
 
 
 def mark(db: Connection, key: str) -> bool:
-    """False if it was marked before."""
+    """Set a mark. Returns False if it was set before."""
     if is_marked(db, key):
         return False
     db.execute(tables.marks.insert(), {"key": key})
@@ -53,12 +56,12 @@ def is_marked(db: Connection, key: str) -> bool:
 
 
 def storable(text: str) -> str:
-    """Without secrets, and without the bytes of a log or a path that a database would refuse."""
+    """The text without secrets, and without characters that a database would refuse."""
     return redact(text).replace("\0", "").encode(errors="replace").decode()
 
 
 def load(db: Connection, *conditions: ColumnElement[bool]) -> list[Launch]:
-    """Oldest first."""
+    """The launches that meet the conditions, oldest first."""
     query = select(tables.launches).where(*conditions).order_by("created", "name")
     found = by_key(db, query)
     if not found:
@@ -87,15 +90,6 @@ def load(db: Connection, *conditions: ColumnElement[bool]) -> list[Launch]:
 def by_key(db: Connection, query: Select[Any]) -> list[dict[str, Any]]:
     """The rows under their columns' keys, which are the names of the records' fields."""
     return [dict(zip(query.selected_columns.keys(), row, strict=True)) for row in db.execute(query)]
-
-
-def lines(db: Connection) -> list[CostRow]:
-    """Oldest first."""
-    rows = db.execute(select(tables.costs).order_by("trained_at", "id"))
-    return [
-        CostRow(key.partition("/")[0], f"{at:%Y-%m}", model, gpu, cloud, float(seconds), float(usd))
-        for key, model, gpu, cloud, seconds, usd, at in rows
-    ]
 
 
 def _record(kind: Any, row: Mapping[str, Any]) -> Any:

@@ -3,35 +3,15 @@
 import os
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from runner.errors import InputError, StoreError
-from runner.store.access import S3Key, key_for
-from runner.store.bucket import Bucket
+from runner.store.bucket import Backend, Bucket
 from runner.store.folder import Folder
-from runner.store.s3 import S3, s3_endpoint, s3_region
+from runner.store.s3 import S3, S3Key, key_for, s3_endpoint, s3_region
 
 if TYPE_CHECKING:
     import pyarrow.fs
-
-
-class Backend(Protocol):
-    """Every failure is an OSError. A path that is not there is no failure."""
-
-    def read(self, path: str) -> bytes | None: ...
-
-    def write(self, path: str, data: bytes) -> None: ...
-
-    def create(self, path: str, data: bytes) -> bool:
-        """Write a file only if there is none."""
-
-    def names(self, path: str) -> list[str]:
-        """The files and folders directly in a folder."""
-
-    def sizes(self, path: str) -> dict[str, int]:
-        """The bytes of each file anywhere below a folder."""
-
-    def delete(self, path: str) -> None: ...
 
 
 def is_bucket(location: str) -> bool:
@@ -74,7 +54,7 @@ def connect(scheme: str, bucket: str) -> "pyarrow.fs.FileSystem":
 
 @cache
 def _bucket(scheme: str, name: str, key: Any, access: object) -> Bucket:
-    """`access` renews the connection when a long-lived process is given new keys."""
+    """A cached connection. `access` is part of the cache's key, so new credentials renew it."""
     if scheme == "s3":
         return S3(name, key)
     from runner.store.gcs import Gcs  # Google's client is slow to import

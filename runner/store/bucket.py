@@ -1,14 +1,15 @@
-"""What S3 and GCS have in common: flat keys, listed by prefix, behind HTTP.
+"""What a store asks of a backend, and what S3 and GCS share: flat keys, listed by prefix.
 
 Neither goes through pyarrow.fs. It has no conditional write, and a second library for that would
 find credentials and endpoints by other rules. On S3 it also reads a file's size and its bytes in
 two requests, which tears a claim that is rewritten between them.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
+from typing import Protocol
 
 TIMEOUTS = (10, 60)  # in seconds: to connect, and for an answer
 CONNECTIONS = 8
@@ -26,19 +27,29 @@ def failure(status: int, text: str) -> OSError:
     return (OSError if passing else Refused)(text)
 
 
-class Bucket(ABC):
+class Backend(Protocol):
+    """Every failure is an OSError. A path that is not there is no failure."""
+
+    def read(self, path: str) -> bytes | None: ...
+
+    def write(self, path: str, data: bytes) -> None: ...
+
+    def create(self, path: str, data: bytes) -> bool:
+        """Write a file only if there is none."""
+
+    def names(self, path: str) -> list[str]:
+        """The files and folders directly in a folder."""
+
+    def sizes(self, path: str) -> dict[str, int]:
+        """The bytes of each file anywhere below a folder."""
+
+    def delete(self, path: str) -> None: ...
+
+
+class Bucket(Backend):
     @abstractmethod
     def _listed(self, prefix: str, *, deep: bool) -> Iterator[tuple[str, int]]:
         """Keys with their sizes, from every page. Unless `deep`, folders stand for their keys."""
-
-    @abstractmethod
-    def read(self, path: str) -> bytes | None: ...
-
-    @abstractmethod
-    def write(self, path: str, data: bytes) -> None: ...
-
-    @abstractmethod
-    def create(self, path: str, data: bytes) -> bool: ...
 
     @abstractmethod
     def remove(self, key: str) -> None:

@@ -23,7 +23,7 @@ def model_sha256(files: Mapping[str, bytes]) -> str:
 
 
 def parent_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Empty unless the bundle is a refit's."""
+    """The files of the judged model inside a refit's bundle. Empty for any other bundle."""
     prefix = f"{PARENT}/"
     return {n.removeprefix(prefix): data for n, data in files.items() if n.startswith(prefix)}
 
@@ -50,7 +50,7 @@ def read_bundle(folder: Store) -> dict[str, bytes]:
 
 
 def _require_own_run(folder: Store, files: Mapping[str, bytes]) -> None:
-    """A refit is written under the id that a bundle gives, and a rented machine wrote that."""
+    """Refuse a bundle that names another run, since its refit would be stored there."""
     place = _IN_A_RUN.search(folder.root)
     for name in files.keys() & {"provenance.json", f"{PARENT}/provenance.json"}:
         try:

@@ -41,7 +41,7 @@ class Checkpoints:
             self.folder.delete(old)
 
     def discard_after(self, step: int) -> None:
-        """For a trial that has gone back. Later checkpoints would push its new ones out."""
+        """Delete the checkpoints beyond a step, which would push out a rewound trial's."""
         for name in self.folder.list():
             if int(name.rpartition("-")[2]) > step:
                 self.folder.delete(name)

@@ -22,7 +22,7 @@ NEW_KEY = "openssl rand -hex 32"
 
 
 class WrongKeyError(InputError):
-    """A file is whole, for all we know, but not ours to open. It must never count as damaged."""
+    """We lack the key to a file. The file may be intact, so it must never count as damaged."""
 
 
 def is_on() -> bool:
@@ -71,7 +71,7 @@ def is_encrypted(data: bytes) -> bool:
 
 
 def decrypt(data: bytes, where: str) -> bytes | None:
-    """None if any byte of `data` has changed."""
+    """The plain bytes, or None if any byte of `data` has changed."""
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from runner.errors import DamagedError, InputError, StoreError
 from runner.store import cipher
-from runner.store.backends import Backend, is_bucket, locate
-from runner.store.bucket import Refused
+from runner.store.backends import is_bucket, locate
+from runner.store.bucket import Backend, Refused
 
 T = TypeVar("T")
 _RETRY_SECONDS = (0.5, 2.0, 5.0)
@@ -36,7 +36,7 @@ def to_record(version: int, body: Any) -> bytes:
 
 @dataclass(frozen=True)
 class Store:
-    """A place, by name only: it can be sent to another process, which connects for itself."""
+    """A folder or a bucket's prefix. It holds no connection, so it can go to another process."""
 
     root: str  # an absolute path or a bucket URI
     scope: str | None = field(default=None, compare=False)  # whose key encrypts it, if keys are set
@@ -136,7 +136,7 @@ class Store:
         return record["body"]
 
     def _below(self, name: str) -> str:
-        """Many names come from records that a rented machine wrote, so none may lead upwards."""
+        """The location of a name. A rented machine may have written it, so `..` is refused."""
         if ".." in name.split("/"):
             raise DamagedError(f"{name} is no name of a file in {self.root}: it leads outside.")
         return f"{self.root}/{name}"

@@ -41,7 +41,7 @@ class Folder:
         return []
 
     def sizes(self, path: str) -> dict[str, int]:
-        """A link counts as a file, so that nothing behind one is taken for ours."""
+        """Symbolic links are not followed, so that nothing behind one is taken for ours."""
         found: dict[str, int] = {}
         for name in self.names(path):
             entry = Path(path, name)
@@ -72,7 +72,7 @@ def _is_folder(path: Path) -> bool:
 
 @contextmanager
 def _draft(path: Path, data: bytes) -> Iterator[Path]:
-    """The bytes beside `path`, so that a reader, or a crash, finds the old file or the new."""
+    """A synced temporary file beside `path`, for the caller to rename into place."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:

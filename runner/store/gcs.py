@@ -18,7 +18,7 @@ _ONCE = {"timeout": TIMEOUTS, "retry": None}  # `Store` does the retrying
 
 @contextmanager
 def _translated() -> Iterator[None]:
-    """What `requests` raises is an OSError already."""
+    """Turns what Google's client raises into an OSError, as those of `requests` are."""
     try:
         yield
     except GoogleAPICallError as error:

@@ -14,9 +14,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from runner.credentials import MACHINE_ROLE
-from runner.store.access import S3Key
 from runner.store.bucket import TIMEOUTS, Refused
-from runner.store.s3 import s3_endpoint, s3_region, translated
+from runner.store.s3 import S3Key, s3_endpoint, s3_region, translated
 
 _HOUR = 3600
 _SHORTEST_SECONDS = 900  # STS mints nothing shorter
@@ -179,7 +178,7 @@ def _base64url(data: bytes) -> bytes:
 
 
 def _split(uris: Sequence[str]) -> tuple[str, list[str]]:
-    """Their bucket, and each one's key within it."""
+    """The bucket of some URIs, and each one's key within it."""
     parts = [uri.removeprefix("s3://").partition("/") for uri in uris]
     return parts[0][0], [key for _, _, key in parts]
 

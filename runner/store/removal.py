@@ -37,7 +37,7 @@ class Stored:
 
     @classmethod
     def find(cls, folder: Store) -> "Stored | None":
-        """None unless a whole claim or result shows that we made the folder."""
+        """The run in a folder. None unless an intact claim or result shows that we made it."""
         if not folder.remote and Path(folder.root).is_symlink():
             return None
         sizes = folder.sizes()
@@ -60,7 +60,7 @@ class Stored:
         return any(living_holder(place, last_attempt(place)) for place in places)
 
     def remove(self) -> None:
-        """Cut short, this leaves an unfinished run, which the next removal takes at any age."""
+        """Delete the run. If this is interrupted, the next clean-up takes the rest at any age."""
         try:
             self._remove()
         except StoreError as error:

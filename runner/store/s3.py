@@ -1,14 +1,17 @@
-"""A store on Amazon S3, or on a server that speaks its protocol."""
+"""A store on Amazon S3, or on a server that speaks its protocol, and the keys to it."""
 
+import json
 import os
 import posixpath
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import cache
 from http import HTTPStatus
 from typing import Any
 
-from runner.store.access import S3Key
+from runner.credentials import BUCKET_KEY
 from runner.store.bucket import CONNECTIONS, TIMEOUTS, Bucket, Refused, failure
 
 _UNCONDITIONAL = (
@@ -19,6 +22,40 @@ _HINTS = {
     "RequestTimeTooSkewed": "This machine's clock is wrong. Set it.",
     "InvalidAccessKeyId": "If the bucket is not on AWS, set AWS_ENDPOINT_URL.",
 }
+
+
+@dataclass(frozen=True)
+class S3Key:
+    id: str
+    secret: str = field(repr=False)
+    token: str | None = field(default=None, repr=False)
+    paths: tuple[str, ...] = ()  # the URIs of the files or folders that it was minted for
+
+
+def to_variables(keys: Sequence[S3Key]) -> dict[str, str]:
+    """Keys as a machine gets them. It may need several, since one names only so many paths.
+
+    The first goes in boto3's usual variables. Each further one has a variable of its own.
+    """
+    first, *others = keys
+    variables = {"AWS_ACCESS_KEY_ID": first.id, "AWS_SECRET_ACCESS_KEY": first.secret}
+    if first.token:
+        variables["AWS_SESSION_TOKEN"] = first.token
+    for number, key in enumerate(others, 2):
+        variables[f"{BUCKET_KEY}{number}"] = json.dumps(asdict(key), separators=(",", ":"))
+    return variables
+
+
+def key_for(location: str) -> S3Key | None:
+    """The further key that names this location. None means boto3's own credentials."""
+    keys = (_parsed(os.environ[name]) for name in os.environ if name.startswith(BUCKET_KEY))
+    return next((k for k in keys if any(f"{location}/".startswith(f"{p}/") for p in k.paths)), None)
+
+
+@cache
+def _parsed(text: str) -> S3Key:
+    values = json.loads(text)
+    return S3Key(**values | {"paths": tuple(values["paths"])})
 
 
 def s3_endpoint() -> str | None:

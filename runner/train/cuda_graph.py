@@ -65,6 +65,6 @@ class CudaGraph:
             torch._C._cuda_releasePool(self._index, self._pool)
 
     def close(self) -> None:
-        """This frees the stream's workspace, so no graph of the stream may be replayed after it.
-        Call it before the stream goes to another trial."""
+        """Free the graph, before its stream goes to another trial. This also frees the stream's
+        workspace, so none of the stream's graphs may be replayed afterwards."""
         self._graph.reset()

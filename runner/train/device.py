@@ -40,7 +40,8 @@ def best_device() -> torch.device:
 
 
 def has_kernels(built_for: Sequence[str], major: int, minor: int) -> bool:
-    """sm_86 runs on 8.6 to 8.9, and compute_86 on any later card too. AMD's builds are trusted."""
+    """Whether a build of torch runs on a card of this compute capability."""
+    # sm_86 runs on 8.6 to 8.9, and compute_86 on any later card too. AMD's builds are trusted.
     builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built_for))
     return not builds or any(
         (int(big), int(small)) <= (major, minor) and (kind == "compute" or int(big) == major)
@@ -126,7 +127,7 @@ def out_of_memory(error: Exception) -> bool:
 
 
 def device_lost() -> bool:
-    """After an illegal access or a failed assert, CUDA refuses all work until the process ends."""
+    """Whether CUDA refuses all further work, as after an illegal access or a failed assert."""
     if not torch.cuda.is_initialized():
         return False
     try:

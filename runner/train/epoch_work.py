@@ -22,16 +22,15 @@ _GATHERING = (torch.ops.aten.index, torch.ops.aten.index_select, torch.ops.aten.
 
 
 def measure_epoch(model: ModelSpec, dataset: Dataset, spec: TrainSpec) -> EpochWork:
-    """With the model's default settings, on one thread."""
-    params, scale, cpu = dict(model.params), 1.0, torch.device("cpu")
+    """Count and time the work of an epoch with the model's default settings, on one thread."""
+    params, cpu = dict(model.params), torch.device("cpu")
+    scale = scored = 1.0  # how much larger the real batch and the real validation are
     if "lookback" in params and (peak := model.peak_bytes(params, bars=0)) > _MOST_BYTES:
         params["batch"] = max(1, int(int(params["batch"]) * _MOST_BYTES / peak))
         scale = int(model.params["batch"]) / int(params["batch"])
         rows = dataset.splits.validation
         fewer = replace(dataset.splits, validation=rows[: max(1, int(len(rows) / scale**1.5))])
         scored, dataset = len(rows) / len(fewer.validation), replace(dataset, splits=fewer)
-    else:
-        scored = 1.0
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

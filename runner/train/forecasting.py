@@ -1,6 +1,6 @@
 """How every forecaster learns: pinball loss on windows drawn from the training part."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -13,10 +13,9 @@ from runner.market.profit import pinball
 from runner.market.tensors import coin_flips, mirror_, on_device
 from runner.models.adam import Adam
 from runner.models.base import QUANTILES, Figures, Forecaster, Settings
-from runner.train.ema import EMA
 from runner.train.forecasts import Forecasts, Windows
+from runner.train.learner import Learner, Scalars
 from runner.train.rule import choose_rule
-from runner.train.state import Scalars, join
 
 _CLIP = 1.0
 _AVERAGED_STEPS = 200
@@ -25,11 +24,12 @@ _GPU_SCORED_BARS = 2**15  # at once, by a small network, whose time goes into la
 _SMALL_NETWORK = 500_000  # weights
 
 
-class Forecasting:
+class Forecasting(Learner[Forecaster]):
     def __init__(
         self, network: Forecaster, settings: Settings, dataset: Dataset, device: torch.device
     ) -> None:
-        self.network, self._dataset, self._device = network, dataset, device
+        super().__init__(network, _AVERAGED_STEPS, device)
+        self._dataset, self._device = dataset, device
         self._batch = int(settings["batch"])
         self._parts = 1
         if device.type == "cpu" and network.cached_bars:
@@ -37,7 +37,6 @@ class Forecasting:
             self._parts = min(wanted, self._batch)
         self._dropout = float(settings.get("input_dropout", 0.0))
         self._mirror = bool(settings.get("mirror", False)) and dataset.can_mirror
-        self._average = EMA(network, _AVERAGED_STEPS, device)
         decay = settings.get("weight_decay", 0.0)
         self.optimiser = Adam(network.parameters(), clip=_CLIP, decay=decay)
         # A window that forecasts once covers the bars up to its last lead.
@@ -52,16 +51,9 @@ class Forecasting:
         train = dataset.splits.train
         self._usual = float(dataset.features.unit[train.start : train.stop].mean())
         rows = dataset.splits.validation
-        self._validation = Forecasts(
-            self._average.network,
-            self._windows,
-            dataset.multiples[-1],
-            rows if dataset.metric == "loss" else with_memory(rows),
-            self._windows_at_once(),
-        )
-
-    def scalars(self, number: int, progress: float, rate: float) -> Scalars:
-        return Scalars(number, progress, rate, self._average.weight(number))
+        rows = rows if dataset.metric == "loss" else with_memory(rows)
+        multiples, at_once = dataset.multiples[-1], self._windows_at_once()
+        self._validation = Forecasts(self.average, self._windows, multiples, rows, at_once)
 
     def step(self, scalars: Scalars) -> Figures:
         self.optimiser.rate = scalars.rate
@@ -73,7 +65,7 @@ class Forecasting:
             share.backward()
             loss += share.detach()
         norm = self.optimiser.step()
-        self._average.update(scalars.average_weight)
+        self._update_average(scalars.average_weight)
         return {"loss": loss * self._usual, "gradient_norm": norm}
 
     def loss(self, ends: Tensor) -> Tensor:
@@ -103,17 +95,6 @@ class Forecasting:
     def start_validation(self) -> Callable[[], float]:
         self._validation.queue()
         return self._score
-
-    def parts(self) -> Iterable[object]:
-        return (*self.network.modules(), *self._average.network.modules())
-
-    def weights(self) -> Mapping[str, Tensor]:
-        return self._average.network.state_dict()
-
-    def state(self) -> dict[str, Tensor]:
-        return join(
-            network=self.network.state_dict(), average=self.weights(), adam=self.optimiser.state()
-        )
 
     def _score(self) -> float:
         dataset, quantiles = self._dataset, self._validation.quantiles()

@@ -82,7 +82,7 @@ class Forecasts:
             out.copy_(self._network(*windows.cut(windows.rows(ends), out.dtype))[:, -kept:])
 
     def quantiles(self) -> NDArray[np.float32]:
-        """Of the forecast that was queued last. This waits for the device."""
+        """The quantiles that the last `queue` computed. This waits for the device."""
         corrections = self._outputs.cpu().numpy()[self._places]
         return np.sort(self._unit * (self._multiples + corrections), axis=1).astype(np.float32)
 

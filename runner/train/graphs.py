@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from runner.train.cuda_graph import CudaGraph
 from runner.train.device import reseed, step_seed, tensor_cores
+from runner.train.learner import Scalars
 from runner.train.python_state import PythonState
 from runner.train.snapshots import Snapshots
-from runner.train.state import Scalars
 from runner.train.step import Step, validation_number
 from runner.train.tape import CaptureError, Tape
 
@@ -83,7 +83,7 @@ class GraphedStep:
         return states
 
     def verify(self, compared: Snapshots) -> dict[str, Tensor]:
-        """The state that a comparison began from, on the CPU, if both ways agreed."""
+        """Raise unless replays and eager steps agreed. Returns the starting state, on the CPU."""
         start, expected, replayed = compared.to_cpu()
         if not _agree(start, expected, replayed, exactly=self._step.device.type == "cpu"):
             raise CaptureError("its replays differed from eager steps")
@@ -183,7 +183,7 @@ def _unsaved_versions(parts: Iterable[object]) -> dict[tuple[int, str], int]:
 
 
 def _refuse_rnn_dropout(parts: Iterable[object]) -> None:
-    """cuDNN keeps one dropout state for the whole card, and any trial's next seed frees it."""
+    """Refuse cuDNN's dropout: it has one state for the card, and any new seed frees that."""
     for part in parts:
         if isinstance(part, nn.RNNBase) and part.dropout and part.training:
             raise CaptureError(
@@ -198,7 +198,8 @@ def _agree(
     replayed: Mapping[str, Tensor],
     exactly: bool,
 ) -> bool:
-    """A network's weights are judged together, since Adam magnifies a gradient that is noise."""
+    """Whether replays gave the state that eager steps did, exactly or within the tolerance."""
+    # A network's weights are compared together, since Adam magnifies a gradient that is noise.
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for name in expected:
         weights = name.startswith(("learner/network/", "learner/average/"))

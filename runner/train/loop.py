@@ -61,7 +61,7 @@ def train(
             checkpoints.save(trainer.steps, *checkpoint)
 
     def fall_back(reason: str) -> None:
-        """The trainer has gone back to a state that it trusts, and so must what it has stored."""
+        """Discard the checkpoints and curves of the steps that the trainer has taken back."""
         nonlocal drawn
         if checkpoints is not None:
             checkpoints.discard_after(trainer.steps)

@@ -14,7 +14,7 @@ MODULE_PREFIX = "spotswarm_"  # begins the name of each of a user's modules in `
 
 
 class OwnModules:
-    """They import each other through this, so that a user's utils.py hides nobody else's."""
+    """Imports a user's files under names of their own, so that none shadows another module."""
 
     def __init__(self, prefix: str, sources: Mapping[str, str]) -> None:
         """`sources` are by path. `prefix` begins each module's name in `sys.modules`."""

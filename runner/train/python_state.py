@@ -60,7 +60,7 @@ class PythonState:
 
 
 def _value_of(item: object) -> object:
-    """Something to compare it by, or None if it only holds other things."""
+    """A comparable value for an object, or None if it only holds other objects."""
     if isinstance(item, Tensor):
         return "a tensor"  # a tape follows those, so only their number matters here
     if isinstance(item, _PLAIN):
@@ -81,7 +81,7 @@ def _value_of(item: object) -> object:
 
 
 def _contents(item: object) -> Iterator[tuple[str, object]]:
-    """What it holds, each with the text that leads there from its own name."""
+    """The objects that `item` holds, each with its suffix, such as `.count` or `[0]`."""
     attributes: dict[str, object] = {}
     if isinstance(item, Mapping):
         yield from ((f"[{key!r}]", inner) for key, inner in item.items())

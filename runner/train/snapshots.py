@@ -1,4 +1,4 @@
-"""Copies of named tensors in one piece of a device's memory, which one transfer brings home."""
+"""Copies of named tensors in one buffer on a device, which reaches the CPU in one transfer."""
 
 from collections.abc import Mapping
 
@@ -38,7 +38,7 @@ class Snapshots:
             tensors[name].zero_()
 
     def to_cpu(self) -> list[dict[str, Tensor]]:
-        """Each copy. This waits for the device."""
+        """All copies, on the CPU. This waits for the device."""
         # Cloned, so that keeping one copy does not keep the others.
         return [self._unpack(copy.clone()) for copy in self._copies.cpu()]
 

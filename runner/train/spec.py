@@ -40,7 +40,7 @@ class TrainSpec:
         return self.steps_per_epoch or max(-(-train_bars // bars_per_step), _FEWEST_STEPS)
 
     def last_epoch(self, curve: Sequence[float]) -> int:
-        """Where a trial with these validation scores ends, unless it scores better before."""
+        """The epoch at which a trial with these validation scores ends, unless it improves."""
         best = curve.index(min(curve)) + 1 if curve else 0
         return min(self.epochs, best + self.patience)
 
@@ -66,9 +66,7 @@ class ModelSpec:
     limits: dict[str, Dimension] = field(default_factory=dict)  # what is possible at all
     memory: tuple[MemoryTerm, ...] = ()  # their sum is a trial's peak of tensor memory
     code: str | None = None  # the source of a user's own model, so that it travels with the job
-    modules: dict[str, str] = field(
-        default_factory=dict
-    )  # by path: what that imports from beside it
+    modules: dict[str, str] = field(default_factory=dict)  # the files that it imports, by path
     command: tuple[str | int | float, ...] = ()  # makes the model a program
     predict: tuple[str | int | float, ...] = ()  # has the program write positions for us to judge
     hang_seconds: float = 1800.0  # without a score, after which a program counts as hung

@@ -1,57 +1,29 @@
-"""A trial's whole step, around the learner of its kind of model. Run as it is, it is eager."""
+"""A trial's step: its seed, its learning rate and its learner's update. The eager engine."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from runner.market.dataset import Dataset
-from runner.models.base import Figures, Forecaster
+from runner.models.base import Forecaster
 from runner.space import Point
 from runner.train.device import reseed, tensor_cores
 from runner.train.forecasting import Forecasting
+from runner.train.learner import Learner, Scalars, join
 from runner.train.registry import build
 from runner.train.spec import ModelSpec
-from runner.train.state import Scalars, join
 from runner.train.trading import Trading
 
 _WARM_UP_STEPS = 20
 _LAST_RATE = 0.1  # of the highest
 
 
-class Learner(Protocol):
-    """How one kind of model learns. `Forecasting` and `Trading` are the two that there are."""
-
-    @property
-    def bars_per_step(self) -> int: ...
-
-    def scalars(self, number: int, progress: float, rate: float) -> Scalars:
-        """The Python numbers of one step."""
-
-    def step(self, scalars: Scalars) -> Figures:
-        """Learn once, without waiting for the device."""
-
-    def start_validation(self) -> Callable[[], float]:
-        """Queue the scoring of `weights`. The result waits for the score; lower is better.
-
-        It reads nothing from the host and always fills the same tensors. So it can be captured,
-        and the result then gives the score of the latest replay.
-        """
-
-    def parts(self) -> Iterable[object]:
-        """The objects of the model's own code that a step or a validation runs."""
-
-    def weights(self) -> Mapping[str, Tensor]: ...
-
-    def state(self) -> dict[str, Tensor]:
-        """Every tensor that lasts between steps. A resume fills these in place."""
-
-
 def make_learner(
     model: ModelSpec, params: Point, dataset: Dataset, device: torch.device
-) -> Learner:
+) -> Learner[Any]:
     """A fresh network on the device, with the learner for its kind."""
     # Built on the CPU, so that a seed gives the same first weights on every device.
     network = build(model, params, dataset.horizon, dataset.feature_set).to(device)
@@ -67,20 +39,20 @@ def rate_share(step: int, total: int) -> float:
 
 
 def validation_number(steps: int) -> int:
-    """In place of a step's number, it seeds the validation that follows so many steps."""
+    """The number that seeds the validation after so many steps. No step has the same one."""
     return -1 - steps
 
 
 class Step:
     def __init__(
-        self, learner: Learner, highest_rate: float, total: int, seed: int, device: torch.device
+        self, learner: Learner[Any], peak_rate: float, total: int, seed: int, device: torch.device
     ) -> None:
         self.learner, self.seed, self.device = learner, seed, device
-        self._highest_rate, self._total = highest_rate, total
+        self._peak_rate, self._total = peak_rate, total
         self.sums: dict[str, Tensor] = {}  # of this epoch's figures, each changed in place
 
     def scalars(self, number: int) -> Scalars:
-        rate = self._highest_rate * rate_share(number, self._total)
+        rate = self._peak_rate * rate_share(number, self._total)
         return self.learner.scalars(number, number / self._total, rate)
 
     def take(self, number: int) -> None:

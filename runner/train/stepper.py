@@ -1,4 +1,4 @@
-"""What steps trainers: the caller's own thread for one trial, or one thread for a whole card."""
+"""Which thread queues a trial's work on the device: its own, or one for the whole card."""
 
 import queue
 import threading
@@ -35,7 +35,7 @@ class Stepper:
 
     @contextmanager
     def lane(self) -> Iterator["Lane"]:
-        """One trial's way to the device, for as long as it trains."""
+        """A trial's access to the device, with a CUDA stream, for as long as it trains."""
         if self.device.type != "cuda":
             yield Lane(self, None)
             return
@@ -188,7 +188,7 @@ class _Task:
 
 @contextmanager
 def _using(stream: torch.cuda.Stream | None) -> Iterator[None]:
-    """`torch.cuda.stream` takes several times as long, and starts CUDA even for None."""
+    """Make a stream current. `torch.cuda.stream` is slower, and starts CUDA even for None."""
     if stream is None:
         yield
         return

@@ -111,11 +111,8 @@ class _Recorder(TorchDispatchMode):
         if op is _aten.lift_fresh.default:  # what torch.tensor(...) comes to
             if args[0].ndim or not args[0].is_cpu:
                 raise CaptureError("it copies Python or NumPy data to the device")
-            op, args, kwargs = (
-                _aten.scalar_tensor.default,
-                [args[0].item()],
-                {"dtype": args[0].dtype},
-            )
+            op, kwargs = _aten.scalar_tensor.default, {"dtype": args[0].dtype}
+            args = [args[0].item()]
         named = _map(self._name, args), _map(self._name, list(kwargs.items()))
         result = op(*args, **kwargs)
         written = (args[0] if args else None, *kwargs.values())
@@ -135,7 +132,7 @@ class _Recorder(TorchDispatchMode):
 
 
 class _NoExports(TorchFunctionMode):
-    """On a CPU these reads are no operations, so the recorder would not see them."""
+    """Refuses reads such as `tolist`. On a CPU they dispatch nothing for the recorder to see."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

@@ -82,7 +82,7 @@ def throughputs(
 
 
 def saturation(throughputs: Iterable[tuple[int, float]]) -> int:
-    """Of rising numbers of trials with their throughputs, the last that still gained a tenth."""
+    """The number of trials beyond which adding more raises the throughput by under a tenth."""
     useful, best = 1, 0.0
     for count, throughput in throughputs:
         if throughput < _WORTHWHILE_GAIN * best:

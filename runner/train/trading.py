@@ -1,6 +1,6 @@
 """How every agent learns: its own practice in the trading environment, scored by the backtest."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -14,38 +14,36 @@ from runner.market.positions import resolve_positions, with_memory
 from runner.market.profit import merit
 from runner.market.tensors import on_device
 from runner.models.base import ACTIONS, Agent, Figures, Settings
-from runner.train.ema import EMA
-from runner.train.state import Scalars, join
+from runner.train.learner import Learner, Scalars, join
 
 _ROWS_AT_ONCE, _GPU_ROWS_AT_ONCE = 1024, 8192
 _AVERAGED_STEPS = 10
 
 
-class Trading:
+class Trading(Learner[Agent]):
     def __init__(
         self, network: Agent, settings: Settings, dataset: Dataset, device: torch.device
     ) -> None:
-        self.network, self._dataset = network, dataset
+        super().__init__(network, _AVERAGED_STEPS, device)
+        self._dataset = dataset
         self._free_bars = int(settings.get("cost_warm_up", 0))
-        self._average = EMA(network, _AVERAGED_STEPS, device)
         mirror = bool(settings.get("mirror", False)) and dataset.can_mirror
         self._environment = TradingEnvironment(dataset, dataset.splits.train, device, mirror=mirror)
         self._practice = network.practice(self._environment)
         self.optimiser = self._practice.optimiser
         self.bars_per_step = self._practice.bars_per_step
-        rows = dataset.splits.validation
-        self._validation = Choices(self._average.network, dataset.features, rows)
+        self._validation = Choices(self.average, dataset.features, dataset.splits.validation)
 
     def scalars(self, number: int, progress: float, rate: float) -> Scalars:
         played = number * self.bars_per_step / self._free_bars if self._free_bars else 1.0
         # However short the training, its second half pays full costs.
         cost_share = min(max(played, 2 * progress), 1.0)
-        return Scalars(number, progress, rate, self._average.weight(number), cost_share)
+        return super().scalars(number, progress, rate)._replace(cost_share=cost_share)
 
     def step(self, scalars: Scalars) -> Figures:
         self.optimiser.rate, self._environment.cost_share = scalars.rate, scalars.cost_share
         figures = self._practice.step(scalars.number, scalars.progress)
-        self._average.update(scalars.average_weight)
+        self._update_average(scalars.average_weight)
         return figures
 
     def start_validation(self) -> Callable[[], float]:
@@ -54,14 +52,10 @@ class Trading:
         return lambda: 0.0 - merit(self._dataset, rows, self._validation.positions())
 
     def parts(self) -> Iterable[object]:
-        return (*self.network.modules(), *self._average.network.modules(), self._practice)
-
-    def weights(self) -> Mapping[str, Tensor]:
-        return self._average.network.state_dict()
+        return (*super().parts(), self._practice)
 
     def state(self) -> dict[str, Tensor]:
-        weights = join(network=self.network.state_dict(), average=self.weights())
-        return weights | join(adam=self.optimiser.state(), practice=self._practice.state())
+        return super().state() | join(practice=self._practice.state())
 
 
 def act(network: Agent, features: Features, rows: range) -> NDArray[np.int8]:
@@ -93,5 +87,5 @@ class Choices:
             out.copy_(self._network(observations.flatten(0, 1)).argmax(-1).view_as(out) - 1)
 
     def positions(self) -> NDArray[np.int8]:
-        """From the choices that were queued last. This waits for the device."""
+        """The positions that the last `queue` chose. This waits for the device."""
         return resolve_positions(self._choices.cpu().numpy(), self._tradable)

@@ -16,10 +16,10 @@ from runner.market.dataset import Dataset
 from runner.space import Point
 from runner.train.device import device_lost, out_of_memory, reseed, tensor_cores
 from runner.train.graphs import GraphedStep
+from runner.train.learner import group_of, join
 from runner.train.outcome import Epoch
 from runner.train.snapshots import Snapshots
 from runner.train.spec import ModelSpec, TrainSpec
-from runner.train.state import group_of, join
 from runner.train.step import Step, make_learner
 from runner.train.stepper import Lane, Work
 from runner.train.tape import CaptureError
@@ -105,7 +105,7 @@ class Trainer:
         return self._or_fall_back(attempt) or attempt()
 
     def checkpoint(self) -> Checkpoint:
-        """Replays that are in doubt are compared first, so this too may go back and turn eager."""
+        """The current state. Unverified replays are compared first, which may cause a fallback."""
         if self._latest and self._latest[1]["step"] == self.steps:
             return self._latest
         if self._in_doubt() and (verified := self._or_fall_back(self._verify)):
@@ -130,7 +130,7 @@ class Trainer:
         return None
 
     def _in_doubt(self) -> bool:
-        """An own model may change at any step. A built-in one is trusted once it has agreed."""
+        """Whether replays need comparing: always for an own model, and once for a built-in one."""
         return bool(self._graphed) and (self._model.code is not None or not self._ever_compared)
 
     def _verify(self) -> Checkpoint:
@@ -242,7 +242,7 @@ class Trainer:
 
     @contextmanager
     def _as_capture_error(self) -> Iterator[None]:
-        """A fault of the model itself will show again in eager steps."""
+        """Turn errors into a fallback. A fault of the model itself shows again in eager steps."""
         try:
             yield
         except CaptureError:

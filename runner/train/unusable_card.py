@@ -66,7 +66,7 @@ def _why_unavailable(card: NvidiaCard) -> str:
 
 
 def _oldest_driver() -> int:
-    """On which the installed torch starts."""
+    """The oldest driver on which the installed torch starts."""
     return _OLDEST_DRIVER.get(str(torch.version.cuda).partition(".")[0], 0)
 
 

@@ -5,8 +5,7 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
@@ -38,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     out = Output()
     try:
-        with stop_at_once(), _explaining_full_disks():
+        with stop_at_once():
             _answer(argv, out)
     except SpotswarmError as error:
         out.fail(error)
@@ -48,6 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has all that it wants, as with `| head`. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # from a scratch file, since the store explains its own errors
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) and "temporary dir" not in str(error):
+            raise
+        fix = "Free some in the temporary folder, or name another in TMPDIR."
+        text = f"There is no room for a file: {error}\n{fix} Then repeat the command."
+        out.fail(SpotswarmError(text))
     return out.exit_code
 
 
@@ -73,27 +78,11 @@ def _answer(argv: list[str], out: Output) -> None:
     elif args.cfg:
         out.write(_as_yaml(checked_jobs(composer, args.overrides, args.multirun)))
     else:
-        jobs = checked_jobs(composer, args.overrides, args.multirun)
-        out.json = jobs[0].output == "json"
-        _execute(jobs, out)
-
-
-@contextmanager
-def _explaining_full_disks() -> Iterator[None]:
-    """The store explains its own faults. This is for the scratch files of torch, Ray and ours."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) and "temporary dir" not in str(error):
-            raise
-        raise SpotswarmError(
-            f"There is no room for a file: {error}\nFree some in the temporary folder, or name "
-            "another in TMPDIR. Then repeat the command."
-        ) from error
+        _execute(checked_jobs(composer, args.overrides, args.multirun), out)
 
 
 def checked_jobs(composer: Composer, overrides: Sequence[str], multirun: bool) -> list[Job]:
-    """The jobs of one command, with its secrets loaded and none of them in the config."""
+    """Load the secrets and compose a command's jobs, refusing a config that holds a secret."""
     credentials.load()
     jobs = composer.jobs(overrides, multirun)
     for job in jobs:
@@ -104,6 +93,7 @@ def checked_jobs(composer: Composer, overrides: Sequence[str], multirun: bool) -
 
 def _execute(jobs: list[Job], out: Output) -> None:
     """Hand the jobs to their task."""
+    out.json = jobs[0].output == "json"
     if len({(job.task, job.output) for job in jobs}) > 1:
         raise InputError("One command has one task and one output. Run the others on their own.")
     name = jobs[0].task.name

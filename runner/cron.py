@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 
 from runner.errors import InputError, require
 
-_LONGEST_SLEEP_SECONDS = 370 * 86400  # a clock that was at 1970 is no reason to count from there
+_LONGEST_SLEEP_SECONDS = 370 * 86400  # how far back to look, even if the clock was at 1970
 _CYCLE_YEARS = 28  # after which dates and weekdays repeat
 
 
@@ -38,15 +38,15 @@ class ServeSpec:
 
 
 def next_due(spec: ServeSpec, after: float) -> float:
-    """As in Debian's cron, a time of day that a clock change skips or repeats comes once."""
+    """The next scheduled time. As in Debian's cron, one that DST skips or repeats runs once."""
     assert spec.cron is not None
-    # In the hour that repeats, the times of day that are still to come may have been already.
+    # In the hour that DST repeats, CronSim may first give times that have already passed.
     times = CronSim(spec.cron, datetime.fromtimestamp(after, ZoneInfo(spec.zone)))
     return next(stamp for time in times if (stamp := time.timestamp()) > after)
 
 
 def latest_due(spec: ServeSpec, after: float, now: float) -> float | None:
-    """The last time that has come since `after`. However many were missed, they count as one."""
+    """The latest scheduled time between `after` and `now`, so that missed times count as one."""
     latest, after = None, max(after, now - _LONGEST_SLEEP_SECONDS)
     while (after := next_due(spec, after)) <= now:
         latest = after
@@ -54,7 +54,7 @@ def latest_due(spec: ServeSpec, after: float, now: float) -> float | None:
 
 
 def runs_a_month(cron: str) -> float:
-    """On average, so that a projection does not depend on the day on which it is made."""
+    """The long-run average, so that a projection does not depend on the day it is made."""
     start = datetime(2000, 12, 31, 23, 59, tzinfo=UTC)
     days = CronSim(" ".join(["0", "0", *cron.split()[2:]]), start)
     count = sum(1 for _ in takewhile(lambda day: day.year <= start.year + _CYCLE_YEARS, days))

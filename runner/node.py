@@ -28,8 +28,7 @@ from runner.workflow.stored import open_model
 def main() -> int:
     out = Output()
     try:
-        nodes = _nodes()
-        if nodes and nodes.rank:
+        if (nodes := _nodes()) and nodes.rank:
             _set_up(staged_jobs(Path.cwd()), out)
             join_head(nodes)
             return 0
@@ -92,7 +91,7 @@ def _on_cluster(run: Run, address: str) -> Run:
 
 
 def _refuse_to_repeat_a_failure(store: str) -> None:
-    """A controller that slept through a failure takes the vanished machine for preempted."""
+    """SkyPilot's controller may miss a failure, take it for a preemption, and rent again."""
     launch = os.environ.get("SPOTSWARM_LAUNCH")
     heartbeats = read_heartbeats(heartbeat_folder(store, launch)) if launch else []
     if any(heartbeat.outcome == "failed" for heartbeat in heartbeats):

@@ -1,12 +1,13 @@
 """Spending and its projection, as tables and as JSON."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 
 from runner.cloud.pricing.cost_projection import CostModel, CostProjection
 from runner.cloud.pricing.savings import Savings
@@ -19,7 +20,7 @@ HINT = (
 
 
 def cents(usd: float) -> str:
-    """In cents, unless that would show a cost as nothing."""
+    """Dollars to the cent, or to four decimals for a cost of less than a cent."""
     return f"${usd:.4f}" if 0.00005 <= usd < 0.01 else f"${usd:,.2f}"
 
 
@@ -34,53 +35,42 @@ def costs_fields(
     share = savings.spot_hours / savings.hours if savings.hours else None
     spot = {"share": share, "saved_usd": savings.saved_usd, "unknown_hours": savings.unknown_hours}
     month = {"cap_usd": cap, **asdict(budget), "left_usd": budget.left_usd(cap)}
+    spending = list(_totals(lines, "month", "model", "provider"))
     projected = projection and _projection_fields(projection)
-    return month | {"spending": _spending_fields(lines), "spot": spot, "projection": projected}
+    return month | {"spending": spending, "spot": spot, "projection": projected}
 
 
 def _projection_fields(projection: CostProjection) -> dict[str, Any]:
-    rent = projection.rent
-    fields: dict[str, Any] = {"month_hours": projection.hours, "usd_per_hour": rent.usd_per_hour}
-    fields |= _sums(projection, projection.rent) | {"reserve": None, "buy": None}
+    hours, rent = projection.hours, projection.rent
+
+    def sums(model: CostModel) -> dict[str, float]:
+        usd = model.month_usd(hours)
+        return {"month_usd": round(usd, 6), "year_usd": round(12 * usd, 6)}
+
+    fields: dict[str, Any] = {"month_hours": hours, "usd_per_hour": rent.usd_per_hour}
+    fields |= sums(rent) | {"reserve": None, "buy": None}
     for name, model in projection.others.items():
-        even = model.break_even_hours(projection.rent.usd_per_hour)
-        fields[name] = _sums(projection, model) | {"break_even_hours": even}
-    if "buy" in projection.others:
-        fields["buy"]["electricity_month_usd"] = _electricity_usd(projection)
+        fields[name] = sums(model) | {"break_even_hours": model.break_even_hours(rent.usd_per_hour)}
+    if bought := projection.others.get("buy"):
+        fields["buy"]["electricity_month_usd"] = round(bought.usd_per_hour * hours, 6)
     return fields
 
 
 def projection_view(projection: CostProjection) -> RenderableType:
-    table = Table(box=None, pad_edge=False)
-    table.add_column(f"{round(projection.hours, 2):,g} hours a month")
-    for title in ("a month", "a year", "beats renting above"):
-        table.add_column(title, justify="right", min_width=9, no_wrap=True)
-    table.add_row("rent", *map(cents, _sums(projection, projection.rent).values()))
-    for name, model in projection.others.items():
-        even = model.break_even_hours(projection.rent.usd_per_hour)
+    fields, hours = _projection_fields(projection), f"{round(projection.hours, 2):,g} hours a month"
+    table = _table(Column(hours), "a month", "a year", "beats renting above")
+    table.add_row("rent", cents(fields["month_usd"]), cents(fields["year_usd"]))
+    for name in projection.others:
+        even = fields[name]["break_even_hours"]
         when = "never" if even is None else f"{even:,.0f} hours a month"
-        table.add_row(name, *map(cents, _sums(projection, model).values()), when)
-    if "buy" in projection.others:
-        usd = _electricity_usd(projection)
+        table.add_row(name, cents(fields[name]["month_usd"]), cents(fields[name]["year_usd"]), when)
+    if fields["buy"]:
+        usd = fields["buy"]["electricity_month_usd"]
         table.add_row("  of it, electricity", cents(usd), cents(12 * usd))
     notes = Table.grid(padding=(0, 2))
     for name, note in projection.notes.items():
         notes.add_row(name, note)
     return Group(table, "", notes)
-
-
-def _spending_fields(lines: Sequence[CostRow]) -> list[dict[str, Any]]:
-    groups = _grouped(lines, lambda line: (line.month, line.model, line.provider))
-    return [
-        {
-            "month": month,
-            "model": model,
-            "provider": provider,
-            "hours": sum(line.seconds for line in group) / 3600,
-            "cost_usd": sum(line.usd for line in group),
-        }
-        for (month, model, provider), group in groups
-    ]
 
 
 def spending_view(
@@ -90,33 +80,32 @@ def spending_view(
     if not lines:
         yield "Nothing has been rented yet."
         return
-    yield _table("month", lines, None)
-    yield _table("model", lines, month)
-    yield _table("provider", lines, month)
+    for by in ("month", "model", "provider"):
+        titles = ["hours", "cost"] if by == "month" else ["hours", "cost", "this month"]
+        table = _table(Column(by, min_width=12, overflow="fold"), *titles)
+        for total in _totals(lines, by):
+            cells = [total[by], f"{total['hours']:,.2f}", cents(total["cost_usd"])]
+            if by != "month":
+                own = (line for line in lines if getattr(line, by) == total[by])
+                cells.append(cents(sum(line.usd for line in own if line.month == month)))
+            table.add_row(*cells)
+        yield table
     if savings.hours:
         yield _on_spot(savings)
 
 
-def _sums(projection: CostProjection, model: CostModel) -> dict[str, float]:
-    usd = model.month_usd(projection.hours)
-    return {"month_usd": round(usd, 6), "year_usd": round(12 * usd, 6)}
+def _totals(lines: Sequence[CostRow], *keys: str) -> Iterator[dict[str, Any]]:
+    """The hours and the cost of each group of lines that agree in `keys`, sorted by those."""
+    key = attrgetter(*keys)
+    for _, members in groupby(sorted(lines, key=key), key):
+        group = list(members)
+        hours, usd = sum(line.seconds for line in group) / 3600, sum(line.usd for line in group)
+        yield {name: getattr(group[0], name) for name in keys} | {"hours": hours, "cost_usd": usd}
 
 
-def _electricity_usd(projection: CostProjection) -> float:
-    return round(projection.others["buy"].usd_per_hour * projection.hours, 6)
-
-
-def _table(by: str, lines: Sequence[CostRow], month: str | None) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column(by, min_width=12, overflow="fold")
-    for title in ("hours", "cost", *(["this month"] if month else [])):
-        table.add_column(title, justify="right", min_width=9, no_wrap=True)
-    for (name,), group in _grouped(lines, lambda line: (getattr(line, by),)):
-        sums = [sum(line.usd for line in group)]
-        sums += [sum(line.usd for line in group if line.month == month)] if month else []
-        hours = sum(line.seconds for line in group) / 3600
-        table.add_row(name, f"{hours:,.2f}", *map(cents, sums))
-    return table
+def _table(first: Column, *titles: str) -> Table:
+    figures = (Column(title, justify="right", min_width=9, no_wrap=True) for title in titles)
+    return Table(first, *figures, box=None, pad_edge=False)
 
 
 def _on_spot(savings: Savings) -> str:
@@ -130,12 +119,3 @@ def _on_spot(savings: Savings) -> str:
     if hours := savings.unknown_hours:
         text += f"\nLeft out: {hours:,.2f} spot hours with no on-demand price known."
     return text
-
-
-def _grouped(
-    lines: Sequence[CostRow], key: Callable[[CostRow], tuple[str, ...]]
-) -> list[tuple[tuple[str, ...], list[CostRow]]]:
-    groups = defaultdict(list)
-    for line in lines:
-        groups[key(line)].append(line)
-    return [(name, groups[name]) for name in sorted(groups)]

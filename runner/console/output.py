@@ -12,7 +12,6 @@ from typing import Any
 
 from rich.console import Console, RenderableType
 
-from runner.console.notebook import in_notebook
 from runner.credentials import redact
 from runner.errors import SpotswarmError
 from runner.job import Job, as_words
@@ -21,14 +20,15 @@ _WIDEST = 10_000
 
 
 class Output:
-    """A command's way to the user. It keeps the errors that it has shown, for the exit code."""
+    """Prints a command's results and messages, and remembers its errors for the exit code."""
 
     def __init__(self, json: bool = False) -> None:
         self.json = json
-        self.errors: list[tuple[str, SpotswarmError]] = []  # each as it was worded, and itself
+        self.errors: list[tuple[str, SpotswarmError]] = []  # each with the text that was shown
         self._stdout = sys.stdout
-        self._job: Job | None = None  # inside its guard
-        self.notebook = in_notebook()
+        self._job: Job | None = None  # the job whose guard from `each` is open
+        ipython = sys.modules.get("IPython")
+        self.notebook = hasattr(ipython and ipython.get_ipython(), "kernel")
         plain = partial(Console, markup=False, highlight=False, emoji=False, force_jupyter=False)
         self.results = plain(file=self._stdout)
         # A notebook draws stderr in red, and cannot redraw a line.
@@ -41,13 +41,13 @@ class Output:
         return self.errors[0][1].exit_code if self.errors else 0
 
     def record(self, fields: Mapping[str, Any], job: Job | None = None) -> None:
-        """One job's result, with output=json. Inside a job's guard, `job` is that one."""
+        """Print a job's result, if output=json. `job` defaults to the one whose guard is open."""
         if self.json:
             fields = with_overrides(fields, job or self._job)
             self._line(jsonlib.dumps(_printable(fields), allow_nan=False))
 
     def show(self, result: RenderableType) -> None:
-        """A result, with output=text."""
+        """Print a result, if output=text."""
         if not self.json:
             self.results.print(redact(result) if isinstance(result, str) else result)
 
@@ -58,8 +58,9 @@ class Output:
         self.results.width = width
 
     def write(self, text: str) -> None:
-        """Text that must not be wrapped, such as a path to copy."""
-        self._line(redact(text))
+        """`show`, for text that must not be wrapped, such as a path to copy."""
+        if not self.json:
+            self._line(redact(text))
 
     def note(self, text: RenderableType, style: str | None = None) -> None:
         if isinstance(text, str):
@@ -87,7 +88,7 @@ class Output:
         self.record({"job": job.label, "error": str(error), "exit_code": error.exit_code}, job)
 
     def each(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, AbstractContextManager[None]]]:
-        """Each job with a guard, inside which a failure is reported and ends that job alone."""
+        """Pair each job with a guard, which reports that job's failure and lets the rest run."""
 
         @contextmanager
         def guard(job: Job) -> Iterator[None]:
@@ -130,13 +131,13 @@ class Output:
 
 
 def with_overrides(fields: Mapping[str, Any], job: Job | None) -> Mapping[str, Any]:
-    """In a sweep, a job's record says what tells it from the others."""
+    """In a sweep, add the overrides that distinguish a job to its record."""
     varied = job and job.origin.varied
     return {**fields, "overrides": tuple(as_words(varied))} if varied else fields
 
 
 def _wrapped(text: str, console: Console) -> str:
-    """Between words only, and not in a command to copy. Rich would break paths too."""
+    """Wrap only between words, and never a command to copy. Rich would also break paths."""
     wrapper = TextWrapper(console.width, break_long_words=False, break_on_hyphens=False)
     lines = text.split("\n")
     return "\n".join(line if "spotswarm " in line else wrapper.fill(line) for line in lines)

@@ -1,6 +1,5 @@
 """A plan, as a table with its facts and as JSON."""
 
-from dataclasses import asdict
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -13,7 +12,6 @@ from runner.cloud.pricing.plan import NOT_SET_UP, LaunchOptions, Plan, Proposal,
 from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS
 from runner.console.output import duration
 from runner.ledger.records import Offer
-from runner.result import fields_of
 from runner.store import cipher
 
 _MOST_ROWS = 12
@@ -99,16 +97,10 @@ def _here(proposal: Proposal, quote: Quote) -> str:
 
 
 def _offer_fields(quote: Quote, market: Market) -> dict[str, Any]:
-    offer = fields_of(
-        asdict(quote.offer), ("provider", "gpu", "spot", "usd_per_hour", "hours", "tier")
-    )
-    sums = {"gpu_usd": round(quote.gpu_usd, 6), "total_usd": round(quote.total_usd, 6)}
-    return {
-        **offer,
-        **sums,
-        "obstacle": quote.obstacle,
-        "live": quote.offer.provider in market.live,
-    }
+    names = ("provider", "gpu", "spot", "usd_per_hour", "hours", "tier")
+    fields = {name: getattr(quote.offer, name) for name in names}
+    fields |= {"gpu_usd": round(quote.gpu_usd, 6), "total_usd": round(quote.total_usd, 6)}
+    return fields | {"obstacle": quote.obstacle, "live": quote.offer.provider in market.live}
 
 
 def _table(plan: Plan, local_hours: float | None) -> Table:
@@ -143,6 +135,7 @@ def _controller(offer: Offer) -> str:
 
 
 def _asleep(offer: Offer, options: LaunchOptions) -> str:
+    """What happens to the job and its results if this computer sleeps."""
     provider = PROVIDERS[offer.provider]
     if provider.owned:
         return "This computer may sleep: the job goes on, and the same command fetches it."

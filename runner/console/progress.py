@@ -1,12 +1,14 @@
-"""The live table of a search. Without a terminal, one line for each trial as it ends."""
+"""The live table of a search. A notebook gets a bar, and a log one line for each trial."""
 
+import sys
 import time
+from html import escape
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 
-from runner.console.notebook import NotebookBar
 from runner.console.output import Output, duration
 from runner.judge.score_kinds import UNITS
 from runner.kinds import kind_of
@@ -19,7 +21,7 @@ _ROWS = 10
 _REDRAW_SECONDS = 0.5
 
 
-def setting(value: Value) -> str:
+def _setting(value: Value) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
@@ -32,7 +34,7 @@ class ProgressTable:
         self._members = False
         self._drawn = 0.0
         self._unit = UNITS[kind_of(run.job.model).score_kind(run.job)]
-        self._bar = NotebookBar() if out.notebook else None
+        self._cell: Any = None  # IPython's handle of the bar
 
     def close(self) -> None:
         self._live.stop()
@@ -40,27 +42,34 @@ class ProgressTable:
     def update(self, progress: Progress) -> None:
         ended = {trial.number for trial in progress.ended}
         if self._told is None or progress.members != self._members:
-            self._members = progress.members
+            self._members, self._told = progress.members, ended
             self._introduce(progress)
-            self._told = ended
-        news, self._told = ended - self._told, ended
-        if self._bar:
-            if news or time.monotonic() - self._drawn > _REDRAW_SECONDS:
-                self._drawn = time.monotonic()
-                begun = sum(epoch for epoch, _ in progress.running.values())
-                done = len(ended) + begun / self._run.job.train.epochs
-                self._bar.show(done / progress.wanted, self._standing(progress))
-        elif not self._out.progress.is_terminal:
-            for trial in progress.ended:
-                if trial.number in news:
-                    self._out.note(f"  {self._line(trial)}; {self._standing(progress)}")
+        news = [trial for trial in progress.ended if trial.number not in self._told]
+        self._told = ended
+        if not (self._out.notebook or self._out.progress.is_terminal):
+            for trial in news:
+                self._out.note(f"  {self._line(trial)}; {self._standing(progress)}")
         elif news or time.monotonic() - self._drawn > _REDRAW_SECONDS:
             self._drawn = time.monotonic()
-            self._live.start()
-            self._live.update(self._table(progress), refresh=True)
-        for trial in progress.ended:
-            if trial.number in news and trial.error:
+            if self._out.notebook:
+                self._draw_bar(progress)
+            else:
+                self._live.start()
+                self._live.update(self._table(progress), refresh=True)
+        for trial in news:
+            if trial.error:
                 self._out.note(f"  trial {trial.number}: {trial.error}", "yellow")
+
+    def _draw_bar(self, progress: Progress) -> None:
+        """Draw or update a notebook's progress bar, as plain HTML that needs no widgets."""
+        begun = sum(epoch for epoch, _ in progress.running.values()) / self._run.job.train.epochs
+        share, text = (len(progress.ended) + begun) / progress.wanted, self._standing(progress)
+        html = f'<progress value="{min(share, 1):.3f}"></progress> {escape(text)}'
+        forms = {"text/html": html, "text/plain": text}
+        if self._cell is None:
+            self._cell = sys.modules["IPython.display"].display(forms, raw=True, display_id=True)
+        else:
+            self._cell.update(forms, raw=True)
 
     def _introduce(self, progress: Progress) -> None:
         packing = progress.packing
@@ -107,7 +116,7 @@ class ProgressTable:
                 "best" if trial in best else trial.status if trial.ended else "running",
                 f"{epoch}/{job.train.epochs}",
                 self._score(score),
-                " ".join(f"{name}={setting(trial.params[name])}" for name in job.model.space),
+                " ".join(f"{name}={_setting(trial.params[name])}" for name in job.model.space),
                 style="green" if trial in best else None,
             )
         return Group(table, f"  {self._standing(progress)}")

@@ -12,20 +12,13 @@ from runner.store.bundle import model_sha256, parent_files
 from runner.store.files import Store
 from runner.store.results import read_result
 
-# What still holds for a frame of later bars. The period and the layout of a text file do not.
+# The `dataset` keys that also apply to a frame of later bars. The period's keys do not.
 _READING = (
     *("timezone", "stamps", "clock_change", "resample", "spikes", "rolls"),
     *("exchange_zone", "hours"),
 )
-_OF_A_FRAME = (
-    "columns",
-    "date_order",
-    "decimal",
-    "price_scale",
-    "symbol",
-    "bad_rows",
-    "conflicts",
-)
+# These apply too if the model was trained on a frame, and not on a file.
+_LAYOUT = ("columns", "date_order", "decimal", "price_scale", "symbol", "bad_rows", "conflicts")
 
 
 @dataclass(frozen=True)
@@ -38,16 +31,16 @@ class History:
 
     @classmethod
     def of(cls, files: Mapping[str, bytes], stores: Sequence[Store]) -> "History":
-        """A verdict may have been revised since the bundle, so a store that has the run wins."""
+        """Read a bundle's history. A store that has the run wins, as its verdict may be newer."""
         if not {"config.json", "provenance.json"} <= files.keys():
             return cls()
         dataset = json.loads(files["config.json"])["dataset"]
         reading = {key: dataset[key] for key in _READING}
-        if dataset["path"] and dataset["path"].endswith(FRAME):  # so this frame is like that one
-            reading |= {key: dataset[key] for key in _OF_A_FRAME}
+        if dataset["path"] and dataset["path"].endswith(FRAME):
+            reading |= {key: dataset[key] for key in _LAYOUT}
         judged = json.loads(files["provenance.json"])
         for store in stores:
-            with suppress(SpotswarmError):  # a bundle needs nothing from around it
+            with suppress(SpotswarmError):  # a bundle also loads without its store
                 result = read_result(store / judged["run_id"])
                 if result and result["weights_sha256"] == model_sha256(files):
                     judged = result

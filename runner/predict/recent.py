@@ -19,7 +19,7 @@ _READ = "Read the file with runner.read_bars."
 
 
 def accept(table: pa.Table, model: ModelFacts, own: Sequence[str], fewest: int) -> Bars:
-    """`table` as bars under the model's own terms. Without metadata, it has no rolls."""
+    """Check a table, and return it as bars with the model's terms. Rolls come from its metadata."""
     if not isinstance(table, pa.Table):
         raise InputError(
             f"Bars must be a pyarrow.Table, or a frame of pandas or polars, not a "

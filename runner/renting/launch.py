@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def open_launch(ledger: Ledger, runs: Sequence[Run], caller: Caller) -> Launch:
-    """Everything up to the moment of renting. Whatever can refuse the command does so here."""
+    """Do every check that can refuse the command, then stage the code and reserve the money."""
     job = runs[0].job
     allowed = allowed_providers(job.provider)
     uses_skypilot = allowed[0] in SKY_PROVIDERS
@@ -89,7 +89,7 @@ def require_approval(job: Job, question: str, caller: Caller) -> None:
 
 
 def require_writable(store: Store) -> None:
-    """By a conditional write, which a run's claim needs and not every server has."""
+    """Test the store with a conditional write, which claims need and some servers lack."""
     name = f"probe-{secrets.token_hex(4)}"
     store.create_record(name, 1, name)
     try:

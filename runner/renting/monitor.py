@@ -3,9 +3,8 @@
 import logging
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 from wakepy import keep
@@ -23,6 +22,7 @@ from runner.ledger.records import Event, Launch
 
 AT_REST: tuple[State, ...] = ("kept", "held", "closed")
 _CANCEL_SECONDS = 60
+_lock_at = cache(FileLock)
 logging.getLogger("wakepy").setLevel(logging.WARNING)  # SkyPilot has the root logger print INFO
 log = logging.getLogger(__name__)
 
@@ -40,20 +40,25 @@ def monitor(
             "Use it. The launch keeps its deadline regardless."
         )
     lock = lock_of(name)
-    with _warning_if_abandoned(name):
+    try:
         try:
             lock.acquire(timeout=0)
         except Timeout:
             log.info(f"Another process is supervising {name}. Waiting for it.")
-            # It obeys a wish to cancel, unless it is suspended. Then we go ahead beside it.
+            # That process cancels when asked, unless it is suspended. Then we go on unlocked.
             patience = _CANCEL_SECONDS if intent in ("cancel", "discard") else -1
             with suppress(Timeout):
                 lock.acquire(timeout=patience, poll_interval=1)
-        try:
-            with keep.running(on_fail="pass"):  # a server has no desktop to ask, and stays awake
-                reached = _supervise(ledger, name, intent, caller, until)
-        finally:
-            lock.release(force=True)
+        with keep.running(on_fail="pass"):  # a server has no desktop to ask, and stays awake
+            reached = _supervise(ledger, name, intent, caller, until)
+    except (KeyboardInterrupt, LedgerError, OutageError, RejectedError):
+        log.warning(
+            f"{name} may still be running. It stays within its limit, and ends by itself.\n"
+            f"To stop it now: spotswarm task=cancel run={name}"
+        )
+        raise
+    finally:
+        lock.release(force=True)
     return reached
 
 
@@ -88,7 +93,7 @@ def is_supervised(name: str) -> bool:
 
 
 def lock_of(name: str) -> FileLock:
-    """The same object for the same launch, so that a process can hold it more than once."""
+    """A launch's lock. It is always the same object, so that one process can take it twice."""
     return _lock_at(home() / "locks" / name)
 
 
@@ -105,18 +110,6 @@ class LogTail:
             if whole:
                 self._shown[heartbeat.began] = heartbeat.log_length - len(rest)
                 yield from whole.splitlines()
-
-
-@contextmanager
-def _warning_if_abandoned(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (KeyboardInterrupt, LedgerError, OutageError, RejectedError):
-        log.warning(
-            f"{name} may still be running. It stays within its limit, and ends by itself.\n"
-            f"To stop it now: spotswarm task=cancel run={name}"
-        )
-        raise
 
 
 def _supervise(
@@ -143,8 +136,3 @@ def _supervise(
                 caller.on_event(MachineLog(line))
         if state in until:
             return supervisor.launch, state
-
-
-@cache
-def _lock_at(file: Path) -> FileLock:
-    return FileLock(file)

@@ -1,4 +1,4 @@
-"""Whether a job runs here or on a rented machine. It is apart from `rental.py`, to import fast."""
+"""Decides whether a job runs here or on a rented machine. Unlike `rental.py`, it imports fast."""
 
 import logging
 from collections.abc import Sequence

@@ -31,8 +31,8 @@ from runner.store.files import Store
 from runner.store.results import FORMAT, RESULT
 
 _MOST_RECORDS = 60  # each is one request to a bucket
-_UNPRUNED = 3  # the first trials, which have too few rivals
-_PRUNED_SHARE = 0.25  # of their epochs, that the others train on average
+_UNPRUNED = 3  # the first trials have too few others to be compared with
+_PRUNED_SHARE = 0.25  # the mean share of their epochs that the later trials train
 log = logging.getLogger(__name__)
 
 
@@ -94,7 +94,7 @@ def _estimate(run: Run, records: list[Result]) -> WorkEstimate:
 
 
 def local_hours(estimates: Sequence[WorkEstimate]) -> float | None:
-    """How long this machine would take over them all; None if that is not known."""
+    """The hours that this machine would need for all the runs; None if that is not known."""
     cards = cards_here()
     card = (card_called(*cards[0]) or UNKNOWN_CARD) if cards else None
     if cards and not all(estimate.fits(GpuSpec(vram_gb=cards[0][1])) for estimate in estimates):

@@ -1,4 +1,4 @@
-"""Sees a command's runs through on rented machines. It takes up a launch that is under way."""
+"""Finishes a command's runs on rented machines, attaching to their launch if one is open."""
 
 import logging
 from collections.abc import Sequence

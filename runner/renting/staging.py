@@ -26,7 +26,7 @@ _LINKED_PACKAGES = ("conf", "models")
 
 
 def stage(folder: Path, runs: Sequence[Run]) -> None:
-    """A copy, so that editing or upgrading the code does not change a job that is recovered."""
+    """Copy the code and the jobs, so that a later edit or upgrade cannot change a recovery."""
     package = Path(__file__).parents[1]
 
     def skipped(parent: str, names: list[str]) -> set[str]:
@@ -68,16 +68,14 @@ def staged_jobs(folder: Path) -> list[Job]:
 
 def _put_bars(store: Store, runs: Sequence[Run]) -> None:
     folder = store / "bars"
-    there = set(folder.list())
-    for bars in (run.bars for run in runs):
-        if (name := _name_of(bars)) not in there:
-            there.add(name)
-            data = bars.to_parquet()
-            folder.write(name, cipher.encrypt(data, name) if cipher.is_on() else data)
+    by_name = {_name_of(run.bars): run for run in runs}
+    for name in by_name.keys() - folder.list():
+        data = by_name[name].bars.to_parquet()
+        folder.write(name, cipher.encrypt(data, name) if cipher.is_on() else data)
 
 
 def _name_of(bars: Bars) -> str:
-    """It has the key's id, so that a new key never depends on a copy that an old one wrote."""
+    """The bars' file name. It holds the key's id, so that each key writes its own copy."""
     return ".".join(filter(None, (bars.digest(), cipher.newest_key_id(), "parquet")))
 
 
@@ -95,7 +93,7 @@ def _get_bars(store: str, name: str) -> Bars:
 
 
 def _pins(runs: Sequence[Run]) -> list[str]:
-    """The versions installed here. The machine picks the build of torch that suits its driver."""
+    """Pin the versions installed here. The machine picks the torch build for its driver."""
     pins = []
     for package in (*PACKAGES, *(["optuna"] * any(r.job.search.name == "tpe" for r in runs))):
         try:

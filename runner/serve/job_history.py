@@ -1,4 +1,4 @@
-"""What a scheduled job keeps from one slot to the next: its best settings, and what it has seen."""
+"""What a scheduled job remembers between slots: its best settings, and its last run's inputs."""
 
 import logging
 from collections import Counter
@@ -25,7 +25,7 @@ class JobHistory:
 
     @classmethod
     def of_each(cls, jobs: Sequence[Job]) -> list["JobHistory"]:
-        """A job is known by its store and name, and by its place among those that share both."""
+        """Key each job by its store, its name, and its position among jobs that share both."""
         seen: Counter[tuple[str, str]] = Counter()
         histories = []
         for job in jobs:
@@ -35,12 +35,12 @@ class JobHistory:
         return histories
 
     def trained_on(self, bars: Bars) -> str | None:
-        """The run that has trained these very settings on these very bars, if the last one did."""
+        """The id of the job's last run, if that run had the same settings and the same bars."""
         last = self._read()
         return last["run_id"] if last.get("work") == self._work(bars) else None
 
     def warmed(self) -> Job:
-        """The job, starting from the last run's best settings, as far as its space has them."""
+        """The job, warm-started from those of the last run's best settings that fit its space."""
         job, space = self.job, self.job.model.space
         inside = (
             {name: value for name, value in point.items() if name in space and value in space[name]}
@@ -54,7 +54,7 @@ class JobHistory:
         _folder().write_record(f"{self.key}.json", FORMAT, body)
 
     def _work(self, bars: Bars) -> list[object]:
-        """What the job asks for, leaving out the settings that it starts from because of us."""
+        """What identifies the job's work on these bars, without the points of the warm start."""
         return [Run.of(self.job, bars).id, self.job.search.count, asdict(self.job.judge)]
 
     def _read(self) -> dict[str, Any]:

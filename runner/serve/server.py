@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from runner.console.announce import announce_budget
-from runner.console.notify import notify
+from runner.console.announce import announce_budget, notify
 from runner.console.output import Output
 from runner.cron import next_due
 from runner.errors import SpotswarmError
@@ -19,7 +18,7 @@ from runner.serve import subprocess_job
 from runner.serve.subprocess_job import LAST_TRY, SLOT, TRY_AGAIN
 from runner.serve.timetable import Timetable
 
-_LEDGER_SECONDS = 30  # between two looks at it
+_LEDGER_SECONDS = 30  # between two polls of the ledger
 _PAUSE_SECONDS = 900  # before another try
 _MOST_TRIES = 8
 
@@ -28,7 +27,7 @@ class Server:
     def __init__(self, jobs: Sequence[Job], timetable: Timetable, out: Output) -> None:
         self._jobs, self._timetable, self._out = jobs, timetable, out
         self._children: dict[str, subprocess.Popen[bytes]] = {}  # the slot's, and each launch's
-        self._paused: dict[str, float] = {}  # since when
+        self._paused: dict[str, float] = {}  # when each child last exited
         self._tries = 0
         self._polled = 0.0
         self._owed: set[str] = set()  # launches whose results could not be brought home
@@ -53,7 +52,7 @@ class Server:
         self._out.note(f"Next: {self._when(next_due(spec, now))}, for {names}.")
 
     def stop(self) -> None:
-        """Training here checkpoints. A rented machine works on, to its own deadline."""
+        """End the children. Local training checkpoints, and rented machines keep working."""
         for process in self._children.values():
             process.terminate()
         for process in self._children.values():
@@ -62,7 +61,7 @@ class Server:
 
     @contextmanager
     def _carrying_on(self, part: str, urgent: bool) -> Iterator[None]:
-        """Trouble in one part stops neither the server nor the other part, and is told once."""
+        """Report an error in one part of the server once, and let the server keep running."""
         try:
             yield
         except (SpotswarmError, OSError) as error:

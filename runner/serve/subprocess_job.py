@@ -1,4 +1,4 @@
-"""What task=serve hands to a process of its own, so that it stays small and outlives any crash.
+"""The child processes of task=serve, which keep the server small and safe from a job's crash.
 
 Usage: python -m runner.serve.subprocess_job slot|last-try|LAUNCH, with the jobs as JSON on stdin.
 """
@@ -23,7 +23,7 @@ TRY_AGAIN = 75  # EX_TEMPFAIL
 
 
 def start(work: str, jobs: Sequence[Job]) -> "subprocess.Popen[bytes]":
-    """In a session of its own: a Ctrl-C must reach it once, through us.
+    """Start a child in its own session, so that a Ctrl-C reaches it only through the server.
 
     With -P, a file such as secrets.py in the user's folder does not hide the module of that name.
     """
@@ -56,7 +56,7 @@ def main(work: str) -> int:
 
 
 def _attend(job: Job, out: Output) -> None:
-    """See a launch through that nobody else is watching, and bring its results home."""
+    """Supervise an unwatched launch until it ends, fetch its results, and notify the user."""
     from runner.console.reporter import console_caller
     from runner.ledger.ledger import Ledger
     from runner.workflow.fetch import attend

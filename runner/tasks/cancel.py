@@ -11,16 +11,14 @@ from runner.renting.monitor import monitor
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    ledger = Ledger()
+    ledger, caller = Ledger(), launch_caller(out)
     for job in jobs:
         if job.run is None and not ledger.open_launches():
             out.note("Nothing is running.")
             continue
         name = launch_named(ledger, job.run, ledger.open_launches()).name
         ledger.ask_to_cancel(name)
-        launch, state = monitor(
-            ledger, name, "discard" if job.approve else "cancel", launch_caller(out)
-        )
+        launch, state = monitor(ledger, name, "discard" if job.approve else "cancel", caller)
         state_now = launch.outcome or "unfetched"
         out.record({"launch": name, "state": state_now, "cost_usd": launch.cost_usd})
         if state == "held":

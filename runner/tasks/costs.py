@@ -34,7 +34,12 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         out.show(part)
         out.show("")
 
-    for command in _commands(jobs):
+    # An experiment's jobs make one projection. A sweep over cards or prices makes several.
+    commands = defaultdict(list)
+    for job in jobs:
+        terms = (job.gpu, job.provider, job.costs, job.serve, job.budget, job.plan.prices)
+        commands[repr(terms)].append(job)
+    for command in commands.values():
         cap = command[0].budget.month_usd
         projection = _project(command, launches)
         out.record({"month": month, **costs_fields(budget, cap, lines, savings, projection)})
@@ -47,17 +52,8 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             out.warn(f"Renting that much would pass budget.month_usd, which is {cents(cap)}.")
 
 
-def _commands(jobs: Sequence[Job]) -> list[list[Job]]:
-    """An experiment's jobs make one projection. A sweep over cards or prices makes several."""
-    groups = defaultdict(list)
-    for job in jobs:
-        terms = (job.gpu, job.provider, job.costs, job.serve, job.budget, job.plan.prices)
-        groups[repr(terms)].append(job)
-    return list(groups.values())
-
-
 def _project(jobs: Sequence[Job], launches: Sequence[Launch]) -> CostProjection | None:
-    """None if neither the config nor the ledger gives the hours and their price."""
+    """Project a month's cost. None if neither config nor ledger gives the hours and a price."""
     done = [launch for launch in launches if launch.outcome == "done" and launch.rented_hours]
     recent = done[-_RECENT_LAUNCHES:]
     hours, price = _hours(jobs, recent), _price(jobs[0], recent)

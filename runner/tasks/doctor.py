@@ -2,9 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +18,7 @@ from runner.cloud.keys import bucket_secrets
 from runner.cloud.pricing.cards import cards_here
 from runner.cloud.pricing.offers import allowed_providers
 from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS, set_up
-from runner.console import notify
+from runner.console.announce import is_address
 from runner.console.output import Output
 from runner.credentials import MACHINE_KEY, redact
 from runner.errors import InputError, SpotswarmError
@@ -30,7 +31,7 @@ from runner.store.files import Store
 
 _STYLES = {"ok": "green", "absent": "dim", "old": "yellow", "broken": "red"}
 _OLDEST_DAYS = 90
-State = Literal["ok", "absent", "old", "broken"]  # what is absent is optional
+State = Literal["ok", "absent", "old", "broken"]  # an absent part is optional
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,7 @@ class Check:
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    job = jobs[0]
-    uses_skypilot = allowed_providers(job.provider)[0] in SKY_PROVIDERS
-    checks = [_gpu(), *(_programs() if uses_skypilot else ()), _store(job), _ledger()]
-    checks += [*secret_checks(), *([_controller()] if uses_skypilot else ()), *_providers(job)]
+    checks = list(_checks(jobs[0]))
     table = Table.grid(padding=(0, 2))
     for check in checks:
         table.add_row(check.name, check.state, redact(check.text), style=_STYLES[check.state])
@@ -52,6 +50,27 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     out.record({"checks": [asdict(check) for check in checks]})
     if broken := [check.name for check in checks if check.state == "broken"]:
         raise InputError(f"These need a fix: {', '.join(broken)}.")
+
+
+def _checks(job: Job) -> Iterator[Check]:
+    providers = allowed_providers(job.provider)
+    yield _gpu()
+    if uses_skypilot := providers[0] in SKY_PROVIDERS:
+        yield from (_program("rsync", "rsync"), _program("ssh", "openssh-client"))
+    yield _tried("store", partial(_store, job, Store.at(job.store)))
+    yield _tried("ledger", lambda: Ledger().where)
+    yield from secret_checks()
+    if uses_skypilot:
+        yield _controller()
+    yield from (_provider(name, job) for name in providers)
+
+
+def _tried(name: str, check: Callable[[], str]) -> Check:
+    """Run a check that either describes a working part or raises the fix."""
+    try:
+        return Check(name, "ok", check())
+    except SpotswarmError as error:
+        return Check(name, "broken", str(error))
 
 
 def _gpu() -> Check:
@@ -75,33 +94,20 @@ def _gpu() -> Check:
     return Check("gpu", "ok", names)
 
 
-def _programs() -> Iterator[Check]:
-    for program, package in (("rsync", "rsync"), ("ssh", "openssh-client")):
-        if path := shutil.which(program):
-            yield Check(program, "ok", path)
-        else:
-            yield Check(program, "broken", f"SkyPilot needs it. Install the package {package}.")
+def _program(name: str, package: str) -> Check:
+    if path := shutil.which(name):
+        return Check(name, "ok", path)
+    return Check(name, "broken", f"SkyPilot needs it. Install the package {package}.")
 
 
-def _store(job: Job) -> Check:
-    store = Store.at(job.store)
+def _store(job: Job, store: Store) -> str:
+    require_writable(store)
     more = " With store=s3://BUCKET, you can rent at any provider." * (not store.remote)
-    try:
-        require_writable(store)
-        if store.remote and (job.provider.host or {*set_up()} & {*SKY_PROVIDERS}):
-            set_aside = MACHINE_KEY in bucket_secrets(job.store, job.budget.hours)
-            key = f"the key in {MACHINE_KEY}, which does not expire" if set_aside else "minted keys"
-            more = f" Machines get {key}."
-    except SpotswarmError as error:
-        return Check("store", "broken", str(error))
-    return Check("store", "ok", f"{store.root} can be written.{more}")
-
-
-def _ledger() -> Check:
-    try:
-        return Check("ledger", "ok", Ledger().where)
-    except SpotswarmError as error:
-        return Check("ledger", "broken", str(error))
+    if store.remote and (job.provider.host or {*set_up()} & {*SKY_PROVIDERS}):
+        set_aside = MACHINE_KEY in bucket_secrets(job.store, job.budget.hours)
+        key = f"the key in {MACHINE_KEY}, which does not expire" if set_aside else "minted keys"
+        more = f" Machines get {key}."
+    return f"{store.root} can be written.{more}"
 
 
 def _controller() -> Check:
@@ -114,19 +120,11 @@ def _controller() -> Check:
     return Check("controller", "absent", f"For detached runs to survive a preemption, {fix}")
 
 
-def _providers(job: Job) -> Iterator[Check]:
-    for name in allowed_providers(job.provider):
-        step = PROVIDERS[name].lacks()
-        if step:
-            state: State = "broken" if name == job.provider.name else "absent"
-            yield Check(name, state, f"To set it up, {step}")
-            continue
-        try:
-            yield Check(
-                name, "ok", check_provider(name, job.gpu, job.provider, job.store, job.image)
-            )
-        except SpotswarmError as error:
-            yield Check(name, "broken", str(error))
+def _provider(name: str, job: Job) -> Check:
+    if step := PROVIDERS[name].lacks():
+        state: State = "broken" if name == job.provider.name else "absent"
+        return Check(name, state, f"To set it up, {step}")
+    return _tried(name, partial(check_provider, name, job.gpu, job.provider, job.store, job.image))
 
 
 def secret_checks() -> Iterator[Check]:
@@ -147,16 +145,16 @@ def secret_checks() -> Iterator[Check]:
 
 
 def _notifications() -> Check:
-    name, count = credentials.NOTIFY, len(credentials.listed(credentials.NOTIFY))
-    if not count:
+    name = credentials.NOTIFY
+    if not (addresses := credentials.listed(name)):
         return Check("notify", "absent", f"For messages, put apprise URLs in {name}.")
-    if wrong := notify.unreadable():
+    if wrong := [n for n, address in enumerate(addresses, 1) if not is_address(address)]:
         return Check("notify", "broken", f"Address {wrong[0]} of {name} is no URL of apprise's.")
-    return Check("notify", "ok", f"Addresses in {name}: {count}.")
+    return Check("notify", "ok", f"Addresses in {name}: {len(addresses)}.")
 
 
 def _key_files() -> Iterator[tuple[str, datetime]]:
-    """A key is at least as old as its file. One in the environment has no known age."""
+    """Each provider's key file, with when it was last changed."""
     for provider in SKY_PROVIDERS.values():
         files = (Path(name).expanduser() for name in provider.keys)
         if file := next(filter(Path.is_file, files), None):

@@ -30,8 +30,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         for at, entry in sorted(entries)
     )
     out.record({"launch": launch.name, "log": text})
-    if not out.json:
-        out.write(text)
+    out.write(text)
 
 
 def _set_up_log(launch: Launch) -> str:
@@ -39,7 +38,6 @@ def _set_up_log(launch: Launch) -> str:
     submission = launch.submissions[-1]
     if submission.error:
         return submission.error
-
     try:
         return backend_for(launch.offers).log(launch, submission)
     except OutageError:

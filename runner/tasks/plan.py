@@ -40,7 +40,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 
 def _plan(studies: Sequence[Study], out: Output) -> None:
-    """These jobs would share one machine."""
+    """Show the plan for jobs that would share one machine."""
     job = studies[0].job
     runs: list[Run] = list({run.id: run for study in studies for run in study.runs}.values())
     estimates = dict(zip((run.id for run in runs), estimate_work(runs), strict=True))
@@ -74,7 +74,7 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
 
 
 def _write(folder: Path, runs: Sequence[Run], plan: Plan, quote: Quote, out: Output) -> None:
-    """A task for plain SkyPilot, with all that it needs beside it. It holds no secret."""
+    """Write a task file for plain SkyPilot, and its working folder. Neither holds a secret."""
     if obstacle := plain_obstacle(quote.offer):
         possible = [
             each for each in plan.launchable or plan.quotes if not plain_obstacle(each.offer)
@@ -96,7 +96,7 @@ def _write(folder: Path, runs: Sequence[Run], plan: Plan, quote: Quote, out: Out
         raise InputError(f"plan.write={folder} exists already. Name a new or an empty folder.")
     job, file = runs[0].job, folder / "task.yaml"
     bucket = job.store if is_bucket(job.store) else None
-    if bucket:  # a minted key would expire while the file waits, and the file holds no secret
+    if bucket:  # a minted key could expire before the task is launched
         require_key_set_aside(bucket)
     hours = min(plan.limits.hours, allowed_seconds(quote.offer, plan.limits.usd) / 3600)
     stage(folder / "workdir", runs)

@@ -49,12 +49,11 @@ def _predict(job: Job, folder: Store, name: str, out: Output) -> None:
     counts = {"rows": table.num_rows, "learnt_rows": int(marks.sum())}
     fields = {"predictions": path, "last": last, "synthetic": synthetic, "run_id": model.run_id}
     out.record(fields | counts)
-    if not out.json:
-        kind = " (synthetic: this says nothing about any real market)" if synthetic else ""
-        out.write(f"Wrote {table.num_rows:,} predictions to {short_path(path)}{kind}")
-        if marks.any():
-            out.write(f"{marks.sum():,} of them are marked learnt: it was trained or tuned there.")
-        out.write(f"After the bar of {last['timestamp']}: {_POSITIONS[last['position']]}")
+    kind = " (synthetic: this says nothing about any real market)" if synthetic else ""
+    out.write(f"Wrote {table.num_rows:,} predictions to {short_path(path)}{kind}")
+    if marks.any():
+        out.write(f"{marks.sum():,} of them are marked learnt: it was trained or tuned there.")
+    out.write(f"After the bar of {last['timestamp']}: {_POSITIONS[last['position']]}")
 
 
 def _require_free(folder: Store, name: str) -> None:

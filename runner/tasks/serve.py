@@ -1,8 +1,8 @@
 """task=serve: run the jobs on a schedule, and supervise launches that nobody is watching."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from filelock import FileLock, Timeout
@@ -25,7 +25,11 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     _check(jobs, out)
     spec, timetable = jobs[0].serve, Timetable(jobs)
     with ExitStack() as stack:
-        stack.enter_context(_alone(timetable))
+        try:
+            stack.enter_context(FileLock(timetable.folder / "server.lock", timeout=0))
+        except Timeout:
+            text = "Another task=serve already runs these jobs. Stop that first."
+            raise InputError(text) from None
         if spec.port is not None:
             month_usd = jobs[0].budget.month_usd
             stack.enter_context(serving(spec.host, spec.port, month_usd, timetable.last))
@@ -33,7 +37,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         out.note(f"The ledger is {ledger_url() or ledger_file()}")
         server = Server(jobs, timetable, out)
         stack.callback(server.stop)
-        stack.enter_context(suppress(KeyboardInterrupt))  # the way that it is meant to end
+        stack.enter_context(suppress(KeyboardInterrupt))  # a signal is the normal way to stop
         server.tick(time.time())
         server.tell_next(time.time())
         while True:
@@ -42,7 +46,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 
 def _check(jobs: Sequence[Job], out: Output) -> None:
-    """Say now what would otherwise go wrong on Sunday night."""
+    """Report at start-up what would otherwise fail at the first scheduled time."""
     first = jobs[0]
     if any(job.serve != first.serve for job in jobs):
         raise InputError("One server has one schedule. Give all its jobs the same serve keys.")
@@ -56,16 +60,3 @@ def _check(jobs: Sequence[Job], out: Output) -> None:
     require_own_names(jobs)
     for number, error in load_studies(jobs)[1].items():  # the bars may yet arrive
         out.warn(f"{jobs[number].label} could not run now. {error}")
-
-
-@contextmanager
-def _alone(timetable: Timetable) -> Iterator[None]:
-    lock = FileLock(timetable.folder / "server.lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError("Another task=serve already runs these jobs. Stop that first.") from None
-    try:
-        yield
-    finally:
-        lock.release()

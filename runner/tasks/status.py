@@ -6,12 +6,12 @@ from typing import Any
 
 from rich.table import Table
 
-from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
+from runner.cloud.agent.heartbeat import heartbeats_of
 from runner.cloud.orphans import find_orphans
 from runner.cloud.policy import STALE_SECONDS, interruptions
 from runner.console.launches import launch_caller
 from runner.console.output import Output
-from runner.errors import OutageError, RejectedError, StoreError
+from runner.errors import OutageError, RejectedError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
@@ -48,7 +48,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 
 def _fields(launch: Launch, now: float, is_ours: bool) -> dict[str, Any]:
-    """Only the computer that made a launch knows how it is doing."""
+    """A launch's JSON record. Only the computer that made an open launch knows its state."""
     return {
         "launch": launch.name,
         "run_ids": [share.run_id for share in launch.runs],
@@ -73,10 +73,7 @@ def _heartbeat_age(launch: Launch, now: float) -> float | None:
     machine = next((rental for rental in launch.rentals if rental.running), None)
     if launch.active is None or machine is None:
         return None
-    try:
-        heartbeats = read_heartbeats(heartbeat_folder(launch.store, launch.name))
-    except StoreError:
-        return None
+    heartbeats = heartbeats_of(launch.store, launch.name) or ()
     ages = (max(0.0, now - each.beat) for each in heartbeats if each.began > machine.start)
     return min(ages, default=None)
 

@@ -3,8 +3,7 @@ from dataclasses import replace
 
 from apprise.plugins.slack import NotifySlack
 
-from runner.console.announce import announce_budget, announce_fallback
-from runner.console.notify import notify
+from runner.console.announce import announce_budget, announce_fallback, notify
 from runner.credentials import NOTIFY
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event, Submission
@@ -34,7 +33,7 @@ def test_a_failure_is_told_and_its_text_stays_text(bars, inbox):
 def test_slack_gets_it_with_nothing_taken_for_a_mention(inbox, monkeypatch):
     monkeypatch.setattr(NotifySlack, "webhook_url", f"http://127.0.0.1:{inbox.webhook_port}")
     monkeypatch.setenv(NOTIFY, f"slack://T0000000A/B0000000A/{TOKEN}")
-    assert notify("failed", "a bug in <!channel>")
+    notify("failed", "a bug in <!channel>")
     (attachment,) = inbox.posts[0]["attachments"]
     assert attachment["title"] == "spotswarm: failed" and "<!channel>" not in attachment["text"]
 

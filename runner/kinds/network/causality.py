@@ -24,7 +24,7 @@ _NOISE = 0.1
 
 
 def require_causal_design(model: ModelSpec, spec: DatasetSpec) -> None:
-    """Before a search: try the defaults, and each other choice that the search could make."""
+    """Before a search, test the untrained network at its defaults and at each other choice."""
     check_model(model)
     if spec.target and not is_forecaster(model):
         raise InputError(
@@ -58,7 +58,7 @@ def require_causal_design(model: ModelSpec, spec: DatasetSpec) -> None:
 def require_causal_weights(
     predictor: NetworkPredictor, bars: Bars, rows: range, whole: pa.Table
 ) -> None:
-    """After a search. `whole` is what the backtest got for `rows`, all in one call."""
+    """After a search, test the trained network. `whole` has its predictions for all `rows`."""
     name, table, needed = predictor.facts["model"], bars.to_table(), predictor.bars_needed
     if leak := find_leak(predictor.network, predictor.inputs):
         raise _refusal(f"{name}, as trained,", leak)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import torch
 from torch import Tensor, nn
 
 from runner.models.base import Agent, Forecaster, Inputs, Network, Settings
@@ -32,7 +31,7 @@ class ForecasterEnsemble(Forecaster):
 
 
 class AgentEnsemble(Agent):
-    """Averages the actions' scores: DQN's values, or the logarithms of PPO's chances."""
+    """Averages the actions' scores: DQN's values, or PPO's log-probabilities."""
 
     def __init__(self, members: Sequence[Network], settings: Settings, inputs: Inputs) -> None:
         super().__init__(settings, inputs)
@@ -43,7 +42,7 @@ class AgentEnsemble(Agent):
 
 
 def combine(members: Sequence[Network], settings: Settings, inputs: Inputs) -> Network:
-    """A single network stays as it is."""
+    """Make an ensemble of several networks. A single network is returned as it is."""
     if len(members) == 1:
         return members[0]
     kind = ForecasterEnsemble if isinstance(members[0], Forecaster) else AgentEnsemble
@@ -61,6 +60,6 @@ def combine_weights(members: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor
     }
 
 
-def members_of(network: Network) -> list[torch.nn.Module]:
+def members_of(network: Network) -> list[nn.Module]:
     several = isinstance(network, ForecasterEnsemble | AgentEnsemble)
     return list(network.get_submodule("mean.members").children()) if several else [network]

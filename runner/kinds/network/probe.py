@@ -1,4 +1,4 @@
-"""Fixed inputs for a network. A bundle keeps its answers, to know its code by when it is loaded."""
+"""Fixed inputs for a network. A bundle stores the outputs, to detect changed code at loading."""
 
 import numpy as np
 import torch

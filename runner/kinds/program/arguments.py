@@ -1,4 +1,4 @@
-"""From a model's `command` to the arguments of one process. Imports nothing heavy."""
+"""Checks and fills the placeholders in a program's commands. It imports nothing heavy."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,18 +7,19 @@ from runner.errors import InputError
 from runner.space import Value
 from runner.train.spec import ModelSpec
 
-PATHS = ("dir", "bars", "bars_csv", "positions")
+# The placeholders that stand for paths, each with its name in the scratch folder.
+PATHS = {"dir": "dir", "bars": "bars.parquet", "bars_csv": "bars.csv", "positions": "positions.csv"}
 _NUMBERS = ("epochs", "seed", "train_rows")  # a setting of the same name wins
 _PLACE = re.compile(r"\{\{(\w+)\}\}|\{(\w+)\}")
 
 
 def places(command: Sequence[Value]) -> set[str]:
-    """The names that stand in braces."""
+    """The names of a command's placeholders."""
     return {name for word in command for _, name in _PLACE.findall(str(word)) if name}
 
 
 def fill(command: Sequence[Value], values: Mapping[str, Value]) -> list[str]:
-    """Each word stays one argument, whatever a value holds. `{{name}}` gives `{name}`."""
+    """Fill the placeholders. Each word stays one argument, and `{{name}}` gives `{name}`."""
 
     def text(place: re.Match[str]) -> str:
         if place[1]:
@@ -32,7 +33,7 @@ def fill(command: Sequence[Value], values: Mapping[str, Value]) -> list[str]:
 def check_commands(model: ModelSpec) -> None:
     """Refuse commands that name what does not exist, or leave out what they need."""
     file, known = f"{model.name}.yaml", [*model.params, *PATHS, *_NUMBERS]
-    for name in model.params.keys() & {*PATHS}:
+    for name in model.params.keys() & PATHS.keys():
         raise InputError(f"{file} has a setting {name}, and {{{name}}} is a path. Rename it.")
     for name in sorted(places((*model.command, *model.predict)) - {*known}):
         raise InputError(

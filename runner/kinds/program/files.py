@@ -2,14 +2,12 @@
 
 import io
 import os
-import re
 import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
 from runner.errors import InputError
-from runner.store.bundle import FOLDER
 from runner.store.files import sha256, to_json
 from runner.train.spec import ModelSpec
 
@@ -38,7 +36,7 @@ def pack_program(model: ModelSpec, store: str) -> tuple[bytes, str]:
                 digests[name] = sha256(file.read_bytes())
     except OSError as error:
         raise InputError(f"Could not read the program's files: {error}") from error
-    digests.pop(f"{model.name}.yaml", None)  # what it says counts, and its comments do not
+    digests.pop(f"{model.name}.yaml", None)  # its settings count in the id, not its comments
     digest = sha256(to_json(digests))
     if model.files_sha256 not in (None, digest):
         raise InputError(
@@ -59,7 +57,7 @@ def _program_files(folder: Path, store: Path) -> Iterator[Path]:
 
 
 def unpack_program(archive: bytes, folder: Path) -> None:
-    """Not by `extractall`, which has no safe form in the Python 3.11.2 of Debian 12."""
+    """Unpack file by file, since `extractall` has no safe filter in Debian 12's Python 3.11.2."""
     folder.mkdir(parents=True, exist_ok=True)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         for member in files:
@@ -69,7 +67,7 @@ def unpack_program(archive: bytes, folder: Path) -> None:
 
 
 def read_folder(root: Path) -> Files:
-    """All in a trial's folder. A link to a file counts as that file."""
+    """Read a trial's whole folder. A link to a file counts as that file."""
     files = {}
     for parent, _, names in os.walk(root):
         files[f"{Path(parent).relative_to(root).as_posix()}/"] = b""
@@ -87,9 +85,3 @@ def write_folder(root: Path, files: Mapping[str, bytes]) -> None:
         (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
         if not name.endswith("/"):
             path.write_bytes(data)
-
-
-def for_bundle(files: Mapping[str, bytes]) -> Files:
-    """A trial's files under their names in the bundle. A store carries no hidden ones."""
-    plain = (name for name in files if not re.search(r"(^|/)\.|/$|\\", name))
-    return {f"{FOLDER}/{name}": files[name] for name in plain}

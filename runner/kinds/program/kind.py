@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from runner.errors import InputError, require
 from runner.kinds.base import Finished, Kind, ShouldStop
 from runner.kinds.program.arguments import check_commands
-from runner.kinds.program.files import for_bundle, pack_program, unpack_program
+from runner.kinds.program.files import pack_program, unpack_program
 from runner.signals import stop_at_once
 from runner.store.bundle import FOLDER
 from runner.store.files import Store
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from runner.train.spec import ModelSpec
 
 _STAGED = "programs"  # their folder on a rented machine
+_UNSTORABLE = re.compile(r"(^|/)\.|/$|\\")  # hidden files, folders, and names with a backslash
 log = logging.getLogger(__name__)
 
 
@@ -55,7 +57,7 @@ class Programs(Kind["ProgramWorkload", "Predictor"]):
     def estimate(
         self, job: Job, bars: Bars, work: WorkEstimate, past: Sequence[Result]
     ) -> WorkEstimate:
-        """Its first epoch runs here, unless plan.hours is given."""
+        """Time the program's first epoch on this machine, unless plan.hours is given."""
         work = replace(work, graphs=False)
         if job.plan.hours is not None:
             return work
@@ -76,7 +78,7 @@ class Programs(Kind["ProgramWorkload", "Predictor"]):
         Store.at(workdir / _STAGED).write(f"{digest}.tar", archive)
 
     def unstage(self, model: ModelSpec, workdir: Path) -> ModelSpec:
-        """Its set-up may change its files, so their checksum is dropped."""
+        """Unpack the files. Their checksum is dropped, since `model.setup` may change them."""
         files = workdir / _STAGED / str(model.files_sha256)
         if not files.is_dir():
             unpack_program(files.with_suffix(".tar").read_bytes(), files)
@@ -113,7 +115,8 @@ class Programs(Kind["ProgramWorkload", "Predictor"]):
                 f"The best trial scored {min(best.curve):.5g} at its best and {last:.5g} at its "
                 "end. Its folder is as the program left it, so see that it keeps its best weights."
             )
-        return Finished(for_bundle(saved), predictions, dataset.splits.test.start)
+        files = {f"{FOLDER}/{name}": saved[name] for name in saved if not _UNSTORABLE.search(name)}
+        return Finished(files, predictions, dataset.splits.test.start)
 
     def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> Predictor:
         raise InputError(

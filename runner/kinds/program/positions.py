@@ -1,17 +1,14 @@
 """The positions that a trained program takes on the test part, tested for causality."""
 
-import time
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
 from runner.errors import InputError, TrialError
-from runner.kinds.program.arguments import places
+from runner.kinds.program.arguments import PATHS, places
 from runner.kinds.program.files import Files, read_folder
-from runner.kinds.program.process import Process, how_it_ended
-from runner.kinds.program.trial import POLL_SECONDS
+from runner.kinds.program.process import how_it_ended
 from runner.kinds.program.workload import ProgramWorkload, table_for
 from runner.market.bars import Bars, iso
 from runner.market.dataset import Dataset
@@ -21,16 +18,16 @@ _CUTS = 6  # of each kind: spread evenly, and where the position changes
 
 
 def try_predicting(workload: ProgramWorkload, dataset: Dataset) -> None:
-    """After one epoch, on validation. Mending the program starts a new run, so a fault that showed
-    only after the search would cost all of it."""
+    """Train for one epoch and check the predict command on validation, before the search. Fixing
+    the program starts a new run, so a fault found after the search would waste all of it."""
     model = workload.model
     if "epochs" not in places(model.command):
         return
     brief = model.params | {"epochs": 1}
-    with workload.program.start(model.command, brief, workload.bars, {}) as started:
-        if _wait_for(started.process, model.hang_seconds) != 0:
+    with workload.start(model.command, brief, workload.bars, {}) as process:
+        if process.wait(model.hang_seconds) != 0:
             return  # the trials themselves will say what is wrong
-        saved = read_folder(started.folder)
+        saved = read_folder(process.folder)
     bars = _without_target(workload.bars, dataset)
     _causal_positions(workload, brief, saved, bars, dataset.splits.validation)
 
@@ -49,7 +46,7 @@ def _without_target(bars: pa.Table, dataset: Dataset) -> pa.Table:
 def _causal_positions(
     workload: ProgramWorkload, params: Point, saved: Files, bars: pa.Table, rows: range
 ) -> NDArray[np.int8]:
-    """One for each of `rows`. They must stay the same when the later bars are taken away."""
+    """The position for each of `rows`. Refuses a program whose positions depend on later bars."""
     whole = _positions(workload, params, saved, bars.slice(0, rows.stop), rows.start)
     changes = np.flatnonzero(np.diff(whole)) + 1
     kinds = (each for each in (np.arange(len(rows) - 1), changes) if len(each))
@@ -70,13 +67,13 @@ def _positions(
     workload: ProgramWorkload, params: Point, saved: Files, bars: pa.Table, first: int
 ) -> NDArray[np.int8]:
     model = workload.model
-    with workload.program.start(model.predict, params, bars, saved) as started:
-        process = started.process
-        if (code := _wait_for(process, model.hang_seconds)) != 0:
+    with workload.start(model.predict, params, bars, saved) as process:
+        if (code := process.wait(model.hang_seconds)) != 0:
             how = "hung" if code is None else how_it_ended(code)
             raise TrialError(f"The predict command of {model.name} {how}.{process.last_lines()}")
         try:
-            column = pyarrow.csv.read_csv(started.positions)["position"].cast(pa.float64())
+            written = pyarrow.csv.read_csv(process.scratch / PATHS["positions"])
+            column = written["position"].cast(pa.float64())
         except (OSError, KeyError, pa.ArrowException) as error:
             raise _misread(model.name, f"it could not be read ({error})") from error
     if len(column) != len(bars):
@@ -85,15 +82,6 @@ def _positions(
     if len(odd := positions[~np.isin(positions, (-1, 0, 1))]):
         raise _misread(model.name, f"it holds {odd[0]:g}")
     return positions.astype(np.int8)
-
-
-def _wait_for(process: Process, seconds: float) -> int | None:
-    deadline = time.monotonic() + seconds
-    while process.exit_code is None and time.monotonic() < deadline:
-        process.lines()
-        time.sleep(POLL_SECONDS)
-    process.lines()
-    return process.exit_code
 
 
 def _misread(name: str, fault: str) -> InputError:

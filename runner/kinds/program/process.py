@@ -3,21 +3,23 @@
 import os
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 import psutil
 
 from runner import reaper
 from runner.credentials import redact
 from runner.errors import TrialError
+from runner.kinds.program.arguments import PATHS
 
+POLL_SECONDS = 0.02
 _MARK = "SPOTSWARM_PROGRAM"
 _KEPT_LINES, _SHOWN_LINES, _LONGEST_LINE = 5000, 8, 10_000
 _READ_BYTES = 2**20
@@ -26,38 +28,34 @@ _WRITING_SECONDS = 1.0
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """When the block ends, or this process is killed, the folder goes, and its processes end."""
+    """A folder that is removed, with its processes, when the block ends or we are killed."""
     scratch = tempfile.mkdtemp(prefix="spotswarm-program-")
-    # Without our environment, so that the reaper of a Ray does not end this one.
+    # This reaper does not inherit our environment, whose mark would have Ray's reaper kill it.
     command = [sys.executable, "-P", reaper.__file__, _MARK, scratch]
     env = {"PYTHONPATH": str(Path(psutil.__file__).parents[1])}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        env=env,
-        start_new_session=True,
-        **quiet,  # type: ignore[call-overload]
+    with Popen(
+        command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env=env, start_new_session=True
     ):
         yield Path(scratch)
 
 
 class Process:
-    """Its output and errors are read as lines, without ever waiting for them."""
+    """A running program, whose stdout and stderr are read as lines without blocking."""
 
     def __init__(self, arguments: Sequence[str], scratch: Path, cwd: Path, threads: int) -> None:
-        self._scratch, self.log = scratch, deque[str](maxlen=_KEPT_LINES)
+        self.scratch, self.folder = scratch, scratch / PATHS["dir"]
+        self.log = deque[str](maxlen=_KEPT_LINES)
         env = os.environ | {_MARK: str(scratch), "PYTHONUNBUFFERED": "1"}
         env |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
         env["PATH"] = f"{Path(sys.executable).parent}:{env.get('PATH', os.defpath)}"
         try:
-            self._process = subprocess.Popen(
+            self._process = Popen(
                 arguments,
                 cwd=cwd,
                 env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                stdin=DEVNULL,
+                stdout=PIPE,
+                stderr=PIPE,
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
@@ -70,10 +68,7 @@ class Process:
         for pipe in self._unfinished:
             os.set_blocking(pipe.fileno(), False)
 
-    def __enter__(self) -> "Process":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self.kill()
         for pipe in self._unfinished:
             pipe.close()
@@ -83,7 +78,7 @@ class Process:
         return self._process.poll()
 
     def lines(self) -> list[str]:
-        """Those that are new. Once it has exited, a last one needs no line end."""
+        """The lines printed since the last call. After the exit, that includes a partial one."""
         ended, found = self.exit_code is not None, []
         for pipe, start in self._unfinished.items():
             data = start
@@ -95,27 +90,39 @@ class Process:
         self.log += found
         return found
 
+    def wait(
+        self, seconds: float, on_lines: Callable[[list[str]], object] = lambda lines: None
+    ) -> int | None:
+        """Read the output until the program exits. Returns its exit code, or None on a timeout."""
+        deadline = time.monotonic() + seconds
+        while self.exit_code is None and time.monotonic() < deadline:
+            on_lines(self.lines())
+            time.sleep(POLL_SECONDS)
+        on_lines(self.lines())
+        return self.exit_code
+
     def last_lines(self) -> str:
-        """For the end of a message."""
+        """The end of the program's output, worded to follow an error message."""
         shown = [_printable(line)[:300] for line in list(self.log)[-_SHOWN_LINES:]]
         text = "\n  ".join([" Its last lines:", *shown])
         return redact(text) if shown else " It printed nothing."
 
     def family(self) -> list[psutil.Process]:
         """The program and all that it has started."""
-        found = set(reaper.marked(_MARK, str(self._scratch)))
+        found = set(reaper.marked(_MARK, str(self.scratch)))
         with suppress(psutil.Error):
             if self.exit_code is None:
                 first = psutil.Process(self._process.pid)
                 found |= {first, *first.children(recursive=True)}
         return list(found)
 
-    def ask_to_stop(self) -> None:
-        self._signal_group(signal.SIGTERM)
+    def signal_group(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
 
     def kill(self) -> None:
         family = self.family()
-        self._signal_group(signal.SIGKILL)
+        self.signal_group(signal.SIGKILL)
         for member in family:
             with suppress(psutil.Error):
                 member.kill()
@@ -123,28 +130,25 @@ class Process:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """So that a copy of its folder shows one moment."""
-        self._signal_group(signal.SIGSTOP)
+        """Suspend the program, so that a copy of its folder is consistent."""
+        self.signal_group(signal.SIGSTOP)
         try:
             time.sleep(0.01)  # for the signal to arrive
             yield
         finally:
-            self._signal_group(signal.SIGCONT)
+            self.signal_group(signal.SIGCONT)
 
-    def is_writing(self, folder: Path) -> bool:
-        """Whether a file there may be half written. One that it only appends to does not count."""
+    def is_writing(self) -> bool:
+        """Whether a file in its folder may be half written. Files opened to append do not count."""
+        folder = self.folder.resolve()
         for member in self.family():
             with suppress(psutil.Error, OSError):
                 for file in member.open_files():
                     path, mode = Path(file.path), getattr(file, "mode", "w")
-                    ours = mode not in ("r", "a", "a+") and path.is_relative_to(folder.resolve())
+                    ours = mode not in ("r", "a", "a+") and path.is_relative_to(folder)
                     if ours and time.time() - path.stat().st_mtime < _WRITING_SECONDS:
                         return True
         return False
-
-    def _signal_group(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
 
 
 def how_it_ended(code: int) -> str:

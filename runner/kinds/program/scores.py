@@ -1,4 +1,4 @@
-"""The scores among the lines that a program prints."""
+"""Finds the scores among the lines that a program prints."""
 
 import json
 import math
@@ -17,7 +17,7 @@ _NUMBER = re.compile(r'"objective"\s*:\s*"?[-+.\d]')
 
 @dataclass
 class Curve:
-    """One trial's scores. A program that resumes may repeat epochs, and then the later count."""
+    """One trial's scores. If a resumed program repeats an epoch, the later score wins."""
 
     epochs: list[Epoch] = field(default_factory=list)
     diverged: bool = False

@@ -1,4 +1,4 @@
-"""What one trial of a program takes, measured over its first epoch."""
+"""Measures a program's memory and time over its first epoch."""
 
 import time
 from collections.abc import Callable
@@ -22,15 +22,11 @@ class Usage:
     epoch_seconds: float | None = None  # None if it gave no score in time
 
 
-def gpu_baseline() -> int:
-    """Call it before the program starts."""
-    return gpu_memory_in_use()[0]
-
-
 def measure(
     process: Process, baseline: int, hang_seconds: float, should_stop: Callable[[], bool]
 ) -> Usage:
-    """The peaks of the program and its children, until its first score."""
+    """Watch the program and its children until its first score. `baseline` is the GPU memory that
+    was in use before it started."""
     began, curve, host, gpu = time.monotonic(), Curve(), 0, 0
     while time.monotonic() < began + min(_MOST_SECONDS, hang_seconds):
         if should_stop():
@@ -38,7 +34,7 @@ def measure(
         ended, family = process.exit_code is not None, process.family()
         used, by_process = gpu_memory_in_use()
         own = sum(by_process.get(member.pid, 0) for member in family)
-        # In a container, NVML gives the host's process ids. Then the card's rise has to do.
+        # In a container, NVML gives the host's process ids. Then the card's increase is used.
         gpu = max(gpu, own or used - baseline)
         if (held := sum(map(_share_of_memory, family))) > host:
             # Read it twice: the share of a worker that ends during a reading may count double.
@@ -52,7 +48,7 @@ def measure(
 
 
 def _share_of_memory(process: psutil.Process) -> int:
-    """Its proportional set size (PSS), so that a page which forked workers share counts once."""
+    """A process's proportional set size (PSS), which counts pages that workers share once."""
     with suppress(psutil.Error, AttributeError):  # only Linux has it
         return int(process.memory_full_info().pss)
     with suppress(psutil.Error):

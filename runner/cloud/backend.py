@@ -79,16 +79,16 @@ class Backend(Protocol):
     def end(self, launch: Launch, submission: Submission) -> None:
         """Take a step towards ending its machines. Called until a poll shows that none is left."""
 
-    def remove(self, launch: Launch, volume: Volume) -> None:
-        """Called when a volume or a stopped machine holds nothing that is still needed."""
-
     def log(self, launch: Launch, submission: Submission) -> str:
         """The log of its set-up. Called for a machine that has sent no heartbeat."""
 
 
 @runtime_checkable
-class StoppingBackend(Protocol):
-    """A backend that can keep a machine's disk. Its `submit` starts such a machine again."""
+class DiskBackend(Protocol):
+    """A backend with volumes and stopped machines. Its `submit` starts such a machine again."""
 
     def stop(self, launch: Launch, submission: Submission) -> None:
         """Called in place of `end`, while the machine may hold work that has not come home."""
+
+    def remove(self, launch: Launch, volume: Volume) -> None:
+        """Called when a volume or a stopped machine holds nothing that is still needed."""

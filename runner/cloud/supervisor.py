@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from runner.cloud import policy
-from runner.cloud.backend import Backend, Snapshot, StoppingBackend
+from runner.cloud.backend import Backend, DiskBackend, Snapshot
 from runner.cloud.meter import heartbeat_of, update_costs
 from runner.cloud.policy import Choice
 from runner.cloud.providers import PROVIDERS
@@ -109,7 +109,7 @@ class Supervisor:
         if launch.keep_alive and worth_keeping and machine:
             return "kept"
         if self.intent != "discard" and policy.keeps_disk(launch, submission, snapshot):
-            assert isinstance(self._backend, StoppingBackend)
+            assert isinstance(self._backend, DiskBackend)
             self._backend.stop(launch, submission)  # or Vast would start it once its card is free
             if snapshot.alive:
                 return "ending"
@@ -162,6 +162,7 @@ class Supervisor:
                 return "held"
         volume, zone = launch.volume, choice and launch.offers[choice.offer].zone
         if volume and not (choice and (choice.fetching or zone == volume.zone)):
+            assert isinstance(self._backend, DiskBackend)
             self._backend.remove(launch, volume)
             volume.removed = self._clock()
             update_costs(launch, self.snapshot, volume.removed)

@@ -19,7 +19,7 @@ from runner.cloud.providers.sagemaker import aws, default_region, image_in
 from runner.cloud.spec import ProviderSpec
 from runner.cloud.workdir import submission_environment, workspace_of
 from runner.errors import InputError, OutageError, StoreError
-from runner.ledger.records import Launch, Offer, Submission, Volume
+from runner.ledger.records import Launch, Offer, Submission
 from runner.store import cipher
 from runner.store.files import Store
 from runner.store.minting import arn_of
@@ -94,9 +94,6 @@ class SageMakerBackend(Backend):
                 sagemaker.stop_training_job(TrainingJobName=launch.name_of(submission))
         elif not job or job["TrainingJobStatus"] not in _UNDER_WAY:
             _code(launch, submission).parent.delete(launch.name_of(submission))
-
-    def remove(self, launch: Launch, volume: Volume) -> None:
-        """It has no volumes."""
 
     def log(self, launch: Launch, submission: Submission) -> str:
         prefix = f"{launch.name_of(submission)}/"

@@ -26,7 +26,7 @@ from runner.cloud.workdir import (
     workspace_of,
 )
 from runner.errors import InputError, OutageError
-from runner.ledger.records import Launch, Place, Submission, Volume
+from runner.ledger.records import Launch, Place, Submission
 
 _OPTIONS = (
     *("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10", "ServerAliveCountMax=3"),
@@ -97,9 +97,6 @@ class SshBackend(Backend):
         if _ask(_place(launch), "stop", name=name):
             self._pull_all(launch, submission)
             _ask(_place(launch), "clear", name=name)
-
-    def remove(self, launch: Launch, volume: Volume) -> None:
-        """It has no volumes."""
 
     def log(self, launch: Launch, submission: Submission) -> str:
         return str(_ask(_place(launch), "log", name=launch.name_of(submission)))

@@ -1,2 +1,2 @@
 name: fetch
-about: Bring the results of a launch home.
+about: Bring the results of a launch home, and conclude its jobs.

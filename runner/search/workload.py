@@ -15,7 +15,7 @@ class Workload(Protocol):
     """Something that trains at given settings and reports a score after each epoch.
 
     Ray sends it to the workers, so it must pickle. `train/workload.py` has the one for networks,
-    and `program/workload.py` the one for programs.
+    and `kinds/program/workload.py` the one for programs.
     """
 
     model: ModelSpec  # its default settings, and the space to search

@@ -34,8 +34,7 @@ def _export(job: Job, folder: Store, out: Output) -> None:
     )
     if model.predictor.stays_flat:
         out.warn("This model stays flat, so its position is always 0.")
-    if not out.json:
-        out.write(f"Export   {short_path(done.folder)}")
+    out.write(f"Export   {short_path(done.folder)}")
 
 
 def _bars(job: Job, model: OpenedModel, out: Output) -> Bars | None:

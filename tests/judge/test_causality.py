@@ -150,17 +150,12 @@ def test_an_old_bundle_never_predicts_with_new_code(folder, bars):
         assert answer.code == 2 and "gru.py has changed" in answer.err
 
 
-def test_a_bundle_of_the_first_release_knows_its_code_by_its_run_id(folder, bars):
+def test_a_stored_bundle_without_answers_opens_and_says_that_its_code_is_unchecked(folder, bars):
     own = edited(folder)
     run = spotswarm(*own, bars, *ONCE, "output=json").record
     files = read_bundle(Store.at(run["bundle"]))
     facts = json.loads(files["model.json"])
     del facts["answers"]
     write_bundle(Store.at("old"), files | {"model.json": json.dumps(facts).encode()})
-    predict = (*own, "task=predict", "bundle=old")
-    assert spotswarm(*predict).code == 0
-
-    edited(folder, *then("states = -states"))
-    answer = spotswarm(*predict)
-    assert answer.code == 2 and "gru.py has changed" in answer.err
-    assert spotswarm(*predict, "force=true").code == 0
+    answer = spotswarm(*own, "task=predict", "bundle=old")
+    assert answer.code == 0 and "cannot show whether gru.py has changed" in answer.err

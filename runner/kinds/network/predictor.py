@@ -1,6 +1,7 @@
 """A trained network, on a CPU, with the files that hold it in a bundle."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Self
@@ -22,7 +23,7 @@ from runner.market.features import VERSION, WINDOW, Features, FeatureSet, Scaler
 from runner.market.positions import MEMORY, with_memory
 from runner.market.profit import net_profit, pinball
 from runner.models.base import Forecaster, Network
-from runner.models.registry import find
+from runner.models.registry import BUILT_IN, find
 from runner.predict.history import History
 from runner.predict.predictor import Predictor
 from runner.result import ModelFacts
@@ -41,6 +42,7 @@ _FORMAT = 2
 _FACTS = "model.json"
 _CPU = torch.device("cpu")
 _BARS_AT_ONCE, _WEIGHED_ROWS = 4096, 8192
+log = logging.getLogger(__name__)
 
 
 def from_files(files: Mapping[str, bytes], folder: Store, store: Store) -> "NetworkPredictor":
@@ -64,6 +66,8 @@ def from_files(files: Mapping[str, bytes], folder: Store, store: Store) -> "Netw
             f"{key}.py has changed since it trained {folder.root}: the same weights now give other "
             f"outputs.\nUse the version of {key}.py that trained them, or train again."
         )
+    if "answers" not in facts and key not in BUILT_IN:
+        log.warning(f"{folder.root} cannot show whether {key}.py has changed since it was trained.")
     predictor.history = History.of(files, [folder.parent.parent, store])
     return predictor
 

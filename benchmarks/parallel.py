@@ -3,6 +3,7 @@
 speedup: thirty trials one at a time ÷ the same two at a time, at one thread each, summed over
 several rounds. speedup_with_start includes the start of the workers.
 ceiling: the same ratio for bare processes that train such trials with no Ray and no store.
+of_ceiling: speedup ÷ ceiling. busy: the share of their time that two workers spend within trials.
 order: the swarm's time with early stopping, two at a time, if no trial ever waited for the logical
 order ÷ its real time. Both train the same trials to the same epochs.
 pruning: steps with early stopping ÷ steps without, for the same trials.
@@ -75,10 +76,14 @@ def speedup(dataset: Dataset, workers: Workers, rounds: int) -> dict[str, float]
                 bare[side] += train_bare(side, trial.params)
     trials = {side: sum(each.seconds for each in done) for side, done in searches.items()}
     whole = {side: sum(each.with_workers_start for each in done) for side, done in searches.items()}
+    gain, ceiling = trials[1] / trials[2], 2 * bare[1] / bare[2]
+    training = sum(trial.seconds for each in searches[2] for trial in each.trials)
     return {
-        "speedup": trials[1] / trials[2],
+        "speedup": gain,
         "speedup_with_start": whole[1] / whole[2],
-        "ceiling": 2 * bare[1] / bare[2],
+        "ceiling": ceiling,
+        "of_ceiling": gain / ceiling,
+        "busy": training / (2 * trials[2]),
     }
 
 

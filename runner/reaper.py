@@ -2,7 +2,7 @@
 
 They would outlive a killed driver. This script waits on a pipe that only the driver holds open. It
 then ends, by id, the processes whose environment has that driver's mark, and their children. It
-also speaks for a driver that could not: when a part of Ray dies, Ray ends it without a word.
+also prints an error if the driver was killed: when a part of Ray dies, Ray ends it with no message.
 """
 
 import os

@@ -12,12 +12,11 @@ from benchmarks.gpu_check.rig import CPU, Rig
 from benchmarks.gpu_check.speed import eager_trial_rate, new_processes
 from runner.hardware import MOST_STREAMS, cores
 from runner.search.journal import Journal, Trial
-from runner.search.messages import TrialContext
+from runner.search.messages import Link, TrialContext
 from runner.search.on_ray.card import CardWorker
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec
-from runner.search.workers import DirectLink
 from runner.store.claim import claimed
 from runner.store.files import Store
 from runner.train.spec import TrainSpec
@@ -41,7 +40,7 @@ def run_search(
         while True:
             while not should_stop() and (assignment := schedule.next()):
                 number = assignment.trial.number
-                link = DirectLink(schedule, number, lambda: None, should_stop)
+                link = Link(partial(schedule.reported, number), schedule.rivals, should_stop)
                 training = threads.submit(worker.train, context, workload, assignment, link, {})
                 running[training] = number
             if not running:

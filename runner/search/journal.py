@@ -38,7 +38,7 @@ class Trial:
 
     @property
     def name(self) -> str:
-        """For its files. If its journal entry is lost, a number can get other settings."""
+        """Its folder's name. The hash is there since a lost entry's number can get new settings."""
         return f"{self.number:05d}-{sha256(to_json(self.params))[:8]}"
 
     @property
@@ -73,7 +73,7 @@ class Journal:
         return dict(sorted(trials.items()))
 
     def repair(self) -> None:
-        """Give every event its two whole copies again. Only the run's holder may."""
+        """Give every event its two whole copies again. Call it only with the run claimed."""
         for name in self._events():
             bodies = {folder: _whole(folder, name) for folder in self._folders}
             if body := next(filter(None, bodies.values()), None):

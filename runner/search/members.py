@@ -34,7 +34,7 @@ def train_members(
     watch: Callable[[Progress], None],
     should_stop: Callable[[], bool],
 ) -> list[tuple[Trial, dict[str, Tensor]]]:
-    """All members but the best trial itself, with their weights. One that diverges is left out.
+    """Train the other members, and return them with their weights. One that diverges is left out.
 
     `winner` has the best trial's settings as its defaults.
     """

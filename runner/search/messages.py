@@ -1,8 +1,8 @@
 """What passes between a search and the workers that train its trials. Imports nothing heavy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 from runner.search.algorithms.pruning import Rival
 from runner.search.journal import Journal, Trial
@@ -30,7 +30,7 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Report:
-    """How a trial under way stands."""
+    """The progress of a running trial."""
 
     curve: tuple[float, ...] = ()
     steps: int = 0  # by the end of the curve
@@ -45,14 +45,10 @@ class Unfinished:
     error: str = ""
 
 
-class Link(Protocol):
+@dataclass(frozen=True)
+class Link:
     """One trial's connection to its search."""
 
-    def report(self, report: Report) -> None:
-        """Called when the trial begins, and after each epoch."""
-
-    def rivals(self) -> Mapping[int, Rival]:
-        """Every trial of the search. Called at a rung, until enough of them have got there."""
-
-    def should_stop(self) -> bool:
-        """Whether to checkpoint and return. Called before each step, so it must be quick."""
+    report: Callable[[Report], None]  # called when the trial begins, and after each epoch
+    rivals: Callable[[], Mapping[int, Rival]]  # called at a rung, until enough have got there
+    should_stop: Callable[[], bool]  # called before each step, so it must be quick

@@ -28,7 +28,7 @@ class Progress:
         return [trial for trial in self.trials if trial.ended]
 
     def seconds_left(self, epochs: int) -> float | None:
-        """From the trials that have ended; None before the first one has."""
+        """Estimate the remaining time from the ended trials; None before the first has ended."""
         timed = [trial for trial in self.ended if trial.epochs]
         if not timed:
             return None

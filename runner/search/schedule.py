@@ -25,8 +25,11 @@ class NothingTrainedError(SpotswarmError):
 
 
 class Schedule:
-    """With the same number of trials at a time it asks for the same trials, whatever the order in
-    which they really end: see `order.py`."""
+    """Chooses, retries and records the trials of one search.
+
+    For a given number of trials at a time it chooses the same trials, in whichever order they
+    really end: see `order.py`.
+    """
 
     def __init__(
         self, workload: Workload, journal: Journal, search: SearchSpec, packing: Packing
@@ -37,9 +40,8 @@ class Schedule:
         self.running: dict[int, int] = {}  # the slots of each trial under way
         self.reports: dict[int, Report] = {}  # the latest of each trial that began in this attempt
         self.exhausted = False  # the space has no new point
-        self.card_slots = (
-            packing.per_card or packing.parallel
-        )  # the most slots that a trial can have
+        self.card_slots = packing.per_card or packing.parallel  # the most that a trial can have
+        self.rungs = rungs(self._train.epochs) if search.prune else []
         self._training: set[int] = set()  # those under way that have reported since they started
         self._slots: dict[int, int] = {}
         self._crashes: Counter[int] = Counter()
@@ -80,18 +82,19 @@ class Schedule:
         self._training.add(number)
 
     def rivals(self) -> dict[int, Rival]:
-        """Every trial's scores, as far as pruning looks."""
-        last = max(rungs(self._train.epochs), default=0)
-        return {
-            number: Rival(
-                self._standing(trial).curve[:last],
-                "ended" if trial.ended else "training" if number in self._training else "waiting",
+        """Every trial's scores up to its latest rung, which is all that pruning looks at."""
+        rivals = {}
+        for number, trial in list(self.trials.items()):
+            curve = self._standing(trial).curve
+            curve = curve[: max((rung for rung in self.rungs if rung <= len(curve)), default=0)]
+            training = number in self._training
+            rivals[number] = Rival(
+                curve, "ended" if trial.ended else "training" if training else "waiting"
             )
-            for number, trial in list(self.trials.items())
-        }
+        return rivals
 
     def returned(self, number: int, end: Trial | Unfinished) -> None:
-        """Take in what a worker gave back. It has written a trial's end to the journal itself."""
+        """Record a worker's result. The worker has already written an end to the journal."""
         if isinstance(end, Unfinished):
             self.set_back(number, end.setback, end.error)
         else:
@@ -99,7 +102,7 @@ class Schedule:
             self._release(number)
 
     def set_back(self, number: int, setback: Setback, error: str = "") -> None:
-        """A trial stopped short. It runs again from its checkpoint, if that has a chance."""
+        """Queue an unfinished trial to resume, with more slots if need be, or give it up."""
         slots, trial = self._release(number), self.trials[number]
         doubled = min(2 * slots, self.card_slots)
         if setback == "crashed":
@@ -143,8 +146,7 @@ class Schedule:
         curve = report.curve
         # Before its first epoch, all we know is the fewest steps that one can have.
         steps = report.steps // len(curve) if curve else self._train.epoch_steps(0, 1)
-        checks = rungs(self._train.epochs) if self._search.prune else []
-        epochs = min([self._train.last_epoch(curve), *(n for n in checks if n >= len(curve))])
+        epochs = min([self._train.last_epoch(curve), *(n for n in self.rungs if n >= len(curve))])
         cost = self._model.step_cost(trial.params, on_gpu=bool(self._packing.per_card))
         return Span(epochs * steps * cost, trial.ended)
 
@@ -177,7 +179,7 @@ class Schedule:
         return [point for i, point in enumerate(points) if point not in points[:i]]
 
     def _suggest(self, earlier: Sequence[Trial], known: set[int]) -> Point | None:
-        """From the results of the `known` trials. The others count as running."""
+        """Sample a point from the results of the `known` trials. The others count as running."""
         if not self._model.space:
             return None
         done = [t.curve for t in earlier if t.number in known and t.status == "done"]

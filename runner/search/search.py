@@ -1,4 +1,4 @@
-"""A run's search, from wherever its journal stands to the best trial's weights."""
+"""Runs or resumes a run's search, and returns the best trial's weights."""
 
 import logging
 from collections.abc import Callable
@@ -49,7 +49,7 @@ def search(
     should_stop: Callable[[], bool],
     every: bool = False,
 ) -> SearchResult:
-    """Run the trials that the journal lacks. `watch` hears of each change.
+    """Run the trials that the journal lacks. `watch` is called with each change.
 
     It returns the weights of the best trial, or of `every` one that trained to its end.
     """

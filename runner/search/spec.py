@@ -48,6 +48,6 @@ class SearchSpec:
 
     @property
     def most_in_flight(self) -> int:
-        """A guided search that started all its trials at once would be a random one."""
+        """The most trials at a time. A guided search that started all at once would be random."""
         unasked = max(OPENING, -(-self.count // 2)) if self.guided else self.count
         return min(self.parallel or unasked, self.count)

@@ -1,4 +1,4 @@
-"""One trial, from its assignment to its line in the journal. Runs here or in a Ray worker."""
+"""Trains one trial and writes its result to the journal, in this process or in a Ray worker."""
 
 import gc
 import time
@@ -35,7 +35,7 @@ class DeviceLostError(SpotswarmError):
 
 
 def require_store(journal: Journal) -> None:
-    """Call it in a worker that may be on another machine than its search."""
+    """Raise unless this worker, which may be on another machine, sees the search's store."""
     if last_attempt(journal.run) < journal.attempt:
         raise StoreError(
             f"A node of the Ray cluster cannot see {journal.run.root}. Use a bucket as the store."
@@ -45,9 +45,9 @@ def require_store(journal: Journal) -> None:
 def work_alone(
     context: TrialContext, workload: Workload, assignment: Assignment, link: Link
 ) -> Trial | Unfinished:
-    """`work`, for a trial that has its process to itself."""
+    """Train a trial that has its process to itself, and then free its GPU memory."""
     end = work(context, workload, assignment, link, Stepper(best_device()))
-    if torch.cuda.is_initialized():  # give its memory back, for its neighbours and its successor
+    if torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()
     return end

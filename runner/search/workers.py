@@ -1,15 +1,14 @@
 """Where trials run: in this process if there is only one, otherwise on Ray, started once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from runner import hardware
 from runner.errors import InputError
-from runner.search.algorithms.pruning import Rival
-from runner.search.messages import Report, TrialContext
+from runner.search.messages import Link, Report, TrialContext
 from runner.search.on_ray.cluster import joined_ray, local_ray
 from runner.search.schedule import Schedule
 from runner.search.sizing import Layout, Machine, pack
@@ -46,26 +45,21 @@ class Workers(ExitStack):
             return Layout(packing, name_of(device), engine_on(device.type), False, cards)
         self._start(search.address)
         from runner.search.on_ray.layout import Cluster
+        from runner.search.on_ray.pool import CardPool
 
         cluster, fallback = Cluster(workload, search), None
         if engine_on("cuda" if cluster.cards else "cpu") == "graphs":
-            pool = self.pool(cluster.cards, len(cluster.nodes))
+            count = cluster.cards or len(cluster.nodes)  # a worker for each card, or else each node
+            if self._pool is None or len(self._pool.workers) != count:
+                self._close_pool()
+                self._pool = CardPool(count, gpus=min(cluster.cards, 1))
             import_module("runner.search.on_ray.tuner")  # while the pool's workers import torch
-            layout = cluster.for_graphs(pool)
+            layout = cluster.for_graphs(self._pool)
             if isinstance(layout, Layout):
                 return layout
             fallback = layout
         self._close_pool()  # eager trials need its cards
         return cluster.for_eager(fallback)
-
-    def pool(self, cards: int, nodes: int) -> "CardPool":
-        """The graph engine's workers: one for each card, or else for each node."""
-        from runner.search.on_ray.pool import CardPool
-
-        if self._pool is None or len(self._pool.workers) != (cards or nodes):
-            self._close_pool()
-            self._pool = CardPool(cards or nodes, gpus=min(cards, 1))
-        return self._pool
 
     def run(
         self,
@@ -86,9 +80,14 @@ class Workers(ExitStack):
             pool = self._pool if layout.engine == "graphs" else None
             run_on_tune(schedule, context, workload, layout, pool, tick)
             return
+
+        def report(number: int, report: Report) -> None:
+            schedule.reported(number, report)
+            on_change()
+
         while tick() and (assignment := schedule.next()):
             number = assignment.trial.number
-            link = DirectLink(schedule, number, on_change, should_stop)
+            link = Link(partial(report, number), schedule.rivals, should_stop)
             schedule.returned(number, work_alone(context, workload, assignment, link))
 
     def _start(self, address: str | None) -> None:
@@ -103,20 +102,3 @@ class Workers(ExitStack):
         if self._pool:
             self._pool.close()
         self._pool = None
-
-
-@dataclass(frozen=True)
-class DirectLink:
-    """The link of a trial that trains in the search's own process."""
-
-    schedule: Schedule
-    number: int
-    on_change: Callable[[], None]
-    should_stop: Callable[[], bool]
-
-    def report(self, report: Report) -> None:
-        self.schedule.reported(self.number, report)
-        self.on_change()
-
-    def rivals(self) -> Mapping[int, Rival]:
-        return self.schedule.rivals()

@@ -1,4 +1,4 @@
-"""What a trial would be worth, judged from the trials so far."""
+"""Estimates the expected improvement of a new trial from the trials so far."""
 
 import math
 
@@ -50,7 +50,7 @@ class Surrogate:
         return promise
 
     def _believe(self, rows: Array, at_best: float) -> None:
-        """Take our own guess for trials without a loss, which leaves little to gain near them."""
+        """Impute the predicted loss for trials without one, so that no new trial goes near them."""
         if len(rows := rows[-_REMEMBERED:]):
             self.loss.learn(rows, np.maximum(self.loss.predict(rows)[0], at_best))
 

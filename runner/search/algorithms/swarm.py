@@ -31,7 +31,7 @@ class Flock:
 
     @classmethod
     def after(cls, rows: Array, ranking: Array) -> "Flock":
-        """As these trials leave it; the lowest ranks best. The particle that is due comes first."""
+        """Rebuild the particles from the trials, the one whose turn it is first. Low ranks best."""
         rows = rows.clip(0, 1)
         leader = rows[ranking.argmin()]
         particles = []

@@ -18,7 +18,7 @@ _ATTEMPTS = 8  # on a grid, TPE often asks for a point that it has had before
 def propose(
     cube: UnitCube, seed: int, points: Sequence[Point], losses: Sequence[float | None]
 ) -> Iterator[Point]:
-    """What TPE would try after these trials, and then its second thoughts."""
+    """Yield TPE's suggestion after these trials, then others in case it repeats a trial."""
     try:
         import optuna
     except ImportError:

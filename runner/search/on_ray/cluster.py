@@ -38,6 +38,13 @@ _START_TRIES = 3  # Ray gives itself 30 s, which a busy machine can miss
 _TOKEN = secrets.token_hex(32)  # keeps this machine's other users out; Ray reads it only once
 # Ray would start a worker for each core and wait for them, but Tune's trials get new ones.
 _NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+# These feed only Ray's dashboard, which we do not start, and would take CPU time from the trials.
+_NO_METRICS = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "3600000",
+}
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -130,7 +137,8 @@ def enclosure() -> Iterator[tuple[str, dict[str, str]]]:
     # Even with usage statistics off, Ray asks the clouds' metadata addresses who they are,
     # unless HOME holds this file. Trials get the real HOME back, for the bucket's credentials.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
-    private = {"HOME": scratch, _REAL_HOME: str(Path.home()), _MARK: scratch, **_ONE_THREAD}
+    private = {"HOME": scratch, _REAL_HOME: str(Path.home()), _MARK: scratch}
+    private |= _ONE_THREAD | _NO_METRICS
     private["PYTHONUSERBASE"] = site.getuserbase()  # where `pip install --user` put us
     private["SPT_NOENV"] = "1"  # or a worker's title overwrites the mark that the reaper seeks
     command = [sys.executable, "-P", str(_PACKAGE / "reaper.py"), _MARK, scratch]
@@ -142,7 +150,10 @@ def enclosure() -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _importing_from(*folders: Path) -> Any:
-    """Ray would put the working folder first, where a runner.py or statistics.py hides ours."""
+    """A job config whose workers have only `folders` added to their import path.
+
+    Ray would put the working folder first, where a runner.py or statistics.py hides ours.
+    """
     from ray.job_config import JobConfig
 
     class Closed(list[str]):
@@ -156,7 +167,7 @@ def _importing_from(*folders: Path) -> Any:
 
 @contextmanager
 def _own_process_groups() -> Iterator[None]:
-    """A signal to our group, as from `timeout`, must leave Ray up while the trials save."""
+    """Start Ray outside our process group, so that it outlasts a signal while the trials save."""
     from ray._private import services
 
     spawn = partial(services.ConsolePopen, start_new_session=True)
@@ -166,7 +177,7 @@ def _own_process_groups() -> Iterator[None]:
 
 @contextmanager
 def _without_unused_services() -> Iterator[None]:
-    """`ray.init` has no switch for its autoscaler, its dashboard's server or its log reader."""
+    """Skip Ray's autoscaler, dashboard server and log reader, which have no switch."""
     from ray._private.node import Node
 
     starters = ("start_monitor", "start_api_server", "start_log_monitor")
@@ -177,7 +188,7 @@ def _without_unused_services() -> Iterator[None]:
 
 @contextmanager
 def _signals_kept() -> Iterator[None]:
-    """Ray makes SIGTERM exit at once. Ours checkpoints first."""
+    """Restore our SIGTERM handler, which checkpoints first. Ray's would exit at once."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield

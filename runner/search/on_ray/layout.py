@@ -74,7 +74,7 @@ class Cluster:
         return replace(layout, card_fraction=fraction, fallback=fallback)
 
     def _packed(self, probes: Sequence[Probe], shared: bool, useful: int | None = None) -> Packing:
-        """For one node. All trials ask for the same share, so the smallest decides it."""
+        """Pack one node. All trials ask for the same share, so the smallest node decides."""
         search, estimate = self._search, self._workload.estimated_gb()
         trial_gb = max((each.trial_gb for each in probes), default=estimate)
         host_gb = max((each.host_gb for each in probes), default=0.0)

@@ -41,7 +41,7 @@ class Nodes:
 
 @contextmanager
 def leading(nodes: Nodes, should_stop: Callable[[], bool]) -> Iterator[None]:
-    """Be the head. The block begins once all have joined, since a search is laid out only once."""
+    """Start the head node and wait for all others, since a search is laid out only once."""
     with _node(nodes):
         import ray
 
@@ -60,7 +60,7 @@ def leading(nodes: Nodes, should_stop: Callable[[], bool]) -> Iterator[None]:
 
 
 def join_head(nodes: Nodes) -> None:
-    """Lend this machine to the head for as long as that is there. A broken node joins again."""
+    """Run a worker node for as long as the head answers, and restart the node if it breaks."""
     patience = _JOIN_SECONDS
     while _head_answers(nodes, patience):
         patience = _MISSES

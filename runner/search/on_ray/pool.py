@@ -2,12 +2,15 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import ray
 
 from runner.hardware import MOST_STREAMS
+from runner.search.on_ray.board import Board
 
 
 class CardActor:
@@ -22,14 +25,19 @@ class CardActor:
 
         self._worker = CardWorker()
 
+    def ready(self) -> None:
+        """Returns once the process has started."""
+
     def probe(self, *arguments: Any) -> object:
         return self._worker.probe(*arguments)
 
     def useful_trials(self, *arguments: Any) -> object:
         return self._worker.useful_trials(*arguments)
 
-    def train(self, *arguments: Any) -> object:
-        return self._worker.train(*arguments)
+    def train(self, board: Board, keys: Any, *arguments: Any) -> Iterator[object]:
+        """Yields the trial's reports, and then its end."""
+        train: Any = self._worker.train
+        yield from board.follow(partial(train, *arguments, keys=keys))
 
 
 class CardPool:
@@ -37,33 +45,26 @@ class CardPool:
         """`gpus` is 1, or 0 where the workers stand on CPUs."""
         self._gpus = gpus
         self.workers: dict[str, Any] = {}  # by name, which is how Tune's trials find them
-        self._starting: dict[str, Any] = {}
+        self._started: dict[str, Future[None]] = {}
         for _ in range(count):
             self._start()
 
-    def place(self, slots: int, taken: Mapping[str, int], room: int) -> str | None:
+    def place(self, slots: int, taken: Counter[str], room: int) -> str | None:
         """The emptiest worker that is up, if `slots` more fit in its `room`."""
-        self._starting = {
-            name: up for name, up in self._starting.items() if not ray.wait([up], timeout=0)[0]
-        }
-        used = Counter(taken)
-        name = min(self._up(), key=used.__getitem__, default=None)
-        return name if name and used[name] + min(slots, room) <= room else None
+        # One whose node has gone waits for another, and the rest carry on meanwhile.
+        up = [name for name in self.workers if self._started[name].done()]
+        name = min(up, key=taken.__getitem__, default=None)
+        return name if name and taken[name] + min(slots, room) <= room else None
 
     def replace(self, name: str) -> None:
         """End a worker that has died, or that may hold a trial which nobody follows any more."""
         if name in self.workers:
-            self._starting.pop(name, None)
             ray.kill(self.workers.pop(name))
             self._start()
 
     def close(self) -> None:
         while self.workers:
             ray.kill(self.workers.popitem()[1])
-
-    def _up(self) -> list[str]:
-        # One whose node has gone waits for another, and the rest carry on meanwhile.
-        return [name for name in self.workers if name not in self._starting]
 
     def _start(self) -> None:
         name = f"spotswarm-card-{uuid.uuid4().hex}"
@@ -75,4 +76,4 @@ class CardPool:
             max_concurrency=MOST_STREAMS,
             scheduling_strategy="SPREAD",
         ).remote()
-        self._starting[name] = self.workers[name].__ray_ready__.remote()
+        self._started[name] = self.workers[name].ready.remote().future()

@@ -1,11 +1,11 @@
-"""The swarm as a Ray Tune Searcher, for anyone's Tuner. Our own runs use `feed.py` instead."""
+"""The swarm as a Ray Tune Searcher, for anyone's Tuner and for our own runs."""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 from ray.tune.result import DEFAULT_METRIC
 from ray.tune.search import Searcher, sample
@@ -13,12 +13,13 @@ from ray.tune.search import Searcher, sample
 from runner.errors import InputError
 from runner.search.algorithms.encoding import UnitCube
 from runner.search.algorithms.samplers import Observation, suggest
-from runner.search.on_ray.nested import Keys, name_of, replaced, walk
 from runner.space import Dimension, Point
 
 _FORMAT = 1
 _DEVIATIONS = 3  # how far from its mean a `randn` setting is searched
 _FUNCTION_MARK = "__fn_ph"  # Tune swaps sample_from in a param_space for (this, a hash)
+
+Keys: TypeAlias = tuple[Any, ...]  # the path to a value in nested dicts, lists and tuples
 
 
 class SwarmSearch(Searcher):
@@ -53,8 +54,19 @@ class SwarmSearch(Searcher):
         self._outline: dict[str, str] = {}  # tells whether saved trials belong to this space
         self._space: _TuneSpace | None = None
         self._space_given = bool(space)
+        self._next_config: Callable[[str], Any] = self._from_own_trials
         if space:
             self._adopt(space)
+
+    @classmethod
+    def following(cls, next_config: Callable[[str], Any]) -> Self:
+        """The searcher of one of our runs, whose `Schedule` keeps the trials in its place.
+
+        The schedule asks the same sampler, but from the journal and in a repeatable order.
+        """
+        searcher = cls(metric="objective", mode="min")
+        searcher._next_config = next_config
+        return searcher
 
     def set_search_properties(
         self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any
@@ -67,6 +79,9 @@ class SwarmSearch(Searcher):
         return True
 
     def suggest(self, trial_id: str) -> Any:
+        return self._next_config(trial_id)
+
+    def _from_own_trials(self, trial_id: str) -> Any:
         if self._space is None:
             raise ValueError("SwarmSearch has no space. Give it one, or the Tuner a param_space.")
         if self._mode not in ("min", "max"):
@@ -159,12 +174,12 @@ class _TuneSpace:
     def __init__(self, config: Mapping[str, Any]) -> None:
         self._template = config
         self._domains: dict[str, tuple[Keys, sample.Domain]] = {}
-        for keys, node in walk(config):
-            _refuse_unsearchable(name_of(keys), node)
+        for keys, node in _walk(config):
+            _refuse_unsearchable(_name_of(keys), node)
             if isinstance(node, sample.Domain):
-                if name_of(keys) in self._domains:
-                    raise ValueError(f"Two settings are both called {name_of(keys)}. Rename one.")
-                self._domains[name_of(keys)] = keys, node
+                if _name_of(keys) in self._domains:
+                    raise ValueError(f"Two settings are both called {_name_of(keys)}. Rename one.")
+                self._domains[_name_of(keys)] = keys, node
         self.dimensions = {name: _dimension(name, d) for name, (_, d) in self._domains.items()}
         self.outline = {name: repr(d) for name, d in self.dimensions.items()}
         try:
@@ -182,14 +197,14 @@ class _TuneSpace:
             value = point[name]
             if isinstance(domain, sample.Categorical):
                 value = domain.categories[int(value)]
-            config = replaced(config, keys, value)
+            config = _replaced(config, keys, value)
         return config
 
     def point(self, config: Mapping[str, Any]) -> Point:
-        known = {name_of(keys) for keys, _ in walk(self._template)}
+        known = {_name_of(keys) for keys, _ in _walk(self._template)}
         point: Point = {}
-        for keys, value in walk(config):
-            name = name_of(keys)
+        for keys, value in _walk(config):
+            name = _name_of(keys)
             if name in self._domains:
                 point[name] = _flat_value(name, self._domains[name][1], value)
             elif name not in known and not any(name.startswith(f"{p}/") for p in point):
@@ -210,7 +225,7 @@ def _refuse_unsearchable(name: str, node: Any) -> None:
             "Search its inputs, and compute it in the trainable."
         )
     if isinstance(node, sample.Categorical):
-        for _, inner in walk(node.categories):
+        for _, inner in _walk(node.categories):
             _refuse_unsearchable(name, inner)
             if isinstance(inner, sample.Domain):
                 raise ValueError(
@@ -264,3 +279,25 @@ def _same(a: Any, b: Any) -> bool:
         with suppress(ValueError, RuntimeError):  # arrays and tensors have no single answer
             return bool(a == b)
     return a is b
+
+
+def _name_of(keys: Keys) -> str:
+    """As Tune names a nested setting in its result tables."""
+    return "/".join(map(str, keys))
+
+
+def _walk(config: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """The config and everything in it, each container before its contents."""
+    yield keys, config
+    if isinstance(config, Mapping | list | tuple):
+        for key, child in config.items() if isinstance(config, Mapping) else enumerate(config):
+            yield from _walk(child, (*keys, key))
+
+
+def _replaced(config: Any, keys: Keys, value: Any) -> Any:
+    """A copy with one value changed. It shares the rest, since a constant may be a dataset."""
+    if not keys:
+        return value
+    copy: Any = dict(config) if isinstance(config, Mapping) else list(config)
+    copy[keys[0]] = _replaced(config[keys[0]], keys[1:], value)
+    return tuple(copy) if isinstance(config, tuple) else copy

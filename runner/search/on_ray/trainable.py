@@ -1,11 +1,14 @@
 """The function that Tune runs for each trial.
 
 With the eager engine it trains in its own process. With the graph engine it hands the trial to a
-card's worker and waits, so this module must not import torch: there can be 32 such processes.
+card's worker and passes on its epochs, so this module must not import torch: there can be 32 such
+processes.
 """
 
-import time
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -13,65 +16,61 @@ from ray import tune
 
 from runner.errors import StoreError
 from runner.search.journal import Trial
-from runner.search.messages import Assignment, TrialContext, Unfinished
-from runner.search.on_ray.cluster import environment, restore_home
-from runner.search.on_ray.mailbox import Mailbox, MailboxLink
+from runner.search.messages import Assignment, Link, Report, TrialContext, Unfinished
+from runner.search.on_ray.board import Board
+from runner.search.on_ray.cluster import restore_home
 from runner.search.sizing import Layout
 from runner.store.cipher import WrongKeyError
 
-_POLL_SECONDS = 0.01
-
 
 @dataclass(frozen=True)
-class Instruction:
-    """What a Tune trial is to do. It may have to wait for this."""
-
-    assignment: Assignment | None  # None: nothing, for its place is not needed
-    card: str | None = None  # the name of the worker that trains it
-
-
-@dataclass(frozen=True)
-class TuneContext:
+class Trainable:
     """What the Tune trials of one search share."""
 
     context: TrialContext
     layout: Layout
-    mailbox: Mailbox
+    board: Board
     workload: Any  # references to Ray's objects: one copy on each node, which its workers map
     keys: Any  # a cluster's nodes need the run's key. Tune would write a config to disk.
 
+    def run(self, config: dict[str, Any]) -> None:
+        """Train at `config["params"]`, and report to Tune at the start and after each epoch.
 
-def run_trial(shared: TuneContext, tune_id: str) -> None:
-    """Reports as `end` the trial, why it is unfinished, a fault of the store, or None."""
-    while (order := shared.mailbox.get(f"order/{tune_id}")) is None:
-        time.sleep(_POLL_SECONDS)
-    link = MailboxLink(shared.mailbox, tune_id)
-    end: Trial | Unfinished | str | None = None
-    try:
-        if order.card:
-            arguments = (shared.context, shared.workload, order.assignment, link, shared.keys)
-            answer: ray.ObjectRef[Any] = ray.get_actor(order.card).train.remote(*arguments)
-            end = ray.get(answer)
-        elif order.assignment:
-            end = _train_here(shared, order.assignment, link)
-    except (StoreError, WrongKeyError) as error:
-        end = str(getattr(error, "cause", error))  # Ray wraps what a card's worker raises
-    tune.report({"end": end})
+        The last result also has `end`: the trial, why it is unfinished, or a fault of the store.
+        """
+        trial = Trial(config["number"], config["params"])
+        assignment = Assignment(trial, config["slots"], config["prune"])
+        if config["card"]:
+            card = ray.get_actor(config["card"])
+            arguments = (self.board, self.keys, self.context, self.workload, assignment)
+            events: Iterator[Any] = map(ray.get, card.train.remote(*arguments))
+        else:
+            events = self.board.follow(partial(self._train_here, assignment))
+        result: dict[str, Any] = {}
+        try:
+            for event in events:
+                result = _result_of(event) if isinstance(event, Report) else result | {"end": event}
+                tune.report(result)
+        except (StoreError, WrongKeyError) as error:
+            cause = getattr(error, "cause", error)  # Ray wraps what a card's worker raises
+            tune.report(result | {"end": str(cause)})
+
+    def _train_here(self, assignment: Assignment, link: Link) -> Trial | Unfinished:
+        import torch
+
+        from runner.search.worker import require_store, work_alone
+
+        restore_home()
+        slots, per_card = assignment.slots, self.layout.packing.per_card
+        if per_card and torch.cuda.is_available():
+            # Ray only counts shares. Without this, a greedy trial would make a neighbour fail.
+            share = 1.0 if slots >= per_card else self.layout.card_fraction * slots
+            torch.cuda.set_per_process_memory_fraction(share)
+        os.environ.update(ray.get(self.keys))
+        require_store(self.context.journal)
+        return work_alone(self.context, ray.get(self.workload), assignment, link)
 
 
-def _train_here(
-    shared: TuneContext, assignment: Assignment, link: MailboxLink
-) -> Trial | Unfinished:
-    import torch
-
-    from runner.search.worker import require_store, work_alone
-
-    restore_home()
-    per_card = shared.layout.packing.per_card
-    if per_card and torch.cuda.is_available():
-        # Ray only counts shares. Without this, a greedy trial would make a neighbour fail.
-        share = shared.layout.card_fraction * assignment.slots
-        torch.cuda.set_per_process_memory_fraction(1.0 if assignment.slots >= per_card else share)
-    with environment(ray.get(shared.keys)):
-        require_store(shared.context.journal)
-        return work_alone(shared.context, ray.get(shared.workload), assignment, link)
+def _result_of(report: Report) -> dict[str, Any]:
+    objective = report.curve[-1] if report.curve else None
+    return {"epoch": len(report.curve), "objective": objective, "report": report}

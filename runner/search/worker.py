@@ -93,7 +93,8 @@ def work(
         raise
     except Exception as error:
         if out_of_memory(error):
-            said = str(error) if workload.model.command else str(error).partition("\n")[0]
+            # torch's message goes on with advice; a MemoryError may quote a program's last lines.
+            said = str(error) if isinstance(error, MemoryError) else str(error).partition("\n")[0]
             return Unfinished("out_of_memory", said)
         folder.write(f"error-{journal.attempt:04d}.txt", traceback.format_exc().encode())
         said = str(error) if type(error) is TrialError else f"{type(error).__name__}: {error}"

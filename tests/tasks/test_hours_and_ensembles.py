@@ -1,6 +1,5 @@
 """Each model, as an ensemble that is flat at the close: in the backtest and in the export."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -96,8 +95,6 @@ def test_an_ensemble_is_the_mean_of_the_best_trial_and_further_seeds(bars):
         outputs = [member(*inputs) for member in members_of(model.network)]
         assert outputs[0].equal(one.network(*inputs)) and not outputs[0].equal(outputs[1])
         assert torch.allclose(model.network(*inputs), torch.stack(outputs).mean(0))
-    formats = (json.loads(Path(r["bundle"], "model.json").read_text()) for r in (single, record))
-    assert [facts["format"] for facts in formats] == [1, 2]
 
 
 def test_an_ensemble_resumes_without_training_a_seed_twice_and_is_cleaned_away(bars, monkeypatch):

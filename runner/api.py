@@ -18,11 +18,11 @@ from runner.console.results import result_fields
 from runner.errors import InputError
 from runner.ingest.frames import Frame, Source, as_path
 from runner.job import Job
-from runner.kinds import KINDS
-from runner.result import Delivered, Export, Scores
+from runner.result import Delivered, Scores
 from runner.space import Point
 from runner.store.files import Store
 from runner.workflow import run as workflow
+from runner.workflow.export import Export, write_export
 from runner.workflow.stored import open_model
 
 if TYPE_CHECKING:
@@ -94,8 +94,7 @@ def export(
 ) -> Export:
     """Write a model as `task=export` does. It is checked on generated bars, and on `bars`."""
     model = model.model if isinstance(model, RunResult) else model
-    checked_on = None if bars is None else model.bars_from(bars)
-    return KINDS[model.kind].export(model, Store.at(folder), checked_on)
+    return write_export(model, Store.at(folder), None if bars is None else model.bars_from(bars))
 
 
 def _run(

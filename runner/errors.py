@@ -45,6 +45,10 @@ class TrialError(SpotswarmError):
     """One trial failed, for a reason that needs no traceback."""
 
 
+class ExportError(SpotswarmError):
+    """A model cannot be written as ONNX that gives its predictions."""
+
+
 class LedgerError(SpotswarmError):
     """The ledger could not be read or written."""
 

@@ -31,7 +31,13 @@ class Origin:
     """What the user chose for a job, as against its defaults. A front end fills this in."""
 
     given: tuple[str, ...] = ()  # config keys and groups, such as `dataset.path` and `model`
+    typed: tuple[str, ...] = ()  # those of them that are not from an experiment's list of jobs
     varied: dict[str, str] = field(default_factory=dict)  # those that differ within its sweep
+    has_twin: bool = False  # another job of its sweep has the same model, dataset and name
+
+    @property
+    def has_experiment(self) -> bool:
+        return "experiment" in self.given
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,16 @@ class Job:
     @property
     def label(self) -> str:
         return self.subject + f" ({' '.join(as_words(self.particulars))})" * bool(self.particulars)
+
+    def require_only(self, *keys: str) -> None:
+        """For a task that deletes or changes something: refuse a choice that it would ignore."""
+        known = (*keys, "task", "store", "output", "encrypt")
+        for key in self.origin.typed:
+            if key not in known and key.partition(".")[0] not in known:
+                raise InputError(
+                    f"task={self.task.name} cannot obey {key}, so it has changed nothing. Leave "
+                    f"that out. It takes: {', '.join(keys)}."
+                )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

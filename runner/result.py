@@ -12,6 +12,8 @@ from runner.space import Point
 # What a trial's objective is: a pinball loss of returns or of an own target, dollars lost, the
 # negative of a Sharpe ratio, or whatever a program reports.
 ScoreKind = Literal["returns", "target", "dollars", "sharpe", "program"]
+_QUANTILE_TOLERANCE = 1e-3
+_SAME_POSITIONS = 0.999  # Rounding can tip a decision that is very close.
 
 
 class TradingScores(TypedDict):
@@ -109,10 +111,11 @@ class FollowUp(TypedDict, total=False):
 
     live: Live
     rivals: Rivals
-    refit: dict[str, Any]  # `bundle`, `last_trained_bar`, and `fault`, which is None if it is sane
+    refit: dict[str, Any]  # see `describe_refit`
     name: str
     promoted: bool
     promotion_text: str
+    onnx: str | None  # the path of the name's `current/model.onnx`
 
 
 class Judgement(TypedDict):
@@ -225,10 +228,24 @@ class ModelFacts(TypedDict):
 
 
 @dataclass(frozen=True)
-class Export:
-    folder: str
-    model: str  # the ONNX file
-    check: Any  # how it compared with the predictor: a `portable.check.Check`
+class ExportCheck:
+    """How an exported model compared with its predictor."""
+
+    bars: int
+    same_positions: int
+    quantile_error: float | None  # the largest, as a share of the distance from q10 to q90
+    seconds: float  # the median time for one bar
+
+    @property
+    def passed(self) -> bool:
+        close = self.quantile_error is None or self.quantile_error <= _QUANTILE_TOLERANCE
+        return close and self.same_positions >= _SAME_POSITIONS * self.bars
+
+
+@dataclass(frozen=True)
+class Exported:
+    files: dict[str, bytes]
+    check: ExportCheck
 
 
 def fields_of(result: Mapping[str, object], keys: Iterable[str]) -> dict[str, object]:

@@ -1,5 +1,7 @@
 """Counts, lists, quotations and durations, as messages write them."""
 
+from datetime import datetime
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -23,3 +25,9 @@ def duration(seconds: float) -> str:
         if seconds >= size and (seconds % size == 0 or seconds >= 3 * size):
             return counted(round(seconds / size), unit)
     return f"{seconds:g} second{'' if seconds == 1 else 's'}"
+
+
+def dated(stamp: str, now: float) -> str:
+    """A time in ISO 8601 as its day and its age, such as `2025-03-07, 2 days ago`."""
+    days = int((now - datetime.fromisoformat(stamp).timestamp()) // 86_400)
+    return f"{stamp[:10]}, {counted(days, 'day')} ago" if days > 0 else stamp[:10]

@@ -1,5 +1,6 @@
 """Hydra composes each job of a command. We own everything after that, the execution included."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -35,9 +36,16 @@ class Composer:
                 jobs.append(job)
                 chosen_for.append(dict(as_typed(each).partition("=")[::2] for each in overrides))
         shared = set.intersection(*({*each.items()} for each in chosen_for))
-        varied = (dict(item for item in each.items() if item not in shared) for each in chosen_for)
-        origins = map(Origin, map(tuple, chosen_for), varied)
-        return [replace(job, origin=origin) for job, origin in zip(jobs, origins, strict=True)]
+        typed_keys = {key_of(each) for each in combinations[0]}
+        twins = Counter((job.subject, job.name) for job in jobs)
+
+        def origin(job: Job, chosen: dict[str, str]) -> Origin:
+            typed = tuple(key for key in chosen if key_of(key) in typed_keys)
+            varied = {key: value for key, value in chosen.items() if (key, value) not in shared}
+            return Origin(tuple(chosen), typed, varied, twins[job.subject, job.name] > 1)
+
+        pairs = zip(jobs, chosen_for, strict=True)
+        return [replace(job, origin=origin(job, chosen)) for job, chosen in pairs]
 
     def _with_experiment(self, typed: list[str]) -> Iterator[list[str]]:
         """The overrides of each job that the experiment lists. What was typed wins."""

@@ -1,6 +1,7 @@
 """Finished runs, as text that fits 80 columns and as JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +104,7 @@ def show_result(result: Delivered, out: Output) -> None:
     device = result["device"] + ("" if busy is None else f" ({busy:.0%} busy)")
     rows.add_row("Search", f"{trials}, on {device}, for {cost_text(result['cost_usd'])}")
     if refit := result.get("refit"):
-        rows.add_row("Refit", _refit_text(refit))
+        rows.add_row("Refit", refit_text(refit))
     if text := result.get("promotion_text"):
         rows.add_row("Promote", text)
     out.show("")
@@ -111,17 +112,22 @@ def show_result(result: Delivered, out: Output) -> None:
     out.write(f"Report   {short_path(result['report'])}\nBundle   {short_path(result['bundle'])}")
     if refit:
         out.write(f"Refit    {short_path(refit['bundle'])}")
+    if onnx := result.get("onnx"):
+        out.write(f"Live     {short_path(onnx)}")
 
 
-def _follow_up_line(result: Delivered) -> str | None:
-    """What became of one job of a sweep. A promotion's text covers the refit too."""
-    if (refit := result.get("refit")) and "promotion_text" not in result:
-        return f"The refit of run {result['run_id']} {_refit_text(refit)}."
-    return result.get("promotion_text")
+def _follow_up_lines(result: Delivered) -> Iterator[str]:
+    """What became of one job of a sweep."""
+    if refit := result.get("refit"):
+        yield f"The refit of run {result['run_id']} {refit_text(refit)}."
+    if text := result.get("promotion_text"):
+        yield text
 
 
-def _refit_text(refit: Mapping[str, Any]) -> str:
+def refit_text(refit: Mapping[str, Any]) -> str:
     check = f"fails its check: {refit['fault']}" if refit["fault"] else "passes its check"
+    if refit["agreement"] is not None and "agrees" not in check:
+        check += f" ({refit['agreement']:.0%} agreement with the judged model's positions)"
     return f"trained on all bars up to {refit['last_trained_bar']}, and {check}"
 
 
@@ -191,7 +197,7 @@ def show_sweep(outcome: Outcome, out: Output) -> None:
     for live in filter(None, (result.get("live") for result in results)):
         out.show(live["text"])
     out.show_whole(table)
-    for text in filter(None, map(_follow_up_line, results)):
+    for text in chain.from_iterable(map(_follow_up_lines, results)):
         out.show(text)
     home = short_path(Path(results[0]["bundle"]).parents[1])
     out.write(f"Bundles  {home}/<run>/bundle\nReport   {short_path(outcome.report)}")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from runner.market.bars import Bars
     from runner.market.dataset import Dataset
     from runner.predict.predictor import Predictor
-    from runner.result import Export, Result, ScoreKind
+    from runner.result import Exported, Result, ScoreKind
     from runner.search.search import SearchResult
     from runner.search.workload import Workload
     from runner.store.files import Store
@@ -108,6 +108,6 @@ class Kind(ABC, Generic[W, P]):
         """Train a loaded model's settings on all `bars`, and write the bundle into `folder`."""
         raise NotImplementedError
 
-    def export(self, model: P, folder: Store, bars: Bars | None) -> Export:
-        """Write a loaded model as files that run anywhere, checked also on `bars`."""
+    def export(self, model: P, bars: Bars | None) -> Exported:
+        """A loaded model as files that run anywhere, checked also on `bars`; or an ExportError."""
         raise NotImplementedError

@@ -34,6 +34,10 @@ class Scaler:
     centre: tuple[float, ...]
     spread: tuple[float, ...]  # both for the built-in features, and then for the own ones
 
+    def usual_price(self, tick_size: float) -> float:
+        """It knows the usual volatility, and the usual tick as a share of price times that."""
+        return float(tick_size / (self.floor / FLOOR) / np.exp(self.centre[NAMES.index("tick")]))
+
 
 @dataclass(frozen=True)
 class Features:

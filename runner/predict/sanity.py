@@ -4,22 +4,50 @@ Both trade the latest bars. The refit has learnt from those, so this can show th
 and never that it is better.
 """
 
+from collections.abc import Sequence
+from typing import TypedDict
+
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from runner.market.bars import Bars
-from runner.market.dataset import Dataset
+from runner.market.dataset import Dataset, make_dataset
 from runner.market.profit import gross_profit, net_profit, pinball, sides_traded
 from runner.predict.predictor import Predictor, predict_rows, quantiles_of
 
+_LEAST_AGREEMENT = 2 / 3
 _WORST_PINBALL = 1.02  # of the parent's. All that a model gains over EWMA is about as much.
 _MOST_DEVIATIONS = 3.0  # by which its profit may fall short of the parent's
 _MOST_ACTIVITY, _FEW_SIDES = 4.0, 20  # it may trade so many times as often, and a few sides more
 
 
-def find_fault(refit: Predictor, parent: Predictor, bars: Bars, dataset: Dataset) -> str | None:
-    """What is wrong with the refit, as the end of a sentence; None if nothing is seen to be."""
+class RefitCheck(TypedDict):
+    agreement: float  # of the bars on which either holds a position, the share with the same one
+    fault: str | None  # what is wrong with the refit, as the end of a sentence
+
+
+def check_refit(refit: Predictor, parent: Predictor, bars: Bars) -> RefitCheck:
+    target = parent.target.name if parent.target else None
+    dataset = make_dataset(bars, parent.facts["horizon"], parent.feature_set, target)
+    dataset = dataset.under(parent.hours, bars)
+    tables = [predict_rows(each, bars, dataset.splits.test) for each in (refit, parent)]
+    share = agreement(*(table["position"].to_numpy() for table in tables))
+    fault = _fault(tables, dataset)
+    if not fault and share < _LEAST_AGREEMENT:
+        fault = f"it agrees with the judged model on only {share:.0%} of the bars that they trade"
+    return {"agreement": share, "fault": fault}
+
+
+def agreement(one: NDArray[np.int8], other: NDArray[np.int8]) -> float:
+    """Bars on which both are flat do not count, or models that seldom trade would always agree."""
+    traded = (one != 0) | (other != 0)
+    return float((one == other)[traded].mean()) if traded.any() else 1.0
+
+
+def _fault(tables: Sequence[pa.Table], dataset: Dataset) -> str | None:
+    """`tables` are the predictions of the refit and of its parent."""
     rows = dataset.splits.test
-    tables = [predict_rows(each, bars, rows) for each in (refit, parent)]
     if "q50" in tables[0].column_names:
         new, old = (pinball(quantiles_of(each), dataset.outcomes(rows)).mean() for each in tables)
         if not new <= _WORST_PINBALL * old:  # so that NaN fails too

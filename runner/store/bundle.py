@@ -2,15 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from runner.errors import DamagedError, InputError
 from runner.store.files import MANIFEST, Store, seal, sha256, to_json, unseal
 
+T = TypeVar("T")
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
 FOLDER = "folder"  # what a program's bundle has in place of weights
 PARENT = "parent"  # in a refit's bundle: the files of the judged model that it came from
+ONNX = "model.onnx"
+EXPORTED = (ONNX, "model.md", "vectors.json")  # what a promoted bundle gets from its export
 _IN_A_RUN = re.compile(r"/(r[0-9a-f]{11})(/refit-[^/]*)?/bundle$")
 
 
@@ -26,6 +30,17 @@ def parent_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
     """The files of the judged model inside a refit's bundle. Empty for any other bundle."""
     prefix = f"{PARENT}/"
     return {n.removeprefix(prefix): data for n, data in files.items() if n.startswith(prefix)}
+
+
+def without_export(files: Mapping[str, T]) -> dict[str, T]:
+    return {name: value for name, value in files.items() if name not in EXPORTED}
+
+
+def last_bar_of(bundle: Callable[[str], bytes | None]) -> str:
+    """The last of the bars that a model was made from. `bundle` reads one of its files."""
+    facts, provenance = (json.loads(bundle(f"{n}.json") or b"{}") for n in ("model", "provenance"))
+    test = provenance.get("test") or {}  # a stored bundle may lack `last_bar`
+    return str(provenance.get("last_bar") or test.get("end") or facts.get("last_tuned_bar", ""))
 
 
 def write_bundle(folder: Store, files: Mapping[str, bytes]) -> None:

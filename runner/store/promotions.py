@@ -1,20 +1,24 @@
 """The model that a name stands for, and all that it has stood for.
 
-Each change is one new file, `promoted/<name>/history/<n>.json`, made by a conditional write. The
-highest n is the pointer, so it moves atomically, and of two changes at once only one happens.
+Each change is one new file, `promoted/<name>/history/<n>.json`, made by a conditional write, so of
+two changes at once only one happens. A change takes effect when `current/` moves to its bundle. If
+a kill comes between the two, every reader still gets the earlier model, until `finish` is called.
 """
 
 import logging
 import re
 import time
 import uuid
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from runner.credentials import user_name
-from runner.errors import DamagedError, InputError, SpotswarmError
-from runner.store.bundle import read_bundle, write_bundle
+from runner.errors import DamagedError, InputError, SpotswarmError, StoreError
+from runner.store.bundle import EXPORTED, ONNX, read_bundle, without_export, write_bundle
+from runner.store.bundle import FORMAT as BUNDLE_FORMAT
 from runner.store.files import MANIFEST, Store, sha256, to_json
 from runner.store.folder import relink
 from runner.store.results import BUNDLE
@@ -58,9 +62,24 @@ def title_of(run_id: str, is_refit: bool) -> str:
     return f"{'the refit of ' * is_refit}run {run_id}"
 
 
-def copy_name(files: dict[str, bytes]) -> str:
+def _copy_name(checksums: Mapping[str, str]) -> str:
+    return "bundles/" + sha256(to_json(without_export(checksums)))[:16]
+
+
+def copy_name(files: Mapping[str, bytes]) -> str:
     """The `bundle` of a change that promotes these files."""
-    return "bundles/" + sha256(to_json({k: sha256(v) for k, v in files.items()}))[:16]
+    return _copy_name({name: sha256(data) for name, data in files.items()})
+
+
+def rolled_back(store: Store) -> dict[str, str]:
+    """The id of each run that has been rolled back, with the name under which that happened."""
+    found = {}
+    for name in names(store):
+        history = Promotions(store, name).history()
+        earlier = {change.number + 1: change.run_id for change in history}
+        for change in (each for each in history if each.action == "rollback"):
+            found[change.details.get("undone") or earlier.get(change.number, "")] = name
+    return found
 
 
 def names(store: Store) -> list[str]:
@@ -81,20 +100,34 @@ class Promotions:
             )
 
     def history(self) -> list[Change]:
-        """All changes that can still be read. Empty if the last cannot: it alone is current."""
+        """The changes that can still be read, up to the current one. Empty if that cannot."""
         changes = []
-        for number in reversed(self._numbers()):
+        try:
+            last = current.number if (current := self.current()) else 0
+        except DamagedError as error:
+            log.warning("%s", error)
+            return []
+        for number in (number for number in self._numbers() if number <= last):
             try:
                 changes.append(self._read(number))
             except DamagedError as error:
                 log.warning("%s", error)
-                if not changes:
-                    break
-        return changes[::-1]
+        return changes
 
     def current(self) -> Change | None:
-        numbers = self._numbers()
-        return self._read(numbers[-1]) if numbers else None
+        latest, shown = self._latest(), self._shown()
+        if latest is None or shown is None:
+            return latest
+        change = latest
+        # Without `export`, a change is of a kind that took effect as soon as it was recorded.
+        while change.bundle != shown and "export" in change.details and change.number > 1:
+            change = self._read(change.number - 1)
+        return change if change.bundle == shown else latest
+
+    def unfinished(self) -> Change | None:
+        """The latest change, if its command was killed before it had moved `current/`."""
+        latest = self._latest()
+        return latest if latest and self._shown() not in (None, latest.bundle) else None
 
     def require_current(self) -> Change:
         if (current := self.current()) is None:
@@ -107,39 +140,90 @@ class Promotions:
     def bundle(self, change: Change) -> Store:
         return self._folder / change.bundle
 
+    @property
+    def onnx(self) -> str | None:
+        """The path of `current/model.onnx`, if there is one."""
+        current = self._folder / _CURRENT
+        return (current / ONNX).root if ONNX in current.list() else None
+
+    def has_export(self, copy: str) -> bool:
+        with suppress(InputError):
+            return ONNX in read_bundle(self._exported(copy))
+        return False
+
+    def add_export(self, files: Mapping[str, bytes], export: Mapping[str, bytes]) -> None:
+        """Keep a bundle together with its export, for `current/` to show."""
+        write_bundle(
+            self._exported(copy_name(files)), {**files, **{n: export[n] for n in EXPORTED}}
+        )
+
     def promote(
         self, over: Change | None, files: dict[str, bytes], run_id: str, details: dict[str, Any]
     ) -> Change:
         """Make `files` the model, provided that `over` still is."""
-        copy = copy_name(files)
+        copy, number = copy_name(files), over.number if over else None
         write_bundle((self._folder / copy).private(PROMOTED), files)
-        return self._append(over, "promote", copy, run_id, over.number if over else None, details)
+        return self._append((number or 0) + 1, "promote", copy, run_id, number, details)
 
-    def roll_back(self) -> Change:
-        """Return to the model before the current one. Again, to the one before that."""
-        current = self.require_current()
+    def before(self, current: Change) -> Change:
+        """The change that a rollback returns to."""
         if current.before is None:
             raise InputError(
                 f"{self.name} has no earlier model to roll back to: this was its first. "
-                "To undo a rollback, promote that run again."
+                "To undo a rollback, promote that run again with force=true."
             )
-        old = self._read(current.before)
-        read_bundle(self.bundle(old))  # never move the pointer to a damaged model
-        kept = {"refit": True} if old.is_refit else {}
-        return self._append(current, "rollback", old.bundle, old.run_id, old.before, kept)
+        return self._read(current.before)
 
-    def publish(self) -> None:
-        """Make `current/` the bundle that the history names, for programs that watch a folder."""
-        shown = None
-        while (change := self.current()) and change != shown:  # another may come between
-            shown, current = change, (self._folder / _CURRENT).private(PROMOTED)
+    def roll_back(self, current: Change) -> Change:
+        """Return to the model before `current`, provided that this still is the model."""
+        old, last = self.before(current), self.unfinished() or current
+        read_bundle(self.bundle(old))  # never move the pointer to a damaged model
+        if self.current() != current:
+            raise self._overtaken()
+        details = {"refit": old.is_refit, "undone": current.run_id}
+        return self._append(
+            last.number + 1, "rollback", old.bundle, old.run_id, old.before, details
+        )
+
+    def finish(self) -> None:
+        """Make `current/` show the latest change: its bundle, with its export if it has one."""
+        shown, current = None, (self._folder / _CURRENT).private(PROMOTED)
+        while (change := self._latest()) and change != shown:  # another may come between
+            shown, copy = change, change.bundle
+            source = self._exported(copy) if self.has_export(copy) else self.bundle(change)
             if self.store.remote:  # no links, so its manifest alone says when it is whole
-                write_bundle(current, read_bundle(self.bundle(change)))
-            else:
-                try:
-                    relink(Path(current.root), change.bundle)
-                except OSError as error:
-                    log.warning("%s is not up to date. Promote again. %s", current.root, error)
+                files = read_bundle(source)
+                for stale in {*current.list(recursive=True)} - {*files, MANIFEST}:
+                    current.delete(stale)
+                write_bundle(current, files)
+                continue
+            try:
+                relink(Path(current.root), f"{source.parent.name}/{source.name}")
+            except OSError as error:
+                if Path(current.root).exists():
+                    text = f"Could not move {current.root}: {error}\nRepeat the command."
+                    raise StoreError(text) from error
+                log.warning("%s could not be made, as it is a link. %s", current.root, error)
+
+    def _exported(self, copy: str) -> Store:
+        return (self._folder / copy.replace("bundles/", "exported/")).private(PROMOTED)
+
+    def _shown(self) -> str | None:
+        """The copy that `current/` holds; None if that cannot be told."""
+        with suppress(DamagedError):
+            if manifest := (self._folder / _CURRENT).read_record(MANIFEST, BUNDLE_FORMAT):
+                return _copy_name(manifest)
+        return None
+
+    def _latest(self) -> Change | None:
+        numbers = self._numbers()
+        return self._read(numbers[-1]) if numbers else None
+
+    def _overtaken(self) -> SpotswarmError:
+        return SpotswarmError(
+            f"Someone else changed {self.name} meanwhile, so this changed nothing. "
+            "See task=models, then repeat the command."
+        )
 
     @property
     def _folder(self) -> Store:
@@ -162,27 +246,29 @@ class Promotions:
 
     def _append(
         self,
-        over: Change | None,
+        number: int,
         action: Literal["promote", "rollback"],
         bundle: str,
         run_id: str,
         before: int | None,
         details: dict[str, Any],
     ) -> Change:
-        number, token, now = over.number + 1 if over else 1, uuid.uuid4().hex, time.time()
+        token, now = uuid.uuid4().hex, time.time()
+        details = details | {"export": self.has_export(bundle)}
         change = Change(number, action, bundle, run_id, before, now, user_name(), details, token)
         if not self._folder.create_record(f"history/{number:06d}.json", FORMAT, asdict(change)):
-            raise SpotswarmError(
-                f"Someone else changed {self.name} meanwhile, so this changed nothing. "
-                "See task=models, then repeat the command."
-            )
-        self.publish()
+            raise self._overtaken()
+        self.finish()
         return change
 
 
 def find_bundle(path_or_name: str, store: Store) -> Store:
     """A bundle's folder, from its path, the name under which it is promoted, or its run's id."""
     folder = Store.at(path_or_name)
+    if folder.remote and folder.name == _CURRENT and folder.parent.parent.name == PROMOTED:
+        # There it is replaced file by file, and the copy that it is made from is always whole.
+        promotions = Promotions(folder.parent.parent.parent, folder.parent.name)
+        return promotions.bundle(promotions.require_current())
     if not _is_name(path_or_name) or folder.read_as_stored(MANIFEST) is not None:
         # A link such as `current` is followed once, so that all files are of one bundle.
         return Store.at(Path(folder.root).resolve()) if Path(folder.root).is_symlink() else folder

@@ -17,7 +17,7 @@ def refit_folder(run: Store, judged: Mapping[str, bytes], bars_digest: str) -> S
     """Where the refit of a judged bundle on some bars is, or is to be."""
     key = sha256(judged["model.json"] + bars_digest.encode())[:8]
     folder = run / f"{_PREFIX}{key}"
-    # The first release chose a refit's epoch by bars that it had learnt. Its bundle is left alone.
+    # A stored refit without its parent chose its epoch by bars that it had learnt. Skip it.
     is_outdated = (files := finished_refit(folder)) and not parent_files(files)
     return run / f"{folder.name}b" if is_outdated else folder
 
@@ -45,6 +45,7 @@ def describe_refit(bundle: Store, files: Mapping[str, bytes]) -> dict[str, Any]:
         "last_trained_bar": facts["last_trained_bar"],
         "synthetic": facts["synthetic"],
         "finished_at": provenance["finished_at"],
-        "checked": "fault" in provenance,  # the first release made no sanity check
+        "checked": "fault" in provenance,
+        "agreement": provenance.get("agreement"),
         "fault": provenance.get("fault"),
     }

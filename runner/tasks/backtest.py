@@ -21,8 +21,9 @@ from runner.report.pages import backtest_page
 from runner.result import Backtest, Scores
 from runner.store.bundle import model_sha256
 from runner.store.files import Store, sha256, to_json
-from runner.workflow.choose import model_to_use, own_folders
+from runner.workflow.choose import model_to_use
 from runner.workflow.model_bars import dataset_of, read_bars, with_hours
+from runner.workflow.outputs import own_folders
 from runner.workflow.stored import OpenedModel
 
 _DAILY, _TRADES, _REPORT = "daily.csv", "trades.csv", "report.html"

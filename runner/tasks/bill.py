@@ -10,6 +10,7 @@ from runner.ledger.lookup import launch_named
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
+    jobs[0].require_only("run", "budget.billed_usd", "approve")
     ledger = Ledger()
     for job in jobs:
         usd = job.budget.billed_usd

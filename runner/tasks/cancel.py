@@ -8,15 +8,19 @@ from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
 from runner.renting.monitor import monitor
+from runner.store.files import Store
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
+    jobs[0].require_only("run", "approve")
     ledger, caller = Ledger(), launch_caller(out)
     for job in jobs:
-        if job.run is None and not ledger.open_launches():
-            out.note("Nothing is running.")
+        store = Store.at(job.store).root if "store" in job.origin.typed else None
+        running = [each for each in ledger.open_launches() if store in (None, each.store)]
+        if job.run is None and not running:
+            out.note(f"Nothing is running for {store}." if store else "Nothing is running.")
             continue
-        name = launch_named(ledger, job.run, ledger.open_launches()).name
+        name = launch_named(ledger, job.run, running).name
         ledger.ask_to_cancel(name)
         launch, state = monitor(ledger, name, "discard" if job.approve else "cancel", caller)
         state_now = launch.outcome or "unfetched"

@@ -1,5 +1,6 @@
 """task=models: the store's finished runs side by side, and what is promoted."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -12,10 +13,12 @@ from runner.console.results import comparison, short_path
 from runner.job import Job
 from runner.result import fields_of
 from runner.search.spec import RUN_ID
+from runner.store.bundle import last_bar_of
 from runner.store.files import Store
 from runner.store.promotions import Change, Promotions, names
 from runner.store.refits import refits_of
 from runner.store.results import BUNDLE, finished
+from runner.wording import dated
 
 _FIELDS = ("run_id", "model", "dataset", "synthetic", "finished_at", "last_trained_bar")
 _SCORES = ("test", "verdict", "weights_sha256")
@@ -36,7 +39,14 @@ def _list(store: Store, out: Output) -> None:
     runs = [fields_of(r, keys) | {"bundle": (store / r["run_id"] / BUNDLE).root} for r in results]
     promoted = {name: [_fields(change) for change in past] for name, past in histories.items()}
     refits = [refit for result in results for refit in refits_of(store / result["run_id"])]
-    out.record({"runs": runs, "refits": refits, "unfinished": unfinished, "promoted": promoted})
+    live = {
+        name: Promotions(store, name).bundle(past[-1]) for name, past in histories.items() if past
+    }
+    last_bars = {
+        name: stamp for name, bundle in live.items() if (stamp := last_bar_of(bundle.read))
+    }
+    listed = {"runs": runs, "refits": refits, "unfinished": unfinished, "promoted": promoted}
+    out.record(listed | {"last_bars": last_bars})
     if results:
         ends = [result["test"]["end"][:10] if result["test"] else "" for result in results]
         out.show(comparison(results, "tested to", ends))
@@ -50,15 +60,19 @@ def _list(store: Store, out: Output) -> None:
     if any(histories.values()):
         out.show("")
         out.show(_history(histories))
+    for name, stamp in last_bars.items():
+        out.show(f"{name}'s last bar is from {dated(stamp, time.time())}.")
 
 
 def _refits(refits: list[dict[str, Any]]) -> Table:
-    table = Table("refit of run", "trained to", "check", "bundle", box=None, pad_edge=False)
+    table = Table(box=None, pad_edge=False)
+    for title in ("refit of run", "trained to", "check", "agreement", "bundle"):
+        table.add_column(title)
     for refit in refits:
         check = "failed" if refit["fault"] else "passed" if refit["checked"] else ""
-        table.add_row(
-            refit["run_id"], refit["last_trained_bar"][:10], check, short_path(refit["bundle"])
-        )
+        share = "" if refit["agreement"] is None else f"{refit['agreement']:.0%}"
+        day = refit["last_trained_bar"][:10]
+        table.add_row(refit["run_id"], day, check, share, short_path(refit["bundle"]))
     return table
 
 

@@ -13,8 +13,9 @@ from runner.ingest.frames import table_bytes
 from runner.job import Job
 from runner.market.bars import iso
 from runner.store.files import Store
-from runner.workflow.choose import model_to_use, name_suffixes
+from runner.workflow.choose import model_to_use
 from runner.workflow.model_bars import bars_for, with_hours
+from runner.workflow.outputs import name_suffixes
 
 _DEFAULT = "predictions.parquet"
 _POSITIONS = {-1: "short", 0: "flat", 1: "long"}

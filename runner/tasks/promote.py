@@ -1,4 +1,4 @@
-"""task=promote: make a model the one that a name stands for, unless it is worse."""
+"""task=promote: make a model the one that a name stands for, if the rules allow that."""
 
 from collections.abc import Sequence
 
@@ -22,8 +22,8 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
                 show_contest(contest, out)
             details = {"contest": contest and contest.fields(), "forced": job.force}
             known = details if decision.changed or decision.refusal else {}
-            out.record(fields | known | {"promotion_text": decision.text})
-            if worse := decision.refusal:
-                out.fail(SpotswarmError(f"Not promoted: {worse}. force=true promotes it anyway."))
+            out.record(fields | known | {"promotion_text": decision.text, "onnx": decision.onnx})
+            if decision.refusal:
+                out.fail(SpotswarmError(f"{decision.text} force=true promotes it anyway."))
             else:
                 out.show(decision.text)

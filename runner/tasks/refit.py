@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from runner.console.output import Output
+from runner.console.results import refit_text
 from runner.job import Job
 from runner.workflow.refit import refit
 
@@ -15,6 +16,5 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             if fault := done["fault"]:
                 out.warn(f"The refit fails its sanity check: {fault}.")
             if not out.json:
-                last = done["last_trained_bar"]
-                out.write(f"Not judged: it trained on every bar, up to {last}.")
+                out.show(f"Not judged: it {refit_text(done)}.")
                 out.write(f"Bundle   {done['bundle']}")

@@ -2,9 +2,7 @@
 
 import json
 import logging
-import re
-from collections.abc import Sequence
-from pathlib import PurePath
+from collections.abc import Iterable
 
 from runner.errors import InputError
 from runner.job import Job
@@ -16,149 +14,193 @@ from runner.store.refits import refits_of
 from runner.store.results import BUNDLE, finished
 from runner.workflow.stored import OpenedModel, open_model
 
+# The groups that a bundle's config.json has. Typed, their keys say which model is meant.
+DESCRIBING = ("model", "dataset", "search", "train", "trading", "seed")
+# To a task that reads bars and trains, these say how to do that instead.
+_HOW = (
+    *("dataset.", "trading.", "train.checkpoint_seconds"),
+    *("search.threads", "search.parallel", "search.address", "search.warm_start", "search.points"),
+)
+_OF_THE_MODEL = ("dataset.horizon", "dataset.target")
 _UNSET = object()
 log = logging.getLogger(__name__)
 
 
-def named_bundle(job: Job, promoted: bool = True, by_name: bool = True) -> Store:
-    """The folder of the one model that the job names.
+class NotPromotedError(InputError):
+    """A job has no promoted model."""
 
-    A job by itself means its `promoted` model, or else its latest run. With `refit=true`, a run
-    stands for its latest refit. Unless `by_name`, `name` is what the model is to become.
+
+def model_to_use(job: Job, or_latest: bool = True) -> OpenedModel:
+    """The model to predict with, to backtest or to export.
+
+    A job by itself means its promoted model. Without one, `or_latest` allows its latest run.
     """
-    store = Store.at(job.store)
-    given = sum(value is not None for value in (job.bundle, job.run, job.name if by_name else None))
-    if given > 1 or not (given or _names_a_job(job)):
-        ways = "bundle=<folder>, run=<id>" + (" and name=<promoted name>" if by_name else "")
-        raise InputError(
-            f"task={job.task.name} needs a model. Give exactly one of {ways}. In their place, you "
-            "can give the experiment, or the model and the dataset, that trained it."
-        )
-    if job.bundle is not None:
-        return find_bundle(job.bundle, store)
-    if job.run is not None:
-        if not RUN_ID.fullmatch(job.run):
-            raise InputError(f"run={job.run} is no run's id. See task=models for the ids.")
-        return _of_run(job, store / job.run)
-    if given:
-        promotions = Promotions(store, job.name or "")
-        return promotions.bundle(promotions.require_current())
-    return _of_job(job, store, promoted)
-
-
-def model_to_use(job: Job) -> OpenedModel:
-    """The model to predict with, to backtest or to export."""
-    model = open_model(job, named_bundle(job))
+    _require_one_way(job, by_name=True)
+    bundle = _named(job) or _promoted(job)
+    if bundle is None and job.name and not job.origin.has_experiment:
+        Promotions(Store.at(job.store), job.name).require_current()
+    if bundle is None and not or_latest:
+        raise NotPromotedError(f"No model of {job.label} is promoted.")
+    if bundle is None:
+        run_id = _require_latest(job, job.particulars, other_file=True)
+        log.warning(f"No model of {job.label} is promoted. Taking its latest run, {run_id}.")
+        bundle = _of_run(job, run_id)
+    model = open_model(job, bundle)
     if model.predictor.history.fault:
         log.warning(model.predictor.verdict_text)
     return model
 
 
-def name_suffixes(jobs: Sequence[Job], places: Sequence[object], key: str) -> list[str]:
-    """What each job adds to the name of its output, so that no two write the same one.
+def model_to_change(job: Job, by_name: bool) -> OpenedModel:
+    """The model to refit or to promote. It agrees with all that was typed about it.
 
-    An experiment's only job does so too, or a second job would move what the user's program reads.
+    A job by itself means its latest run. Unless `by_name`, `name` is what the model is to become.
     """
-    listed = _in_experiment(jobs[0]) and chooses_by_job(jobs[0])
-    if len(set(places)) == len(jobs) and not (listed and len(jobs) == 1):
-        return [""] * len(jobs)
-    names = [re.sub(r"[^\w.-]+", "_", _title(job)).strip("._")[-100:] for job in jobs]
-    if len(set(zip(places, names, strict=True))) < len(jobs):
+    _require_one_way(job, by_name)
+    typed = [k for k in describing_keys(job) if k in _OF_THE_MODEL or not k.startswith(_HOW)]
+    bundle = _named(job)
+    if bundle is None and by_name and job.name and not job.origin.has_experiment:
+        promotions = Promotions(Store.at(job.store), job.name)
+        bundle = promotions.bundle(promotions.require_current())
+    if bundle is None:
+        run_id = _require_latest(job, [*job.particulars, *typed], other_file=False)
+        log.info(f"{job.label}: its latest run is {run_id}.")
+        bundle = _of_run(job, run_id)
+    model = open_model(job, bundle)
+    # Here `dataset` gives the bars, and a model of the user's own may be named for a rival's code.
+    exempt = ("dataset", "model") if job.model.code else ("dataset",)
+    if key := differing_key(job, bundle, (key for key in typed if key not in exempt)):
         raise InputError(
-            f"These jobs would all write the same place. Run them one by one, each with its own "
-            f"{key}=<path>."
+            f"{model.title.capitalize()} was trained with another {key}, so nothing has changed. "
+            f"Leave {key} out, or name another model."
         )
-    return names
+    return model
 
 
-def own_folders(jobs: Sequence[Job], key: str) -> list[Store]:
-    """The folder that `key` names for each job, or one inside it where several jobs share it."""
-    folders = [Store.at(getattr(job, key)) for job in jobs]
-    names = name_suffixes(jobs, folders, key)
-    return [each / name if name else each for each, name in zip(folders, names, strict=True)]
+def name_of(job: Job) -> str:
+    """What the job's model is promoted as. Its latest run knows the instrument."""
+    if job.name:
+        return job.name
+    latest = _latest(job, _telling_keys(job), other_file=False) or _latest(job, _telling_keys(job))
+    return usual_name(job.model.name, (latest and latest["instrument"]) or job.dataset.name)
 
 
 def chooses_by_job(job: Job) -> bool:
     """Whether the job's `dataset` is there to say which model is meant."""
-    return job.run is None and job.bundle is None and (job.name is None or _in_experiment(job))
+    return job.run is None and job.bundle is None and (not job.name or job.origin.has_experiment)
 
 
-def _in_experiment(job: Job) -> bool:
-    return "experiment" in job.origin.given
-
-
-def _title(job: Job) -> str:
-    if job.name and _in_experiment(job):
-        return job.name
-    values = [PurePath(v).stem if k == "dataset.path" else v for k, v in job.particulars.items()]
-    return "-".join([job.model.name, job.dataset.name] * _names_a_job(job) + values)
-
-
-def _names_a_job(job: Job) -> bool:
+def names_a_job(job: Job) -> bool:
     keys = {*job.origin.given}
     return "experiment" in keys or ("model" in keys and bool(keys & {"dataset", "dataset.path"}))
 
 
-def _of_run(job: Job, run: Store) -> Store:
+def describing_keys(job: Job) -> list[str]:
+    """The typed keys that describe a model. An experiment adds each job's model and market."""
+    listed = ["model", "dataset", *_telling_keys(job)] * job.origin.has_experiment
+    if job.origin.has_experiment and job.dataset.name == "file":
+        listed.append("dataset.path")
+    return [key for key in (*listed, *job.origin.typed) if key.partition(".")[0] in DESCRIBING]
+
+
+def differing_key(job: Job, bundle: Store, keys: Iterable[str]) -> str | None:
+    """The first of these config keys and groups in which a stored model is not the job's."""
+    config, facts = (json.loads(bundle.read(f"{n}.json") or b"{}") for n in ("config", "model"))
+    wanted = json.loads(json.dumps(job.to_dict()))
+
+    def agrees(key: str) -> bool:
+        path = f"{key}.name" if key in ("model", "dataset", "search") else key
+        own, given = _at(config, path), _at(wanted, path)
+        if key == "dataset":
+            return given in (own, str(facts.get("instrument")).lower())
+        if key in ("dataset.path", "dataset.dir"):
+            return Store.at(str(own)).root == Store.at(str(given)).root
+        return bool(config) and own in (_UNSET, given)
+
+    return next((key for key in keys if not agrees(key)), None)
+
+
+def _require_one_way(job: Job, by_name: bool) -> None:
+    given = sum(value is not None for value in (job.bundle, job.run, job.name if by_name else None))
+    if given > 1 or not (given or names_a_job(job)):
+        ways = "bundle=<folder>, run=<id>" + (" and name=<promoted name>" if by_name else "")
+        raise InputError(
+            f"task={job.task.name} needs a model. Give exactly one of {ways}. In their place, you "
+            "can give the experiment, or the model and the dataset, that trained it."
+        )
+
+
+def _named(job: Job) -> Store | None:
+    if job.bundle is not None:
+        return find_bundle(job.bundle, Store.at(job.store))
+    if job.run is not None and not RUN_ID.fullmatch(job.run):
+        raise InputError(f"run={job.run} is no run's id. See task=models for the ids.")
+    return None if job.run is None else _of_run(job, job.run)
+
+
+def _of_run(job: Job, run_id: str) -> Store:
+    """With `refit=true`, a run stands for its latest refit."""
+    run = Store.at(job.store) / run_id
     if not job.refit:
         return run / BUNDLE
     if not (refits := refits_of(run)):
-        raise InputError(f"Run {run.name} has no refit. Make one with task=refit run={run.name}")
+        raise InputError(f"Run {run_id} has no refit. Make one with task=refit run={run_id}")
     return Store.at(refits[-1]["bundle"])
 
 
-def _of_job(job: Job, store: Store, promoted: bool) -> Store:
-    latest = _latest_result(job, store, other_file=promoted)
-    name = usual_name(job.model.name, (latest and latest["instrument"]) or job.dataset.name)
-    promotions = Promotions(store, name)
-    current = promotions.current() if promoted else None
-    if current and _is_alike(job, promotions.bundle(current), other_file=True):
-        log.info(f"{job.label}: {name} is {title_of(current.run_id, current.is_refit)}.")
-        return promotions.bundle(current)
-    if latest is None:
+def _promoted(job: Job) -> Store | None:
+    promotions = Promotions(Store.at(job.store), name_of(job))
+    if (current := promotions.current()) is None:
+        return None
+    bundle = promotions.bundle(current)
+    if job.name:
+        return bundle
+    if not _is_alike(job, bundle, _telling_keys(job), other_file=True):
+        return None
+    log.info(f"{job.label}: {promotions.name} is {title_of(current.run_id, current.is_refit)}.")
+    return bundle
+
+
+def _telling_keys(job: Job) -> list[str]:
+    """What tells the job from others that would be promoted under the same name."""
+    return [*job.particulars] * job.origin.has_twin
+
+
+def _require_latest(job: Job, keys: Iterable[str], other_file: bool) -> str:
+    if (latest := _latest(job, [*keys], other_file)) is None:
         raise InputError(
-            f"{store.root} has no finished run of {job.label}. Train it first, or give the "
-            "run=<id> that task=models lists."
+            f"{Store.at(job.store).root} has no finished run of {job.label} with these settings. "
+            "Train it first, or give the run=<id> that task=models lists."
         )
-    if promoted:
-        log.warning(
-            f"No model of {job.label} is promoted. Taking its latest run, {latest['run_id']}."
-        )
-    else:
-        log.info(f"{job.label}: its latest run is {latest['run_id']}.")
-    return _of_run(job, store / latest["run_id"])
+    return latest["run_id"]
 
 
-def _latest_result(job: Job, store: Store, other_file: bool) -> Result | None:
+def _latest(job: Job, keys: list[str], other_file: bool = True) -> Result | None:
     """Among folds and seeds, that is the run which gives the job's bundle."""
+    store = Store.at(job.store)
 
     def is_of_job(result: Result) -> bool:
-        markets = (result["dataset"], (result["instrument"] or "").lower())
-        named = result["model"] == job.model.name and job.dataset.name in markets
-        return named and _is_alike(job, store / result["run_id"] / BUNDLE, other_file)
+        bundle = store / result["run_id"] / BUNDLE
+        return _is_alike(job, bundle, ["model", "dataset", *keys], other_file)
 
     def order(result: Result) -> tuple[str, bool, float]:
         end = result["test"]["end"] if result["test"] else ""
         return end, result["seed"] == job.seed, result["finished_at"]
 
     results = (finished(store / name) for name in store.list() if RUN_ID.fullmatch(name))
-    return max(filter(is_of_job, filter(None, results)), key=order, default=None)
+    own = (result for result in results if result and result["model"] == job.model.name)
+    return max(filter(is_of_job, own), key=order, default=None)
 
 
-def _is_alike(job: Job, bundle: Store, other_file: bool) -> bool:
-    """Whether a model agrees with the job in all that tells the job from those beside it.
+def _is_alike(job: Job, bundle: Store, keys: list[str], other_file: bool) -> bool:
+    """Where only a path says what the job's market is, that must be the model's too.
 
-    Where only a path says what the job's market is, that must be the model's too. It may be an
-    `other_file` if the model knows its instrument, since the file is then checked against that.
+    It may be an `other_file` if the model knows its instrument, since the file is checked for that.
     """
-    config, facts = (json.loads(bundle.read(f"{n}.json") or b"{}") for n in ("config", "model"))
-    wanted = json.loads(json.dumps(job.to_dict()))
-    if any(_at(config, key) not in (_UNSET, _at(wanted, key)) for key in job.particulars):
-        return False
-    if job.dataset.name != "file" or (other_file and facts.get("instrument")):
-        return True
-    own, given = (str(_at(each, "dataset.path")) for each in (config, wanted))
-    return Store.at(own).root == Store.at(given).root
+    if job.dataset.name == "file":
+        facts = json.loads(bundle.read("model.json") or b"{}")
+        keys = keys if other_file and facts.get("instrument") else [*keys, "dataset.path"]
+    return differing_key(job, bundle, keys) is None
 
 
 def _at(values: object, key: str) -> object:

@@ -1,23 +1,22 @@
 """After a run's verdict: how the live model has done, the refit, and the promotion."""
 
 import logging
-from collections.abc import Sequence
 from itertools import takewhile
 
-from runner.errors import InputError, SpotswarmError
-from runner.job import Job
+from runner.errors import SpotswarmError
 from runner.judge.contest import Contest
 from runner.judge.live import live_record
-from runner.market.bars import Bars
 from runner.result import FollowUp
 from runner.runs import Run
-from runner.store.promotions import Change, Promotions, copy_name
+from runner.store.promotions import Promotions
 from runner.store.refits import describe_refit
 from runner.store.results import BUNDLE
+from runner.workflow.going_live import candidate_of
 from runner.workflow.model_bars import bars_with
-from runner.workflow.promote import Decision, contest_of, promote_model
+from runner.workflow.promote import contest_of, promote_model
 from runner.workflow.refit import fetched_refit
-from runner.workflow.stored import OpenedModel, open_model
+from runner.workflow.rules import same_market
+from runner.workflow.stored import open_model
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +33,9 @@ def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmErro
             challenger = open_model(job, bundle)
             week["refit"] = describe_refit(bundle, challenger.files)
         if job.promote:
-            decision = _promote(job, challenger, promotions, history, bars)
+            decision = promote_model(job, challenger, bars)
             week |= {"promoted": not decision.refusal, "promotion_text": decision.text}
-            contest = decision.contest
+            week["onnx"], contest = decision.onnx, decision.contest
     except SpotswarmError as error:
         failure = error
         if job.promote:
@@ -45,30 +44,17 @@ def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmErro
     if before := list(takewhile(lambda change: change.run_id != run.id, history)):
         try:
             live = open_model(job, promotions.bundle(before[-1]))
+            new, old = (candidate_of(each.files, promotions.store) for each in (challenger, live))
+            if not same_market(new, old):
+                return week, failure
             bars = bars_with(job, live, bars)
             week["live"] = live_record(promotions.name, before, live.predictor, bars)
-            if contest is None or before != history:
+            if not (contest and contest.showings) or before != history:
                 contest = contest_of(job, challenger, live, bars)
             week |= _rivals(promotions.name, contest)
         except SpotswarmError as error:
             log.warning(f"The report lacks some figures of {promotions.name}. {error}")
     return week, failure
-
-
-def _promote(
-    job: Job, challenger: OpenedModel, promotions: Promotions, history: Sequence[Change], bars: Bars
-) -> Decision:
-    def refused(reason: str) -> Decision:
-        text = f"{challenger.title.capitalize()} is not promoted as {promotions.name}. {reason}"
-        return Decision(promotions.name, challenger.run_id, False, text, reason)
-
-    own, bundles = copy_name(challenger.files), [change.bundle for change in history]
-    if own in bundles and own != bundles[-1] and not job.force:
-        return refused("It has been promoted before, and was replaced or rolled back.")
-    try:
-        return promote_model(job, challenger, bars)
-    except InputError as error:  # the two cannot be compared
-        return refused(str(error))
 
 
 def _rivals(name: str, contest: Contest) -> FollowUp:

@@ -22,7 +22,7 @@ _OF_THE_INSTRUMENT = (
     *("exchange_zone", "hours", "resample", "spikes"),
 )
 _OF_THE_CLOCK = ("timezone", "stamps", "clock_change")
-_OF_THE_LAYOUT = ("columns", "date_order", "decimal", "price_scale", "rolls")  # of one kind of file
+_OF_THE_LAYOUT = ("columns", "date_order", "decimal", "price_scale", "rolls", "encoding")
 log = logging.getLogger(__name__)
 
 
@@ -139,7 +139,7 @@ def _for_other_files(own: dict[str, Any], typed: dict[str, Any]) -> dict[str, An
     kinds = {PurePath(each.get("path") or "").suffix.lower() for each in (own, typed)}
     if len(kinds - {""}) < 2:
         keys += _OF_THE_LAYOUT
-    return {key: own[key] for key in keys}
+    return {key: own[key] for key in keys if key in own}
 
 
 def _require_same_instrument(path: str, instrument: str | None) -> None:

@@ -11,6 +11,7 @@ import torch
 
 from runner.errors import SpotswarmError, Stopped
 from runner.events import Caller, RunEnded, RunStarted, Searching
+from runner.ingest.leaks import suspicions
 from runner.judge.conclusions import judgement
 from runner.judge.scores import block_profits, equity_curves, score
 from runner.judge.trades import trade_scores
@@ -171,6 +172,8 @@ def _provenance(run: Run, found: SearchResult, result: Result) -> dict[str, Any]
     numbers = (trial.params.get(MEMBER, 0) for trial, _ in found.kept)
     kept = ("run_id", "bars_sha256", "synthetic", "device", "finished_at", "verdict", "test")
     return fields_of(result, (*kept, "verdict_text")) | {
+        "last_bar": iso(run.bars.stamps()[-1]),
+        "suspects": suspicions(run.bars.warnings),
         "best_epoch": best[0],
         "members": list(zip(numbers, best, strict=True)),  # each with its best epoch, for a refit
         "results_version": RESULTS_VERSION,

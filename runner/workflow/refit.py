@@ -14,16 +14,16 @@ from runner.store.bundle import read_bundle
 from runner.store.files import Store
 from runner.store.refits import describe_refit, finished_refit, refit_folder
 from runner.store.results import BUNDLE, decrypt_bundle
-from runner.workflow.choose import named_bundle
+from runner.workflow.choose import model_to_change
 from runner.workflow.model_bars import bars_for, require_own_hours
-from runner.workflow.stored import OpenedModel, open_model
+from runner.workflow.stored import OpenedModel
 
 log = logging.getLogger(__name__)
 
 
 def refit(job: Job) -> dict[str, Any]:
     """Refit the model that the job names, and return what `describe_refit` says of the result."""
-    model = open_model(job, named_bundle(replace(job, refit=False), promoted=False))
+    model = model_to_change(replace(job, refit=False), by_name=True)
     require_own_hours(job, model)
     bundle = fetched_refit(job, model, bars_for(job, model))
     return describe_refit(bundle, read_bundle(bundle))

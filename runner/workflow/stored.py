@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from runner.job import Job
 from runner.kinds import kind_in, kind_of
 from runner.result import ModelFacts
-from runner.store.bundle import parent_files, read_bundle
+from runner.store.bundle import parent_files, read_bundle, without_export
 from runner.store.files import Store
 from runner.store.promotions import title_of
 
@@ -37,19 +37,13 @@ class OpenedModel:
     def title(self) -> str:
         return title_of(self.run_id, self.is_refit)
 
-    @property
-    def last_known_bar(self) -> str:
-        """The last of the bars that it was trained, tuned or judged on."""
-        test = self.read("provenance.json")["test"]
-        return str(test["end"] if test else self.facts["last_tuned_bar"])
-
     def read(self, name: str) -> dict[str, Any]:
         return dict(json.loads(self.files[name]))
 
 
 def open_model(job: Job, bundle: Store) -> OpenedModel:
     """Verify a bundle and load it."""
-    files = read_bundle(bundle)  # first, so that a wrong path need not wait for torch
+    files = without_export(read_bundle(bundle))  # first, so that a wrong path fails at once
     kind_of(job.model).register(job.model)
     kind, store, judged = kind_in(files), Store.at(job.store), parent_files(files)
     parent = OpenedModel(kind.load(judged, bundle, store), judged) if judged else None

@@ -15,7 +15,7 @@ from runner.ledger.records import Event
 from runner.runs import Run
 from runner.search.journal import Journal
 from runner.search.worker import read_weights
-from runner.store.bundle import read_bundle
+from runner.store.bundle import read_bundle, without_export
 from runner.store.checkpoints import Checkpoints
 from runner.store.cipher import is_encrypted
 from runner.store.claim import attempts
@@ -25,8 +25,9 @@ from runner.store.results import finished
 from runner.train.source import source_digest
 from runner.train.spec import TrainSpec
 from tests import learning
-from tests.drive import MODELS, ROOT, spotswarm, without_ray
+from tests.drive import MODELS, ROOT, bars_file, spotswarm, without_ray
 from tests.formats.recipe import KEPT, KEY, fill_ledger, small, versions
+from tests.workflow.live import live_run
 
 SETS = sorted(file.stem for file in KEPT.glob("*.json"))
 LEDGERS = sorted(KEPT.glob("ledger-*.sqlite"))
@@ -101,13 +102,28 @@ def test_a_released_checkpoint_is_found_and_resumes_in_mid_epoch(name, engine, t
     )
 
 
-def test_a_promotion_opens_and_can_be_rolled_back_to(kept, folder):
+def test_a_promotion_opens_and_can_be_rolled_back_to_with_its_export(kept, folder):
     shutil.copytree(kept / "promoted", "promoted")
-    promotions = Promotions(Store.at(folder), "m")
+    promotions, run_id = Promotions(Store.at(folder), "m"), facts(kept)["run_id"]
     promotions.promote(promotions.current(), {"w": b""}, "another", {})
-    change = promotions.roll_back()
-    assert change.run_id == facts(kept)["run_id"]
-    assert read_bundle(promotions.bundle(change)) == read_bundle(Store.at(kept / "run/bundle"))
+    assert spotswarm("task=rollback", "store=.", "output=json").record["run_id"] == run_id
+    bundle = read_bundle(Store.at(kept / "run/bundle"))
+    assert without_export(read_bundle(Store.at("promoted/m/current"))) == bundle
+    assert live_run("m", ".") == run_id
+
+
+def test_a_promoted_name_gets_its_export_when_its_model_is_promoted_again(kept, folder):
+    shutil.copytree(kept / "promoted", "promoted")
+    assert "m" in spotswarm("task=models", "store=.", "output=json").record["last_bars"]
+    again = spotswarm("task=promote", "bundle=m", "name=m", "store=.", "output=json").record
+    assert not again["promoted"] and live_run("m", ".") == facts(kept)["run_id"]
+
+
+def test_a_stored_model_is_known_to_the_rules(kept, folder):
+    shutil.copytree(kept / "promoted", "promoted")
+    other = (*small("ppo"), "search=none", bars_file("bars.parquet", 6000), "dataset.horizon=30")
+    record = spotswarm(*other, "promote=true", "name=m", "store=.").record
+    assert not record["promoted"] and "horizon" in record["promotion_text"]
 
 
 def test_an_encrypted_file_opens(kept, monkeypatch):

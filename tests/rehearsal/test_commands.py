@@ -52,6 +52,22 @@ def test_detach_and_reattach_rent_once(user):
     user.assert_all_is_settled()
 
 
+def test_a_detached_launch_is_promoted_by_the_command_that_fetches_it(user):
+    job = (*TOY, "dataset.fee_usd=1000", "refit=true", "promote=true", "detach=true")
+    command = user.start(*RENT, *TINY, *job)
+    machine = command.wait_for("the job's start", user.hang_job, every=0.3)
+    (detached,) = command.records()
+    resume(machine)
+    status = ("task=status", f"run={detached['launch']}")
+    wait_for(
+        "its end", lambda: user.start(*status).records()[0]["state"] == "done", PATIENCE_SECONDS
+    )
+    (result,) = user.start("task=fetch").records()
+    assert result["promoted"] and result["run_id"] == detached["run_id"]
+    assert result["onnx"] == f"{user.store}/promoted/toy-sample/current/model.onnx"
+    user.assert_all_is_settled()
+
+
 @pytest.mark.parametrize("laptop", [NewLaptop], indirect=True)
 def test_a_first_rental_starts_skypilot_and_tells_it_no_secret(laptop):
     laptop.env[KEYS] = key = os.urandom(32).hex()

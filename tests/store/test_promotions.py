@@ -1,23 +1,27 @@
 import pytest
 
 from runner.errors import InputError, SpotswarmError
-from runner.store.bundle import read_bundle
-from runner.store.promotions import Promotions, find_bundle
+from runner.store.bundle import EXPORTED, read_bundle
+from runner.store.promotions import Promotions, find_bundle, rolled_back
 
 
 def promote(promotions, run):
     return promotions.promote(promotions.current(), {"w": run.encode()}, run, {})
 
 
+def roll_back(promotions):
+    return promotions.roll_back(promotions.current())
+
+
 def test_rollbacks_undo_promotions_one_by_one_and_keep_the_history(store):
     promotions = Promotions(store, "es")
     for run in "abc":
         promote(promotions, run)
-    assert promotions.roll_back().run_id == "b"
+    assert roll_back(promotions).run_id == "b"
     promote(promotions, "d")
-    assert [promotions.roll_back().run_id for _ in range(2)] == ["b", "a"]
+    assert [roll_back(promotions).run_id for _ in range(2)] == ["b", "a"]
     with pytest.raises(InputError, match="no earlier model"):
-        promotions.roll_back()
+        roll_back(promotions)
     assert "".join(change.run_id for change in promotions.history()) == "abcbdba"
     assert read_bundle(find_bundle("es", store)) == {"w": b"a"}
 
@@ -36,7 +40,7 @@ def test_a_rollback_never_lands_on_a_damaged_model(store):
     promotions.bundle(promote(promotions, "a")).write("w", b"x")
     promote(promotions, "b")
     with pytest.raises(InputError, match="damaged"):
-        promotions.roll_back()
+        roll_back(promotions)
     assert promotions.current().run_id == "b"
 
 
@@ -50,6 +54,31 @@ def test_a_damaged_change_is_never_replaced_by_an_older_one_unasked(store):
     assert promotions.history() == []
     with pytest.raises(InputError, match="delete it and promote again"):
         find_bundle("es", store)
+
+
+def test_current_keeps_no_file_of_an_earlier_model(store):
+    promotions, files = Promotions(store, "es"), {"w": b"a", "parent/w": b"p"}
+    promotions.add_export(files, dict.fromkeys(EXPORTED, b"a's"))
+    promotions.promote(None, files, "a", {})
+    current = store / "promoted/es/current"
+    assert current.read("model.onnx") == b"a's" == read_bundle(current)["model.onnx"]
+    promote(promotions, "b")
+    assert current.list(recursive=True) == ["manifest.json", "w"] and promotions.onnx is None
+    roll_back(promotions)
+    assert current.read("model.onnx") == b"a's"
+
+
+def test_a_change_counts_only_once_current_has_moved(store, monkeypatch):
+    promotions = Promotions(store, "es")
+    for run in "ab":
+        promote(promotions, run)
+    with monkeypatch.context() as killed:
+        killed.setattr(Promotions, "finish", lambda self: None)
+        promote(promotions, "c")
+    assert promotions.current().run_id == promotions.history()[-1].run_id == "b"
+    assert promotions.unfinished().run_id == "c"
+    assert roll_back(promotions).run_id == "a" and rolled_back(store) == {"b": "es"}
+    assert read_bundle(store / "promoted/es/current") == {"w": b"a"}
 
 
 @pytest.mark.parametrize("name", ["../x", "a/b", "<b>", ".hidden", "=1+1"])

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from runner.kinds.network.predictor import NetworkPredictor
     from runner.market.bars import Bars
     from runner.market.dataset import Dataset
-    from runner.result import Export, Result, ScoreKind
+    from runner.result import Exported, Result, ScoreKind
     from runner.search.search import SearchResult
     from runner.train.spec import ModelSpec
     from runner.train.workload import NetworkWorkload
@@ -107,10 +107,10 @@ class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
 
         refit(judged, files, bars, job.train.engine, job.search.threads, folder, should_stop)
 
-    def export(self, model: NetworkPredictor, folder: Store, bars: Bars | None) -> Export:
-        from runner.kinds.network.portable.folder import export
+    def export(self, model: NetworkPredictor, bars: Bars | None) -> Exported:
+        from runner.kinds.network.portable.files import export
 
-        return export(model, folder, bars)
+        return export(model, bars)
 
 
 def _seconds_per_trial(

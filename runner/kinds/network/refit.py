@@ -14,7 +14,7 @@ from runner.kinds.network.predictor import NetworkPredictor
 from runner.market.bars import Bars, iso
 from runner.market.dataset import make_dataset
 from runner.market.splits import Splits
-from runner.predict.sanity import find_fault
+from runner.predict.sanity import check_refit
 from runner.signals import stop_at_once
 from runner.store.bundle import FORMAT, PARENT, WEIGHTS, write_bundle
 from runner.store.checkpoints import Checkpoints, pack, unpack
@@ -57,10 +57,11 @@ def refit(
         with stop_at_once(should_stop):
             predictor = NetworkPredictor.fit(model, model.params, first, dataset, others)
             _inherit(predictor, parent, bars)
-            fault = find_fault(predictor, parent, bars, dataset)
+            check = check_refit(predictor, parent, bars)
         unjudged = dict.fromkeys(("verdict", "verdict_text", "test"))
-        unjudged |= {"refit": True, "fault": fault, "finished_at": time.time()}
+        unjudged |= {"refit": True, **check, "finished_at": time.time()}
         origin = {"bars_sha256": bars.digest(), "synthetic": bars.synthetic}
+        origin["last_bar"] = iso(bars.stamps()[-1])
         files = predictor.to_files() | {"config.json": judged["config.json"]}
         files["provenance.json"] = to_json(provenance | unjudged | origin)
         files |= {f"{PARENT}/{name}": data for name, data in judged.items()}

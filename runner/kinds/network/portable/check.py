@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -16,25 +16,11 @@ from runner.market.bars import PRICES, SCHEMA, Bars, Terms
 from runner.market.clock import SECOND, to_wall
 from runner.market.features import FLOOR, NAMES
 from runner.market.sample import generate_bars
+from runner.result import ExportCheck
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 QUANTILES = ("q10", "q50", "q90")
-TOLERANCE = 1e-3  # of the distance from q10 to q90
-AGREEMENT = 0.999  # Rounding can tip a decision that is very close.
 _CHECKED_BARS = 1000  # that get a prediction
-
-
-@dataclass(frozen=True)
-class Check:
-    bars: int
-    same_positions: int
-    quantile_error: float | None  # the largest, as a share of the distance from q10 to q90
-    seconds: float  # the median time for one bar
-
-    @property
-    def passed(self) -> bool:
-        close = self.quantile_error is None or self.quantile_error <= TOLERANCE
-        return close and self.same_positions >= AGREEMENT * self.bars
 
 
 def onnx_runtime(model: bytes) -> Callable[[Arrays], Sequence[NDArray[Any]]]:
@@ -67,7 +53,7 @@ def window(inputs: Arrays, row: int, needed: int) -> Arrays:
 
 def compare(
     predictor: NetworkPredictor, run: Callable[[Arrays], Sequence[NDArray[Any]]], *samples: Bars
-) -> Check:
+) -> ExportCheck:
     """Compare the exported model with the predictor on every bar that has a prediction."""
     same, errors, seconds = 0, [], []
     for bars in samples:
@@ -82,7 +68,7 @@ def compare(
                 true = np.array([wanted[name] for name in QUANTILES])
                 errors.append(np.abs(found - true).max() / (np.ptp(true) or 1.0))
     error = float(np.max(errors)) if errors else None
-    return Check(len(seconds), same, error, float(np.median(seconds)))
+    return ExportCheck(len(seconds), same, error, float(np.median(seconds)))
 
 
 def generated_for(predictor: NetworkPredictor) -> Bars:

@@ -17,6 +17,7 @@ from runner.store.promotions import Promotions
 from runner.train.forecasting import Forecasting
 from tests.columns import frame_with_flow
 from tests.drive import ONCE, TOY, bars_file, forked, spotswarm
+from tests.workflow.live import is_refit
 
 pytestmark = pytest.mark.usefixtures("folder")
 NAME, MARKET = "toy-sample", generate_bars(16_000, edge=0.6)
@@ -108,9 +109,10 @@ def test_a_broken_refit_does_not_inherit_its_parents_standing(monkeypatch, facto
     break_refits(monkeypatch, factor)
     record = week(1)
     assert record["test"]["net_pnl_usd"] > 0 and "pinball" in record["refit"]["fault"]
-    assert not record["promoted"] and "sanity check" in record["promotion_text"]
+    assert "sanity check" in record["promotion_text"] and not is_refit(NAME)
     by_hand = spotswarm(*TOY, "task=promote", f"run={record['run_id']}", "refit=true")
-    assert by_hand.code == 1 and "sanity check" in by_hand.err and not history()
+    assert "sanity check" in by_hand.out and history() == [record["run_id"]] and not is_refit(NAME)
+    assert spotswarm(*TOY, "task=export", f"run={record['run_id']}", "refit=true").code == 2
     used = spotswarm(*TOY, "task=predict", f"run={record['run_id']}", "refit=true")
     assert "Do not trade it" in used.err
 
@@ -221,10 +223,10 @@ def test_a_model_that_is_named_by_its_job_keeps_its_file_its_period_and_its_hour
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_from_python_a_week_may_drop_a_column_that_the_live_model_needs():
+def test_a_week_that_drops_a_column_still_shows_the_live_model_that_needs_it():
     frame, job = frame_with_flow(5000), ("model=toy", *ONCE, "refit=true", "promote=true")
     options = {"config_dir": TOY[1], "bars": frame[:4000]}
     first = runner.run(*job, "dataset.features=[flow]", "force=true", **options)
     second = runner.run(*job, **options | {"bars": frame}).record
     assert second["live"]["showing"]["run_id"] == second["rivals"]["promoted"]["run_id"]
-    assert second["live"]["run_id"] == first.run_id
+    assert second["live"]["run_id"] == first.run_id and not second["promoted"]

@@ -1,4 +1,4 @@
-"""Writes an export: the checked graph, the named weights, test vectors and a description."""
+"""An export's files: the checked graph, the named weights, test vectors and a description."""
 
 import json
 import math
@@ -9,26 +9,22 @@ import safetensors.torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
-from runner.errors import InputError, SpotswarmError
+from runner.errors import ExportError
 from runner.kinds.network.portable import check
 from runner.kinds.network.portable.model import build_model
 from runner.kinds.network.predictor import NetworkPredictor
 from runner.market.bars import Bars
 from runner.models.base import Forecaster
 from runner.models.perceptron import Perceptron
-from runner.result import Export
-from runner.store.files import Store
+from runner.result import ExportCheck, Exported
 
 FORMAT = 1
 MODEL, WEIGHTS, VECTORS, ABOUT = "model.onnx", "weights.safetensors", "vectors.json", "model.md"
-_HEADING = b"# A spotswarm model"
 _VECTORS = 8
 
 
-def export(predictor: NetworkPredictor, folder: Store, bars: Bars | None = None) -> Export:
-    """Nothing is written unless the graph agrees with the predictor, on generated bars and on the
-    last of `bars`."""
-    _require_no_other_files(folder)
+def export(predictor: NetworkPredictor, bars: Bars | None) -> Exported:
+    """The graph must agree with the predictor, on generated bars and on the last of `bars`."""
     generated, metadata = check.generated_for(predictor), _metadata(predictor)
     samples = [generated, *([check.latest(predictor, bars)] if bars else [])]
     model, checked = _checked_model(predictor, metadata, samples)
@@ -37,25 +33,15 @@ def export(predictor: NetworkPredictor, folder: Store, bars: Bars | None = None)
     about = templates.get_template(ABOUT).render(
         model=predictor, facts=predictor.facts, check=checked
     )
-    folder.write(ABOUT, about.encode())  # first, since it marks the others as ours
-    folder.write(WEIGHTS, safetensors.torch.save(dict(_named_weights(predictor)), metadata))
-    folder.write(VECTORS, json.dumps(_vectors(predictor, generated), allow_nan=False).encode())
-    folder.write(MODEL, model)
-    return Export(folder.root, (folder / MODEL).root, checked)
-
-
-def _require_no_other_files(folder: Store) -> None:
-    there = sorted({MODEL, WEIGHTS, VECTORS, ABOUT} & {*folder.list()})
-    if there and not (folder.read(ABOUT) or b"").startswith(_HEADING):
-        raise InputError(
-            f"Exporting to {folder.root} would overwrite {there[0]}, which is no earlier export's. "
-            "Name another folder."
-        )
+    files = {MODEL: model, ABOUT: about.encode()}
+    files[WEIGHTS] = safetensors.torch.save(dict(_named_weights(predictor)), metadata)
+    files[VECTORS] = json.dumps(_vectors(predictor, generated), allow_nan=False).encode()
+    return Exported(files, checked)
 
 
 def _checked_model(
     predictor: NetworkPredictor, metadata: dict[str, str], samples: list[Bars]
-) -> tuple[bytes, check.Check]:
+) -> tuple[bytes, ExportCheck]:
     network, name = predictor.network, predictor.facts["model"]
     can_share = isinstance(network, Forecaster) and network.every_bar
     for share in (True, False) if can_share else (False,):
@@ -71,7 +57,7 @@ def _checked_model(
             f"in ONNX it gives {checked.same_positions:,} of the predictor's {checked.bars:,} "
             f"positions, with quantiles off by {checked.quantile_error or 0:.2g} of their range"
         )
-    raise SpotswarmError(
+    raise ExportError(
         f"{name} is not exported: {fault}.\nA model of your own must pass torch.onnx.export, "
         "so its forward may not branch on values or leave torch. task=predict still works."
     )

@@ -67,7 +67,7 @@ class Job:
     refit: bool = False  # go on to train the winning settings on all bars
     promote: bool = False  # go on to promote the model, or its refit
     name: str | None = None  # of a promoted model
-    force: bool = False  # promote even a worse model
+    force: bool = False  # promote a model that the rules refuse
     encrypt: bool = False  # refuse to start without a key; with one, we encrypt regardless
     keep_days: float = 30.0  # task=clean leaves the runs used since then
     approve: bool = False

@@ -1,2 +1,2 @@
 name: promote
-about: Make a model current, unless it is worse.
+about: Make a model live, if the rules allow that.

@@ -1,6 +1,7 @@
 """How the workflow talks to a front end: typed events, and a question before money is spent.
 
 Remarks and warnings that are only text go to the logger `runner`, as INFO and WARNING.
+Any text may hold a secret, so a front end passes it through `credentials.redact`.
 """
 
 from __future__ import annotations
@@ -82,7 +83,7 @@ class JobEnded:
 
 @dataclass(frozen=True)
 class Fetched:
-    """A run has come home whose job this computer does not know."""
+    """A run has been verified and delivered alone, with no job of a command to conclude."""
 
     result: Delivered
 

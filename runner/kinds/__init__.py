@@ -1,4 +1,4 @@
-"""The kinds of model, behind the one interface in `base.py`. Only this file tells them apart."""
+"""The kinds of model, behind the one interface in `base.py`. This file says which a model is."""
 
 import os
 from collections.abc import Mapping

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from runner.errors import ExportError
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -34,6 +36,8 @@ ShouldStop = Callable[[], bool]
 class Finished:
     """The best trial, made into a bundle's files and tried on the test part."""
 
+    # `model.json` with its `ModelFacts`, and the model as `weights.safetensors` or under `folder/`.
+    # The store checks and cleans up no other names.
     files: dict[str, bytes]
     predictions: pa.Table | None  # for the test part; None if the model gives no positions
     trained_rows: int  # how many of the bars it may have trained on
@@ -54,7 +58,7 @@ class Kind(ABC, Generic[W, P]):
         return job.model
 
     def identity(self, model: ModelSpec) -> dict[str, Any]:
-        """What counts in a run's id, besides the model's name, settings and source."""
+        """What counts in a run's id, besides the model's name and settings: a version, or files."""
         return {}
 
     def preflight(self, job: Job) -> None:
@@ -64,7 +68,10 @@ class Kind(ABC, Generic[W, P]):
     def estimate(
         self, job: Job, bars: Bars, work: WorkEstimate, past: Sequence[Result]
     ) -> WorkEstimate:
-        """Add a trial's speed to a plan's `work`. `past` has the store's results, oldest first."""
+        """Give `work` a trial's speed, as `work` or `program_seconds`, unless it has `hours`.
+
+        `past` has the store's results, oldest first.
+        """
 
     def stage(self, job: Job, workdir: Path) -> None:
         """Put the model's files into the folder that a rented machine starts from."""
@@ -105,9 +112,13 @@ class Kind(ABC, Generic[W, P]):
         folder: Store,
         should_stop: ShouldStop,
     ) -> None:
-        """Train a loaded model's settings on all `bars`, and write the bundle into `folder`."""
+        """Train a loaded model's settings on all `bars`, and write `folder`/bundle.
+
+        That holds the judged `files` under `parent/`. Its provenance is theirs, with no test or
+        verdict, with `refit`, `last_bar` and `suspects`, and with what `sanity.check_refit` gives.
+        """
         raise NotImplementedError
 
     def export(self, model: P, bars: Bars | None) -> Exported:
-        """A loaded model as files that run anywhere, checked also on `bars`; or an ExportError."""
-        raise NotImplementedError
+        """A loaded model as the files in `bundle.EXPORTED`, checked also on `bars`."""
+        raise ExportError(f"{model.facts['model']} is of a kind that has no export.")

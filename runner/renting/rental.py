@@ -1,7 +1,7 @@
 """Finishes a command's runs on rented machines, attaching to their launch if one is open."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from runner.cloud.policy import can_afford_fetch, fetch_usd, spare_usd
@@ -22,8 +22,13 @@ from runner.store.files import Store
 log = logging.getLogger(__name__)
 
 
-def run_remotely(runs: Sequence[Run], caller: Caller) -> Literal["finished", "detached", "here"]:
-    """Rent until the runs are finished. With "here", the user has chosen this machine after all."""
+def run_remotely(
+    runs: Sequence[Run], caller: Caller, on_launch: Callable[[str], None]
+) -> Literal["finished", "detached", "here"]:
+    """Rent until the runs are finished. With "here", the user has chosen this machine after all.
+
+    `on_launch` gets the name of each launch that is approved or attached to, before it rents.
+    """
     ledger, job = Ledger(), runs[0].job
     ids, store = [run.id for run in runs], Store.at(job.store).root
     until: tuple[State, ...] = (*AT_REST, "working") if job.detach else AT_REST
@@ -36,6 +41,7 @@ def run_remotely(runs: Sequence[Run], caller: Caller) -> Literal["finished", "de
         if earlier:
             log.info(f"Attaching to {earlier.name}, which this run is already part of.")
         name = (earlier or open_launch(ledger, todo, caller)).name
+        on_launch(name)
         launch, state = monitor(ledger, name, "finish", caller, until)
         if state == "working":
             _leave(launch, todo, caller)

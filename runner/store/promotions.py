@@ -2,7 +2,7 @@
 
 Each change is one new file, `promoted/<name>/history/<n>.json`, made by a conditional write, so of
 two changes at once only one happens. A change takes effect when `current/` moves to its bundle. If
-a kill comes between the two, every reader still gets the earlier model, until `finish` is called.
+a kill comes between the two, it has not happened, and the next change passes over its record.
 """
 
 import logging
@@ -19,7 +19,7 @@ from runner.credentials import user_name
 from runner.errors import DamagedError, InputError, SpotswarmError, StoreError
 from runner.store.bundle import EXPORTED, ONNX, read_bundle, without_export, write_bundle
 from runner.store.bundle import FORMAT as BUNDLE_FORMAT
-from runner.store.files import MANIFEST, Store, sha256, to_json
+from runner.store.files import MANIFEST, Store, sha256, to_json, unseal
 from runner.store.folder import relink
 from runner.store.results import BUNDLE
 
@@ -47,6 +47,11 @@ class Change:
     def is_refit(self) -> bool:
         return bool(self.details.get("refit"))
 
+    @property
+    def replaces(self) -> int | None:
+        """The change that was current before this one, or 0. None if its record does not say."""
+        return self.details.get("replaces")
+
 
 def _is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
@@ -71,14 +76,18 @@ def copy_name(files: Mapping[str, bytes]) -> str:
     return _copy_name({name: sha256(data) for name, data in files.items()})
 
 
-def rolled_back(store: Store) -> dict[str, str]:
-    """The id of each run that has been rolled back, with the name under which that happened."""
-    found = {}
+def rolled_back(store: Store, since: float = 0.0) -> dict[str, str]:
+    """The id of each run that has been rolled back and not promoted there again, with the name."""
+    found: dict[str, str] = {}
     for name in names(store):
-        history = Promotions(store, name).history()
-        earlier = {change.number + 1: change.run_id for change in history}
-        for change in (each for each in history if each.action == "rollback"):
-            found[change.details.get("undone") or earlier.get(change.number, "")] = name
+        own, previous = dict[str, str](), ""
+        for change in Promotions(store, name).history():
+            if change.action == "promote":
+                own.pop(change.run_id, None)
+            elif change.at > since:
+                own[change.details.get("undone", previous)] = name
+            previous = change.run_id
+        found |= own
     return found
 
 
@@ -100,34 +109,40 @@ class Promotions:
             )
 
     def history(self) -> list[Change]:
-        """The changes that can still be read, up to the current one. Empty if that cannot."""
-        changes = []
-        try:
-            last = current.number if (current := self.current()) else 0
-        except DamagedError as error:
-            log.warning("%s", error)
-            return []
-        for number in (number for number in self._numbers() if number <= last):
+        """The changes that took effect and can still be read. Empty if the current one cannot."""
+        changes, number = [], None
+        for candidate in reversed(self._numbers()):
             try:
-                changes.append(self._read(number))
+                if number is None and (current := self.current()):
+                    number = current.number
+                if number is not None and candidate <= number:
+                    changes.append(change := self._read(candidate))
+                    number = candidate if change.replaces is None else change.replaces
             except DamagedError as error:
                 log.warning("%s", error)
-        return changes
+                if not changes:
+                    break
+        return changes[::-1]
 
     def current(self) -> Change | None:
-        latest, shown = self._latest(), self._shown()
-        if latest is None or shown is None:
-            return latest
-        change = latest
-        # Without `export`, a change is of a kind that took effect as soon as it was recorded.
-        while change.bundle != shown and "export" in change.details and change.number > 1:
-            change = self._read(change.number - 1)
-        return change if change.bundle == shown else latest
+        latest = self._latest()
+        if latest and latest.replaces and (shown := self._shown()) not in (None, latest.bundle):
+            earlier = self._read(latest.replaces)
+            return earlier if earlier.bundle == shown else latest
+        return latest
 
-    def unfinished(self) -> Change | None:
+    def cut_short(self) -> Change | None:
         """The latest change, if its command was killed before it had moved `current/`."""
         latest = self._latest()
         return latest if latest and self._shown() not in (None, latest.bundle) else None
+
+    def is_torn(self) -> bool:
+        """Whether `current/` is half replaced, which a kill can do in a bucket."""
+        try:
+            unseal(self._folder / _CURRENT, BUNDLE_FORMAT)
+        except DamagedError:
+            return True
+        return False
 
     def require_current(self) -> Change:
         if (current := self.current()) is None:
@@ -161,49 +176,45 @@ class Promotions:
         self, over: Change | None, files: dict[str, bytes], run_id: str, details: dict[str, Any]
     ) -> Change:
         """Make `files` the model, provided that `over` still is."""
-        copy, number = copy_name(files), over.number if over else None
+        copy = copy_name(files)
         write_bundle((self._folder / copy).private(PROMOTED), files)
-        return self._append((number or 0) + 1, "promote", copy, run_id, number, details)
+        return self._append(over, "promote", copy, run_id, over.number if over else None, details)
 
     def before(self, current: Change) -> Change:
-        """The change that a rollback returns to."""
-        if current.before is None:
-            raise InputError(
-                f"{self.name} has no earlier model to roll back to: this was its first. "
-                "To undo a rollback, promote that run again with force=true."
-            )
-        return self._read(current.before)
-
-    def roll_back(self, current: Change) -> Change:
-        """Return to the model before `current`, provided that this still is the model."""
-        old, last = self.before(current), self.unfinished() or current
-        read_bundle(self.bundle(old))  # never move the pointer to a damaged model
-        if self.current() != current:
-            raise self._overtaken()
-        details = {"refit": old.is_refit, "undone": current.run_id}
-        return self._append(
-            last.number + 1, "rollback", old.bundle, old.run_id, old.before, details
+        """The change that a rollback returns to. It skips runs that were rolled back since."""
+        old = current
+        while old.before is not None:
+            old = self._read(old.before)
+            if old.run_id not in rolled_back(self.store, since=old.at):
+                return old
+        raise InputError(
+            f"{self.name} has no earlier model to roll back to. To put a run in its place, or to "
+            "undo a rollback, promote that run with force=true."
         )
 
-    def finish(self) -> None:
-        """Make `current/` show the latest change: its bundle, with its export if it has one."""
-        shown, current = None, (self._folder / _CURRENT).private(PROMOTED)
-        while (change := self._latest()) and change != shown:  # another may come between
-            shown, copy = change, change.bundle
-            source = self._exported(copy) if self.has_export(copy) else self.bundle(change)
-            if self.store.remote:  # no links, so its manifest alone says when it is whole
-                files = read_bundle(source)
-                for stale in {*current.list(recursive=True)} - {*files, MANIFEST}:
-                    current.delete(stale)
-                write_bundle(current, files)
-                continue
-            try:
-                relink(Path(current.root), f"{source.parent.name}/{source.name}")
-            except OSError as error:
-                if Path(current.root).exists():
-                    text = f"Could not move {current.root}: {error}\nRepeat the command."
-                    raise StoreError(text) from error
-                log.warning("%s could not be made, as it is a link. %s", current.root, error)
+    def roll_back(self, over: Change, old: Change, undone: str) -> Change:
+        """Return to `old`, provided that `over` still is the model. The run `undone` is barred."""
+        read_bundle(self.bundle(old))  # never move the pointer to a damaged model
+        details = {"refit": old.is_refit, "undone": undone}
+        return self._append(over, "rollback", old.bundle, old.run_id, old.before, details)
+
+    def show(self, change: Change) -> None:
+        """Make `current/` hold a change's bundle, with its export if it has one."""
+        current, copy = (self._folder / _CURRENT).private(PROMOTED), change.bundle
+        source = self._exported(copy) if self.has_export(copy) else self.bundle(change)
+        if self.store.remote:  # no links, so its manifest alone says when it is whole
+            files = read_bundle(source)
+            for stale in {*current.list(recursive=True)} - {*files, MANIFEST}:
+                current.delete(stale)
+            write_bundle(current, files)
+            return
+        try:
+            relink(Path(current.root), f"{source.parent.name}/{source.name}")
+        except OSError as error:
+            if Path(current.root).exists():
+                text = f"Could not move {current.root}: {error}\nRepeat the command."
+                raise StoreError(text) from error
+            log.warning("%s could not be made, as it is a link. %s", current.root, error)
 
     def _exported(self, copy: str) -> Store:
         return (self._folder / copy.replace("bundles/", "exported/")).private(PROMOTED)
@@ -218,12 +229,6 @@ class Promotions:
     def _latest(self) -> Change | None:
         numbers = self._numbers()
         return self._read(numbers[-1]) if numbers else None
-
-    def _overtaken(self) -> SpotswarmError:
-        return SpotswarmError(
-            f"Someone else changed {self.name} meanwhile, so this changed nothing. "
-            "See task=models, then repeat the command."
-        )
 
     @property
     def _folder(self) -> Store:
@@ -246,19 +251,29 @@ class Promotions:
 
     def _append(
         self,
-        number: int,
+        over: Change | None,
         action: Literal["promote", "rollback"],
         bundle: str,
         run_id: str,
         before: int | None,
         details: dict[str, Any],
     ) -> Change:
-        token, now = uuid.uuid4().hex, time.time()
-        details = details | {"export": self.has_export(bundle)}
+        number, token, now = max(self._numbers(), default=0) + 1, uuid.uuid4().hex, time.time()
+        details = details | {"replaces": over.number if over else 0}
         change = Change(number, action, bundle, run_id, before, now, user_name(), details, token)
-        if not self._folder.create_record(f"history/{number:06d}.json", FORMAT, asdict(change)):
-            raise self._overtaken()
-        self.finish()
+        is_over = self.current() == over
+        if is_over and over and self._shown() != over.bundle:
+            with suppress(DamagedError):  # only `current/` can tell that this change was cut short
+                self.show(over)
+        record = f"history/{number:06d}.json"
+        if not (is_over and self._folder.create_record(record, FORMAT, asdict(change))):
+            raise SpotswarmError(
+                f"Someone else changed {self.name} meanwhile, so this changed nothing. "
+                "See task=models, then repeat the command."
+            )
+        shown = None
+        while (latest := self._latest()) and latest != shown:  # another may come between
+            self.show(shown := latest)
         return change
 
 

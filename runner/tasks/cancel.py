@@ -9,6 +9,7 @@ from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
 from runner.renting.monitor import monitor
 from runner.store.files import Store
+from runner.workflow.pending import forget_launch
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -22,6 +23,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             continue
         name = launch_named(ledger, job.run, running).name
         ledger.ask_to_cancel(name)
+        forget_launch(name)  # so that nothing of it is promoted later
         launch, state = monitor(ledger, name, "discard" if job.approve else "cancel", caller)
         state_now = launch.outcome or "unfetched"
         out.record({"launch": name, "state": state_now, "cost_usd": launch.cost_usd})

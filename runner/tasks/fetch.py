@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from runner.console.announce import announce_results
 from runner.console.output import Output
 from runner.console.reporter import console_caller
 from runner.job import Job
@@ -10,4 +11,6 @@ from runner.workflow.fetch import fetch
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     for job in jobs:
-        fetch(job, console_caller(out))
+        outcome = fetch(job, console_caller(out))
+        if outcome.is_news:
+            announce_results(outcome.results, out)

@@ -6,10 +6,12 @@ from runner.console.output import Output
 from runner.console.results import show_contest
 from runner.errors import SpotswarmError
 from runner.job import Job
+from runner.workflow.choose import require_own_names
 from runner.workflow.promote import promote
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
+    require_own_names(jobs)
     for job, guard in out.each(jobs):
         with guard:
             decision = promote(job)

@@ -15,6 +15,5 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             out.record(done | {"judged": False})
             if fault := done["fault"]:
                 out.warn(f"The refit fails its sanity check: {fault}.")
-            if not out.json:
-                out.show(f"Not judged: it {refit_text(done)}.")
-                out.write(f"Bundle   {done['bundle']}")
+            out.show(f"Not judged: it {refit_text(done)}.")
+            out.write(f"Bundle   {done['bundle']}")

@@ -15,7 +15,8 @@ from runner.renting.placement import would_rent
 from runner.serve.metrics import serving
 from runner.serve.server import Server
 from runner.serve.timetable import Timetable
-from runner.workflow.run import load_studies, require_own_names
+from runner.workflow.choose import require_own_names
+from runner.workflow.run import load_studies
 
 _TICK_SECONDS = 1
 

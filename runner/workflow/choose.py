@@ -2,9 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from runner.errors import InputError
+from runner.errors import InputError, require
 from runner.job import Job
 from runner.result import Result
 from runner.search.spec import RUN_ID
@@ -85,6 +85,14 @@ def name_of(job: Job) -> str:
     return usual_name(job.model.name, (latest and latest["instrument"]) or job.dataset.name)
 
 
+def require_own_names(jobs: Sequence[Job]) -> None:
+    """Refuse a `name` that could not be promoted to, before anything is trained."""
+    named = [Promotions(Store.at(job.store), job.name) for job in jobs if job.name is not None]
+    for each in named:
+        rule = "left out for several jobs, each of which has its own"
+        require(named.count(each) == 1, "name", each.name, rule)
+
+
 def chooses_by_job(job: Job) -> bool:
     """Whether the job's `dataset` is there to say which model is meant."""
     return job.run is None and job.bundle is None and (not job.name or job.origin.has_experiment)
@@ -106,7 +114,7 @@ def describing_keys(job: Job) -> list[str]:
 def differing_key(job: Job, bundle: Store, keys: Iterable[str]) -> str | None:
     """The first of these config keys and groups in which a stored model is not the job's."""
     config, facts = (json.loads(bundle.read(f"{n}.json") or b"{}") for n in ("config", "model"))
-    wanted = json.loads(json.dumps(job.to_dict()))
+    wanted, defaults = (json.loads(json.dumps(each.to_dict())) for each in (job, Job(job.model)))
 
     def agrees(key: str) -> bool:
         path = f"{key}.name" if key in ("model", "dataset", "search") else key
@@ -115,7 +123,11 @@ def differing_key(job: Job, bundle: Store, keys: Iterable[str]) -> str | None:
             return given in (own, str(facts.get("instrument")).lower())
         if key in ("dataset.path", "dataset.dir"):
             return Store.at(str(own)).root == Store.at(str(given)).root
-        return bool(config) and own in (_UNSET, given)
+        if key.partition(".")[0] not in DESCRIBING or key == "train.engine":
+            return bool(config)  # no bundle records these
+        if own is _UNSET and config and not key.startswith("model."):  # a key that came later
+            own = _at(defaults, path)
+        return own == given
 
     return next((key for key in keys if not agrees(key)), None)
 

@@ -11,9 +11,11 @@ from runner.market.bars import Bars
 from runner.result import ExportCheck
 from runner.store.bundle import EXPORTED, ONNX, WEIGHTS
 from runner.store.files import MANIFEST, Store
-from runner.store.promotions import Promotions, copy_name
-from runner.workflow.choose import model_to_use
+from runner.store.promotions import Promotions, copy_name, rolled_back
+from runner.workflow.choose import NotPromotedError, model_to_use
+from runner.workflow.going_live import candidate_of
 from runner.workflow.model_bars import bars_for, with_hours
+from runner.workflow.rules import Facts, refusal
 from runner.workflow.stored import OpenedModel
 
 if TYPE_CHECKING:
@@ -32,7 +34,13 @@ class Export:
 
 def export(job: Job, folder: Store) -> tuple[OpenedModel, Export]:
     """Export the model that the job names. An experiment's job must have a promoted one."""
-    model = model_to_use(job, or_latest=not job.origin.has_experiment)
+    try:
+        model = model_to_use(job, or_latest=False)
+    except NotPromotedError:
+        if job.origin.has_experiment:
+            raise
+        model = model_to_use(job)
+        _require_promotable(job, model)
     if (fault := model.predictor.history.fault) and not (job.force or job.bundle or job.name):
         raise InputError(
             f"{model.title.capitalize()} is not exported: {fault}. Leave out refit=true to export "
@@ -46,6 +54,20 @@ def export(job: Job, folder: Store) -> tuple[OpenedModel, Export]:
         log.warning(f"The export is checked on generated bars alone. {error}")
         bars = None
     return model, write_export(with_hours(job, model, bars).predictor, folder, bars)
+
+
+def _require_promotable(job: Job, model: OpenedModel) -> None:
+    """A latest run stands in for a promoted model only if it could be a name's first."""
+    from runner.judge.contest import against_flat  # it is slow to import
+
+    store, test = Store.at(job.store), (model.parent or model).read("provenance.json")["test"]
+    lost = against_flat(test).worse if test else None
+    facts = Facts(candidate_of(model.files, store), None, rolled_back(store), lost_contest=lost)
+    if (refused := refusal(facts)) and not job.force:
+        raise InputError(
+            f"{model.title.capitalize()} is not exported in place of a promoted model: {refused}. "
+            f"To export it anyway, give run={model.run_id}."
+        )
 
 
 def write_export(model: "Predictor", folder: Store, bars: Bars | None) -> Export:

@@ -8,12 +8,14 @@ from runner.events import Caller, Fetched, Outcome
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import costs_of, latest_launch
+from runner.ledger.records import Launch
 from runner.renting.monitor import monitor, reconcile
 from runner.renting.rental import read_kept, why_unfinished
 from runner.result import Delivered
-from runner.runs import Run, run_folder
+from runner.runs import run_folder
 from runner.search.spec import RUN_ID
 from runner.store.results import finished
+from runner.study import Study
 from runner.workflow import pending
 from runner.workflow.conclude import collect
 from runner.workflow.sweep import Sweep
@@ -33,8 +35,8 @@ def fetch(job: Job, caller: Caller) -> Outcome:
     if launch.active is None and unfetched(launch):
         launch = read_kept(ledger, launch, job, caller)
     shares = [share for share in launch.runs if job.run in (None, launch.name, share.run_id)]
-    studies = pending.studies_of(launch.store, [share.run_id for share in shares])
-    sweep = Sweep.of([each for each in studies if all(map(Run.is_finished, each.runs))], caller)
+    sweep = Sweep.of(_to_conclude(launch, {share.run_id for share in shares}), caller)
+    sweep.outcome.is_news = bool(sweep.studies)
     sweep.costs |= costs_of(ledger, [share.run_id for share in launch.runs], launch.store)
     concluded = {run.id for study in sweep.studies for run in study.runs}
     for share in (share for share in shares if share.run_id not in concluded):
@@ -56,6 +58,14 @@ def attend(job: Job, caller: Caller) -> Outcome:
     if state == "held":
         raise why_unfinished(launch, state)
     return fetch(job, caller) if state == "closed" and launch.outcome != "cancelled" else Outcome()
+
+
+def _to_conclude(launch: Launch, run_ids: set[str]) -> list[Study]:
+    """The launch's finished jobs among these runs, once no machine can still be refitting them."""
+    if launch.active and not launch.active.ending:
+        return []
+    studies = (each for each in pending.studies_of(launch.name) if each.runs[0].id in run_ids)
+    return [study for study in studies if all(run.is_finished() for run in study.runs)]
 
 
 def _deliver(result: Delivered, sweep: Sweep, caller: Caller) -> None:

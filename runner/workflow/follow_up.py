@@ -14,7 +14,7 @@ from runner.store.results import BUNDLE
 from runner.workflow.going_live import candidate_of
 from runner.workflow.model_bars import bars_with
 from runner.workflow.promote import contest_of, promote_model
-from runner.workflow.refit import fetched_refit
+from runner.workflow.refit import refit_at_home
 from runner.workflow.rules import same_market
 from runner.workflow.stored import open_model
 
@@ -29,7 +29,7 @@ def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmErro
     contest = failure = None
     try:
         if job.refit:
-            bundle = fetched_refit(job, challenger, bars)
+            bundle = refit_at_home(job, challenger, bars)
             challenger = open_model(job, bundle)
             week["refit"] = describe_refit(bundle, challenger.files)
         if job.promote:

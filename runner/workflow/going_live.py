@@ -65,5 +65,7 @@ def candidate_of(files: Mapping[str, bytes], store: Store) -> Candidate:
         last_bar_of(files.get),
         is_refit="refit" in provenance,
         too_good=bool(test and not facts["synthetic"] and is_too_good(test)),
-        suspects=tuple(judged.get("suspects") or suspicions(warnings)),
+        suspects=tuple(
+            provenance.get("suspects") or judged.get("suspects") or suspicions(warnings)
+        ),
     )

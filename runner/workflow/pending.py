@@ -1,45 +1,67 @@
 """The jobs that rented machines are working on, kept until somebody concludes them.
 
-A detached or killed command leaves its jobs here, for task=fetch or task=serve to conclude. They
-stay on this computer, so that no rented machine has a say in what is promoted.
+A detached or killed command leaves its jobs here, under its launch, for task=fetch or task=serve
+to conclude. They stay on this computer, so no rented machine can ask for a promotion or a name.
 """
 
 import json
-from collections.abc import Collection
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from runner.errors import InputError
 from runner.job import Job
 from runner.judge.looks import Look
 from runner.ledger.home import home
 from runner.market.bars import Bars
 from runner.runs import Run
-from runner.store.files import Store, seal, sha256, to_json, unseal
+from runner.store.files import MANIFEST, Store, seal, sha256, to_json, unseal
 from runner.study import Study, first_bars
 
 FORMAT = 1
 _STUDY, _BARS = "study.json", "bars.parquet"
+log = logging.getLogger(__name__)
 
 
-def save(study: Study) -> None:
-    runs = [[_anywhere(run.job), run.id, len(run.bars)] for run in study.runs]
-    body = [_anywhere(study.job), runs, [asdict(look) for look in study.periods], study.looks]
-    # Not `to_json`, which sorts keys: the order of a model's settings counts.
-    files = {_STUDY: json.dumps(body).encode(), _BARS: study.runs[0].bars.to_parquet()}
-    seal(_folder(study.job.store) / _name(study), FORMAT, files)
+def save(launch: str, studies: Sequence[Study]) -> None:
+    """What an earlier command asked of the same runs no longer counts."""
+    for study in studies:
+        forget(study)
+    for number, study in enumerate(studies):
+        runs = [[_anywhere(run.job), run.id, len(run.bars)] for run in study.runs]
+        body = [_anywhere(study.job), runs, [asdict(look) for look in study.periods], study.looks]
+        files = {_STUDY: to_json(body), _BARS: study.runs[0].bars.to_parquet()}
+        seal(_folder() / f"{launch}.{number:04d}.{_key(study)}", FORMAT, files)
 
 
 def forget(study: Study) -> None:
-    _folder(study.job.store).delete(_name(study))
+    _delete(name for name in _folder().list() if name.endswith(_key(study)))
 
 
-def studies_of(store: str, run_ids: Collection[str]) -> list[Study]:
-    """The saved studies that any of these runs is part of."""
-    folder = _folder(store)
-    sealed = (unseal(folder / name, FORMAT) for name in folder.list())
-    studies = map(_study, filter(None, sealed))
-    return [study for study in studies if any(run.id in run_ids for run in study.runs)]
+def forget_launch(launch: str) -> None:
+    _delete(_entries(launch))
+
+
+def studies_of(launch: str) -> list[Study]:
+    studies: list[Study] = []
+    for name in _entries(launch):
+        try:
+            studies += map(_study, filter(None, [unseal(_folder() / name, FORMAT)]))
+        except InputError as error:
+            log.warning(f"{error} To refit and promote that run, repeat its command.")
+    return studies
+
+
+def _entries(launch: str) -> list[str]:
+    return [name for name in _folder().list() if name.startswith(f"{launch}.")]
+
+
+def _delete(names: Iterable[str]) -> None:
+    for name in names:
+        (_folder() / name).delete(MANIFEST)  # first, so that a kill leaves nothing that counts
+        _folder().delete(name)
 
 
 def _study(files: dict[str, bytes]) -> Study:
@@ -56,9 +78,9 @@ def _anywhere(job: Job) -> dict[str, Any]:
     return replace(job, store=Store.at(job.store).root, dataset=dataset).to_dict()
 
 
-def _folder(store: str) -> Store:
-    return Store.at(home() / "pending" / sha256(Store.at(store).root.encode())[:12])
+def _folder() -> Store:
+    return Store.at(home() / "pending")
 
 
-def _name(study: Study) -> str:
-    return study.runs[0].id + "-" + sha256(to_json(study.job.name))[:8]
+def _key(study: Study) -> str:
+    return sha256(study.runs[0].folder.root.encode())[:12]

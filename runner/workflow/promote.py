@@ -1,10 +1,10 @@
 """Gathers the facts that `rules.py` decides a promotion by, and carries the decision out."""
 
-from dataclasses import dataclass
-from functools import partial
+import logging
+from dataclasses import dataclass, replace
 from typing import Any
 
-from runner.errors import InputError
+from runner.errors import InputError, SpotswarmError
 from runner.job import Job
 from runner.judge.contest import Contest, against_flat, can_compare, compare
 from runner.judge.verdict import dollars
@@ -24,8 +24,10 @@ from runner.workflow.choose import model_to_change
 from runner.workflow.export import export_for_live
 from runner.workflow.going_live import about_live, audit, candidate_of
 from runner.workflow.model_bars import bars_for, bars_with, require_own_hours
-from runner.workflow.rules import Candidate, is_rival, refusal
+from runner.workflow.rules import Candidate, Facts, is_rival, refusal
 from runner.workflow.stored import OpenedModel, open_model
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,57 +50,61 @@ def promote(job: Job) -> Decision:
 
 def promote_model(job: Job, model: OpenedModel, bars: Bars | None) -> Decision:
     """The one way to go live. Without `bars`, the model's own are read if they are needed."""
-    store = Store.at(job.store)
-    promotions = Promotions(store, job.name or _usual_name(model))
-    if promotions.unfinished():
-        promotions.finish()
-    name, over = promotions.name, promotions.current()
+    promotions = Promotions(Store.at(job.store), job.name or _usual_name(model))
+    over, about_refit = promotions.current(), ""
+    live = over.bundle if over else None
+    if copy_name(model.files) != live and (fault := _refit_fault(job, model, bars)):
+        about_refit = f"The refit fails its sanity check: {fault}. "
+        if not job.force:
+            model = _judged(job, model)
+            if model.is_refit:
+                raise SpotswarmError(f"{about_refit}Its parent is gone, so train again.")
+            about_refit += "Its parent takes its place. "
+    if over and copy_name(model.files) == live:
+        said = about_live(model.files.get, export_for_live(model, promotions, bars))
+        promotions.show(over)  # it may lack its export
+        text = f"{promotions.name} already is {model.title}. {said}"
+        decision = Decision(promotions.name, model.run_id, False, text)
+    else:
+        decision = _challenge(job, model, promotions, over, bars)
+    if cut_short := promotions.cut_short():
+        what = "rollback" if cut_short.action == "rollback" else "promotion"
+        log.warning(f"A {what} of {promotions.name} was killed before it took effect. Repeat it.")
+    return replace(decision, text=about_refit + decision.text, onnx=promotions.onnx)
 
-    def is_live(each: OpenedModel) -> bool:
-        return over is not None and over.bundle == copy_name(each.files)
 
-    fault = None if is_live(model) else _refit_fault(job, model, bars)
-    about_refit = f"The refit fails its sanity check: {fault}. " if fault else ""
-    if fault and not job.force:
-        model, about_refit = _judged(job, model), f"{about_refit}Its parent takes its place. "
-
-    def decision(text: str, changed: bool = False, refused: str | None = None) -> Decision:
-        said = about_refit + text
-        return Decision(name, model.run_id, changed, said, refused, contest, promotions.onnx)
-
-    contest = None
-    if is_live(model):
-        no_export = export_for_live(model, promotions, bars)
-        promotions.finish()
-        return decision(
-            f"{name} already is {model.title}. {about_live(model.files.get, no_export)}"
-        )
-
+def _challenge(
+    job: Job, model: OpenedModel, promotions: Promotions, over: Change | None, bars: Bars | None
+) -> Decision:
+    name, store = promotions.name, promotions.store
     new, old = candidate_of(model.files, store), _current_candidate(job, promotions, over)
-    rules = partial(refusal, new, old, rolled_back(store))
-    refused = fault if model.is_refit and fault else rules()  # a refit without its parent
-    if job.force or not refused:
+    # A command with promote=true is repeated after each kill, and has promoted its model once.
+    repeated = job.promote and any(c.bundle == copy_name(model.files) for c in promotions.history())
+    facts = Facts(new, old, rolled_back(store), repeated)
+    contest = no_export = None
+    # The contest and the export take seconds each, so they wait until all before them has passed.
+    if job.force or not refusal(facts):
         rival = promotions.bundle(over) if over and old and is_rival(new, old) else None
         contest, lost = _compete(job, model, rival, bars)
-        refused = refused or rules(lost)
-    no_export = None
-    if job.force or not refused:
+        facts = replace(facts, lost_contest=lost)
+    if job.force or not refusal(facts):
         no_export = export_for_live(model, promotions, bars)
-        refused = refused or rules(None, bool(no_export and promotions.onnx))
-    place = f"{name} in {store.root}"
+        facts = replace(facts, loses_export=bool(no_export and promotions.onnx))
+    refused, place = refusal(facts), f"{name} in {store.root}"
     if refused and not job.force:
         audit("refusal", f"Run {model.run_id} is not promoted as {place}: {refused}.")
         text = f"{model.title.capitalize()} is not promoted as {name}: {refused}."
-        return decision(text, refused=refused)
+        return Decision(name, model.run_id, False, text, refused, contest)
 
     details: dict[str, Any] = {"contest": contest and contest.fields(), "forced": job.force}
     details["last_bar"] = iso(bars.stamps()[-1]) if bars else new.last_bar
     promotions.promote(over, model.files, model.run_id, details | {"refit": model.is_refit})
     audit("promotion", f"{place} is now {model.title}{', by force' * job.force}.")
-    although = f", although {refused}" if refused and refused != fault else ""
+    although = f", although {refused}" if refused else ""
     reason = f", by force{although}" if job.force else _reason(contest, over is None)
     said = f"{_standing(model)} {about_live(model.files.get, no_export)}"
-    return decision(f"{name} is now {model.title}{reason}. {said}", changed=True)
+    text = f"{name} is now {model.title}{reason}. {said}"
+    return Decision(name, model.run_id, True, text, None, contest)
 
 
 def _refit_fault(job: Job, model: OpenedModel, bars: Bars | None) -> str | None:

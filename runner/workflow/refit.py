@@ -25,7 +25,7 @@ def refit(job: Job) -> dict[str, Any]:
     """Refit the model that the job names, and return what `describe_refit` says of the result."""
     model = model_to_change(replace(job, refit=False), by_name=True)
     require_own_hours(job, model)
-    bundle = fetched_refit(job, model, bars_for(job, model))
+    bundle = refit_at_home(job, model, bars_for(job, model))
     return describe_refit(bundle, read_bundle(bundle))
 
 
@@ -44,7 +44,7 @@ def refit_bundle(job: Job, model: OpenedModel, bars: Bars) -> Store:
     return folder / BUNDLE
 
 
-def fetched_refit(job: Job, model: OpenedModel, bars: Bars) -> Store:
+def refit_at_home(job: Job, model: OpenedModel, bars: Bars) -> Store:
     """`refit_bundle` on the user's own machine, where a bundle needs no key."""
     bundle = refit_bundle(job, model, bars)
     if not bundle.remote:

@@ -24,17 +24,17 @@ class Rollback:
 def roll_back(jobs: Sequence[Job]) -> Rollback:
     """Go back one step, for the one name that agrees with all that the jobs say."""
     job, promotions = _only_name(jobs)
-    name, cut_short = promotions.name, promotions.unfinished()
-    if cut_short and cut_short.action == "rollback":  # so this command is its repetition
-        current, old = None, cut_short
-    else:
-        current = promotions.require_current()
-        old = promotions.before(current)
+    name, current, cut_short = promotions.name, promotions.require_current(), promotions.cut_short()
+    old, undone = current, None
+    if cut_short and cut_short.action == "promote" and promotions.is_torn():
+        undone = cut_short.run_id  # its files are the ones that the user sees
+    elif not (cut_short == current and current.action == "rollback"):  # or only its link is behind
+        old, undone = promotions.before(current), current.run_id
     no_export = _export(job, promotions, old)
-    if current:
-        promotions.roll_back(current)
+    if undone:
+        promotions.roll_back(current, old, undone)
     else:
-        promotions.finish()
+        promotions.show(old)
     title, bundle = title_of(old.run_id, old.is_refit), promotions.bundle(old)
     audit("rollback", f"{name} in {promotions.store.root} is {title} again.")
     text = f"{name} is {title} again. {about_live(bundle.read, no_export)}"

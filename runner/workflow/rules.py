@@ -1,7 +1,7 @@
 """What may go live. Every promotion, from whichever front end, is decided by `refusal`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 _OTHER_PRICES = 2.0  # times as high or as low, which shows another market where none is named
 
@@ -34,19 +34,22 @@ class Candidate:
     suspects: tuple[str, ...] = ()  # a warning for each column that may hold later prices
 
 
-def refusal(
-    new: Candidate,
-    current: Candidate | None,
-    rolled_back: Mapping[str, str],
-    lost_contest: str | None = None,
-    loses_export: bool = False,
-) -> str | None:
-    """Why `new` may not take the name, as the end of a sentence; None if it may.
+@dataclass(frozen=True)
+class Facts:
+    """All that a promotion is decided by."""
 
-    `rolled_back` has names by run id. The last two facts are costly, so a caller may first ask
-    without them.
-    """
-    if name := rolled_back.get(new.run_id):
+    new: Candidate
+    current: Candidate | None = None
+    rolled_back: Mapping[str, str] = field(default_factory=dict)  # names, by run id
+    repeated: bool = False  # the same command has promoted this very model before
+    lost_contest: str | None = None  # how, as the end of a sentence
+    loses_export: bool = False  # the current model has one, and the new one cannot
+
+
+def refusal(facts: Facts) -> str | None:
+    """Why the new model may not take the name, as the end of a sentence; None if it may."""
+    new, current = facts.new, facts.current
+    if name := facts.rolled_back.get(new.run_id):
         return f"run {new.run_id} has been rolled back from {name}"
     if new.suspects:
         return f"one of its columns is a suspect. {new.suspects[0].rstrip('.')}"
@@ -62,9 +65,11 @@ def refusal(
             current.is_refit > new.is_refit
         ):
             return "it has learnt from older bars than its own refit, which is the current model"
-    if not lost_contest and loses_export:
+    if facts.repeated:
+        return "it has been promoted before, and was replaced. task=promote would try it again"
+    if facts.loses_export and not facts.lost_contest:
         return "it cannot be exported, and whatever loads current/model.onnx would be left without"
-    return lost_contest
+    return facts.lost_contest
 
 
 def is_rival(new: Candidate, current: Candidate) -> bool:
@@ -85,10 +90,10 @@ def _change_of_meaning(new: Candidate, current: Candidate) -> str | None:
     named = new.instrument and current.instrument
     if named and new.instrument != current.instrument:
         return f"it trades {new.instrument}, and the current model {current.instrument}"
-    for field in fields(Meaning):
-        own, old = (getattr(each.meaning, field.name) for each in (new, current))
+    for key in fields(Meaning):
+        own, old = (getattr(each.meaning, key.name) for each in (new, current))
         if own != old:
-            what = field.name.replace("_", " ")
+            what = key.name.replace("_", " ")
             return f"it has {own} as its {what}, and the current model has {old}"
     ratio = new.usual_price / current.usual_price
     if not named and not 1 / _OTHER_PRICES < ratio < _OTHER_PRICES:

@@ -4,16 +4,16 @@ import logging
 import threading
 from collections.abc import Sequence
 
-from runner.errors import InputError, SpotswarmError, require
+from runner.errors import InputError, SpotswarmError
 from runner.events import Caller, Outcome
 from runner.job import Job
 from runner.kinds import kind_of
 from runner.renting.placement import must_rent
 from runner.runs import Run
 from runner.store.files import Store
-from runner.store.promotions import Promotions
 from runner.study import Study, dataset_reader, with_looks
 from runner.workflow import pending
+from runner.workflow.choose import require_own_names
 from runner.workflow.sweep import Sweep
 
 log = logging.getLogger(__name__)
@@ -82,11 +82,10 @@ def _run_rented(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> bool:
 
     for each in runs:
         kind_of(each.job.model).preflight(each.job)
-    for study in sweep.studies:
-        if not all(each.is_finished() for each in study.runs):
-            pending.save(study)
+    ids = {each.id for each in runs}
+    rented = [study for study in sweep.studies if any(each.id in ids for each in study.runs)]
     try:
-        place = run_remotely(runs, caller)
+        place = run_remotely(runs, caller, lambda launch: pending.save(launch, rented))
     except SpotswarmError as error:  # what did finish is delivered all the same
         sweep.fail(error)
         place = "finished"
@@ -94,11 +93,3 @@ def _run_rented(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> bool:
     if place == "finished":
         sweep.add_costs(runs, reconciling=False)
     return place != "here"
-
-
-def require_own_names(jobs: Sequence[Job]) -> None:
-    """Refuse a `name` that could not be promoted to, before anything is trained."""
-    named = [Promotions(Store.at(job.store), job.name) for job in jobs if job.name is not None]
-    for each in named:
-        rule = "left out for several jobs, each of which has its own"
-        require(named.count(each) == 1, "name", each.name, rule)

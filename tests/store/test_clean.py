@@ -17,7 +17,7 @@ from runner.store.folder import Folder
 from runner.store.promotions import find_bundle
 from runner.store.removal import Stored
 from runner.store.results import finished
-from runner.tasks import clean as task
+from runner.workflow import clean as task
 from tests.cloud.samples import a_launch
 from tests.drive import ONCE, TOY, spotswarm
 

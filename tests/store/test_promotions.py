@@ -2,6 +2,7 @@ import pytest
 
 from runner.errors import InputError, SpotswarmError
 from runner.store.bundle import EXPORTED, read_bundle
+from runner.store.files import Store
 from runner.store.promotions import Promotions, find_bundle, rolled_back
 
 
@@ -10,7 +11,8 @@ def promote(promotions, run):
 
 
 def roll_back(promotions):
-    return promotions.roll_back(promotions.current())
+    current = promotions.current()
+    return promotions.roll_back(current, promotions.before(current), current.run_id)
 
 
 def test_rollbacks_undo_promotions_one_by_one_and_keep_the_history(store):
@@ -68,17 +70,41 @@ def test_current_keeps_no_file_of_an_earlier_model(store):
     assert current.read("model.onnx") == b"a's"
 
 
-def test_a_change_counts_only_once_current_has_moved(store, monkeypatch):
+def test_a_change_that_is_killed_before_current_moves_has_not_happened(store, monkeypatch):
     promotions = Promotions(store, "es")
     for run in "ab":
         promote(promotions, run)
     with monkeypatch.context() as killed:
-        killed.setattr(Promotions, "finish", lambda self: None)
+        killed.setattr(Promotions, "show", lambda self, change: None)
         promote(promotions, "c")
-    assert promotions.current().run_id == promotions.history()[-1].run_id == "b"
-    assert promotions.unfinished().run_id == "c"
-    assert roll_back(promotions).run_id == "a" and rolled_back(store) == {"b": "es"}
+        roll_back(promotions)
+    assert promotions.current().run_id == "b" and promotions.cut_short().action == "rollback"
+    assert rolled_back(store) == {}
+    promote(promotions, "d")
+    assert [roll_back(promotions).run_id for _ in range(2)] == ["b", "a"]
+    assert "".join(change.run_id for change in promotions.history()) == "abdba"
     assert read_bundle(store / "promoted/es/current") == {"w": b"a"}
+
+
+def test_a_killed_rollback_of_a_name_without_current_does_not_count(tmp_path, monkeypatch):
+    promotions, show = Promotions(Store.at(tmp_path), "es"), Promotions.show
+    for run in "abc":
+        promote(promotions, run)
+    (tmp_path / "promoted/es/current").unlink()
+    monkeypatch.setattr(Promotions, "show", lambda self, c: c.action == "promote" and show(self, c))
+    roll_back(promotions)
+    assert promotions.current().run_id == "c"
+
+
+def test_a_rollback_bars_its_run_under_every_name_until_it_is_promoted_again(store):
+    one, other = Promotions(store, "one"), Promotions(store, "other")
+    for promotions, runs in ((one, "ax"), (other, "bxc")):
+        for run in runs:
+            promote(promotions, run)
+    assert roll_back(one).run_id == "a" and roll_back(other).run_id == "b"
+    assert rolled_back(store) == {"x": "one", "c": "other"}
+    promote(one, "x")
+    assert rolled_back(store) == {"c": "other"}
 
 
 @pytest.mark.parametrize("name", ["../x", "a/b", "<b>", ".hidden", "=1+1"])

@@ -48,12 +48,13 @@ def detaching():
     """In place of renting, a command detaches. This process then does the machine's search."""
     rented = []
 
-    def run_remotely(runs, caller):
+    def run_remotely(runs, caller, on_launch):
         rented.extend(runs)
         name, store = f"swarm-{time.time_ns() % 16**8:08x}", Store.at(runs[0].job.store).root
         launch = a_launch(name, created=time.time(), store=store)
         launch.runs = tuple(RunShare(run.id, "toy", 1, 1 / len(runs)) for run in runs)
         Ledger().reserve(launch, 100, 0)
+        on_launch(name)
         launch.outcome = "done"
         Ledger().save(launch)
         caller.on_event(Detached(launch, [run.id for run in runs]))

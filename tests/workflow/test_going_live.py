@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import pytest
 import runner
 from runner.errors import ExportError
 from runner.kinds import KINDS
+from runner.ledger.home import home
 from runner.predict import sanity
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.files import Store, to_json
@@ -175,7 +177,13 @@ def test_a_clean_up_obeys_each_choice_or_refuses_it():
     clean = ("task=clean", "keep_days=0", "approve=true", "output=json")
     for words in [("name=toy-es",), (f"bundle=runs/{es}/bundle",), (f"run={es}", "dataset=nq")]:
         assert spotswarm(*clean, *words).code == 2
-    for words in [("model=tft",), ("dataset=zn",), ("dataset.path=x.csv",), ("seed=7",)]:
+    for words in [
+        ("model=tft",),
+        ("dataset=zn",),
+        ("dataset.path=x.csv",),
+        ("seed=7",),
+        ("+model.params.layers=7",),
+    ]:
         assert spotswarm(*clean, *words).record["removed"] == []
     assert spotswarm(*clean, "dataset=es", "seed=1").record["removed"] == [es_1]
     (only_nq,) = spotswarm(*clean, *experiment("[model=toy, dataset=nq]")).records
@@ -188,6 +196,7 @@ def test_other_tasks_that_change_something_ignore_no_choice(bars):
         assert spotswarm(*TOY, f"task={task}", f"run={second['run_id']}", *words).code == 2
     chosen = spotswarm(*FLAT, bars, "task=promote", "dataset.horizon=30").record
     assert chosen["run_id"] == first["run_id"]
+    assert spotswarm("task=promote", "experiment=weekly", "name=one", "force=true").code == 2
     for task in ("cancel", "bill"):
         assert "cannot obey model" in spotswarm(f"task={task}", "model=tft").err
 
@@ -202,6 +211,30 @@ def test_a_rollback_holds_after_a_clean_up_without_the_refit_and_under_another_n
         again = promoted(*week, *words)
         assert again["run_id"] == bad["run_id"] and "rolled back" in again["promotion_text"]
     assert live_run("live") == first["run_id"] and not Path("runs/promoted/other").exists()
+
+
+def test_a_repeated_command_does_not_undo_a_replacement(bars):
+    first = promoted(bars)
+    other = promoted(bars, "seed=1", "force=true")
+    assert "was replaced" in promoted(bars)["promotion_text"]
+    assert live_run("live") == other["run_id"] != first["run_id"]
+
+
+def test_a_latest_run_that_could_not_go_live_is_not_exported_in_its_place(bars):
+    promoted(bars)
+    promoted(bars, "seed=1", "force=true")
+    assert spotswarm("task=rollback").code == 0
+    answer = spotswarm(*TOY, bars, "task=export")
+    assert answer.code == 2 and "rolled back" in answer.err and not Path("export").exists()
+
+
+def test_a_refit_on_bars_with_a_suspect_column_is_refused():
+    honest = saved(frame_with_flow(4000, edge=0), "old.csv")[:3]
+    run = f"run={spotswarm(*FLAT, *honest, 'dataset.features=[flow]').record['run_id']}"
+    later = saved(frame_with_flow(4500, edge=0.42, half_life=3), "new.csv")[0]
+    assert spotswarm(*TOY, "task=refit", run, later).code == 0
+    with patch("runner.workflow.promote._refit_fault", lambda *_: None):
+        assert "suspect" in spotswarm(*TOY, "task=promote", run, "refit=true").err
 
 
 KILLER = """
@@ -284,3 +317,11 @@ def test_whoever_fetches_a_detached_launch_concludes_it(monkeypatch, folder, fol
     )
     again = spotswarm("task=fetch", f"run={detached['run_id']}", "output=json").record
     assert "promoted" not in again
+
+
+def test_a_fetch_does_only_what_the_last_command_on_its_launch_asked(bars):
+    with detaching():
+        spotswarm(*FLAT, bars, "promote=true", "force=true", "name=live")
+        launch = spotswarm(*FLAT, bars).record["launch"]
+    assert "promoted" not in spotswarm("task=fetch", f"run={launch}", "output=json").record
+    assert not Path("runs/promoted").exists() and not list(home().glob("pending/*"))

@@ -56,8 +56,9 @@ class Model:
 class Expected:
     stack: list[Model] = field(default_factory=list)  # the live model last
     rolled_back: set[Model] = field(default_factory=set)
+    ever_live: set[Model] = field(default_factory=set)
 
-    def after_promoting(self, model, force):
+    def after_promoting(self, model, force, by_hand):
         """The stacks that may follow. There are two where only a contest can tell."""
         live = self.stack[-1] if self.stack else None
         same, taken = self.stack, [*self.stack, model]
@@ -67,6 +68,8 @@ class Expected:
             return [taken]
         if replace(model, refit=False) in self.rolled_back:
             return [same]
+        if model in self.ever_live and not by_hand:
+            return [same]
         if live is None:
             return [taken]
         if (model.design == "far") != (live.design == "far") or model.week < live.week:
@@ -74,6 +77,12 @@ class Expected:
         if (model.week, model.design) == (live.week, live.design):
             return [taken if model.refit else same]
         return [same, taken]
+
+    def become(self, stack):
+        if stack != self.stack:
+            self.rolled_back.discard(replace(stack[-1], refit=False))
+            self.ever_live.add(stack[-1])
+        self.stack = stack
 
     def roll_back(self):
         if len(self.stack) > 1:
@@ -158,8 +167,10 @@ def test_current_is_whole_and_holds_the_model_that_the_rules_say(seed, folder, e
                 done = True
             happened["kill"] += not done
         between = seen()
-        if not done and not (action == "rollback" and between != before):
-            act()  # the user repeats the command
+        if not done and between == before:
+            if chance.random() < 0.4:
+                continue  # it has not happened, and the user goes on to something else
+            act()
 
         where = f"step {step}: {action} {model} by {front_end}, force={force}, after {expected}"
         if action == "promote":
@@ -168,11 +179,11 @@ def test_current_is_whole_and_holds_the_model_that_the_rules_say(seed, folder, e
             )
             if not force and any(json.loads(file.read_text())["fault"] for file in refits):
                 model = replace(model, refit=False) if (model.run_id, True) != before else model
-            possible = expected.after_promoting(model, force)
+            possible = expected.after_promoting(model, force, front_end == "by hand")
             stack = next((each for each in possible if shown_by(each) == seen()), None)
             assert stack is not None, where
             happened[f"{front_end}" if stack != expected.stack else "refusal"] += 1
-            expected.stack = stack
+            expected.become(stack)
         elif action == "rollback":
             happened["rollback"] += len(expected.stack) > 1
             expected.roll_back()

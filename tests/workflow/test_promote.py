@@ -3,15 +3,17 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 import runner
-from runner.errors import InputError
+from runner.errors import InputError, StoreError
 from runner.market.sample import generate_bars
 from runner.store.bundle import read_bundle
 from runner.store.files import Store, sha256
 from tests.drive import TOY, bars_file, spotswarm
+from tests.workflow.live import exported_run
 
 NAME = "toy-sample"
 
@@ -96,9 +98,26 @@ def test_current_is_always_one_whole_bundle(runs, folder):
 
 def test_current_in_a_bucket(runs, bucket):
     job = (*TOY, "task=promote", f"store={bucket}", "force=true")
+    current = Store.at(bucket) / f"promoted/{NAME}/current"
+
+    def shown():
+        Path("model.onnx").write_bytes(read_bundle(current)["model.onnx"])
+        return exported_run("model.onnx")
+
     for run in runs:
         assert spotswarm(*job, f"bundle={run['bundle']}").code == 0
-        assert runner.load(f"{bucket}/promoted/{NAME}/current").run_id == run["run_id"]
+        assert shown() == run["run_id"]
+
+    def killed(self, name, data, write=Store.write):
+        if self == current and name == "manifest.json":
+            raise StoreError("It is away.")
+        write(self, name, data)
+
+    with patch.object(Store, "write", killed):
+        assert spotswarm(*job, f"bundle={runs[0]['bundle']}").code == 1
+    assert runner.load(current.root).run_id == runs[1]["run_id"]
+    # The first rollback takes out the files that the user has seen there.
+    assert spotswarm("task=rollback", f"store={bucket}").code == 0 and shown() == runs[1]["run_id"]
 
 
 def test_a_refit_is_not_judged_and_its_parent_competes_until_there_are_newer_bars(runs, folder):
@@ -113,6 +132,6 @@ def test_a_refit_is_not_judged_and_its_parent_competes_until_there_are_newer_bar
     contest = spotswarm(*job).record["contest"]
     assert contest["by_parent"] and contest["start"] == good["test"]["start"]
     assert contest["challenger"]["net_pnl_usd"] == good["test"]["net_pnl_usd"]
-    assert spotswarm("task=rollback").code == 0
+    promote(poor, "force=true")
     newer = spotswarm(*job, bars_file(folder / "newer.parquet", 14_000, edge=0.6)).record
     assert newer["promoted"] and newer["contest"]["start"] > refit["last_trained_bar"]

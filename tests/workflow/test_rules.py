@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 
 from runner.predict.sanity import agreement
-from runner.workflow.rules import Candidate, Meaning, is_rival, refusal
+from runner.workflow import rules
+from runner.workflow.rules import Candidate, Facts, Meaning, is_rival
 
 MEANING = Meaning(0.25, 50.0, "America/Chicago", "1 minute", "the return", 5, "[a, b]")
 CURRENT = Candidate("r1", MEANING, "ES", 5000.0, False, "2025-01-10T21:59:00Z")
 NEW = replace(CURRENT, run_id="r2", last_bar="2025-01-17T21:59:00Z")
 LEAKY = [{"too_good": True}, {"suspects": ("The column 'a' may hold later prices.",)}]
+
+
+def refusal(*facts, **more):
+    return rules.refusal(Facts(*facts, **more))
 
 
 def meaning(**changes):
@@ -41,7 +46,7 @@ def test_a_model_that_would_do_as_a_first_one_cannot_take_this_name(change, said
 def test_some_models_cannot_even_be_a_first_one(current):
     assert refusal(NEW, current, {"r9": "es"}) is None
     assert "rolled back from other" in refusal(NEW, current, {"r2": "other"})
-    assert refusal(NEW, current, {}, "it lost") == "it lost"
+    assert refusal(NEW, current, {}, lost_contest="it lost") == "it lost"
     assert all(refusal(replace(NEW, **leak), current, {}) for leak in LEAKY)
 
 

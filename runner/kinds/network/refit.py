@@ -10,6 +10,7 @@ from functools import partial
 from torch import Tensor
 
 from runner.errors import DamagedError, SpotswarmError, Stopped
+from runner.ingest.leaks import suspicions
 from runner.kinds.network.predictor import NetworkPredictor
 from runner.market.bars import Bars, iso
 from runner.market.dataset import make_dataset
@@ -61,7 +62,7 @@ def refit(
         unjudged = dict.fromkeys(("verdict", "verdict_text", "test"))
         unjudged |= {"refit": True, **check, "finished_at": time.time()}
         origin = {"bars_sha256": bars.digest(), "synthetic": bars.synthetic}
-        origin["last_bar"] = iso(bars.stamps()[-1])
+        origin |= {"last_bar": iso(bars.stamps()[-1]), "suspects": suspicions(bars.warnings)}
         files = predictor.to_files() | {"config.json": judged["config.json"]}
         files["provenance.json"] = to_json(provenance | unjudged | origin)
         files |= {f"{PARENT}/{name}": data for name, data in judged.items()}

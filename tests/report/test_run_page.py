@@ -43,6 +43,10 @@ def test_a_model_that_never_traded_gets_one_sentence(trained):
             {"refit": {"last_trained_bar": "2025-03-10T15:59:00Z", "fault": "it diverged"}},
             "2025-03-10 15:59 UTC failed its check: it diverged.",
         ),
+        (
+            {"refit": {"last_trained_bar": "2025-03-10T15:59", "fault": None, "agreement": 0.9}},
+            "holds the judged model's position on 90% of the test bars",
+        ),
     ],
 )
 def test_the_model_is_described_in_plain_view(trained, keys, said):

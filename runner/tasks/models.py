@@ -1,7 +1,7 @@
 """task=models: the store's finished runs side by side, and what is promoted."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -15,7 +15,7 @@ from runner.result import fields_of
 from runner.search.spec import RUN_ID
 from runner.store.bundle import last_bar_of
 from runner.store.files import Store
-from runner.store.promotions import Change, Promotions, names
+from runner.store.promotions import Change, Promotions, names, rolled_back
 from runner.store.refits import refits_of
 from runner.store.results import BUNDLE, finished
 from runner.wording import dated
@@ -59,7 +59,7 @@ def _list(store: Store, out: Output) -> None:
         out.show(f"Running, unfinished or damaged: {', '.join(unfinished)}")
     if any(histories.values()):
         out.show("")
-        out.show(_history(histories))
+        out.show(_history(histories, rolled_back(store)))
     for name, stamp in last_bars.items():
         out.show(f"{name}'s last bar is from {dated(stamp, time.time())}.")
 
@@ -80,13 +80,13 @@ def _fields(change: Change) -> dict[str, Any]:
     return {key: asdict(change)[key] for key in ("action", "run_id", "at", "by", "details")}
 
 
-def _history(histories: dict[str, list[Change]]) -> Table:
+def _history(histories: dict[str, list[Change]], barred: Container[str]) -> Table:
     table = Table("name", "run", "since (UTC)", "by", "", box=None, pad_edge=False)
     for name, past in histories.items():
         for change in reversed(past):
             when = datetime.fromtimestamp(change.at, UTC).strftime("%Y-%m-%d %H:%M")
             marks = [mark for mark in ("refit", "forced") if change.details.get(mark)]
-            action = ", ".join([change.action, *marks])
+            action = ", ".join([change.action, *marks, *["undone"] * (change.run_id in barred)])
             current = change is past[-1]
             cells = (name if current else "  earlier", change.run_id, when, change.by, action)
             table.add_row(*cells, style=None if current else "dim")

@@ -48,6 +48,16 @@ def model_to_use(job: Job, or_latest: bool = True) -> OpenedModel:
     model = open_model(job, bundle)
     if model.predictor.history.fault:
         log.warning(model.predictor.verdict_text)
+    # A promoted model may be from before a setting was changed, but it must forecast the same.
+    keys = [
+        key for key in job.origin.typed if _is_about_model(key) and key not in ("model", "dataset")
+    ]
+    keys.sort(key=lambda key: key not in _OF_THE_MODEL)
+    if key := differing_key(job, bundle, keys):
+        said = f"{model.title.capitalize()} was trained with another {key}."
+        if key in _OF_THE_MODEL:
+            raise InputError(f"{said} Leave {key} out, or name another model with run=<id>.")
+        log.warning(said)
     return model
 
 
@@ -57,7 +67,7 @@ def model_to_change(job: Job, by_name: bool) -> OpenedModel:
     A job by itself means its latest run. Unless `by_name`, `name` is what the model is to become.
     """
     _require_one_way(job, by_name)
-    typed = [k for k in describing_keys(job) if k in _OF_THE_MODEL or not k.startswith(_HOW)]
+    typed = [k for k in describing_keys(job) if _is_about_model(k)]
     bundle = _named(job)
     if bundle is None and by_name and job.name and not job.origin.has_experiment:
         promotions = Promotions(Store.at(job.store), job.name)
@@ -130,6 +140,10 @@ def differing_key(job: Job, bundle: Store, keys: Iterable[str]) -> str | None:
         return own == given
 
     return next((key for key in keys if not agrees(key)), None)
+
+
+def _is_about_model(key: str) -> bool:
+    return key in _OF_THE_MODEL or not key.startswith(_HOW)
 
 
 def _require_one_way(job: Job, by_name: bool) -> None:

@@ -41,7 +41,9 @@ def export(job: Job, folder: Store) -> tuple[OpenedModel, Export]:
             raise
         model = model_to_use(job)
         _require_promotable(job, model)
-    if (fault := model.predictor.history.fault) and not (job.force or job.bundle or job.name):
+    if name := rolled_back(Store.at(job.store)).get(model.run_id):
+        log.warning(f"Run {model.run_id} has been rolled back from {name}.")
+    if (fault := model.predictor.history.fault) and job.refit and job.run and not job.force:
         raise InputError(
             f"{model.title.capitalize()} is not exported: {fault}. Leave out refit=true to export "
             "the judged model, or add force=true."
@@ -63,7 +65,7 @@ def _require_promotable(job: Job, model: OpenedModel) -> None:
     store, test = Store.at(job.store), (model.parent or model).read("provenance.json")["test"]
     lost = against_flat(test).worse if test else None
     facts = Facts(candidate_of(model.files, store), None, rolled_back(store), lost_contest=lost)
-    if (refused := refusal(facts)) and not job.force:
+    if (refused := model.predictor.history.fault or refusal(facts)) and not job.force:
         raise InputError(
             f"{model.title.capitalize()} is not exported in place of a promoted model: {refused}. "
             f"To export it anyway, give run={model.run_id}."

@@ -53,13 +53,17 @@ def promote_model(job: Job, model: OpenedModel, bars: Bars | None) -> Decision:
     promotions = Promotions(Store.at(job.store), job.name or _usual_name(model))
     over, about_refit = promotions.current(), ""
     live = over.bundle if over else None
-    if copy_name(model.files) != live and (fault := _refit_fault(job, model, bars)):
+    is_live = copy_name(model.files) == live
+    if fault := _refit_fault(job, model, bars, is_live):
         about_refit = f"The refit fails its sanity check: {fault}. "
-        if not job.force:
+        if is_live:
+            way = f"task=promote run={model.run_id} name={promotions.name} force=true"
+            about_refit += f"To put its parent in its place, use `{way}`. "
+        elif job.promote or not job.force:  # only someone who has seen the fault can override it
             model = _judged(job, model)
             if model.is_refit:
                 raise SpotswarmError(f"{about_refit}Its parent is gone, so train again.")
-            about_refit += "Its parent takes its place. "
+            about_refit += "Its parent is put forward instead. "
     if over and copy_name(model.files) == live:
         said = about_live(model.files.get, export_for_live(model, promotions, bars))
         promotions.show(over)  # it may lack its export
@@ -107,14 +111,21 @@ def _challenge(
     return Decision(name, model.run_id, True, text, None, contest)
 
 
-def _refit_fault(job: Job, model: OpenedModel, bars: Bars | None) -> str | None:
+def _refit_fault(job: Job, model: OpenedModel, bars: Bars | None, is_live: bool) -> str | None:
     """A stored refit that has no record of its agreement is checked now."""
     fault, provenance = model.predictor.history.fault, model.read("provenance.json")
     if fault or not model.is_refit or "agreement" in provenance:
         return fault
-    if (parent := _judged(job, model)) is model or job.force:
+    if (parent := _judged(job, model)) is model or (job.force and not job.promote):
         return None
-    return check_refit(model.predictor, parent.predictor, bars or bars_for(job, model))["fault"]
+    try:
+        bars = bars or bars_for(job, model)
+    except InputError as error:
+        if not is_live:
+            raise
+        log.warning(f"The refit's agreement with its parent is not checked. {error}")
+        return None
+    return check_refit(model.predictor, parent.predictor, bars)["fault"]
 
 
 def _current_candidate(job: Job, promotions: Promotions, over: Change | None) -> Candidate | None:

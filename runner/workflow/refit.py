@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 from typing import Any
 
+from runner.errors import InputError
 from runner.job import Job
 from runner.kinds import kind_in
 from runner.market.bars import Bars
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 def refit(job: Job) -> dict[str, Any]:
     """Refit the model that the job names, and return what `describe_refit` says of the result."""
+    if "promote" in job.origin.typed and job.promote:
+        raise InputError("task=refit does not promote. Follow it with task=promote refit=true.")
     model = model_to_change(replace(job, refit=False), by_name=True)
     require_own_hours(job, model)
     bundle = refit_at_home(job, model, bars_for(job, model))

@@ -77,7 +77,7 @@ def _only_name(jobs: Sequence[Job]) -> tuple[Job, Promotions]:
 def _disagreement(job: Job, promotions: Promotions) -> str | None:
     name, current = promotions.name, promotions.current()
     if current is None:
-        return f"No model is promoted as {name}. See task=models for the names."
+        return f"{promotions.store.root} has no model named {name}. See task=models for the names."
     if job.run not in (None, current.run_id):
         return (
             f"{name} is run {current.run_id}, and run= names the run to take out. To put a run in "

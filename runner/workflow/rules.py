@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 
-_OTHER_PRICES = 2.0  # times as high or as low, which shows another market where none is named
+_OTHER_PRICES = 2.0  # times as high or as low, which shows another market, whatever its name
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,7 @@ def same_market(new: Candidate, current: Candidate) -> bool:
 def _change_of_meaning(new: Candidate, current: Candidate) -> str | None:
     if new.synthetic and not current.synthetic:
         return "its bars were generated, and the current model's are real"
-    named = new.instrument and current.instrument
-    if named and new.instrument != current.instrument:
+    if new.instrument and current.instrument and new.instrument != current.instrument:
         return f"it trades {new.instrument}, and the current model {current.instrument}"
     for key in fields(Meaning):
         own, old = (getattr(each.meaning, key.name) for each in (new, current))
@@ -96,7 +95,7 @@ def _change_of_meaning(new: Candidate, current: Candidate) -> str | None:
             what = key.name.replace("_", " ")
             return f"it has {own} as its {what}, and the current model has {old}"
     ratio = new.usual_price / current.usual_price
-    if not named and not 1 / _OTHER_PRICES < ratio < _OTHER_PRICES:
+    if not 1 / _OTHER_PRICES < ratio < _OTHER_PRICES:
         return f"its prices are {ratio:.2g} times the current model's, as if of another market"
     return None
 

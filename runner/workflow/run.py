@@ -32,6 +32,11 @@ def run(jobs: Sequence[Job], caller: Caller) -> Outcome:
 
 def load_studies(jobs: Sequence[Job]) -> tuple[list[Study], dict[int, SpotswarmError]]:
     """Read the bars of every job before any starts. Returns each error too, by its job's number."""
+    if any(job.run or job.bundle for job in jobs):
+        raise InputError(
+            "A command that trains takes no run= or bundle=. Say what to do with that model, as "
+            "with task=promote or task=export."
+        )
     if any(job.promote for job in jobs):
         require_own_names(jobs)
     studies, refused, bars_of = [], {}, dataset_reader(jobs, log.warning)

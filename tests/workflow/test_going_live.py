@@ -120,9 +120,14 @@ def test_a_refit_that_takes_other_positions_gives_way_to_its_parent(monkeypatch,
         provenance = json.loads(files["provenance.json"]) | {"fault": None}
         del provenance["agreement"]
         write_bundle(bundle, files | {"provenance.json": to_json(provenance)})
-    record = promoted(*job, job=LEARNS)
+    record = promoted(*job, "force=true", job=LEARNS)
     assert live_run("live") == record["run_id"] and not is_refit("live")
     assert refit["fault"] in record["promotion_text"] and "Its parent" in record["promotion_text"]
+
+    by_hand = (*TOY, "task=promote", "name=live", "output=json")
+    assert spotswarm(*by_hand, f"bundle={refit['bundle']}", "force=true").code == 0
+    checked = spotswarm(*by_hand, "bundle=live").record["promotion_text"]
+    assert is_refit("live") and refit["fault"] in checked and "To put its parent" in checked
 
 
 def test_an_experiment_exports_promoted_models_alone_into_folders_that_stay():
@@ -199,6 +204,14 @@ def test_other_tasks_that_change_something_ignore_no_choice(bars):
     assert spotswarm("task=promote", "experiment=weekly", "name=one", "force=true").code == 2
     for task in ("cancel", "bill"):
         assert "cannot obey model" in spotswarm(f"task={task}", "model=tft").err
+    run = f"run={second['run_id']}"
+    assert "does not promote" in spotswarm(*TOY, "task=refit", run, "promote=true").err
+    assert "task=promote" in spotswarm(*FLAT, bars, run, "promote=true").err
+    assert (
+        "another dataset.horizon" in spotswarm(*TOY, bars, "task=export", "dataset.horizon=9").err
+    )
+    assert not Path("export").exists()
+    assert "another seed" in spotswarm(*TOY, bars, "task=export", "seed=7").err
 
 
 def test_a_rollback_holds_after_a_clean_up_without_the_refit_and_under_another_name(bars):
@@ -222,10 +235,12 @@ def test_a_repeated_command_does_not_undo_a_replacement(bars):
 
 def test_a_latest_run_that_could_not_go_live_is_not_exported_in_its_place(bars):
     promoted(bars)
-    promoted(bars, "seed=1", "force=true")
+    bad = promoted(bars, "seed=1", "force=true")
     assert spotswarm("task=rollback").code == 0
     answer = spotswarm(*TOY, bars, "task=export")
     assert answer.code == 2 and "rolled back" in answer.err and not Path("export").exists()
+    named = spotswarm(*TOY, "task=export", f"run={bad['run_id']}")
+    assert named.code == 0 and "rolled back" in named.err
 
 
 def test_a_refit_on_bars_with_a_suspect_column_is_refused():

@@ -26,6 +26,8 @@ def meaning(**changes):
     [
         ({"instrument": "NQ"}, "trades NQ"),
         ({"instrument": None, "usual_price": 18_000.0}, "another market"),
+        ({"usual_price": 18_000.0}, "another market"),
+        ({"usual_price": 111.0}, "another market"),
         (meaning(tick_size=0.5), "tick size"),
         (meaning(point_value=5.0), "point value"),
         (meaning(exchange_zone="UTC"), "exchange zone"),
@@ -50,9 +52,8 @@ def test_some_models_cannot_even_be_a_first_one(current):
     assert all(refusal(replace(NEW, **leak), current, {}) for leak in LEAKY)
 
 
-def test_a_known_instrument_may_move_far_in_price_or_lose_its_name():
-    assert refusal(replace(NEW, usual_price=18_000.0), CURRENT, {}) is None
-    assert refusal(replace(NEW, instrument=None, usual_price=5500.0), CURRENT, {}) is None
+def test_an_instrument_may_move_in_price_and_lose_its_name():
+    assert refusal(replace(NEW, instrument=None, usual_price=9000.0), CURRENT, {}) is None
 
 
 def test_real_bars_take_a_name_from_generated_ones_without_a_contest():

@@ -49,9 +49,7 @@ def model_to_use(job: Job, or_latest: bool = True) -> OpenedModel:
     if model.predictor.history.fault:
         log.warning(model.predictor.verdict_text)
     # A promoted model may be from before a setting was changed, but it must forecast the same.
-    keys = [
-        key for key in job.origin.typed if _is_about_model(key) and key not in ("model", "dataset")
-    ]
+    keys = [k for k in job.origin.typed if _is_about_model(k) and k not in ("model", "dataset")]
     keys.sort(key=lambda key: key not in _OF_THE_MODEL)
     if key := differing_key(job, bundle, keys):
         said = f"{model.title.capitalize()} was trained with another {key}."

@@ -53,13 +53,11 @@ def promote_model(job: Job, model: OpenedModel, bars: Bars | None) -> Decision:
     promotions = Promotions(Store.at(job.store), job.name or _usual_name(model))
     over, about_refit = promotions.current(), ""
     live = over.bundle if over else None
-    is_live = copy_name(model.files) == live
-    if fault := _refit_fault(job, model, bars, is_live):
+    if copy_name(model.files) == live:
+        about_refit = about_live_refit(job, model, promotions.name, bars)
+    elif fault := _refit_fault(job, model, bars):
         about_refit = f"The refit fails its sanity check: {fault}. "
-        if is_live:
-            way = f"task=promote run={model.run_id} name={promotions.name} force=true"
-            about_refit += f"To put its parent in its place, use `{way}`. "
-        elif job.promote or not job.force:  # only someone who has seen the fault can override it
+        if job.promote or not job.force:  # only someone who has seen the fault can override it
             model = _judged(job, model)
             if model.is_refit:
                 raise SpotswarmError(f"{about_refit}Its parent is gone, so train again.")
@@ -111,21 +109,25 @@ def _challenge(
     return Decision(name, model.run_id, True, text, None, contest)
 
 
-def _refit_fault(job: Job, model: OpenedModel, bars: Bars | None, is_live: bool) -> str | None:
+def _refit_fault(job: Job, model: OpenedModel, bars: Bars | None) -> str | None:
     """A stored refit that has no record of its agreement is checked now."""
     fault, provenance = model.predictor.history.fault, model.read("provenance.json")
     if fault or not model.is_refit or "agreement" in provenance:
         return fault
     if (parent := _judged(job, model)) is model or (job.force and not job.promote):
         return None
+    return check_refit(model.predictor, parent.predictor, bars or bars_for(job, model))["fault"]
+
+
+def about_live_refit(job: Job, model: OpenedModel, name: str, bars: Bars | None) -> str:
+    """Sentences on a live refit that fails its check, as a forced or a stored one may."""
     try:
-        bars = bars or bars_for(job, model)
+        fault = _refit_fault(job, model, bars)
     except InputError as error:
-        if not is_live:
-            raise
         log.warning(f"The refit's agreement with its parent is not checked. {error}")
-        return None
-    return check_refit(model.predictor, parent.predictor, bars)["fault"]
+        return ""
+    way = f"`task=promote run={model.run_id} name={name} force=true` puts its parent in its place"
+    return f"The refit fails its sanity check: {fault}. {way}. " if fault else ""
 
 
 def _current_candidate(job: Job, promotions: Promotions, over: Change | None) -> Candidate | None:

@@ -1,6 +1,7 @@
 """Returns a promoted name to the model that it had before."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from runner.errors import InputError
@@ -10,6 +11,7 @@ from runner.store.promotions import Change, Promotions, names, title_of
 from runner.workflow.choose import describing_keys, differing_key
 from runner.workflow.export import export_for_live
 from runner.workflow.going_live import about_live, audit
+from runner.workflow.promote import about_live_refit
 from runner.workflow.stored import open_model
 
 
@@ -38,6 +40,9 @@ def roll_back(jobs: Sequence[Job]) -> Rollback:
     title, bundle = title_of(old.run_id, old.is_refit), promotions.bundle(old)
     audit("rollback", f"{name} in {promotions.store.root} is {title} again.")
     text = f"{name} is {title} again. {about_live(bundle.read, no_export)}"
+    with suppress(InputError):  # its code may not be at hand
+        if old.is_refit:
+            text = about_live_refit(job, open_model(job, bundle), name, None) + text
     return Rollback(name, old.run_id, text, promotions.onnx)
 
 

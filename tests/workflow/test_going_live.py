@@ -127,7 +127,9 @@ def test_a_refit_that_takes_other_positions_gives_way_to_its_parent(monkeypatch,
     by_hand = (*TOY, "task=promote", "name=live", "output=json")
     assert spotswarm(*by_hand, f"bundle={refit['bundle']}", "force=true").code == 0
     checked = spotswarm(*by_hand, "bundle=live").record["promotion_text"]
-    assert is_refit("live") and refit["fault"] in checked and "To put its parent" in checked
+    assert is_refit("live") and refit["fault"] in checked and "puts its parent" in checked
+    promoted(*job, "seed=1", "refit=false", "force=true", job=LEARNS)
+    assert refit["fault"] in spotswarm(*TOY, "task=rollback").out
 
 
 def test_an_experiment_exports_promoted_models_alone_into_folders_that_stay():
@@ -207,10 +209,8 @@ def test_other_tasks_that_change_something_ignore_no_choice(bars):
     run = f"run={second['run_id']}"
     assert "does not promote" in spotswarm(*TOY, "task=refit", run, "promote=true").err
     assert "task=promote" in spotswarm(*FLAT, bars, run, "promote=true").err
-    assert (
-        "another dataset.horizon" in spotswarm(*TOY, bars, "task=export", "dataset.horizon=9").err
-    )
-    assert not Path("export").exists()
+    other = spotswarm(*TOY, bars, "task=export", "dataset.horizon=9")
+    assert "another dataset.horizon" in other.err and not Path("export").exists()
     assert "another seed" in spotswarm(*TOY, bars, "task=export", "seed=7").err
 
 

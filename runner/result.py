@@ -88,6 +88,15 @@ class Showing(TypedDict):
     equity: Equity  # with the curves of a result's
 
 
+class Significance(TypedDict):
+    """A model's best way of trading on validation, against what luck explains."""
+
+    rule: dict[str, Any] | None  # the fields of a `Rule`; None for an agent's own policy
+    tries: int  # rules times epochs, over all trials
+    net_usd: float
+    luck_usd: float  # the best of so many tries makes more than this in 2.5% of cases at most
+
+
 class Live(TypedDict):
     """How the promoted model has done since its promotion."""
 
@@ -189,6 +198,8 @@ class Result(Judgement):
     equity: Equity | None
     trades: NotRequired[TradeScores | None]
     rule: NotRequired[dict[str, Any] | None]  # the fields of a `Rule`; None if it has none
+    significance: NotRequired[Significance | None]
+    withheld: NotRequired[Showing | None]  # the test of a profitable rule that lacked evidence
     trading: NotRequired[dict[str, str | None]]  # the fields of `TradingHours`
     ensemble: NotRequired[list[float]]  # each member's objective, the best trial's first
 
@@ -223,6 +234,7 @@ class ModelFacts(TypedDict):
     first_trained_bar: NotRequired[str]
     target: NotRequired[dict[str, Any]]  # the fields of a `Target`
     trading: NotRequired[dict[str, str | None]]  # the fields of `TradingHours`, if it has any
+    significance: NotRequired[Significance]
     members: NotRequired[int]  # only for an ensemble
     answers: NotRequired[list[float]]  # see kinds/network/probe.py
 

@@ -9,7 +9,6 @@ from runner.job import Job
 from runner.kinds import kind_of
 from runner.market.bars import Bars
 from runner.market.features import require_movement
-from runner.market.spec import TradingSpec
 from runner.market.splits import split_bars
 from runner.market.trading_hours import TradingHours, session_of
 from runner.search.journal import Journal, ranked
@@ -106,7 +105,8 @@ def _deciding(job: Job, bars_digest: str) -> dict[str, Any]:
     """What decides a run's result: not where or how it executes, nor how many trials it has."""
     model, search, train = job.model, job.search, job.train
     space = {name: asdict(dimension) for name, dimension in model.space.items()}
-    optional = kind_of(model).identity(model) | {  # a new key goes here, so that ids stay
+    hours = {"hours": job.trading.hours, "flat_at_close": job.trading.flat_at_close}
+    optional = kind_of(model).identity(job) | {  # a new key goes here, so that ids stay
         "features": job.dataset.features,
         "target": job.dataset.target,
         "validation_days": job.dataset.validation_days,
@@ -114,7 +114,7 @@ def _deciding(job: Job, bars_digest: str) -> dict[str, Any]:
         "needs": (model.packages or model.setup) and [model.packages, model.setup],
         "metric": search.metric != "loss" and search.metric,
         "ensemble": search.ensemble > 1 and search.ensemble,
-        "trading": job.trading != TradingSpec() and [asdict(job.trading), job.dataset.hours],
+        "trading": any(hours.values()) and [hours, job.dataset.hours],
     }
     return {key: value for key, value in optional.items() if value} | {
         "version": RESULTS_VERSION,

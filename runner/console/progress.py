@@ -84,8 +84,8 @@ class ProgressTable:
             )
         else:
             self._out.note(f"  Training once, on {progress.device}.")
-        measure = self._unit.meaning
-        self._out.note(f"  A score is the {measure}, on validation. Lower is better.")
+        measure, better = self._unit.meaning, self._unit.better.capitalize()
+        self._out.note(f"  A score is the {measure}, on validation. {better} is better.")
         if progress.trials:
             self._out.note(f"  Resuming: {len(progress.ended)} of its trials had ended.")
 

@@ -10,6 +10,7 @@ from rich.table import Table
 from runner.console.output import Output, cost_text
 from runner.events import Outcome
 from runner.job import as_words
+from runner.judge.significance import trading_text
 from runner.judge.verdict import dollars, in_brief
 from runner.result import Backtest, Delivered, FollowUp, Result, Scores, TradeScores, fields_of
 from runner.store.promotions import title_of
@@ -22,7 +23,7 @@ _FIELDS = (
     *("parallel_limit", "resumed", "best_trial", "test", "verdict", "verdict_text"),
     *("forecast_text", "looks", "last_trained_bar", "warnings"),
     *("clear_loss", "too_good", "stays_flat", "features", "trades", "rule", "trading"),
-    *("ensemble", *FollowUp.__annotations__),
+    *("significance", "ensemble", *FollowUp.__annotations__),
 )
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
 
@@ -84,8 +85,8 @@ def show_result(result: Delivered, out: Output) -> None:
     if live := result.get("live"):
         rows.add_row("Live", live["text"])
     rows.add_row("Verdict", _verdict(result))
-    if result.get("stays_flat"):
-        rows.add_row("Trading", "It stays flat, because trading did not beat that on validation.")
+    if trading := trading_text(result):
+        rows.add_row("Trading", trading)
     if result["synthetic"]:
         rows.add_row("Bars", "Synthetic. This says nothing about any real market.")
     if result["test"]:

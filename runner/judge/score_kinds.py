@@ -14,14 +14,21 @@ class ScoreUnit:
     text: Callable[[float], str]  # of that number
 
     def of(self, objective: float) -> str:
-        return self.text(self.factor * objective)
+        return self.text(self.shown(objective))
+
+    def shown(self, objective: float) -> float:
+        return self.factor * objective + 0.0  # adding 0.0 turns -0.0 into 0.0
+
+    @property
+    def better(self) -> str:
+        return "higher" if self.factor < 0 else "lower"
 
 
 UNITS: dict[ScoreKind, ScoreUnit] = {
     "returns": ScoreUnit("pinball loss, in basis points", 1e4, "{:.5g} bp".format),
     "target": ScoreUnit("pinball loss, in the target's units", 1, "{:.5g}".format),
-    "dollars": ScoreUnit("loss after costs", 1, dollars),
-    "sharpe": ScoreUnit("negative of the Sharpe ratio", 1, "{:.3g}".format),
+    "dollars": ScoreUnit("profit after costs", -1, dollars),
+    "sharpe": ScoreUnit("Sharpe ratio", -1, "{:.3g}".format),
     "program": ScoreUnit("program's own objective", 1, "{:.5g}".format),
 }
 

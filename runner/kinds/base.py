@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from runner.market.bars import Bars
     from runner.market.dataset import Dataset
     from runner.predict.predictor import Predictor
-    from runner.result import Exported, Result, ScoreKind
+    from runner.result import Exported, Result, ScoreKind, Showing
     from runner.search.search import SearchResult
     from runner.search.workload import Workload
     from runner.store.files import Store
@@ -43,6 +43,7 @@ class Finished:
     trained_rows: int  # how many of the bars it may have trained on
     predictor: Predictor | None = None
     variable_weights: dict[str, float] | None = None
+    withheld: Showing | None = None  # as in `Result`
 
 
 class Kind(ABC, Generic[W, P]):
@@ -57,7 +58,7 @@ class Kind(ABC, Generic[W, P]):
         """The job's model, with the checksum of any files that its config only points to."""
         return job.model
 
-    def identity(self, model: ModelSpec) -> dict[str, Any]:
+    def identity(self, job: Job) -> dict[str, Any]:
         """What counts in a run's id, besides the model's name and settings: a version, or files."""
         return {}
 

@@ -116,21 +116,24 @@ def calibration_chart(test: Scores) -> Chart | None:
 
 
 def learning_chart(result: Result) -> Chart | None:
-    series = []
+    series, shown = [], unit_of(result).shown
     for trial in sorted(result["trials"], key=lambda t: t["number"] == result["best_trial"]):
         best = trial["number"] == result["best_trial"]
         name, tone = ("Best trial", "main") if best else ("Other trials", "faint")
-        points = [(epoch["number"], epoch["objective"]) for epoch in trial["epochs"]]
+        points = [(epoch["number"], shown(epoch["objective"])) for epoch in trial["epochs"]]
         series += [Series(name, points[-1:], tone, "dots"), Series(name, points, tone)]
     return plot(series, "epoch", y_label=_score_label(result))
 
 
 def progress_chart(result: Result) -> Chart | None:
-    def scores(status: str) -> list[tuple[float, float]]:
-        return [(t["number"], t["objective"]) for t in result["trials"] if t["status"] == status]
+    unit = unit_of(result)
 
-    done = scores("done")
-    best = list(accumulate(done, lambda a, b: (b[0], min(a[1], b[1]))))
+    def scores(status: str) -> list[tuple[float, float]]:
+        trials = (trial for trial in result["trials"] if trial["status"] == status)
+        return [(trial["number"], unit.shown(trial["objective"])) for trial in trials]
+
+    done, better = scores("done"), max if unit.better == "higher" else min
+    best = list(accumulate(done, lambda a, b: (b[0], better(a[1], b[1]))))
     steps = [p for a, b in pairwise(best) for p in (a, (b[0], a[1]))]
     steps += [best[-1], (result["trials"][-1]["number"], best[-1][1])]
     series = [
@@ -143,5 +146,4 @@ def progress_chart(result: Result) -> Chart | None:
 
 def _score_label(result: Result) -> Callable[[float], str]:
     """Choose a short format for the run's scores on an axis."""
-    unit = unit_of(result)
-    return short_dollars if unit is UNITS["dollars"] else lambda score: f"{unit.factor * score:.7g}"
+    return short_dollars if unit_of(result) is UNITS["dollars"] else "{:.7g}".format

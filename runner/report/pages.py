@@ -11,6 +11,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runner.judge.score_kinds import unit_of
+from runner.judge.significance import trading_text
 from runner.judge.verdict import dollars, in_brief
 from runner.report import figures
 from runner.report.figures import NAMES
@@ -30,6 +31,7 @@ def run_page(result: Result, rentals: Sequence[Mapping[str, Any]] = ()) -> str:
         run=result,
         test=result["test"],
         unit=unit_of(result),
+        trading_text=trading_text(result),
         best=next(t for t in result["trials"] if t["number"] == result["best_trial"]),
         importance=importance(result["trials"], result["searched"]),
         fewest_trials=FEWEST_TRIALS,

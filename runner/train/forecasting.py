@@ -15,7 +15,7 @@ from runner.models.adam import Adam
 from runner.models.base import QUANTILES, Figures, Forecaster, Settings
 from runner.train.forecasts import Forecasts, Windows
 from runner.train.learner import Learner, Scalars
-from runner.train.rule import choose_rule
+from runner.train.rule import best_merit
 
 _CLIP = 1.0
 _AVERAGED_STEPS = 200
@@ -100,7 +100,7 @@ class Forecasting(Learner[Forecaster]):
         dataset, quantiles = self._dataset, self._validation.quantiles()
         if dataset.metric == "loss":
             return float(pinball(quantiles, dataset.outcomes(dataset.splits.validation)).mean())
-        return 0.0 - choose_rule(dataset, quantiles)[1]
+        return 0.0 - best_merit(dataset, quantiles)
 
     def _windows_at_once(self) -> int:
         """How many windows a validation takes at once."""

@@ -1,15 +1,20 @@
-"""The rule that turns a forecaster's quantiles into a position."""
+"""The rule that turns a forecast into a position, and whether a model may trade at all."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runner.market.dataset import Dataset
 from runner.market.positions import resolve_positions, with_memory
-from runner.market.profit import merit
+from runner.market.profit import gross_profit, merit, net_profit
+from runner.result import Significance
 
 _QUIET_SHARES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.97)  # of rows whose signal is too weak to enter on
+_LEVEL = 0.025  # the chance that any of the tries passes by luck
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,50 @@ class Rule:
         return resolve_positions(wanted.astype(np.int8), tradable)
 
 
-def choose_rule(dataset: Dataset, quantiles: NDArray[np.float32]) -> tuple[Rule, float]:
-    """The best rule on validation and its merit, from forecasts at `with_memory` of its rows."""
+# The positions on validation under each rule. An agent's one candidate is None, its own policy.
+Candidates = Mapping[Rule | None, NDArray[np.int8]]
+
+
+def candidate_rules(dataset: Dataset, quantiles: NDArray[np.float32]) -> Candidates:
+    """A forecaster's candidates, from its forecasts at `with_memory` of the validation rows."""
     rows, centre = dataset.splits.validation, dataset.target.centre if dataset.target else 0.0
     tradable = dataset.features.tradable[with_memory(rows).start : rows.stop]
     strengths = abs(_signal(quantiles, centre))[tradable]
-    entries = np.quantile(strengths, _QUIET_SHARES).tolist() if len(strengths) else []
-    rules = [Rule(), *(Rule(enter, leave) for enter in entries for leave in (0.0, -enter / 2))]
-    merits = (merit(dataset, rows, rule.positions(quantiles, centre, tradable)) for rule in rules)
-    return max(zip(rules, merits, strict=True), key=lambda pair: pair[1])
+    entries = np.quantile(strengths, _QUIET_SHARES).tolist() if len(strengths) else [0.0]
+    rules = (Rule(enter, leave) for enter in entries for leave in (0.0, -enter / 2))
+    return {rule: rule.positions(quantiles, centre, tradable) for rule in rules}
+
+
+def best_merit(dataset: Dataset, quantiles: NDArray[np.float32]) -> float:
+    """The merit of the best rule on validation, or 0 for staying flat."""
+    candidates = candidate_rules(dataset, quantiles).values()
+    return max(0.0, *(merit(dataset, dataset.splits.validation, each) for each in candidates))
+
+
+def choose_rule(
+    dataset: Dataset, candidates: Candidates, rivals: int, require_evidence: bool
+) -> tuple[dict[str, Any] | None, Significance]:
+    """The rule to trade by, as a bundle holds it, and the test of the best candidate.
+
+    The weights were chosen among `rivals` on the same validation bars, so each of those counts as
+    a try of each rule (a Bonferroni correction). Where a position foretells nothing, the bars'
+    gross profits are uncorrelated, so the root of their squares is their sum's standard deviation.
+    """
+    rows, tries = dataset.splits.validation, rivals * len(candidates)
+    deviations = -NormalDist().inv_cdf(_LEVEL / tries)
+    tests: list[Significance] = [
+        {
+            "rule": asdict(rule) if rule else None,
+            "tries": tries,
+            "net_usd": float(net_profit(dataset, rows, held).sum()),
+            "luck_usd": deviations * float(np.linalg.norm(gross_profit(dataset, rows, held))),
+        }
+        for rule, held in sorted(candidates.items(), key=lambda c: -merit(dataset, rows, c[1]))
+    ]
+    for test in tests:
+        if test["net_usd"] > (test["luck_usd"] if require_evidence else 0):
+            return test["rule"], test
+    return asdict(Rule()), tests[0]
 
 
 def _signal(quantiles: NDArray[np.float32], centre: float) -> NDArray[np.float64]:

@@ -21,7 +21,7 @@ _HOW = (
     *("dataset.", "trading.", "train.checkpoint_seconds"),
     *("search.threads", "search.parallel", "search.address", "search.warm_start", "search.points"),
 )
-_OF_THE_MODEL = ("dataset.horizon", "dataset.target")
+_OF_THE_MODEL = ("dataset.horizon", "dataset.target", "trading.require_evidence")
 _UNSET = object()
 log = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ def differing_key(job: Job, bundle: Store, keys: Iterable[str]) -> str | None:
         if key.partition(".")[0] not in DESCRIBING or key == "train.engine":
             return bool(config)  # no bundle records these
         if own is _UNSET and config and not key.startswith("model."):  # a key that came later
-            own = _at(defaults, path)
+            own = False if key == "trading.require_evidence" else _at(defaults, path)
         return own == given
 
     return next((key for key in keys if not agrees(key)), None)

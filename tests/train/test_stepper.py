@@ -14,7 +14,7 @@ from tests.learning import CPU, small, small_market
 
 @pytest.mark.parametrize(
     ("name", "module", "backtest"),
-    [("gru", forecasting, "choose_rule"), ("ppo", trading, "merit")],
+    [("gru", forecasting, "best_merit"), ("ppo", trading, "merit")],
 )
 def test_a_backtest_runs_in_its_trials_own_thread(name, module, backtest, monkeypatch):
     real, threads = getattr(module, backtest), []

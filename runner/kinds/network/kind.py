@@ -6,8 +6,9 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runner.cloud.pricing.cards import card_called
 from runner.kinds.base import Finished, Kind, ShouldStop
@@ -28,6 +29,9 @@ _REFIT_BARS = 100 / 70  # all of them, against the training part
 
 
 class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
+    def identity(self, job: Job) -> dict[str, Any]:
+        return {"require_evidence": job.trading.require_evidence}
+
     def preflight(self, job: Job) -> None:
         if job.model.code or job.dataset.target:
             from runner.kinds.network.causality import require_causal_design
@@ -72,17 +76,23 @@ class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
     def finish(
         self, job: Job, bars: Bars, dataset: Dataset, workload: NetworkWorkload, found: SearchResult
     ) -> Finished:
+        from runner.judge.scores import showing
         from runner.kinds.network.causality import require_causal_weights
         from runner.kinds.network.predictor import NetworkPredictor
         from runner.predict.predictor import predict_rows
 
         workload.use_threads(job.search.threads)
-        members, splits = [weights for _, weights in found.kept[1:]], dataset.splits
-        model = NetworkPredictor.fit(job.model, found.best.params, found.weights, dataset, members)
-        predictions = predict_rows(model, bars, splits.test)
+        others, splits = found.kept[1:], dataset.splits
+        # Each further seed of an ensemble chooses its own epoch, whatever the others chose.
+        rivals = sum(len(t.epochs) for t in found.trials) * prod(len(t.epochs) for t, _ in others)
+        best = (job.model, found.best.params, found.weights, dataset, [each for _, each in others])
+        model = NetworkPredictor.fit(*best, rivals, job.trading.require_evidence)
+        predictions, withheld = predict_rows(model, bars, splits.test), None
         require_causal_weights(model, bars, splits.test, predictions)
-        weights = model.variable_weights(dataset, splits.test)
-        return Finished(model.to_files(), predictions, splits.validation.start, model, weights)
+        if trader := model.unrestrained():
+            withheld = showing("", predict_rows(trader, bars, splits.test), dataset, splits.test)
+        files, weights = model.to_files(), model.variable_weights(dataset, splits.test)
+        return Finished(files, predictions, splits.validation.start, model, weights, withheld)
 
     def register(self, model: ModelSpec) -> None:
         from runner.train.registry import check_model

@@ -21,7 +21,7 @@ from runner.market.bars import SCHEMA, iso
 from runner.market.dataset import Dataset
 from runner.market.features import VERSION, WINDOW, Features, FeatureSet, Scaler
 from runner.market.positions import MEMORY, with_memory
-from runner.market.profit import net_profit, pinball
+from runner.market.profit import pinball
 from runner.models.base import Forecaster, Network
 from runner.models.registry import BUILT_IN, find
 from runner.predict.history import History
@@ -34,7 +34,7 @@ from runner.store.files import Store, to_json
 from runner.train.device import private_randomness
 from runner.train.forecasts import Windows, forecast
 from runner.train.registry import build, check_model, inputs_of
-from runner.train.rule import Rule, choose_rule
+from runner.train.rule import Rule, candidate_rules, choose_rule
 from runner.train.spec import ModelSpec
 from runner.train.trading import act
 
@@ -89,34 +89,43 @@ class NetworkPredictor(Predictor):
         weights: Mapping[str, Tensor],
         dataset: Dataset,
         members: Sequence[Mapping[str, Tensor]] = (),
+        rivals: int = 1,
+        require_evidence: bool = True,
     ) -> Self:
         """Finish a trained model. Only the training and validation parts play a role.
 
-        `members` are the weights of further seeds, which makes it an ensemble.
+        `members` are the weights of further seeds, which makes it an ensemble. `choose_rule`
+        explains the last two arguments.
         """
         check_model(model)
         weights = combine_weights([weights, *members])
-        plain = cls(_describe(model, params, dataset, 1 + len(members)), weights)
+        kept = cls(_describe(model, params, dataset, 1 + len(members)), weights)
         rows = dataset.splits.validation
-        if not isinstance(plain.network, Forecaster):
-            positions = act(plain.network, dataset.features, rows)
-            if net_profit(dataset, rows, positions).sum() <= 0:
-                plain.facts["rule"] = asdict(Rule())
-            return plain
-        kept = plain
-        quantiles = plain._forecast(dataset.features, with_memory(rows))
-        if plain.network.int8:
-            kept = cls(plain.facts | {"int8": {}}, quantise(weights))
-            before, quantiles = quantiles, kept._forecast(dataset.features, with_memory(rows))
-            outcomes = dataset.outcomes(rows)
-            kept.facts["int8"] = {
-                "bytes_before": sum(tensor.nbytes for tensor in weights.values()),
-                "bytes_after": sum(tensor.nbytes for tensor in kept._weights.values()),
-                "pinball_before": float(pinball(before[MEMORY - 1 :], outcomes).mean()),
-                "pinball_after": float(pinball(quantiles[MEMORY - 1 :], outcomes).mean()),
-            }
-        kept.facts["rule"] = asdict(choose_rule(dataset, quantiles)[0])
+        if isinstance(kept.network, Forecaster):
+            quantiles = kept._forecast(dataset.features, with_memory(rows))
+            if kept.network.int8:
+                kept = cls(kept.facts | {"int8": {}}, quantise(weights))
+                before, quantiles = quantiles, kept._forecast(dataset.features, with_memory(rows))
+                outcomes = dataset.outcomes(rows)
+                kept.facts["int8"] = {
+                    "bytes_before": sum(tensor.nbytes for tensor in weights.values()),
+                    "bytes_after": sum(tensor.nbytes for tensor in kept._weights.values()),
+                    "pinball_before": float(pinball(before[MEMORY - 1 :], outcomes).mean()),
+                    "pinball_after": float(pinball(quantiles[MEMORY - 1 :], outcomes).mean()),
+                }
+            candidates = candidate_rules(dataset, quantiles)
+        else:
+            candidates = {None: act(kept.network, dataset.features, rows)}
+        chosen = choose_rule(dataset, candidates, rivals, require_evidence)
+        kept.facts["rule"], kept.facts["significance"] = chosen
         return kept
+
+    def unrestrained(self) -> Self | None:
+        """The model with its best rule, if that made a profit but lacked the evidence to trade."""
+        best = self.facts.get("significance")
+        if not (self.stays_flat and best and best["net_usd"] > 0):
+            return None
+        return type(self)(self.facts | {"rule": best["rule"]}, self._weights)
 
     @property
     def bars_needed(self) -> int:

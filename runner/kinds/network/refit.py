@@ -109,6 +109,7 @@ def _inherit(predictor: NetworkPredictor, parent: NetworkPredictor, bars: Bars) 
     facts, earlier, last = predictor.facts, parent.facts, iso(bars.stamps()[-1])
     # A rule chosen on bars that the model has learnt would trust it far too much.
     facts["rule"] = earlier["rule"]
+    del facts["significance"]
     facts["last_trained_bar"], facts["last_tuned_bar"] = last, max(last, earlier["last_tuned_bar"])
     own_first = facts.pop("first_trained_bar")
     if first := earlier.get("first_trained_bar"):

@@ -51,8 +51,8 @@ class Programs(Kind["ProgramWorkload", "Predictor"]):
     def pinned(self, job: Job) -> ModelSpec:
         return replace(job.model, files_sha256=pack_program(job.model, job.store)[1])
 
-    def identity(self, model: ModelSpec) -> dict[str, Any]:
-        return {"program": [model.command, model.predict, model.files_sha256]}
+    def identity(self, job: Job) -> dict[str, Any]:
+        return {"program": [job.model.command, job.model.predict, job.model.files_sha256]}
 
     def estimate(
         self, job: Job, bars: Bars, work: WorkEstimate, past: Sequence[Result]

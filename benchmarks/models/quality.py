@@ -41,7 +41,8 @@ def fit(name: str, dataset: Dataset, seed: int) -> tuple[NetworkPredictor, float
     )
     spent = time.process_time() - began
     print(f"{name}: {len(outcome.epochs)} epochs in {spent:.0f} CPU seconds", file=sys.stderr)
-    return NetworkPredictor.fit(model, model.params, outcome.weights, dataset), outcome.objective
+    best = (model, model.params, outcome.weights, dataset)
+    return NetworkPredictor.fit(*best, rivals=len(outcome.epochs)), outcome.objective
 
 
 def predict(predictor: NetworkPredictor, bars: Bars, rows: range) -> pa.Table:

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from runner.errors import InputError
 from runner.ingest.load import read_dataset
-from runner.market.spec import DatasetSpec
+from runner.market.spec import DatasetSpec, split_list
 
 FRAME = "your-frame.parquet"  # the name under which a frame is read
 
@@ -35,9 +35,9 @@ def read_bars(path: Source, **settings: Any) -> pa.Table:
 
     The table has `timestamp` (UTC, each bar's start), `open`, `high`, `low`, `close` and `volume`,
     with prices as traded, and then the columns of `features` and `target`. Its metadata holds the
-    rolls and the instrument. Each keyword does what the `dataset` key of its name does. What was
-    dropped, mended or assumed is passed to `warnings.warn`, and what cannot be read raises
-    `InputError`.
+    rolls and the instrument, and pandas keeps that in `attrs`. Each keyword does what the `dataset`
+    key of its name does. What was dropped, mended or assumed is passed to `warnings.warn`, and what
+    cannot be read raises `InputError`.
     """
     if unknown := settings.keys() - (known := [field.name for field in fields(DatasetSpec)]):
         raise TypeError(
@@ -76,7 +76,8 @@ def as_path(source: Source) -> Iterator[str]:
 def _to_arrow(frame: Any) -> pa.Table:
     if hasattr(frame, "select_dtypes"):  # a column of pandas can hold what Arrow has no type for
         loose = frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"])
-        frame = frame.astype(dict.fromkeys(loose.columns, str))
+        texts = (n for n, cells in loose.items() if not isinstance(next(iter(cells), ""), bytes))
+        frame = frame.astype(dict.fromkeys(texts, str))
     return frame if isinstance(frame, pa.Table) else pa.table(frame)
 
 
@@ -86,7 +87,7 @@ def is_frame(value: object) -> bool:
 
 def _as_in_config(key: str, value: Any) -> Any:
     if key in ("features", "rolls"):
-        each = value.split(",") if isinstance(value, str) else value
+        each = split_list(value) if isinstance(value, str) else value
         return tuple(_as_in_config("", one) for one in ([each] if isinstance(each, date) else each))
     if isinstance(value, dict):
         return ",".join(f"{role}={name}" for role, name in value.items())

@@ -27,7 +27,7 @@ from runner.ingest.read.layout import Sheet
 from runner.ingest.read.parse import count_rows, parse_rows
 from runner.ingest.read.zones import NO_ZONE
 from runner.ingest.rows import Origins, Rows, usual_step
-from runner.ingest.symbols import root_in_name
+from runner.ingest.symbols import root_in_name, wanted_root
 from runner.ingest.terms import contract_terms
 from runner.market.bars import SCHEMA, Bars
 from runner.market.clock import MINUTE, SECOND
@@ -72,6 +72,11 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     if synthetic:
         findings.noticed(SYNTHETIC)
     saved_rolls = [roll for sheet in sheets for roll in sheet.facts.get("rolls", ())]
+    # The bars of one earlier reading carry all their rolls. A roll may lie between two readings.
+    clean = all(sheet.is_clean and sheet.facts == sheets[0].facts for sheet in sheets)
+    if clean and spec.symbol:  # its contract or id has been chosen already
+        spec = replace(spec, symbol=None if spec.symbol.isdigit() else wanted_root(spec))
+    in_names = {sheet.facts.get("instrument") or root_in_name(sheet.name) for sheet in sheets}
     stated_step = _stated_step(sheets)
     rows = parse_rows(sheets, spec, findings)
     del sheets  # a file's text is several times the size of its numbers
@@ -82,7 +87,8 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     rows = check_volume(check_prices(rows, spec, findings), findings)
     refuse_mixed_lengths(rows)
     rows = without_duplicates(in_time_order(rows, findings), spec, findings)
-    rows = without_running_totals(follow_front_month(rows, by_expiry, findings), spec, findings)
+    rows = follow_front_month(rows, by_expiry, findings)
+    rows = rows if clean else without_running_totals(rows, spec, findings)
     refuse_misdated_nights(rows, spec)
 
     step = stated_step or usual_step(rows.stamps)
@@ -97,7 +103,7 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
 
     if spec.hours is None and known_product(root).get("exchange_zone") == spec.exchange_zone:
         spec = replace(spec, hours=known_product(root)["hours"])
-    may_roll = rows.contract is None and not synthetic
+    may_roll = rows.contract is None and not synthetic and not clean
     warn_of_leaps(rows, step, rolls, root, may_roll, findings)
     zoneless = any(finding.text == NO_ZONE for finding in findings.entries)
     check_hours(rows.stamps, step, spec, zoneless, findings)
@@ -105,17 +111,16 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     if synthetic and root is None:
         spec, root = _on_sample_terms(spec), "sample"
     # A file's name never sets the terms, since the same bars must be the same run under any name.
-    in_names = {root_in_name(file.name) for file in files}
-    if root is None and len(in_names) == 1 and (named := in_names.pop()):
-        if not for_trading:
-            root = named  # so that a model of another product refuses them
-        elif known_product(named) and spec.point_value is None:
-            findings.noticed(f"The name says {named}. For its terms, add dataset={named.lower()}.")
+    named = in_names.pop() if root is None and len(in_names) == 1 else None
+    if named and for_trading and known_product(named) and spec.point_value is None:
+        findings.noticed(f"The name says {named}. For its terms, add dataset={named.lower()}.")
     terms = contract_terms(rows, root, spec, findings if for_trading else Findings())
     check_filled(rows, spec, findings)
     check_for_leaks(rows, rolls, spec, findings)
     rows, step, rolls = resampled(rows, step, rolls, spec, findings)
     bars = Bars(_table(rows), step / SECOND, terms, root, tuple(rolls), synthetic=synthetic)
+    if named and not for_trading:  # so that a model of another product refuses them
+        bars = replace(bars, instrument=named, instrument_from_name=True)
     return _reading(replace(bars, rows=sum(file.rows for file in files)), files, findings)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -20,6 +21,7 @@ SCHEMA = pa.schema(
 NO_VALUE = 9.2e18  # Databento writes the largest int64 where there is no value
 FORMAT = 1
 METADATA_KEY = b"spotswarm"
+_ATTRS_KEY = "spotswarm"  # in a pandas frame's `attrs`
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Bars:
     rows: int = 0  # data rows in the files, before cleaning
     warnings: tuple[str, ...] = ()
     synthetic: bool = False
+    instrument_from_name: bool = False  # only a file's name gives it, so it must set no terms
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -86,10 +89,14 @@ class Bars:
         return digest.hexdigest()
 
     def to_table(self) -> pa.Table:
-        """The table with the other fields in its metadata, where slices and Parquet keep them."""
+        """The table with the other fields in its metadata. Slices, Parquet and pandas keep them."""
         facts = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "table"}
-        facts |= {"terms": asdict(self.terms), "format": FORMAT}
-        return self.table.replace_schema_metadata({METADATA_KEY: json.dumps(facts)})
+        facts |= {"terms": asdict(self.terms), "format": FORMAT, "span": _span(self.table)}
+        # `to_pandas` makes these the frame's `attrs`, which pandas also keeps through `resample`.
+        attrs = {_ATTRS_KEY: json.dumps(facts | {"interval_s": None})}
+        pandas = {"index_columns": [], "columns": [], "attributes": attrs}
+        metadata = {METADATA_KEY: json.dumps(facts), b"pandas": json.dumps(pandas)}
+        return self.table.replace_schema_metadata(metadata)
 
     def to_parquet(self) -> bytes:
         sink = pa.BufferOutputStream()
@@ -105,13 +112,37 @@ class Bars:
 
 def facts_of(table: pa.Table) -> dict[str, Any]:
     """The fields that `Bars.to_table` put in the metadata; empty for any other table."""
-    text = (table.schema.metadata or {}).get(METADATA_KEY)
-    if text is None:
+    facts = {key: value for key, value in _saved(table).items() if key not in ("format", "span")}
+    if not facts:
         return {}
-    facts: dict[str, Any] = json.loads(text)
-    del facts["format"]
     tuples = {key: tuple(facts[key]) for key in ("rolls", "warnings")}
     return facts | tuples | {"terms": Terms(**facts["terms"])}
+
+
+def is_clean(table: pa.Table) -> bool:
+    """Whether a table holds bars from `Bars.to_table`, or some of them.
+
+    Metadata outlives an edit, so stamps that were moved or added beyond the saved ones rule it out.
+    """
+    if not (saved := _saved(table)) or not {*SCHEMA.names} <= {*table.column_names}:
+        return False
+    if not getattr(table["timestamp"].type, "tz", None):
+        return False
+    first, last = span = _span(table)
+    saved_first, saved_last = saved.get("span", span)
+    return first is not None and bool(saved_first <= first and last <= saved_last)
+
+
+def _saved(table: pa.Table) -> dict[str, Any]:
+    attrs = (table.schema.pandas_metadata or {}).get("attributes", {})
+    text = (table.schema.metadata or {}).get(METADATA_KEY) or attrs.get(_ATTRS_KEY, "{}")
+    return dict(json.loads(text))
+
+
+def _span(table: pa.Table) -> list[int | None]:
+    """The earliest and the latest stamp."""
+    stamps = table["timestamp"].cast(SCHEMA[0].type).cast(pa.int64())
+    return list(pc.min_max(stamps).as_py().values())
 
 
 def iso(stamp_ns: int) -> str:

@@ -114,7 +114,7 @@ class DatasetSpec:
 
     def column_choices(self) -> dict[str, int | str]:
         """For each column that the user has placed, its position or its name in the file."""
-        entries = [e.strip() for e in self.columns.strip("[]").split(",")] if self.columns else []
+        entries = split_list(self.columns or "")
         choices: dict[str, int | str] = {}
         for position, entry in enumerate(entries):
             role, named, name = entry.partition("=")
@@ -169,6 +169,20 @@ class TradingSpec:
     def __post_init__(self) -> None:
         if self.hours is not None:
             span_s(self.hours, "trading.hours")
+
+
+def split_list(text: str) -> list[str]:
+    """The items of `a,b` or `[a,b]`. Commas in brackets or quotes part nothing, as in BB(20,2)."""
+    items, depth = [""], 0
+    for piece in re.findall(r"""(?<![^,[\s])(?:'[^']*'|"[^"]*")|.""", text.strip(), re.DOTALL):
+        depth += (piece in "([{") - (piece in ")]}" and depth > 0)
+        if piece == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += piece
+    if len(items) == 1 and (listed := re.fullmatch(r"\[(.*)]", items[0])):
+        return split_list(listed[1])
+    return [item.strip() for item in items] if text.strip() else []
 
 
 def span_s(text: str, key: str = "hours") -> tuple[int, int]:

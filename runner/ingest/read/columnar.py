@@ -1,5 +1,6 @@
 """Reads Parquet and Feather files."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.read.columns import Sample
 from runner.ingest.read.layout import Sheet, find_layout
 from runner.ingest.read.limits import EmptyFileError, ReadBudget, check_ratio, damaged
 from runner.ingest.read.numbers import is_text
-from runner.market.bars import facts_of
+from runner.ingest.symbols import wanted_root
+from runner.market.bars import facts_of, is_clean
 from runner.market.spec import DatasetSpec
+from runner.wording import quoted
 
 _BROKEN = (pa.ArrowException, OSError, ValueError)
 _FRAMES = (0xFD2FB528, 0x184D2204)  # how a zstd and an LZ4 frame begin
 _SAMPLE = 100
 _LONGEST_CELL = 200
+# NautilusTrader saves numbers as little-endian integers in bytes, as Arrow holds its decimals.
+_NAUTILUS = {pa.binary(8): pa.decimal64(18, 9), pa.binary(16): pa.decimal128(38, 16)}
 
 
 def read_columnar(
@@ -34,18 +40,42 @@ def read_columnar(
             raise EmptyFileError(
                 f"{name} is empty: it has columns but no rows. Export the bars again."
             )
-        table = table.select([n for n, c in enumerate(table.columns) if not _has_long_cells(c)])
-        cells = [_as_text(column[:_SAMPLE]) for column in table.columns]
-        layout = find_layout(Sample(name, table.column_names, cells), spec, findings)
-        chosen = {role: plain_cells(table[n], role) for role, n in layout.places.items()}
+        return _sheet(name, kind, table, spec, findings)
     except _BROKEN as error:
         raise damaged(name, error) from error
+
+
+def _sheet(name: str, kind: str, table: pa.Table, spec: DatasetSpec, findings: Findings) -> Sheet:
     facts = _facts(name, table)
-    label = None if facts.get("synthetic") else facts.get("instrument")
+    label = facts.get("instrument")
+    if facts.get("synthetic") or (facts.get("instrument_from_name") and not wanted_root(spec)):
+        label = None
+    if b"price_precision" in (about := table.schema.metadata or {}):
+        table = pa.table(list(map(_as_decimals, table.columns)), table.column_names)
+        label = about.get(b"instrument_id", b"").decode(errors="replace").rpartition(".")[0]
+    if facts.get("clean"):
+        spec = replace(spec, columns=None)
+    table = table.select([n for n, c in enumerate(table.columns) if not _has_long_cells(c)])
+    cells = [_as_text(column[:_SAMPLE]) for column in table.columns]
+    layout = find_layout(Sample(name, table.column_names, cells), spec, findings)
+    chosen = {}
+    for role, n in layout.places.items():
+        try:
+            chosen[role] = plain_cells(table[n], role)
+        except pa.ArrowException as error:
+            raise InputError(
+                f"The column {quoted(table.column_names[n])} of {name} holds raw bytes or lists.\n"
+                "Save prices and volumes as numbers, and times as timestamps or text."
+            ) from error
     fixed_point = "ts_event" in table.column_names
     return Sheet(
         name, kind, pa.table(chosen), layout, label or layout.label, fixed_point, facts=facts
     )
+
+
+def _as_decimals(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = _NAUTILUS.get(column.type)
+    return pa.chunked_array([chunk.view(kind) for chunk in column.chunks]) if kind else column
 
 
 def _parquet(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
@@ -136,6 +166,7 @@ def _facts(name: str, table: pa.Table) -> dict[str, Any]:
         if facts:
             facts["rolls"] = np.array(facts["rolls"], np.int64).tolist()
             facts["instrument"] = facts["instrument"] and str(facts["instrument"])
+            facts["clean"] = is_clean(table)
     except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise damaged(name, "the rolls and labels saved with it cannot be read") from error
     return facts

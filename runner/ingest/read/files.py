@@ -5,6 +5,7 @@ import io
 from dataclasses import replace
 from typing import TypeVar
 
+import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from runner.errors import InputError
@@ -13,6 +14,7 @@ from runner.ingest.read.columnar import read_columnar
 from runner.ingest.read.dbn import read_dbn
 from runner.ingest.read.layout import Sheet
 from runner.ingest.read.limits import EmptyFileError, ReadBudget, check_size, damaged
+from runner.ingest.read.partitions import folder_date, folder_id, folder_symbol
 from runner.ingest.read.sources import Source, find_sources, is_workbook
 from runner.ingest.read.text import read_text
 from runner.ingest.read.unpack import unpack
@@ -55,7 +57,8 @@ def read_sheets(spec: DatasetSpec, findings: Findings) -> list[Sheet]:
         raise next(iter(empty.values()))
     if empty:
         _note_skipped(list(empty), "empty file", findings)
-    return _labelled_by_name(_of_one_product(sheets, spec, findings), spec, findings)
+    sheets = _labelled_by_name(_of_one_product(sheets, spec, findings), spec, findings)
+    return [_with_partitions(sheet) for sheet in sheets]
 
 
 def _read(
@@ -107,6 +110,9 @@ def _of_one_product(files: list[File], spec: DatasetSpec, findings: Findings) ->
     paths = [file.name.split("/") for file in files]
     shared = sum(len(set(parts)) == 1 for parts in zip(*paths, strict=False))
     roots = [next(filter(None, map(root_in_name, path[shared:][::-1])), None) for path in paths]
+    stated: list[str] = [parse_symbol(folder_symbol(file.name) or "").root for file in files]
+    if all(root and not root.isdigit() for root in stated) and len(set(stated)) > 1:
+        roots = [*stated]
     products = sorted({root for root in roots if root})
     if len(products) < 2:
         return files
@@ -138,6 +144,22 @@ def _labelled_by_name(sheets: list[Sheet], spec: DatasetSpec, findings: Findings
             )
             break
     return sheets
+
+
+def _with_partitions(sheet: Sheet) -> Sheet:
+    """Add what the file's `key=value` folders say, and its own columns do not."""
+    cells = dict(zip(sheet.cells.column_names, sheet.cells.columns, strict=True))
+    stated = {"timestamp": folder_date(sheet.name), "id": folder_id(sheet.name)}
+    if (symbol := folder_symbol(sheet.name)) and len(sheet.cells):
+        own = str(cells["symbol"][0]) if "symbol" in cells else sheet.label
+        # A contract says more than its product.
+        if not own or (parse_symbol(symbol).month and not parse_symbol(own).month):
+            cells.pop("symbol", None)
+            sheet = replace(sheet, label=symbol)
+    for role, value in stated.items():
+        if value and role not in cells:
+            cells[role] = pa.repeat(value, len(sheet.cells))
+    return replace(sheet, cells=pa.table(cells))
 
 
 def _note_skipped(names: list[str], noun: str, findings: Findings, why: str = "") -> None:

@@ -49,6 +49,11 @@ class Heading:
     rank: int = 0
     rest: tuple[str, ...] = ()  # its other words: "bid" in "bid_open"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its other words leave its meaning alone, as in "raw_symbol"."""
+        return set(self.rest) <= {"raw", "local", "name", "code"}
+
 
 @lru_cache(maxsize=4096)
 def heading(name: str) -> Heading:

@@ -26,13 +26,19 @@ OWN = "own:"  # the role of a user's own column is this prefix and its name
 @dataclass(frozen=True)
 class Layout:
     # timestamp, the four prices, and any of time (a clock to go with a date), volume,
-    # more_volume (to add to it), symbol, id and the own columns
+    # more_volume (to add to it), symbol, id and the own columns. Where a folder gives the date,
+    # there is no timestamp.
     places: Places
     names: dict[str, str]  # as the file calls them
     zone: str | None = None
     marks_close: bool = False
     label: str | None = None  # a symbol in the header
     ignored: tuple[str, ...] = ()  # the names of the other columns
+
+    @property
+    def row_role(self) -> str:
+        """The role of the column that tells a row from a line of text."""
+        return next(role for role in ("timestamp", "time", "open") if role in self.places)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,11 @@ class Sheet:
     unfinished: bool = False  # the last row has no line end
     last_role: str | None = None  # of the last column
 
+    @property
+    def is_clean(self) -> bool:
+        """Whether we have read and cleaned these bars before. That must not change them twice."""
+        return bool(self.facts.get("clean"))
+
 
 def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout:
     """Tell which column is which: by dataset.columns, by their names, or by their values."""
@@ -68,15 +79,15 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
         places, guessed = unnamed_prices(sample, places), True
     if "timestamp" not in places:
         places = find_times(sample, places) | places
+    own = _own_columns(sample, spec)
     if not complete:
-        places = _symbols(sample, places, guessed) | places
+        places = _symbols(sample, places | own, guessed) | places
         if "volume" not in places:
             places |= choose_volume(sample, places, guessed, findings)
-    own = _own_columns(sample, spec)
     names = {role: sample.title(n) for role, n in (places | own).items()}
     if guessed:
         roles = {n: role for role, n in places.items()}
-        if "time" in places:
+        if {"timestamp", "time"} <= places.keys():
             roles[places["timestamp"]] = "date"
         order = ",".join(roles.get(n, "-") for n in range(max(roles) + 1))
         findings.assumed(
@@ -117,7 +128,8 @@ def _own_columns(sample: Sample, spec: DatasetSpec) -> Places:
     """Find the columns of dataset.features and dataset.target. Case counts only in a tie."""
     places = {}
     for name in spec.own_columns:
-        alike = [n for n, each in enumerate(sample.names) if each.casefold() == name.casefold()]
+        folded = name.strip().casefold()
+        alike = [n for n, each in enumerate(sample.names) if each.strip().casefold() == folded]
         found = [n for n in alike if sample.names[n] == name] or alike
         if len(found) != 1:
             key = "dataset.target" if name == spec.target else "dataset.features"
@@ -132,8 +144,7 @@ def _own_columns(sample: Sample, spec: DatasetSpec) -> Places:
 
 def _symbols(sample: Sample, places: Places, guessed: bool) -> Places:
     free = sample.free(places)
-    named = [n for n in sample.named("symbol") if n in free]
-    named = [n for n in named if set(sample.headings[n].rest) <= {"raw", "local", "name", "code"}]
+    named = [n for n in sample.named("symbol") if n in free and sample.headings[n].is_plain]
     # A bare "T" or "Name" counts where its cells look like tickers.
     named += [
         n
@@ -142,7 +153,7 @@ def _symbols(sample: Sample, places: Places, guessed: bool) -> Places:
         and re.fullmatch(r"[@/]?\d?[A-Z][A-Z0-9.=!#:/_ -]{1,20}", sample.columns[n][0])
     ]
     named = [n for n in named if sample.columns[n][0] or sample.filled(n)]
-    found = dict(zip(["id"], sample.named("id"), strict=False))
+    found = dict(zip(["id"], (n for n in sample.named("id") if n in free), strict=False))
     if named:
         found["symbol"] = min(named, key=lambda n: not parse_symbol(sample.columns[n][0]).month)
     return found

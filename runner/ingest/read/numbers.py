@@ -15,7 +15,11 @@ from runner.market.bars import NO_VALUE, Floats, Mask
 from runner.wording import quoted
 
 # Each pattern here is also valid for Arrow's regular expressions.
-MISSING = r"(?i)^(|-+|\.|\?|[+-]?nan|nat|#?n/?a|<na>|null|none|nil|\\n|[+-]?inf(inity)?)$"
+MISSING = (
+    r"(?i)^(|-+|\.|\?|nat|#?n/?a|<na>|null|none|nil|\\n"
+    r"|[+-]?(nan(\(ind\))?|inf(inity)?|∞|1[.,]#(inf|ind|qnan)0*)"  # with the spellings of Windows
+    r"|#(div/0|num|value)!)$"  # a spreadsheet's formula without a result
+)
 _ORNAMENT = "[$€£¥₹ \u00a0\u202f\u2009'\u2019]|^USD|USD$"
 _SUFFIXES = {"[kK]": "e3", "[mM]": "e6", "[bB]": "e9"}
 _SHAPE = (  # {0} separates thousands (or lakhs), and {1} marks decimals

@@ -45,8 +45,8 @@ def parse_rows(sheets: list[Sheet], spec: DatasetSpec, findings: Findings) -> Ro
     alike: dict[object, list[Sheet]] = defaultdict(list)
     for sheet in sheets:
         if len(sheet.cells):
-            kind = (*sheet.layout.names.items(), *sheet.cells.schema.types, sheet.separator)
-            alike[kind].append(sheet)
+            kind = (*sheet.layout.names.items(), sheet.cells.schema, sheet.separator)
+            alike[kind, sheet.is_clean].append(sheet)
     origins = Origins()
     parts = [_parse(group, origins, spec, findings) for group in alike.values()]
     ordered = [sheet for group in alike.values() for sheet in group]
@@ -91,6 +91,11 @@ def _refuse_cut(sheet: Sheet, spec: DatasetSpec) -> None:
 
 def _parse(sheets: list[Sheet], origins: Origins, spec: DatasetSpec, findings: Findings) -> Rows:
     first, layout, start = sheets[0], sheets[0].layout, origins.starts[-1]
+    if first.is_clean:
+        for key in ("stamps", "price_scale"):
+            if (value := getattr(spec, key)) not in (None, "start", 1):
+                findings.noticed(f"The bars are clean already: dataset.{key}={value} is unused.")
+        spec = replace(spec, stamps="start", price_scale=1)
     for sheet in sheets:
         origins.add(sheet.name, len(sheet.cells), sheet.lines)
     cells = pa.concat_tables([sheet.cells for sheet in sheets])
@@ -99,7 +104,7 @@ def _parse(sheets: list[Sheet], origins: Origins, spec: DatasetSpec, findings: F
     def where(row: int) -> str:
         return origins.where(start + int(row))
 
-    clocks = cells["time"] if "time" in layout.places else None
+    clocks = cells["time"] if "time" in cells.column_names else None
     times = TimeReader(spec.date_order, where, findings).read(cells["timestamp"], clocks)
     stamps, unsettled = to_utc(times, layout.zone, spec, where, findings)
     values = _numbers(cells, first, spec, findings)
@@ -119,7 +124,7 @@ def _parse(sheets: list[Sheet], origins: Origins, spec: DatasetSpec, findings: F
     timeless = stamps == NO_TIME
     if timeless.any():
         row = int(timeless.argmax())
-        written = [cells[role][row] for role in ("timestamp", "time") if role in layout.places]
+        written = [cells[role][row] for role in ("timestamp", "time") if role in cells.column_names]
         shown = (cell.value if pa.types.is_temporal(cell.type) else cell for cell in written)
         example = f"{quoted(' '.join(map(str, shown)))} at {where(row)}"
         fix = "Write times as 2024-01-31 09:30:00, or name their column with dataset.columns"
@@ -220,12 +225,12 @@ def _tidy(symbol: str) -> str:
 
 def _labels(sheets: list[Sheet], role: str, origin: NDArray[np.int64]) -> Labels | None:
     labels = [sheet.label if role == "symbol" else None for sheet in sheets]
-    if not any(labels) and not any(role in sheet.layout.places for sheet in sheets):
+    if not any(labels) and not any(role in sheet.cells.column_names for sheet in sheets):
         return None
     numbers: dict[str, int] = {}
     codes = []
     for sheet, label in zip(sheets, labels, strict=True):
-        if role not in sheet.layout.places:
+        if role not in sheet.cells.column_names:
             codes.append(np.full(len(sheet.cells), numbers.setdefault(label or "", len(numbers))))
             continue
         for chunk in pc.dictionary_encode(sheet.cells[role]).chunks:

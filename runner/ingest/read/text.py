@@ -126,7 +126,7 @@ def _footer(data: bytes, start: int, dialect: Dialect, layout: Layout) -> tuple[
     end, number = len(data), data.count(b"\n") + (not data.endswith(b"\n"))
     footer: Lines = []
     totals = 0
-    timed = layout.places["timestamp"]
+    timed = layout.places[layout.row_role]
     while len(footer) < _LONGEST_FOOTER and number > dialect.above + 1:
         begin = max(data.rfind(b"\n", start, end - 1) + 1, start)
         line = data[begin : min(end, begin + 10_000)].decode(errors="replace").strip("\n")
@@ -221,15 +221,13 @@ def _with_odd_lines(sheet: Sheet, lines: NDArray[np.int64], odd: Lines, dialect:
 def _without_text_rows(sheet: Sheet, dialect: Dialect) -> Sheet:
     """Remove blank rows, and the repeated headers of files that were joined end to end."""
     assert sheet.lines is not None
-    table = sheet.cells
+    table, timed = sheet.cells, sheet.layout.row_role
     rows = np.flatnonzero(~matches(table["close"], r"\d"))
-    for role in ("timestamp", "open"):
+    for role in (timed, "open"):
         rows = rows[~matches(table[role].take(rows), r"\d")]
     if len(rows) == 0:
         return sheet
-    worded = rows[
-        matches(table["close"].take(rows), ".") | matches(table["timestamp"].take(rows), ".")
-    ]
+    worded = rows[matches(table["close"].take(rows), ".") | matches(table[timed].take(rows), ".")]
     if len(worded) > _MOST_ODD_LINES:
         raise damaged(sheet.name, "most of its lines are not rows")
     skipped = []

@@ -5,6 +5,7 @@ import re
 from runner.errors import InputError
 from runner.ingest.read.columns import PLACE_THEM, Places, Sample
 from runner.ingest.read.headings import heading, zone_of
+from runner.ingest.read.partitions import folder_date
 from runner.ingest.read.spelling import Shape, shape_of
 
 _OTHER_TIMES = {"expiry", "expiration", "recv", "out", "created", "updated", "download", "export"}
@@ -12,11 +13,20 @@ _CLOSING = {"close", "closing", "end", "ending"}
 
 
 def find_times(sample: Sample, places: Places) -> Places:
-    """Find the column of stamps, or the columns of the date and the time of day."""
+    """Find the column of stamps, or the columns of the date and the time of day.
+
+    A file that has no dates may have them in its folders, and then needs only the time of day.
+    """
     free = sample.free(places)
     named = [n for n in sample.named("time") if n in free]
     named = [n for n in named if not _OTHER_TIMES & set(sample.headings[n].rest)]
     unnamed = [n for n in free if sample.headings[n].role in (None, "close")]
+    if folder_date(sample.file):
+        # Among the unnamed columns, a count such as 45000 is neither a date nor a clock.
+        written = r"\d[-/:]\d|^(19|20)\d{6}$|^\d{10,}$"
+        timed = named + [n for n in unnamed if re.search(written, sample.columns[n][0])]
+        if not any(sample.shape(n) in ("stamp", "date") for n in timed):
+            return dict(zip(["time"], (n for n in timed if is_clock(sample, n)), strict=False))
     for candidates in (named, sorted(named + unnamed)):
         shapes = {n: sample.shape(n) for n in candidates}
         if candidates is not named:  # a count such as 45000 is a date only if nothing else is

@@ -23,6 +23,7 @@ _EARLIEST, _LATEST = -25_202 * DAY, 84_006 * DAY  # 1901 and 2200
 _SPREADSHEET_1970 = 25_569
 _DOTNET_1970 = 621_355_968 * 10**9
 _MOST_SPELLINGS = 200_000  # more than the days of three centuries, or the seconds of two days
+_JITTER = {MINUTE: 5 * SECOND, SECOND: SECOND // 10}  # how far a stamp may be off each unit
 _MEANING = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
 
@@ -49,7 +50,33 @@ class TimeReader:
             times = clock
         if len(wall) and (wall.min() < _EARLIEST or wall.max() > _LATEST):
             wall = np.where((wall >= _EARLIEST) & (wall <= _LATEST), wall, NO_TIME)
-        return replace(times, wall=wall)
+        return replace(times, wall=self._rounded(wall))
+
+    def _rounded(self, wall: Stamps) -> Stamps:
+        """Round stamps that nearly all lie close to a whole minute, or else to a whole second.
+
+        A spreadsheet's sums of fractions drift, and a feed's clock jitters. A stamp that is a
+        millisecond early would put its bar into the wrong resampled bar.
+        """
+        known = wall != NO_TIME
+        for unit, most in _JITTER.items():
+            if not (wall % unit)[known].any():
+                break
+            off = (wall[known] + unit // 2) % unit - unit // 2
+            # 09:30:59 and 09:30:59.999 are ways to write the close of a bar.
+            if np.all(off == -SECOND) or np.all((off < 0) & (off >= -(10**6))):
+                break
+            near = np.abs(off) <= most
+            if near.mean() >= 0.99 and np.ptp(wall[known]) > 2 * most:
+                rows = np.flatnonzero(known)[near & (off != 0)]
+                wall = wall.copy()
+                wall[rows] -= off[near & (off != 0)]
+                if len(rows):
+                    what = f"with a stamp just off the {'minute' if unit == MINUTE else 'second'}"
+                    first = self.where(rows[0])
+                    self.findings.mended(len(rows), f"{what}, by rounding; the first is {first}")
+                break
+        return wall
 
     def _stamps(self, column: pa.ChunkedArray, as_written: bool = False) -> Times:
         """`as_written` keeps the local date: midnight in Berlin is the day before in UTC."""

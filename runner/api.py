@@ -29,8 +29,9 @@ if TYPE_CHECKING:
     from runner.predict.predictor import Predictor
 
 Folder = str | os.PathLike[str]
+_ENCLOSED = r"""'[^']*'|"[^"]*"|\[[^]]*]|{[^}]*}|\([^)]*\)"""
 # All up to a space that stands before key=, and outside quotes and brackets.
-_SETTING = re.compile(r"""(?:'[^']*'|"[^"]*"|\[[^]]*]|{[^}]*}|\S|\s(?!\s*[+~]*[\w.]+=))+""")
+_SETTING = re.compile(rf"(?:{_ENCLOSED}|\S|\s(?!\s*[+~]*[\w.]+=))+")
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Origin:
     typed: tuple[str, ...] = ()  # those of them that are not from an experiment's list of jobs
     varied: dict[str, str] = field(default_factory=dict)  # those that differ within its sweep
     has_twin: bool = False  # another job of its sweep has the same model, dataset and name
+    config_dir: str | None = None  # the user's folder, which has the code of their stored models
 
     @property
     def has_experiment(self) -> bool:

@@ -42,7 +42,8 @@ class Composer:
         def origin(job: Job, chosen: dict[str, str]) -> Origin:
             typed = tuple(key for key in chosen if key_of(key) in typed_keys)
             varied = {key: value for key, value in chosen.items() if (key, value) not in shared}
-            return Origin(tuple(chosen), typed, varied, twins[job.subject, job.name] > 1)
+            folder = str(self.files.folder) if self.files.folder else None
+            return Origin(tuple(chosen), typed, varied, twins[job.subject, job.name] > 1, folder)
 
         pairs = zip(jobs, chosen_for, strict=True)
         return [replace(job, origin=origin(job, chosen)) for job, chosen in pairs]

@@ -1,11 +1,10 @@
 """The config folders: the YAML files that Hydra merges, and the source of a user's model."""
 
-import ast
 import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -24,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config import schema, spelling
 from runner.config.overrides import key_of
 from runner.errors import InputError
+from runner.train.own_code import read_own_model
 
 _GROUPS = ("task", "model", "dataset", "gpu", "provider", "search", "experiment")
 # Only an option's own file sets these.
@@ -89,12 +89,9 @@ class ConfigFiles:
         """What a model of the user's own needs besides its YAML: its folder, or its source."""
         if self.folder is None:
             return {}
-        file = self.folder / "model" / f"{model.get('name')}.py"
         if model.get("command"):
-            return {"files_folder": str(file.parent)}
-        if not file.is_file():
-            return {}
-        return {"code": _read_source(file), "modules": _imported_beside(file)}
+            return {"files_folder": str(self.folder / "model")}
+        return read_own_model(self.folder, str(model.get("name")))
 
     @contextmanager
     def _explained(self, overrides: Sequence[str]) -> Iterator[None]:
@@ -138,35 +135,3 @@ def _dotted(values: Values, prefix: str = "") -> Iterator[str]:
             yield from _dotted(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}"
-
-
-def _read_source(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def _imported_beside(model: Path) -> dict[str, str]:
-    """The text of each file that the model's file reaches by its imports, by relative path."""
-    folder, waiting, found = model.parent, [model], dict[Path, str]()
-    while waiting:
-        if (file := waiting.pop()) not in found and file.is_file() and folder in file.parents:
-            found[file] = _read_source(file)
-            waiting += _imported_paths(found[file], file, folder)
-    del found[model]
-    return {file.relative_to(folder).as_posix(): text for file, text in sorted(found.items())}
-
-
-def _imported_paths(source: str, file: Path, folder: Path) -> Iterator[Path]:
-    with suppress(SyntaxError, ValueError, IndexError):  # running it will say what is wrong
-        for node in ast.walk(ast.parse(source)):
-            base, names = folder, []
-            if isinstance(node, ast.Import):
-                names = [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                base = file.parents[node.level - 1] if node.level else folder
-                names = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
-            for parts in (name.split(".") for name in names if not name.startswith("runner.")):
-                for path in (base.joinpath(*parts[:n]) for n in range(1, len(parts) + 1)):
-                    yield from (path.with_suffix(".py"), path / "__init__.py")

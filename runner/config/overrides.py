@@ -13,6 +13,7 @@ from hydra.errors import HydraException
 from runner.config import schema, spelling
 from runner.config.spelling import Groups
 from runner.errors import InputError, require
+from runner.market.spec import split_list
 
 MOST_JOBS = 1000
 # A wildcard skips these: the first is too costly, and the others need further keys.
@@ -87,6 +88,10 @@ def _values(key: str, typed: str, groups: Groups, multirun: bool) -> list[str]:
     if schema.is_text(key) and not _is_quoted(typed):
         whole = not multirun or key in _HOLD_COMMAS or _exists(typed)
         return [_as_text(text) for text in ([typed] if whole else typed.split(","))]
+    if schema.types().get(key) == tuple[str, ...] and not typed.startswith("${"):
+        items = split_list(typed)
+        is_sweep = re.fullmatch(r"\[.*] *, *\[.*]", typed)
+        return [_as_list(each) for each in (map(split_list, items) if is_sweep else [items])]
     if schema.is_list(key) and not typed.startswith(("[", "${")):
         typed = f"[{typed}]"
     try:
@@ -116,8 +121,20 @@ def _is_quoted(value: str) -> bool:
     return len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
 
 
+def _as_list(items: list[str]) -> str:
+    """Quote each item that Hydra might take for anything but text."""
+    plain = r"(?!(?i:null|true|false|inf|nan)$)[A-Za-z_][\w.]*"
+    texts = (
+        item if _is_quoted(item) or re.fullmatch(plain, item, re.ASCII) else _quoted(item)
+        for item in items
+    )
+    return f"[{','.join(texts)}]"
+
+
 def _as_text(value: str) -> str:
-    if value == "null":
-        return value
+    return value if value == "null" else _quoted(value)
+
+
+def _quoted(value: str) -> str:
     uninterpolated = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     return QuotedString(uninterpolated, Quote.single).with_quotes()

@@ -1,12 +1,16 @@
-"""Runs a user's model from its text, with the files beside it that it imports."""
+"""Reads a user's model with the files beside it that it imports, and runs it from that text."""
 
+import ast
 import builtins
 import linecache
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib.util import resolve_name
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from runner.errors import InputError
 
@@ -78,3 +82,41 @@ class OwnModules:
             if not hasattr(module, part) and self._has(inner := f"{name}.{part}".lstrip(".")):
                 setattr(module, part, self._load(inner))
         return module if fromlist else self._load(name.partition(".")[0])
+
+
+def read_own_model(config_dir: Path, name: str) -> dict[str, Any]:
+    """The `code` and `modules` of a `ModelSpec`. Empty if the folder has no model of that name."""
+    file = config_dir / "model" / f"{name}.py"
+    return {"code": _read_source(file), "modules": _imported_beside(file)} if file.is_file() else {}
+
+
+def _read_source(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _imported_beside(model: Path) -> dict[str, str]:
+    """The text of each file that the model's file reaches by its imports, by relative path."""
+    folder, waiting, found = model.parent, [model], dict[Path, str]()
+    while waiting:
+        if (file := waiting.pop()) not in found and file.is_file() and folder in file.parents:
+            found[file] = _read_source(file)
+            waiting += _imported_paths(found[file], file, folder)
+    del found[model]
+    return {file.relative_to(folder).as_posix(): text for file, text in sorted(found.items())}
+
+
+def _imported_paths(source: str, file: Path, folder: Path) -> Iterator[Path]:
+    with suppress(SyntaxError, ValueError, IndexError):  # running it will say what is wrong
+        for node in ast.walk(ast.parse(source)):
+            base, names = folder, []
+            if isinstance(node, ast.Import):
+                names = [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = file.parents[node.level - 1] if node.level else folder
+                names = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
+            for parts in (name.split(".") for name in names if not name.startswith("runner.")):
+                for path in (base.joinpath(*parts[:n]) for n in range(1, len(parts) + 1)):
+                    yield from (path.with_suffix(".py"), path / "__init__.py")

@@ -2,6 +2,8 @@
 
 from hashlib import sha256
 
+from torch import Tensor
+
 from runner.errors import InputError, require
 from runner.market.dataset import leads_of
 from runner.market.features import BUILT_IN as BUILT_IN_FEATURES
@@ -41,6 +43,11 @@ def build(
     """A network with fresh weights, on the CPU."""
     check_model(model)
     network = _kind(model)(settings, inputs_of(horizon, features))
+    # `weight_norm` and pruning leave a computed weight on a layer, and renew it at each call.
+    # While it is part of a graph of gradients, the network cannot be copied.
+    for layer in network.modules():
+        tensors = {name: t for name, t in vars(layer).items() if isinstance(t, Tensor)}
+        vars(layer).update({name: t.detach() for name, t in tensors.items() if not t.is_leaf})
     if isinstance(network, Forecaster):
         fits = 1 <= network.lookback <= _LONGEST_LOOKBACK
         require(fits, "model.params.lookback", network.lookback, f"1 to {_LONGEST_LOOKBACK} bars")

@@ -1,7 +1,8 @@
 """A stored model, verified and loaded."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.job import Job
@@ -10,6 +11,8 @@ from runner.result import ModelFacts
 from runner.store.bundle import parent_files, read_bundle, without_export
 from runner.store.files import Store
 from runner.store.promotions import title_of
+from runner.train.own_code import read_own_model
+from runner.train.spec import ModelSpec
 
 if TYPE_CHECKING:
     from runner.predict.predictor import Predictor
@@ -44,7 +47,17 @@ class OpenedModel:
 def open_model(job: Job, bundle: Store) -> OpenedModel:
     """Verify a bundle and load it."""
     files = without_export(read_bundle(bundle))  # first, so that a wrong path fails at once
-    kind_of(job.model).register(job.model)
+    model = _with_code(job, json.loads(files.get("model.json", "{}")))
+    kind_of(model).register(model)
     kind, store, judged = kind_in(files), Store.at(job.store), parent_files(files)
     parent = OpenedModel(kind.load(judged, bundle, store), judged) if judged else None
     return OpenedModel(kind.load(files, bundle, store), files, parent)
+
+
+def _with_code(job: Job, facts: dict[str, Any]) -> ModelSpec:
+    """The stored model with its code, if the job's config folder has that. Else the job's model."""
+    if job.origin.config_dir and "params" in facts and facts["model"] != job.model.name:
+        stored = ModelSpec(facts["model"], facts["params"])
+        if own := read_own_model(Path(job.origin.config_dir), stored.name):
+            return replace(stored, **own)
+    return job.model

@@ -161,6 +161,25 @@ def test_other_spellings_mean_the_same_job():
     )
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("EMA(20)", "BB(20,2)", "EMA(RSI(14), n=3)", "close[1]", "%K", "RSI 14", "Williams' R"),
+        *("a/b", "a:b", "x>0", "Δ größe", "007", "1e3", "true", "null", "a${b}", "a\\", "{x}"),
+    ],
+)
+def test_a_column_may_have_any_name(name):
+    for typed in (f"{name},b", f"[{name}, 'b']"):
+        job = job_of("dataset=es", f"dataset.features={typed}", f"dataset.target=_{name}")
+        assert job.dataset.own_columns == (name, "b", f"_{name}")
+
+
+def test_lists_of_columns_can_be_swept():
+    typed = ["dataset=es", "dataset.features=[],[BB(20,2)],[x[1],'a,b']"]
+    found = [job.dataset.features for job in Composer().jobs(typed, multirun=True)]
+    assert found == [(), ("BB(20,2)",), ("x[1]", "a,b")]
+
+
 def test_help_fits_80_columns_and_names_every_task():
     lines = spotswarm("help").out.splitlines()
     assert max(map(len, lines)) < 80

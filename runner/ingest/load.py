@@ -72,12 +72,12 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
     if synthetic:
         findings.noticed(SYNTHETIC)
     saved_rolls = [roll for sheet in sheets for roll in sheet.facts.get("rolls", ())]
+    stated_step = _stated_step(sheets)
     # The bars of one earlier reading carry all their rolls. A roll may lie between two readings.
     clean = all(sheet.is_clean and sheet.facts == sheets[0].facts for sheet in sheets)
     if clean and spec.symbol:  # its contract or id has been chosen already
         spec = replace(spec, symbol=None if spec.symbol.isdigit() else wanted_root(spec))
     in_names = {sheet.facts.get("instrument") or root_in_name(sheet.name) for sheet in sheets}
-    stated_step = _stated_step(sheets)
     rows = parse_rows(sheets, spec, findings)
     del sheets  # a file's text is several times the size of its numbers
 
@@ -96,6 +96,8 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
         findings.assumed("There is only one bar, so its length was taken as a minute.")
     step = step or MINUTE
     rolls = saved_rolls + configured_rolls(rows, step, spec, findings)
+    if clean:  # resampling has moved a configured roll back to the start of its bar
+        rolls = saved_rolls + [roll for roll in rolls if roll - step not in saved_rolls]
     if rows.contract is not None:
         rolls += rows.stamps[1:][np.diff(rows.contract) != 0].tolist()
     rows = check_spikes(within_period(rows, spec, findings), spec, findings)

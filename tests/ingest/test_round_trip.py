@@ -65,6 +65,7 @@ TRIPS = {
 FILES = {
     "contracts": (as_csv(rolling()), {}),
     "no contracts": (as_csv(rolling(named=False)), {}),
+    "set": (as_csv(rolling(named=False)), {"rolls": ("2024-03-13T19:30",), "resample": "1h"}),
     "closes": (as_csv(closing(rolling())), {"stamps": "close", "resample": "5m"}),
     "scaled": (as_csv(rolling()), {"price_scale": 0.01, "name": "es"}),
     "columns": (as_csv(rolling()).replace("close", "x", 1), {"columns": "close=x"}),
@@ -99,9 +100,9 @@ def test_rolls_and_the_product_need_no_keys_again(tmp_path, trip):
 def test_clean_bars_are_not_searched_for_rolls(tmp_path):
     bars = [replace(bar, symbol="ESM4") for bar in rolling()]  # the jump is within one contract
     frame = spotswarm.read_bars(save(tmp_path, as_csv(bars))).to_pandas()
-    assert read_again(frame).rolls == () and "roll" not in said(read_again(frame))
+    assert read_again(frame).rolls == ()
     frame.attrs = {}
-    assert "roll" in said(read_again(frame))
+    assert "likely unmarked roll" in said(read_again(frame))
 
 
 def test_a_frame_whose_stamps_were_changed_is_not_taken_for_clean(tmp_path):

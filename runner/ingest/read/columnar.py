@@ -35,7 +35,6 @@ def read_columnar(
         raise damaged(name, f"it begins as {kind}, but its end is missing")
     try:
         table = (_parquet if kind == "Parquet" else _feather)(name, data, budget)
-        table.validate(full=True)
         if len(table) == 0:
             raise EmptyFileError(
                 f"{name} is empty: it has columns but no rows. Export the bars again."
@@ -97,7 +96,9 @@ def _parquet(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
         read_dictionary=texts,
         page_checksum_verification=True,
     )
-    return file.read([field.name for field in flat], use_threads=False)
+    table = file.read([field.name for field in flat], use_threads=False)
+    table.validate(full=True)
+    return table
 
 
 def _is_fixed(kind: pa.DataType) -> bool:
@@ -117,6 +118,12 @@ def _feather(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
     opener = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
     table = opener(data).read_all()
     budget.take_rows(name, len(table))
+    table.validate(full=True)
+    # Polars writes its categories as views of text, which few of Arrow's functions take.
+    for n, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):
+            plain = table[n].cast(pa.dictionary(pa.int32(), pa.string()))
+            table = table.set_column(n, field.name, plain)
     return table
 
 

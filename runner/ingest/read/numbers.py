@@ -148,7 +148,9 @@ def _vote(cells: pa.ChunkedArray) -> str | None:
 
 
 def _bare(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.replace_substring_regex(cells, _ORNAMENT, "")
+    """Without currencies and spaces, and with an accountant's (1.5) or 1.5- written as -1.5."""
+    cells = pc.replace_substring_regex(cells, _ORNAMENT, "")
+    return pc.replace_substring_regex(cells, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")
 
 
 def _spelt(cells: pa.Array, mark: str) -> Floats:

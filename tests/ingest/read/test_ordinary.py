@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -154,6 +155,20 @@ def test_infinity_is_an_empty_cell_in_any_column(tmp_path, word):
     found, empty = saved(word), saved("")
     assert (found.digest(), found.warnings) == (empty.digest(), empty.warnings)
     assert np.isnan(found.column("mine")).sum() == 2 and len(found) == len(BARS) - 1
+
+
+def test_accountants_negative_numbers(tmp_path):
+    cells = {"(1.5)": -1.5, "2.25-": -2.25, '"($1,200.50)"': -1200.5, "3": 3}
+    rows = (f"{bar.line()},{cell}\n" for bar, cell in zip(BARS, cells, strict=False))
+    bars = read(save(tmp_path, "".join([f"{HEADER},mine\n", *rows])), features=("mine",))
+    assert bars.column("mine").tolist() == [*cells.values()]
+
+
+def test_the_categories_of_polars(tmp_path):
+    frame = pl.from_arrow(as_table(BARS)).with_columns(symbol=pl.lit("ESM4"))
+    frame.cast(pl.String).cast(pl.Categorical).write_ipc(tmp_path / "bars.arrow")
+    bars = read(tmp_path / "bars.arrow")
+    assert (bars.instrument, values(bars)) == ("ES", values(BARS))
 
 
 def test_the_reported_files(shared_data, subtests):

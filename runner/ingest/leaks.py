@@ -1,12 +1,14 @@
-"""Finds own columns that hold later prices, such as a label that was left among the features.
+"""Finds own columns that hold the future, by what they foretell of later bars.
 
-An honest signal of a drift agrees with the move before a bar about as well as with the move after
-it. A label agrees with the move after it alone, or changes in step with one later bar.
+No real signal knows the direction of a move nearly for sure. So a column is a suspect if small
+trees that split on it do, on bars that they have not seen. The trees look neither far ahead nor at
+the size of bars, so a column is also correlated with each later bar.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,57 +17,58 @@ from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.rows import Rows
 from runner.market.bars import Floats
-from runner.market.clock import MINUTE
+from runner.market.clock import DAY, MINUTE, Stamps, to_wall
 from runner.market.spec import DatasetSpec
 from runner.wording import counted, quoted
 
-_SPANS = (1, 2, 3, 5, 8, 12, 20, 30, 60, 120, 240, 480, 960)  # bars ahead
-_GRIDS = (1440, 240, 60, 30, 15, 10, 5, 3, 2, 1)  # minutes
-_MOST_ROWS = 60_000  # at each end of the bars
-_LEAK, _LEAK_OF_SIZE = 0.5, 0.9  # correlations. The size of a move can be forecast fairly well.
-_SUSPECT = 0.3  # the bounce between bid and ask gives 0.26 on ZN
-_STANDARD_ERRORS = 6
-_LEAK_BY_STRETCH, _FEWEST_STRETCHES, _CHANCE = 0.75, 4, 1e-6
+Bins = NDArray[np.int64]
+_SPANS = (1, 4, 16, 64, 256)  # bars ahead and behind
+_FEWEST_SPANS = 30  # that must fit into the bars, since overlapping moves are not independent
+_MOST_ROWS = 100_000
+_COLUMN_SPLITS = (0.005, 0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975, 0.995)  # quantiles
+_CONTEXT_SPLITS = (0.15, 0.5, 0.85)
+# Right calls less wrong ones, as a share of all: on earlier bars to make a call, on unseen bars to
+# name a column, and what the latter must exceed by three standard errors.
+_CALL, _SURE, _MODEST = 0.45, 0.55, 0.33
+_SUSPECT, _SUSPECT_OF_SIZE, _PLAIN, _SAME = 0.3, 0.45, 0.6, 0.98  # correlations
+_STANDARD_ERRORS, _CHANCE = 10, 1e-6
 _MAY_HOLD = "may hold the future"
 
 
-@dataclass(frozen=True)
-class Likeness:
-    correlation: float
-    to: str
-    leaks: bool
+@dataclass(frozen=True, order=True)
+class Clue:
+    plain: bool  # no honest column could show this
+    strength: float
+    text: str
 
 
 def check_for_leaks(rows: Rows, rolls: list[int], spec: DatasetSpec, findings: Findings) -> None:
-    """Refuse a feature that holds the future, and warn of one that foretells it too well."""
-    if not spec.features:
-        return
-    close = rows.values["close"]
-    returns = np.diff(np.log(close), prepend=np.log(close[0]))
-    returns[np.isin(rows.stamps, rolls)] = 0
-    # The last bars are tried alone too, since a leak there decides the verdict.
-    parts = (slice(_MOST_ROWS), slice(-min(len(rows) // 6 + 1, _MOST_ROWS), None))
-    markets = [(part, Moves(returns[part], rows.stamps[part])) for part in parts]
-    for name in spec.features:
-        found = [
-            likeness
-            for part, moves in markets
-            for likeness in moves.likenesses(rows.values[name][part], close[part])
-        ]
-        worst = max(found, key=lambda each: (each.leaks, each.correlation), default=None)
-        if worst is None:
-            continue
-        like = f"it has a correlation of {worst.correlation:.2f} with {worst.to}"
-        if worst.leaks:
+    """Refuse a feature that plainly holds the future, and name one that foretells it too well."""
+    for name, worst in find_leaks(rows, rolls, spec) if spec.features else ():
+        if worst.plain:
             raise InputError(
-                f"The column {quoted(name)} holds the future: {like}. A model would read its "
+                f"The column {quoted(name)} holds the future: {worst.text}. A model would read its "
                 "answers there.\nLeave it out of dataset.features, or make each value from its "
                 "own bar and earlier ones. To forecast a label, name it in dataset.target."
             )
         findings.noticed(
-            f"The column {quoted(name)} {_MAY_HOLD}: {like}, which is more than real "
-            "markets allow. Check that each value is known at its bar's close."
+            f"The column {quoted(name)} {_MAY_HOLD}: {worst.text}, which is more than real "
+            "markets allow. Make each value from its own bar and earlier ones."
         )
+
+
+def find_leaks(rows: Rows, rolls: list[int], spec: DatasetSpec) -> Iterator[tuple[str, Clue]]:
+    """Yield each feature that foretells too well, with the strongest clue to it."""
+    wall, moves = to_wall(rows.stamps, spec.zone), _change(rows.values["close"])
+    level = np.where(np.isin(rows.stamps, rolls), 0, moves).cumsum()
+    markets = [
+        (part, Market(wall[part], level[part], {k: v[part] for k, v in rows.values.items()}))
+        for part in _parts(len(rows))
+        if len(wall[part]) >= _FEWEST_SPANS
+    ]
+    for name in spec.features:
+        if clues := [c for part, market in markets for c in market.clues(rows.values[name][part])]:
+            yield name, max(clues)
 
 
 def suspicions(warnings: Iterable[str]) -> list[str]:
@@ -73,94 +76,190 @@ def suspicions(warnings: Iterable[str]) -> list[str]:
     return [warning for warning in warnings if _MAY_HOLD in warning]
 
 
-class Moves:
-    """The price moves around each bar, to compare columns with."""
+def _parts(count: int) -> list[slice]:
+    """The last bars are tried alone too, since a leak there decides the verdict.
 
-    def __init__(self, returns: Floats, stamps: NDArray[np.int64]) -> None:
-        self._returns, self._level, self._stamps = returns, np.cumsum(returns), stamps
-        count = len(returns)
-        # Overlapping moves are not independent, so a long span needs many bars to show anything.
-        self._spans = [span for span in _SPANS if count >= span * _STANDARD_ERRORS**2]
-
-    def likenesses(self, column: Floats, close: Floats) -> Iterator[Likeness]:
-        """Yield the column's correlations with later moves that are strong and beyond chance."""
-        known = ~np.isnan(column)
-        if not known.any() or not self._spans:
-            return
-        # A later price shows only in a column's changes, or in its distance from the close.
-        change = np.diff(column, prepend=np.nan)
-        forms = [column, change]
-        if abs(np.median(column[known] / close[known]) - 1) < 0.1:
-            forms.append(column - close)
-        for form in map(_standard, forms):
-            for span, (ahead, behind, size) in self._around.items():
-                bars = f"the next {counted(span, 'bar')}" if span > 1 else "the next bar"
-                later, earlier, sized = (float(np.mean(form * m)) for m in (ahead, behind, size))
-                chance = _STANDARD_ERRORS * (span / len(form)) ** 0.5
-                if abs(later) > max(_SUSPECT, chance):
-                    lead = abs(later) - max(earlier * np.sign(later), 0)
-                    yield Likeness(abs(later), f"the move over {bars}", lead > _LEAK)
-                if abs(sized) > max(_LEAK_OF_SIZE, chance):
-                    yield Likeness(abs(sized), f"the size of the move over {bars}", True)
-        for form in (change, np.diff(change, prepend=np.nan)):
-            yield from self._in_step(_standard(form))
-        for starts in _stretches(np.flatnonzero(np.nan_to_num(change)), self._stamps):
-            yield from (each for form in forms for each in self._by_stretch(form, starts))
-
-    def _by_stretch(self, form: Floats, starts: NDArray[np.int64]) -> Iterator[Likeness]:
-        """Test a column that holds each value for a while, such as a day's return on all its bars.
-
-        An honest signal may know a stretch's drift, but leaves its noise unexplained.
-        """
-        from scipy.stats import chi2  # it is slow to import
-
-        moves = np.add.reduceat(self._returns, starts)[:-1]
-        squares = np.add.reduceat(np.diff(self._returns, prepend=0) ** 2 / 2, starts)[:-1]
-        correlation = abs(float(np.mean(_standard(form[starts[:-1]]) * _standard(moves))))
-        left, freedom = moves.var() * (1 - correlation**2) / (squares.mean() or 1), len(moves) - 2
-        beyond_chance = chi2.cdf(max(left, 0) * len(moves), freedom) < _CHANCE
-        if correlation > _LEAK_BY_STRETCH and left < _LEAK and beyond_chance:
-            yield Likeness(correlation, "the move while it holds its value", True)
-
-    @cached_property
-    def _around(self) -> dict[int, tuple[Floats, Floats, Floats]]:
-        """For each span: the move after each bar, the move before it, and the former's size."""
-        found = {}
-        for span in self._spans:
-            move, none = self._level[span:] - self._level[:-span], np.full(span, np.nan)
-            ahead, behind = np.append(move, none), np.append(none, move)
-            found[span] = (_standard(ahead), _standard(behind), _standard(np.abs(ahead)))
-        return found
-
-    def _in_step(self, form: Floats) -> Iterator[Likeness]:
-        """Cross-correlate a column with single later returns, to find a label of any horizon."""
-        count = len(form)
-        size = 2 ** (2 * count).bit_length()
-        spectrum = np.fft.rfft(form, size).conj() * np.fft.rfft(_standard(self._returns), size)
-        by_lead = np.abs(np.fft.irfft(spectrum, size)[1 : count // 4]) / count
-        lead = int(by_lead.argmax())
-        if by_lead[lead] > max(_LEAK, _STANDARD_ERRORS / count**0.5):
-            yield Likeness(by_lead[lead], f"the move {counted(lead + 1, 'bar')} later", True)
-
-
-def _stretches(changes: NDArray[np.int64], stamps: NDArray[np.int64]) -> list[NDArray[np.int64]]:
-    """The rows that begin a column's stretches, if it changes by the clock.
-
-    Where prices decide when it changes, as with a running high, they explain the move by design.
+    Of many bars, the first are tried, and all at wider steps, which bounds the work.
     """
-    for minutes in _GRIDS if len(changes) > _FEWEST_STRETCHES else ():
-        begins = np.diff(stamps // (minutes * MINUTE), prepend=0) != 0
-        if begins.mean() < 0.6 and begins[changes].mean() > 0.95:
-            return [changes, np.flatnonzero(begins)]  # two stretches may have had one value
-    return []
+    last = slice(-min(count // 6 + 1, _MOST_ROWS), None)
+    first, thinned = slice(_MOST_ROWS), slice(None, None, -(-count // _MOST_ROWS))
+    return [last, first, thinned] if count > _MOST_ROWS else [last, first]
+
+
+class Market:
+    """What comes after each bar, less what the bars up to it foretell without any own column."""
+
+    def __init__(self, wall: Stamps, level: Floats, bars: dict[str, Floats]) -> None:
+        self._wall, self._level, self._bars = wall, level, bars  # `level` has no jumps at rolls
+        moves, spread = _change(level), bars["high"] - bars["low"]
+        self._noise = noise = _trailing(np.abs(moves), 60) + (0.1 * np.abs(moves).mean() or 1)
+        spans = [span for span in _SPANS if len(level) >= span * _FEWEST_SPANS]
+        behind = [(level - _shifted(level, span)) / noise / span**0.5 for span in spans]
+        self._contexts = [_bins(each, _CONTEXT_SPLITS) for each in (0 * level, wall % DAY, *behind)]
+
+        bounce = np.sign(2 * bars["close"] - bars["high"] - bars["low"])
+        signed = [bounce, *np.tanh(np.array(behind) / 2)]
+        ahead = [np.sign(_shifted(level, -span) - level) for span in spans]
+        *sides, self._next = _residuals([*ahead, (_shifted(moves, -1) / noise).clip(-4, 4)], signed)
+        self._sides = dict(zip(spans, sides, strict=True))
+
+        sizes = {"size of the move": np.abs(moves), "range": spread, "volume": bars["volume"]}
+        logs = [_unseasonal(np.log1p(x / (x.mean() or 1)), wall) for x in sizes.values()]
+        recent = [_trailing(each, span) for each in logs for span in spans]
+        surprises = _residuals([_shifted(each, -1) for each in logs], recent)
+        self._spectra = {
+            what: np.fft.rfft(_standard(values), 2 ** len(level).bit_length() * 2)
+            for what, values in zip(("move", *sizes), (self._next, *surprises), strict=True)
+        }
+
+    def clues(self, column: Floats) -> Iterator[Clue]:
+        if not (known := np.isfinite(column)).any():
+            return
+        column = column[np.maximum(_latest(known), known.argmax())]
+        change, close = _change(column), self._bars["close"]
+        # A later price shows only in a column's changes, or in its distance from the close.
+        is_price = abs(np.median(column / close) - 1) < 0.1
+        level = column - close if is_price else column
+        yield from self._by_trees(column, level / self._noise if is_price else level)
+        for form in (level, change, _change(change)):
+            yield from self._by_later_bar(form)
+        if len(starts := _clock_changes(change, self._wall)):
+            yield from self._by_longer_bar(starts, [level, change])
+
+    def _by_trees(self, column: Floats, level: Floats) -> Iterator[Clue]:
+        """Try each tree that splits once on a form of the column, and once on a context."""
+        change, rows = _change(column), np.arange(len(column))
+        changed = _latest(change != 0)
+        # A figure that is centred within its day gives away the rest of the day by its sum so far.
+        total = np.cumsum(level - level.mean())
+        forms = (level, change[changed], column - _trailing(column, 64), total)
+        since = (rows - changed, (self._level - self._level[changed - 1]) / self._noise)
+        contexts = self._contexts + [_bins(each, _CONTEXT_SPLITS) for each in (*since, total)]
+        for form, context in product([_bins(each, _COLUMN_SPLITS) for each in forms], contexts):
+            yield from self._walk_forward(form * (context.max() + 1) + context)
+
+    def _walk_forward(self, leaf: Bins) -> Iterator[Clue]:
+        """Call the moves of each block of bars by those in the same leaf on earlier blocks."""
+        block, leaves = np.arange(len(leaf)) // max(self._sides), int(leaf.max()) + 1
+        cell = block * leaves + leaf
+
+        def summed(values: Floats | None) -> Floats:  # (blocks, leaves)
+            return (
+                np.bincount(cell, values, (block[-1] + 1) * leaves)
+                .reshape(-1, leaves)
+                .astype(float)
+            )
+
+        def earlier(sums: Floats) -> Floats:  # the moves of the block before reach into this one
+            return _shifted(sums.cumsum(axis=0) - sums, 1)
+
+        counts = summed(None)
+        seen = earlier(np.sign(counts))
+        weight = seen / (seen + 3) / earlier(counts).clip(1)  # a rare leaf's mean shrinks to 0
+        for span, side in self._sides.items():
+            forecast = weight * earlier(sums := summed(side))
+            calls = np.sign(forecast) * (np.abs(forecast) > _CALL)
+            lead = float((calls * sums).sum() / ((np.abs(calls) * counts).sum() or 1))
+            if lead < _SURE:
+                continue
+            # With each call held for `span` bars, the gains of single bars are uncorrelated.
+            gains = _trailing(calls.ravel()[cell], span) * self._next
+            if gains.sum() * (1 - _MODEST / lead) > 3 * np.linalg.norm(gains):
+                what = f"the move over the next {counted(span, 'bar')}"
+                right = f"{min(1 + lead, 2) / 2:.0%} of the unseen bars where they are surest"
+                yield Clue(False, lead, f"with it, trees call {what} rightly on {right}")
+
+    def _by_later_bar(self, form: Floats) -> Iterator[Clue]:
+        """Cross-correlate with single later bars, which finds a label of any horizon."""
+        count = len(form)
+        own = np.fft.rfft(_standard(form), 2 ** count.bit_length() * 2).conj()
+        for what, spectrum in self._spectra.items():
+            by_lead = np.abs(np.fft.irfft(own * spectrum)[: count // 4]) / count
+            found, chance = float(by_lead.max()), _STANDARD_ERRORS / count**0.5
+            if found > max(_SUSPECT if what == "move" else _SUSPECT_OF_SIZE, chance):
+                like = f"the {what} {counted(int(by_lead.argmax()) + 1, 'bar')} later"
+                yield _correlated(found, like, what == "move" and found > _PLAIN)
+
+    def _by_longer_bar(self, starts: Bins, forms: list[Floats]) -> Iterator[Clue]:
+        """Test a column that holds a day's figure on all its bars. Trees would need more days."""
+        from scipy.stats import spearmanr  # it is slow to import
+
+        high, low = (self._bars[name] for name in ("high", "low"))
+        outcomes = {
+            "move": self._level[np.append(starts[1:], 0) - 1] - self._level[starts],
+            "range": np.maximum.reduceat(high, starts) - np.minimum.reduceat(low, starts),
+            "variance": np.add.reduceat(_change(self._level) ** 2, starts),
+            "volume": np.add.reduceat(self._bars["volume"], starts),
+        }
+        for form, (what, outcome) in product(forms, outcomes.items()):
+            if np.ptp(form[starts]) and np.ptp(outcome):
+                found, chance = np.abs(spearmanr(form[starts], outcome)).tolist()
+                if found > (_PLAIN if what == "move" else _SAME) and chance < _CHANCE:
+                    like = f"the {what} while it holds its value"
+                    yield _correlated(found, like, what == "move" and found > _SAME)
+
+
+def _correlated(correlation: float, like: str, plain: bool) -> Clue:
+    return Clue(plain, correlation, f"it has a correlation of {correlation:.2f} with {like}")
+
+
+def _clock_changes(change: Floats, wall: Stamps) -> Bins:
+    """The rows at which a column takes a new value, if the clock decides that.
+
+    Where prices decide it, as with a running high, they explain the move until then by design.
+    """
+    rows = np.flatnonzero(change)
+    for minutes in (1440, 60, 15, 5, 3, 2, 1) if len(rows) >= 8 else ():
+        begins = np.diff(wall // (minutes * MINUTE), prepend=0) != 0
+        if begins.mean() < 0.6 and begins[rows].mean() > 0.95:
+            return rows
+    return rows[:0]
+
+
+def _bins(values: NDArray[Any], quantiles: tuple[float, ...]) -> Bins:
+    """Split at quantiles. A value that is common, as those of a flag are, gets a bin of its own."""
+    edges = np.unique(np.quantile(values, quantiles, method="lower"))
+    bins = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
+    kept = np.bincount(bins) > len(values) / 1000
+    return np.asarray(np.cumsum(kept | (np.arange(len(kept)) % 2 == 0))[bins] - 1)
+
+
+def _residuals(targets: list[Floats], inputs: list[Floats]) -> list[Floats]:
+    design, wanted = np.column_stack([np.ones(len(inputs[0])), *inputs]), np.array(targets)
+    return list(wanted - (design @ np.linalg.lstsq(design, wanted.T)[0]).T)
+
+
+def _unseasonal(values: Floats, wall: Stamps) -> Floats:
+    """Subtract the mean at each time of the day and of the week, which any calendar foretells."""
+    for period in (DAY, 7 * DAY):
+        if wall[-1] - wall[0] > 8 * period:
+            slot = np.unique(wall % period, return_inverse=True)[1]
+            values = values - (np.bincount(slot, values) / np.bincount(slot))[slot]
+    return values
 
 
 def _standard(values: Floats) -> Floats:
-    """Clip outliers, standardise to mean 0 and variance 1, and fill missing values with 0."""
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return np.zeros(len(values))
-    low, high = np.quantile(known, [0.005, 0.995])
-    values = np.clip(values, low, high) if low < high else values
-    values = np.nan_to_num(values - np.nanmean(values))
-    return np.asarray(values / (values.std() or 1.0))
+    """Clip outliers, and standardise to mean 0 and variance 1."""
+    low, high = np.quantile(values, [0.01, 0.99])
+    values = values.clip(low, high) if low < high else values
+    return np.asarray((values - values.mean()) / (values.std() or 1))
+
+
+def _latest(mask: NDArray[np.bool_]) -> Bins:
+    """For each row, the last one up to it that is True, or else 0."""
+    return np.maximum.accumulate(np.arange(len(mask)) * mask)
+
+
+def _change(values: Floats) -> Floats:
+    return np.diff(values, prepend=values[0])
+
+
+def _shifted(values: Floats, by: int) -> Floats:
+    return values.take(np.arange(len(values)) - by, axis=0, mode="clip")
+
+
+def _trailing(values: Floats, span: int) -> Floats:
+    """The mean of the last `span` values, or of all so far."""
+    sums = np.cumsum(values)
+    sums[span:] -= sums[:-span].copy()
+    return np.asarray(sums / np.arange(1, len(values) + 1).clip(max=span))

@@ -10,7 +10,7 @@ from runner.judge.verdict import TOO_GOOD, Verdict, decide, is_too_good, on_fore
 from runner.result import Judgement, Result, Scores
 
 
-def pool(results: Sequence[Result], looks: int) -> Verdict:
+def pool(results: Sequence[Result], looks: int, suspects: Sequence[str] = ()) -> Verdict:
     """One verdict on several runs: the mean of the seeds, on one fold after the other.
 
     Seeds share their test bars, so they steady the figure but add no days to the test.
@@ -20,25 +20,33 @@ def pool(results: Sequence[Result], looks: int) -> Verdict:
         folds.setdefault(_test(result)["start"], []).append(result)
     by_fold = ([result["block_profits"] for result in seeds] for seeds in folds.values())
     profits = [fmean(block) for seeds in by_fold for block in zip(*seeds, strict=True)]
-    return decide(profits, sum(_test(seeds[0])["days"] for seeds in folds.values()), looks)
+    days = sum(_test(seeds[0])["days"] for seeds in folds.values())
+    return decide(profits, days, looks, results[0].get("features", ()), suspects)
 
 
 def conclude(
-    results: Sequence[Result], spec: JudgeSpec, looks: int, fresh: bool = False
+    results: Sequence[Result],
+    spec: JudgeSpec,
+    looks: int,
+    fresh: bool = False,
+    suspects: Sequence[str] = (),
 ) -> Judgement | None:
     """The verdict that replaces the first run's own; None if that one stands.
 
-    A run that is not `fresh` keeps its original count of looks, unless judge.looks is set.
+    A run that is not `fresh` keeps its original count of looks, unless judge.looks is set. It may
+    have finished under a release that did not find its `suspects`.
     """
     first, several = results[0], len(results) > 1
     if first["test"] is None:
         return None
     if not several and (looks if fresh else spec.looks) in (None, first["looks"]):
-        return None
+        if all(each in first["verdict_text"] for each in suspects):
+            return None
+        looks = first["looks"]
     over = f" (Folds: {spec.folds}; seeds on each: {spec.seeds}.)" if several else ""
-    verdict = pool(results, looks)
+    verdict = pool(results, looks, suspects)
     verdict = replace(verdict, sentence=verdict.sentence + over)
-    return judgement(verdict, _test(first), looks, first["synthetic"], first["warnings"])
+    return judgement(verdict, _test(first), looks, first["synthetic"])
 
 
 def _test(result: Result) -> Scores:

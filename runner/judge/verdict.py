@@ -6,7 +6,7 @@ from typing import Literal
 
 from runner.judge.evidence import FEWEST_BLOCKS, LEVEL, is_significant, t_test
 from runner.result import Judgement, Scores
-from runner.wording import listed
+from runner.wording import listed, quoted
 
 _BASELINES = {
     "unconditional": "unconditional quantiles",
@@ -46,19 +46,36 @@ def dollars(amount: float) -> str:
     return f"{'-' if round(amount) < 0 else ''}${abs(amount):,.0f}"
 
 
-def decide(profits: Sequence[float], days: int, looks: int) -> Verdict:
-    """The verdict, from each test block's net profit and the number of looks at its period."""
+def decide(
+    profits: Sequence[float],
+    days: int,
+    looks: int,
+    columns: Sequence[str] = (),
+    suspects: Sequence[str] = (),
+) -> Verdict:
+    """The verdict, from each test block's net profit and the number of looks at its period.
+
+    `columns` are the user's own features, and `suspects` the warnings that name any of them.
+    """
     evidence, total = t_test(profits), sum(profits)
     span = f"{days} test day{'s' * (days != 1)}"
     made = f"it made {dollars(total)} after costs in {span}"
     tries = f", with {looks} runs judged on this period, on any instrument" if looks > 1 else ""
-    if is_significant(evidence, looks):
-        return Verdict("edge", f"Evidence of an edge: {made}, more than luck explains{tries}.")
+    if (significant := is_significant(evidence, looks)) and not suspects:
+        text = f"Evidence of an edge: {made}, more than luck explains{tries}."
+        if columns:
+            text += (
+                f" It rests on your own {listed([*map(quoted, columns)], 5)}, and holds only if "
+                "each value was known at its bar's close."
+            )
+        return Verdict("edge", text)
     if is_significant(t_test([-profit for profit in profits]), looks=1):
         lost = f"it lost {dollars(-total)} after costs in {span}, more than bad luck explains"
         text = f"No evidence of an edge, and a clear loss: {lost}. Do not trade it."
-        return Verdict("no_edge", text, clear_loss=True)
-    if not any(profits):
+        return Verdict("no_edge", " ".join([text, *suspects]), clear_loss=True)
+    if significant:
+        reason = f"{made}, which a leak could explain"
+    elif not any(profits):
         reason = f"it made no trade in {span}"
     elif total <= 0:
         reason = f"it lost {dollars(-total)} after costs in {span}"
@@ -66,7 +83,7 @@ def decide(profits: Sequence[float], days: int, looks: int) -> Verdict:
         reason = f"{made}, which is too short a test to tell"
     else:
         reason = f"{made}, which luck could explain{tries}"
-    return Verdict("no_edge", f"No evidence of an edge: {reason}.")
+    return Verdict("no_edge", " ".join([f"No evidence of an edge: {reason}.", *suspects]))
 
 
 def in_brief(result: Judgement) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from runner.errors import SpotswarmError
+from runner.ingest.leaks import suspicions
 from runner.judge.conclusions import conclude, pool
 from runner.judge.looks import Look, note_look
 from runner.kinds import kind_of
@@ -37,7 +38,8 @@ def conclude_study(
     first, result = study.runs[0], results[0]
     # Its own look is in the store by now, so of two commands at once the later counts both.
     looks = recounted(study, sweep) if fresh else study.looks
-    if revised := conclude(results, study.job.judge, looks, fresh):
+    suspects = suspicions(first.bars.warnings) if study.job.dataset.features else []
+    if revised := conclude(results, study.job.judge, looks, fresh, suspects):
         revise_verdict(first.folder, revised)
         result = collect(first.folder, total_cost(results))
     week, error = _follow_up(first)
@@ -47,7 +49,7 @@ def conclude_study(
     if len(results) > 1:
         # The list of runs shows the first one's own verdict, and not the pooled one.
         results[0] = cast(Delivered, results[0] | week)
-        results[0]["verdict"] = pool(results[:1], first.job.judge.looks or 1).verdict
+        results[0]["verdict"] = pool(results[:1], first.job.judge.looks or 1, suspects).verdict
         result["report"] = str(write_sweep(results, headline=result["verdict_text"]))
         keys = ("run_id", "seed", "test", "verdict")
         result["evidence"] = [fields_of(each, keys) for each in results]

@@ -46,7 +46,10 @@ def candidate_of(files: Mapping[str, bytes], store: Store) -> Candidate:
     )
     judged = json.loads(files.get(f"{PARENT}/provenance.json", files["provenance.json"]))
     result = finished(store / provenance["run_id"])
-    warnings = result["warnings"] if result else [judged.get("verdict_text") or ""]
+    warnings = [
+        *(result["warnings"] if result else ()),
+        (result or judged).get("verdict_text") or "",
+    ]
     terms, target, path = facts["terms"], facts.get("target"), config["dataset"]["path"]
     instrument = facts["instrument"] or (path and root_in_name(path))
     test = judged["test"] or (result and result["test"])

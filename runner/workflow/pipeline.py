@@ -106,8 +106,9 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         test, equity = score(predictions, dataset, rows), equity_curves(predictions, dataset, rows)
         trades = trade_scores(dataset, rows, predictions["position"])
         profits = block_profits(dataset, rows, predictions["position"]).tolist()
-        verdict = decide(profits, test["days"], looks)
-        judged = judgement(verdict, test, looks, bars.synthetic, bars.warnings)
+        own = (run.job.dataset.features, suspicions(bars.warnings))
+        verdict = decide(profits, test["days"], looks, *own)
+        judged = judgement(verdict, test, looks, bars.synthetic)
     return {
         "run_id": run.id,
         "model": run.job.model.name,

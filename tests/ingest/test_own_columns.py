@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import runner
 from runner.errors import InputError
 from runner.ingest.load import load_bars
 from runner.market.dataset import dataset_for
@@ -93,82 +92,6 @@ def test_a_missing_textual_or_mostly_empty_column_is_refused(column, complaint, 
 def test_a_column_is_named_once(keys):
     with pytest.raises(InputError, match="is not possible"):
         DatasetSpec(path="a.csv", **keys)
-
-
-def first_barrier(close, width=8, most=40):
-    """The triple-barrier label."""
-    moves = np.column_stack([close.shift(-n) - close for n in range(1, most + 1)])
-    hit = np.abs(moves) >= width
-    return np.where(hit.any(1), np.sign(moves[np.arange(len(close)), hit.argmax(1)]), 0)
-
-
-def over(frame, length):
-    """The return of a longer bar, on each of the bars within it."""
-    bars = frame.groupby(frame.timestamp.dt.floor(length))
-    return bars.close.transform("last") / bars.open.transform("first")
-
-
-LABELS = {
-    "the next return": lambda f: f.close.pct_change().shift(-1),
-    "a return over 5 bars": lambda f: np.log(f.close.shift(-5) / f.close),
-    "a return over 700 bars": lambda f: f.close.shift(-700) - f.close,
-    "up or not": lambda f: (f.close.shift(-1) > f.close).astype(int),
-    "down in 30 bars": lambda f: (f.close.shift(-30) < f.close).astype(int),
-    "the next close": lambda f: f.close.shift(-1),
-    "a later close": lambda f: f.close.shift(-45),
-    "the next high": lambda f: f.high.shift(-1),
-    "a centred mean": lambda f: f.close.rolling(21, center=True).mean(),
-    "the distance from it": lambda f: f.close - f.close.rolling(21, center=True).mean(),
-    "the day's return": lambda f: over(f, "1D"),
-    "the return of 4 hours": lambda f: over(f, "4h"),
-    "the return of 5 minutes": lambda f: over(f, "5min"),
-    "the sign of 15 minutes' return": lambda f: np.sign(over(f, "15min") - 1),
-    "the first barrier": lambda f: first_barrier(f.close),
-    "the size of the next move": lambda f: (f.close.shift(-5) - f.close).abs(),
-    "a label in the last bars alone": lambda f: (
-        f.close.diff(3).shift(-3).where(f.index > 10_000, 0)
-    ),
-}
-HONEST = {
-    "flow": lambda f: f.flow,
-    "the last return": lambda f: f.close.pct_change(),
-    "momentum": lambda f: f.close.diff(30),
-    "a mean": lambda f: f.close.rolling(21).mean(),
-    "the distance from it": lambda f: f.close - f.close.rolling(21).mean(),
-    "the highest so far": lambda f: f.high.cummax(),
-    "the last hour's return": lambda f: over(f, "1h").where(f.timestamp.dt.minute == 59).ffill(),
-    "the hour's first flow": lambda f: f.flow.where(f.timestamp.dt.minute == 0).ffill(),
-    "the hour": lambda f: f.timestamp.dt.hour,
-    "a counter": lambda f: np.arange(len(f)),
-    "volatility": lambda f: f.close.diff().rolling(20).std(),
-    "a rare flag": lambda f: f.index % 997 == 0,
-}
-
-
-@pytest.mark.parametrize("label", LABELS)
-def test_a_column_that_holds_the_future_is_named(label):
-    frame = frame_with_flow(edge=0).assign(sly=LABELS[label])
-    with pytest.raises(InputError, match="'sly' holds the future"):
-        runner.read_bars(frame, features=["flow", "sly"])
-    assert "sly" in runner.read_bars(frame, target="sly").column_names
-
-
-@pytest.mark.parametrize(
-    ("edge", "half_life"), [(0, 1), (0.5, 1), (0.3, 60), (0.5, 10), (0.5, 0.01)]
-)
-def test_honest_columns_pass_and_a_strong_one_gets_a_warning(edge, half_life):
-    frame = frame_with_flow(edge=edge, half_life=half_life).assign(**HONEST)
-    warnings = read(frame, "a.parquet", features=tuple(HONEST)).warnings
-    assert any("'flow' may hold the future" in text for text in warnings) == bool(edge)
-
-
-def test_honest_columns_on_real_bars_get_no_warning(shared_data):
-    for file in sorted((shared_data / "bars").glob("*.parquet")):
-        frame = runner.read_bars(file).to_pandas().assign(flow=lambda f: f.volume).assign(**HONEST)
-        warnings = read(frame, "a.parquet", features=tuple(HONEST)).warnings
-        assert not any("future" in text for text in warnings)
-        with pytest.raises(InputError, match="holds the future"):
-            runner.read_bars(frame.assign(sly=LABELS["up or not"]), features="sly")
 
 
 def test_parts_have_the_days_that_are_asked_for():

@@ -48,6 +48,15 @@ def test_verdicts(profits, looks, verdict, words):
     assert decided.verdict == verdict and words in decided.sentence
 
 
+def test_an_edge_names_the_columns_that_it_rests_on_and_a_suspect_takes_it_away():
+    assert "rests on" not in decide(with_t(4), 5, 1).sentence
+    honest = decide(with_t(4), 5, 1, ["ofi", "gap"])
+    assert honest.verdict == "edge" and "rests on your own 'ofi' and 'gap'" in honest.sentence
+    for t in (4, 1, -4):
+        named = decide(with_t(t), 5, 1, ["ofi"], ["It may leak."])
+        assert named.verdict == "no_edge" and named.sentence.endswith(". It may leak.")
+
+
 def test_folds_add_evidence_and_seeds_do_not():
     def result(start):
         return {"test": {"start": start, "days": 5}, "block_profits": with_t(1.6)}

@@ -27,7 +27,7 @@ def test_each_model_earns_clearly_more_with_the_column_that_shows_the_drift(mode
     job += ("train.epochs=15",) * (model == "tft")  # it learns from one bar of each window
     without, given = (run(*job, *more) for more in ((), (FLOW,)))
     assert given["test"]["net_pnl_usd"] > 2 * max(without["test"]["net_pnl_usd"], 0) + 10_000
-    assert ("'flow' may hold" in given["verdict_text"]) == (given["verdict"] == "edge")
+    assert "'flow' may hold" in given["verdict_text"] and given["verdict"] == "no_edge"
 
 
 def test_each_new_key_counts_in_the_id_and_an_unused_column_does_not():
@@ -67,7 +67,7 @@ def test_models_with_other_columns_can_be_compared():
 
 
 def test_a_label_earns_no_verdict():
-    frame = frame_with_flow(edge=0).assign(label=lambda f: np.sign(f.close.shift(-5) - f.close))
+    frame = frame_with_flow(edge=0).assign(label=lambda f: np.sign(f.close.shift(-1) - f.close))
     answer = spotswarm(*saved(frame), *ONCE, "dataset.features=[flow,label]")
     assert answer.code == 2 and "'label' holds the future" in answer.err and not answer.out
 

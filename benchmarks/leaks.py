@@ -21,7 +21,10 @@ from runner.market.sample import generate_bars
 from runner.market.spec import DatasetSpec
 
 REAL = Path(__file__).resolve().parents[2] / "shared/data/bars"
-SETS = {"first": (leak_columns.LEAKY, leak_columns.HONEST)}
+SETS = {
+    "first": (leak_columns.LEAKY, leak_columns.HONEST),
+    "later": (leak_columns.LATER_LEAKY, leak_columns.LATER_HONEST),
+}
 
 
 def main() -> None:

@@ -1,8 +1,9 @@
 """Finds own columns that hold the future, by what they foretell of later bars.
 
 No real signal knows the direction of a move nearly for sure. So a column is a suspect if small
-trees that split on it do, on bars that they have not seen. The trees look neither far ahead nor at
-the size of bars, so a column is also correlated with each later bar.
+trees that split on it do, on bars that they have not seen. The trees need many days, and look
+neither far ahead nor at the size of bars. So a column is also correlated with each later bar, and
+with the rest of its day.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,7 +25,7 @@ from runner.wording import counted, quoted
 Bins = NDArray[np.int64]
 _SPANS = (1, 4, 16, 64, 256)  # bars ahead and behind
 _FEWEST_SPANS = 30  # that must fit into the bars, since overlapping moves are not independent
-_MOST_ROWS = 100_000
+_MOST_ROWS, _FEWEST_LONGER_BARS = 100_000, 8
 _COLUMN_SPLITS = (0.005, 0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975, 0.995)  # quantiles
 _CONTEXT_SPLITS = (0.15, 0.5, 0.85)
 # Right calls less wrong ones, as a share of all: on earlier bars to make a call, on unseen bars to
@@ -97,6 +98,9 @@ class Market:
         behind = [(level - _shifted(level, span)) / noise / span**0.5 for span in spans]
         self._contexts = [_bins(each, _CONTEXT_SPLITS) for each in (0 * level, wall % DAY, *behind)]
 
+        after_pause = np.diff(wall) > np.median(np.diff(wall)) + 30 * MINUTE
+        self._days = [np.flatnonzero(begins) + 1 for begins in (after_pause, np.diff(wall // DAY))]
+
         bounce = np.sign(2 * bars["close"] - bars["high"] - bars["low"])
         signed = [bounce, *np.tanh(np.array(behind) / 2)]
         ahead = [np.sign(_shifted(level, -span) - level) for span in spans]
@@ -123,8 +127,9 @@ class Market:
         yield from self._by_trees(column, level / self._noise if is_price else level)
         for form in (level, change, _change(change)):
             yield from self._by_later_bar(form)
-        if len(starts := _clock_changes(change, self._wall)):
-            yield from self._by_longer_bar(starts, [level, change])
+        for starts in (*self._days, _clock_changes(change, self._wall)):
+            if _FEWEST_LONGER_BARS <= len(starts) < 0.4 * len(column):
+                yield from self._by_longer_bar(starts, level[starts], column[starts])
 
     def _by_trees(self, column: Floats, level: Floats) -> Iterator[Clue]:
         """Try each tree that splits once on a form of the column, and once on a context."""
@@ -180,23 +185,36 @@ class Market:
                 like = f"the {what} {counted(int(by_lead.argmax()) + 1, 'bar')} later"
                 yield _correlated(found, like, what == "move" and found > _PLAIN)
 
-    def _by_longer_bar(self, starts: Bins, forms: list[Floats]) -> Iterator[Clue]:
-        """Test a column that holds a day's figure on all its bars. Trees would need more days."""
-        from scipy.stats import spearmanr  # it is slow to import
+    def _by_longer_bar(self, starts: Bins, level: Floats, column: Floats) -> Iterator[Clue]:
+        """Correlate the value on a longer bar's first row with the rest of that bar.
 
-        high, low = (self._bars[name] for name in ("high", "low"))
-        outcomes = {
-            "move": self._level[np.append(starts[1:], 0) - 1] - self._level[starts],
-            "range": np.maximum.reduceat(high, starts) - np.minimum.reduceat(low, starts),
-            "variance": np.add.reduceat(_change(self._level) ** 2, starts),
-            "volume": np.add.reduceat(self._bars["volume"], starts),
+        This finds a figure of the whole day in fewer days than trees need.
+        """
+        from scipy.stats import pearsonr, spearmanr  # they are slow to import
+
+        prices, bars, ends = self._level, self._bars, np.append(starts[1:], len(self._level))
+        high = np.maximum.reduceat(bars["high"], starts) - bars["close"][starts]
+        low = np.minimum.reduceat(bars["low"], starts) - bars["close"][starts]
+        moves = {
+            "move": prices[ends - 1] - prices[starts],
+            "mean price": np.add.reduceat(prices, starts) / (ends - starts) - prices[starts],
         }
-        for form, (what, outcome) in product(forms, outcomes.items()):
-            if np.ptp(form[starts]) and np.ptp(outcome):
-                found, chance = np.abs(spearmanr(form[starts], outcome)).tolist()
-                if found > (_PLAIN if what == "move" else _SAME) and chance < _CHANCE:
-                    like = f"the {what} while it holds its value"
-                    yield _correlated(found, like, what == "move" and found > _SAME)
+        sizes = {"high": high, "low": low, "range": high - low}
+        sizes["variance"] = np.add.reduceat(_change(prices) ** 2, starts)
+        sizes["volume"] = np.add.reduceat(bars["volume"], starts)
+        before = [_shifted(each, lag) for each in (column, moves["move"]) for lag in (1, 2)]
+        forms = (level, *_residuals([column], before))
+        for form, (what, outcome) in product(forms, (moves | sizes).items()):
+            if not (np.ptp(column) and np.ptp(form) and np.ptp(outcome[:-1])):
+                continue
+            found, chance = np.abs(spearmanr(form, outcome)).tolist()
+            if (
+                found > (_PLAIN if what in moves else _SAME)
+                and max(chance, pearsonr(form, outcome).pvalue) < _CHANCE
+                and spearmanr(_shifted(outcome, 1), outcome).statistic < 0.95  # no mere trend
+            ):
+                like = f"the {what} of the day or longer bar that has only begun"
+                yield _correlated(found, like, what in moves and found > _SAME)
 
 
 def _correlated(correlation: float, like: str, plain: bool) -> Clue:
@@ -209,9 +227,9 @@ def _clock_changes(change: Floats, wall: Stamps) -> Bins:
     Where prices decide it, as with a running high, they explain the move until then by design.
     """
     rows = np.flatnonzero(change)
-    for minutes in (1440, 60, 15, 5, 3, 2, 1) if len(rows) >= 8 else ():
+    for minutes in (1440, 60, 15, 5, 3, 1) if len(rows) else ():
         begins = np.diff(wall // (minutes * MINUTE), prepend=0) != 0
-        if begins.mean() < 0.6 and begins[rows].mean() > 0.95:
+        if begins.mean() < 0.4 and begins[rows].mean() > 0.95:
             return rows
     return rows[:0]
 

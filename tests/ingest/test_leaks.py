@@ -1,6 +1,7 @@
 """The check of own columns, on generated bars."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks import leak_columns
@@ -103,6 +104,7 @@ def test_leaks_that_no_correlation_shows_are_found():
         "next bar's volume",
         "the day's volume",
     )
+    kinds += ("distance to the day's high",)
     found = clues(generate_bars(50_000), {kind: leak_columns.LEAKY[kind] for kind in kinds})
     assert found.keys() == {*kinds}
 
@@ -129,6 +131,14 @@ def test_a_modest_edge_passes_and_one_beyond_real_markets_is_named_but_not_refus
     frame = frame_with_flow(edge=edge, half_life=half_life).assign(**HONEST)
     found = named(frame, *HONEST)
     assert ("flow" in found) == suspect and found <= {"flow", "the hour's first flow"}
+
+
+@pytest.mark.parametrize(("step", "growth"), [("1D", 1), ("1h", 1.01)])
+def test_volume_is_no_suspect_on_daily_bars_or_where_it_keeps_growing(step, growth):
+    frame = frame_with_flow(1500, edge=0)
+    frame["timestamp"] = pd.date_range("2020-01-06", periods=1500, freq=step, tz="UTC")
+    frame["volume"] = (frame.volume * growth ** frame.index.to_numpy()).round()
+    assert not named(frame.assign(copy=frame.volume), "copy")
 
 
 @pytest.mark.parametrize("leaky", [slice(4000), slice(-2000, None)])

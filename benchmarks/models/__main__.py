@@ -14,7 +14,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 PEERS = ("transformers==5.27.*", "pytorch-forecasting==1.8.*", "stable-baselines3==2.9.*")
-OURS = ("psutil", "pyarrow", "python-dateutil", "safetensors", "pyyaml", "tzdata")
+OURS = ("holidays", "psutil", "pyarrow", "safetensors", "pyyaml", "tzdata")
 QUIET = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from runner.errors import InputError
 from runner.judge.trades import fill_times, trades_of
-from runner.market.bars import SCHEMA, Bars, iso
+from runner.market.bars import SCHEMA, Bars, Terms, iso
 from runner.market.clock import DAY, SECOND
 from runner.market.dataset import Dataset, make_dataset
 from runner.market.features import WINDOW
 from runner.market.profit import gross_profit, sides_traded
 from runner.market.splits import WARM_UP, Splits, purge
 from runner.predict.predictor import Predictor, predict_rows
+from runner.wording import counted
 
 _FEWEST_FITTED = 1000  # rows, for the forecasts' baselines
 HINDSIGHT = "The forecasts' baselines are fitted on these same bars, for lack of earlier ones."
@@ -57,7 +58,9 @@ class Replay:
         dataset = make_dataset(bars, horizon, model.feature_set, target, splits)
         earlier = iso(bars.stamps()[judged.rows[-1]]) < model.facts.get("first_trained_bar", "")
         backwards = earlier and bars.synthetic == model.facts["synthetic"]
-        return cls(bars, dataset.under(model.hours, bars), parts, backwards)
+        # The model keeps its hours on its own clock, whichever zone these bars were read with.
+        own = replace(bars, terms=Terms(**model.facts["terms"]))
+        return cls(bars, dataset.under(model.hours, own), parts, backwards)
 
     @property
     def judged(self) -> Part:
@@ -68,7 +71,7 @@ class Replay:
         splits, judged = self.dataset.splits, self.judged
         overlap = splits.train.start < judged.rows.stop and judged.rows.start < splits.train.stop
         unfair = overlap and not judged.learnt and "q50" in judged.predictions.column_names
-        return [HINDSIGHT] * unfair
+        return [HINDSIGHT] * unfair + self._held_over_breaks()
 
     def trades(self) -> pa.Table:
         """One row for each round trip."""
@@ -81,6 +84,17 @@ class Replay:
     def period(self, part: Part) -> dict[str, object]:
         start, end = (iso(self.bars.stamps()[row]) for row in (part.rows[0], part.rows[-1]))
         return {"start": start, "end": end, "bars": len(part.rows), "learnt": part.learnt}
+
+    def _held_over_breaks(self) -> list[str]:
+        """A warning if a model that is flat over breaks was caught by one that it could not see."""
+        positions = np.concatenate([part.predictions["position"] for part in self.parts])
+        held = self.parts[0].rows.start + 1 + np.flatnonzero(positions)
+        if not len(caught := held[self.dataset.hours.follows_break(self.bars)[held + 1]]):
+            return []
+        return [
+            f"A position was held over {counted(len(caught), 'halt')} that the clock could not "
+            f"foresee, first after {iso(self.bars.stamps()[caught[0]])}. The profit includes this."
+        ]
 
     def _trades(self, part: Part) -> pa.Table:
         trades = trades_of(self.dataset, part.rows, part.predictions["position"])

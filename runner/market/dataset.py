@@ -45,7 +45,7 @@ class Dataset:
     returns: Floats  # the bar's own log return
     targets: NDArray[np.float32]  # (bars, leads): log returns ahead; the last is the horizon's
     moves_usd: Floats  # what one long contract, chosen at this row, gains before costs
-    reopens: Mask  # what was held is closed before this row's fill, as at a roll
+    reopens: Mask  # what was held is closed before this row's fill, for a roll
     splits: Splits
     horizon: int
     scaler: Scaler
@@ -64,10 +64,9 @@ class Dataset:
         return not self.feature_set.own and self.target is None
 
     def under(self, hours: TradingHours, bars: Bars) -> "Dataset":
-        """Apply trading hours to the dataset. `bars` are those that it was made from."""
-        moves_usd, reopens = fills(bars, hours)
-        features = self.features.under(hours, self.terms.exchange_zone)
-        return replace(self, features=features, moves_usd=moves_usd, reopens=reopens, hours=hours)
+        """Apply trading hours to the dataset. They are in the exchange's zone of `bars`."""
+        features = self.features.under(hours, bars.terms.exchange_zone)
+        return replace(self, features=features, hours=hours)
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -116,7 +115,7 @@ def make_dataset(
         features, targets[:] = target.applied_to(features), bars.column(target_name)[:, None]
     train = slice(splits.train.start, splits.train.stop)
     multiples = tuple(best_multiples(each, features.unit[train]) for each in targets[train].T)
-    arrays = (features, returns, targets, *fills(bars, ALWAYS))
+    arrays = (features, returns, targets, *fills(bars))
     market = (bars.terms, bars.instrument, bars.synthetic)
     return Dataset(*arrays, splits, horizon, scaler, multiples, *market, feature_set, target)
 

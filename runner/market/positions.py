@@ -1,7 +1,7 @@
 """Which position a model holds, and the one rule for fills that training and the backtest share.
 
 A position chosen at a bar's close is filled at the next bar's open, and valued at the open after
-that. Where a roll comes between, or a break that it may not be held over, it is closed at the last
+that, however long the gap between them. Only where a roll comes between is it closed at the last
 close before.
 """
 
@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.market.bars import Bars, Floats, Mask
-from runner.market.trading_hours import TradingHours
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,10 +19,10 @@ Array = TypeVar("Array", NDArray[Any], "Tensor")
 MEMORY = 128  # rows; a power of two
 
 
-def fills(bars: Bars, hours: TradingHours) -> tuple[Floats, Mask]:
-    """For each row: a long contract's gain in dollars, and whether a roll or break precedes it."""
+def fills(bars: Bars) -> tuple[Floats, Mask]:
+    """For each row: a long contract's gain in dollars, and whether a roll precedes it."""
     opens, closes = bars.column("open"), bars.column("close")
-    starts = bars.starts_contract() | hours.follows_break(bars)
+    starts = bars.starts_contract()
     moves = np.zeros(len(bars))
     moves[:-2] = np.where(starts[2:], closes[1:-1], opens[2:]) - opens[1:-1]
     return moves * bars.terms.point_value, np.append(starts[1:], False)

@@ -1,26 +1,28 @@
 """When a model may hold a position. The clock alone decides, so a live program gets the same."""
 
+import re
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import datetime, time
 from functools import cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from dateutil.easter import easter
 from numpy.typing import NDArray
 
 from runner.errors import InputError, require
 from runner.market.bars import Bars, Mask
-from runner.market.clock import DAY_S, SECOND, Stamps, epoch_day, to_wall
+from runner.market.clock import DAY_S, SECOND, Stamps, nanoseconds, to_wall
 from runner.market.spec import TradingSpec, known_product, span_s
 
 FIRST_DAY = 10_957  # of the calendar of early closes: 1 January 2000, in days since 1970
 _YEARS = range(2000, 2060)
-_CME_ZONE, _GENERATED_SESSION = "America/Chicago", "17:00-16:00"
+_CME_ZONE, _CME_SESSION = ZoneInfo("America/Chicago"), "17:00-16:00"
+_AMERICAN_OFFSETS_S = range(-3 * 3600, 2 * 3600 + 1)  # from Chicago: Anchorage to Halifax
 # The bar that decides, the bar that is held, and the bar at whose open the position can be closed.
 _BARS_OF_A_TRADE = 3
 _MARGIN_S = 300  # before a close, since a thin market does not trade in every last minute
 _SHORTEST_BREAK_S = 3600
+_NEVER_S = 2**30
 _REGULAR = 0.1  # the share of days on which a pause recurs, for it to be part of the timetable
 
 
@@ -67,7 +69,6 @@ class TradingHours:
         tradable = self.tradable(bars.stamps(), bars.interval_s, zone)
         rule = f"such that {_BARS_OF_A_TRADE} of these bars fit into a day's trading, in {zone}"
         require(bool(tradable.any()), f"trading.{key}", self.hours or "true", rule)
-        # The backtest would close these positions in hindsight, and a live model would keep them.
         after = 2 + np.flatnonzero(self.follows_break(bars)[2:] & tradable[:-2])
         wall_s = to_wall(bars.stamps(), ZoneInfo(zone)) // SECOND
         pauses = np.column_stack([wall_s[after], wall_s[after - 1] + round(bars.interval_s)])
@@ -85,11 +86,12 @@ class TradingHours:
         spans = ((span_s(text), need) for text, need in needs if text)
         return [Window(opens, length - need) for (opens, length), need in spans]
 
-    def reopens_after_holidays(self, zone: str) -> int | None:
-        """The time of day up to which an early close lasts; None if we know of no such closes."""
-        if self.session is None or zone != _CME_ZONE:
-            return None
-        return DAY_S + day_begins_s(self.session)
+    def early_closes(self, zone: str) -> NDArray[np.int64] | None:
+        """For each trading day from `FIRST_DAY` on, the seconds from its start to its early close.
+
+        An ordinary day has a time that is never reached. None if CME's calendar does not apply.
+        """
+        return _early_closes(self.session, zone) if self.session else None
 
     def tradable(self, stamps: Stamps, interval_s: float, zone: str) -> Mask:
         """The rows at whose close a position other than flat may be chosen."""
@@ -99,17 +101,13 @@ class TradingHours:
         wall_s = to_wall(stamps, ZoneInfo(zone)) // SECOND
         for window in self.windows(interval_s):
             allowed &= window.holds(wall_s)
-        if (reopens := self.reopens_after_holidays(zone)) is not None:
-            days, time = np.divmod(wall_s, DAY_S)
-            closes = early_closes().take(days - FIRST_DAY, mode="clip")
-            allowed &= (time + closing_s(interval_s) <= closes) | (time >= reopens)
+        if (closes := self.early_closes(zone)) is not None:
+            days, elapsed = np.divmod(wall_s - day_begins_s(self.session), DAY_S)
+            allowed &= elapsed + closing_s(interval_s) <= closes.take(days - FIRST_DAY, mode="clip")
         return allowed
 
     def follows_break(self, bars: Bars) -> Mask:
-        """The bars before which the backtest closes a position that the clock has left open.
-
-        That happens at a halt, or at an early close that is in no calendar of ours.
-        """
+        """The first bars after a close or a halt. For checks only: a halt shows in hindsight."""
         if self.session is None:
             return np.zeros(len(bars), bool)
         stamps = bars.stamps()
@@ -124,7 +122,7 @@ ALWAYS = TradingHours()
 
 def session_of(hours: str | None, instrument: str | None, synthetic: bool) -> str | None:
     """The exchange's hours: `dataset.hours`, or else those of a known product."""
-    return hours or (_GENERATED_SESSION if synthetic else known_product(instrument).get("hours"))
+    return hours or (_CME_SESSION if synthetic else known_product(instrument).get("hours"))
 
 
 def day_begins_s(session: str | None) -> int:
@@ -139,30 +137,39 @@ def closing_s(interval_s: float) -> int:
 
 
 @cache
-def early_closes() -> NDArray[np.int64]:
-    """For each day from `FIRST_DAY` on, the earliest time at which a CME product closes early.
+def _early_closes(session: str, zone: str) -> NDArray[np.int64] | None:
+    if not _follows_cme(session, ZoneInfo(zone)):
+        return None
+    import holidays  # only a model with trading hours needs it
 
-    An ordinary day has a time that is never reached.
-    """
-    closes = np.full(366 * len(_YEARS), 2 * DAY_S)
-
-    def weekday(year: int, month: int, name: str, later: int) -> date:
-        """The month's first such weekday, moved by so many weeks."""
-        day = np.busday_offset(f"{year}-{month:02d}", later, "forward", name)
-        return date.fromisoformat(str(day))
-
-    for year in _YEARS:
-        thanksgiving = weekday(year, 11, "Thu", 3)
-        mondays = ((1, 2), (2, 2), (6, -1), (9, 0))  # King, Presidents', Memorial and Labor Day
-        fixed = [date(year, 7, 4), *[date(year, 6, 19)] * (year >= 2022)]
-        for day in (
-            *(weekday(year, month, "Mon", later) for month, later in mondays),
-            *(day + timedelta({5: -1, 6: 1}.get(day.weekday(), 0)) for day in fixed),
-            *(date(year, 7, 3), thanksgiving, thanksgiving + timedelta(1), date(year, 12, 24)),
-        ):
-            closes[epoch_day(day) - FIRST_DAY] = 12 * 3600
-        closes[epoch_day(easter(year)) - 2 - FIRST_DAY] = 8 * 3600 + 15 * 60  # Good Friday
+    calendar = holidays.financial_holidays(
+        "XCME", years=_YEARS, categories=("public", "half_day"), language="en_US"
+    )
+    moments = (datetime.combine(day, _closing_time(name)) for day, name in calendar.items())
+    stamps = np.array([nanoseconds(moment, _CME_ZONE) for moment in moments])
+    wall_s = to_wall(stamps, ZoneInfo(zone)) // SECOND
+    days, elapsed = np.divmod(wall_s - day_begins_s(session), DAY_S)
+    closes = np.full(366 * len(_YEARS), _NEVER_S)
+    closes[days - FIRST_DAY] = elapsed
+    closes[[0, -1]] = _NEVER_S  # these stand for all days outside the calendar
     return closes
+
+
+def _closing_time(holiday: str) -> time:
+    """When the first CME product stops on a holiday. The calendar has times only for half days."""
+    if morning := re.search(r"(\d+):(\d+)am", holiday):
+        return time(int(morning[1]), int(morning[2]))
+    # On Good Friday and on days of mourning, index futures stop before the stock market opens.
+    return time(12) if re.search("12:00pm|Independence|Thanksgiving", holiday) else time(8, 15)
+
+
+def _follows_cme(session: str, zone: ZoneInfo) -> bool:
+    """Whether the zone keeps North American time, or the session is CME's on another clock."""
+    seasons = np.array(["2025-01-15", "2025-07-15"], "datetime64[ns]").astype(np.int64)
+    winter, summer = ((to_wall(seasons, zone) - to_wall(seasons, _CME_ZONE)) // SECOND).tolist()
+    (opens, length), cme = span_s(session), span_s(_CME_SESSION)
+    american = winter == summer and winter in _AMERICAN_OFFSETS_S
+    return american or any(((opens - ahead) % DAY_S, length) == cme for ahead in (winter, summer))
 
 
 def _trade_s(interval_s: float) -> int:

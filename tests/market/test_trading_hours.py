@@ -13,7 +13,7 @@ from runner.market.profit import net_profit, sides_traded
 from runner.market.sample import generate_bars
 from runner.market.spec import DatasetSpec, TradingSpec
 from runner.market.trading_hours import TradingHours
-from tests.learning import CPU, edit, small_bars
+from tests.learning import CPU, small_bars
 
 CME, CHICAGO = "17:00-16:00", "America/Chicago"
 FLAT = TradingHours.of(TradingSpec(flat_at_close=True), CME)
@@ -59,6 +59,31 @@ def test_a_holiday_closes_at_noon(day):
     assert may_trade(FLAT, *times, zone="Europe/Berlin") == [True] * 4
 
 
+@pytest.mark.parametrize(
+    ("zone", "session"),
+    [
+        *(("US/Central", CME), ("CST6CDT", CME), ("America/New_York", "18:00-17:00")),
+        *(("America/Los_Angeles", "15:00-14:00"), ("UTC", "23:00-22:00")),
+        *(("Europe/Berlin", "00:00-23:00"), ("Asia/Tokyo", "08:00-07:00")),
+    ],
+)
+def test_the_same_session_on_another_clock_has_the_same_early_closes(zone, session):
+    stamps = pd.date_range("2025-11-20", "2026-01-25", freq="5min", tz="UTC").as_unit("ns").asi8
+    other = TradingHours.of(TradingSpec(flat_at_close=True), session)
+    assert (other.tradable(stamps, 300, zone) == FLAT.tradable(stamps, 300, CHICAGO)).all()
+
+
+def test_a_day_session_in_new_york_ends_early_too():
+    day = TradingHours.of(TradingSpec(flat_at_close=True), "09:30-16:00")
+    times = ("2025-11-28 12:54", "2025-11-28 12:55", "2025-12-01 12:55")
+    assert may_trade(day, *times, zone="America/New_York") == [True, False, True]
+
+
+def test_the_calendar_knows_a_day_of_mourning_and_the_earlier_pauses_of_the_past():
+    times = ("2025-01-09 08:09", "2025-01-09 08:10", "2013-01-21 10:24", "2013-01-21 10:25")
+    assert may_trade(FLAT, *times) == [True, False, True, False]
+
+
 def test_good_friday_closes_in_the_morning_and_an_ordinary_friday_does_not():
     times = ("2026-04-03 08:09", "2026-04-03 08:10", "2026-04-10 12:00", "1999-01-05 12:00")
     assert may_trade(FLAT, *times) == [True, False, True, True]
@@ -74,18 +99,23 @@ def test_the_clock_alone_is_flat_before_every_break_of_real_bars(shared_data, na
     assert not tradable[last].any() and not tradable[last - 1].any()
 
 
-def test_the_backtest_closes_before_a_halt_that_no_calendar_knows():
+def test_the_clock_is_flat_before_every_early_close_of_four_years(shared_data):
+    file = shared_data / "more-bars" / "NQ_1m_4y.parquet"
+    times = pd.read_parquet(file, columns=["timestamp"]).timestamp.dt.tz_convert(CHICAGO)
+    early = times[(times.diff(-1) < pd.Timedelta(hours=-1)) & (times.dt.hour < 15)]
+    assert len(early) == 35
+    assert not any(may_trade(FLAT, *early, *(early - pd.Timedelta(minutes=1))))
+
+
+def test_a_position_is_held_over_a_halt_that_no_calendar_knows():
     bars, halt = replace(small_bars(), rolls=()), 700
-    jump = np.where(np.arange(len(bars)) >= halt, 100.0, 0.0)
-    moved = edit(bars, **{n: bars.column(n) + jump for n in ("open", "high", "low", "close")})
-    kept = np.r_[0:halt, halt + 90 : len(bars)]
-    halted = replace(moved, table=moved.table.take(kept))
+    halted = replace(bars, table=bars.table.take(np.r_[0:halt, halt + 90 : len(bars)]))
     rows, long = range(halt - 5, halt + 5), np.ones(10)
-    holding = make_dataset(halted, 5)
-    closing = holding.under(FLAT, halted)
-    gap = 50 * (halted.column("open")[halt] - halted.column("close")[halt - 1])
-    saved = net_profit(holding, rows, long).sum() - net_profit(closing, rows, long).sum()
-    assert saved == pytest.approx(gap + 30) and sides_traded(closing, rows, long).sum() == 4
+    dataset, opens = make_dataset(halted, 5).under(FLAT, halted), halted.column("open")
+    gain = 50 * (opens[halt + 6] - opens[halt - 4])
+    assert opens[halt] != halted.column("close")[halt - 1]
+    assert net_profit(dataset, rows, long).sum() == pytest.approx(gain - 30)
+    assert sides_traded(dataset, rows, long).sum() == 2
 
 
 def test_an_agent_is_rewarded_as_the_backtest_pays_and_learns_of_its_own_actions():

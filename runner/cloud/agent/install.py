@@ -11,8 +11,8 @@ ALLOW_CPU = "SPOTSWARM_ALLOW_CPU"
 REQUIREMENTS = "requirements.txt"
 PACKAGES = (
     *("boto3", "charset-normalizer", "cronsim", "cryptography", "databento-dbn", "google-auth"),
-    *("google-cloud-storage", "jinja2", "lightgbm", "numpy", "nvidia-ml-py", "platformdirs"),
-    *("psutil", "pyarrow", "pydantic", "python-calamine", "python-dateutil", "pyyaml", "rich"),
+    *("google-cloud-storage", "holidays", "jinja2", "lightgbm", "numpy", "nvidia-ml-py"),
+    *("platformdirs", "psutil", "pyarrow", "pydantic", "python-calamine", "pyyaml", "rich"),
     *("ray[default,tune]", "safetensors", "scipy", "tensorboardX", "threadpoolctl", "torch"),
     "tzdata",
 )

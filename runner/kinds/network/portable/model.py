@@ -12,7 +12,7 @@ from runner.market.clock import DAY_S
 from runner.market.dataset import leads_of
 from runner.market.features import CLOCK_CYCLES, Scaler
 from runner.market.positions import MEMORY
-from runner.market.trading_hours import FIRST_DAY, closing_s, early_closes
+from runner.market.trading_hours import FIRST_DAY, closing_s, day_begins_s
 from runner.models.base import ACTIONS, Forecaster
 from runner.train.rule import Rule
 
@@ -131,12 +131,11 @@ def _tradable(predictor: NetworkPredictor, wall_s: Value) -> Value:
     allowed = graph.constant(np.ones(MEMORY))
     for window in hours.windows(interval_s):
         allowed *= ((wall_s - window.opens).modulo(DAY_S) < window.latest + 1).to(np.int64)
-    reopens = hours.reopens_after_holidays(predictor.facts["terms"]["exchange_zone"])
-    if reopens is not None:
-        days = (wall_s / DAY_S - FIRST_DAY).at_least(0).at_most(len(early_closes()) - 1)
-        closes, time = graph.constant(early_closes(), np.int32).take(days), wall_s.modulo(DAY_S)
-        too_late = (time + closing_s(interval_s) > closes.to(np.int64)).to(np.int64)
-        allowed *= graph.constant(1) - too_late * (time < reopens).to(np.int64)
+    if (closes := hours.early_closes(predictor.facts["terms"]["exchange_zone"])) is not None:
+        since = wall_s - day_begins_s(hours.session)
+        days = (since / DAY_S - FIRST_DAY).at_least(0).at_most(len(closes) - 1)
+        close = graph.constant(closes, np.int32).take(days).to(np.int64)
+        allowed *= (since.modulo(DAY_S) + (closing_s(interval_s) - 1) < close).to(np.int64)
     return allowed
 
 

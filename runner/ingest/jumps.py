@@ -1,5 +1,6 @@
 """Finds price jumps: spikes, which revert at once, and contract rolls, which last."""
 
+from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from runner.ingest.findings import Findings
 from runner.ingest.rows import Rows
 from runner.market.bars import PRICES, Floats, Mask, iso
-from runner.market.clock import DAY, HOUR, Stamps, nanoseconds
+from runner.market.clock import DAY, HOUR, MINUTE, Stamps, nanoseconds
 from runner.market.spec import DatasetSpec
 from runner.wording import counted, listed
 
@@ -17,7 +18,9 @@ _SPIKE = (0.01, 40)
 _ROLL = (0.001, 8)
 _BREAK = 0.25  # of the price: more than any roll
 _AROUND = 256  # bars
-_TREASURIES = ("ZN", "ZB", "ZF", "ZT", "TN", "UB")
+_BEFORE = 128  # bars that a roll is measured against: fewer than any prediction's warm-up
+_NIGHT = (21 * HOUR, 3 * HOUR)  # the start in UTC, and the length: when exchanges change their day
+_SAME_ROLL = 20 * DAY
 
 
 def check_spikes(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
@@ -25,7 +28,8 @@ def check_spikes(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     if len(rows) < 3:
         return rows
     opened, high, low, close = (rows.values[name] for name in PRICES)
-    before, after = np.append(opened[1], close[:-1]), np.append(opened[1:], close[-2])
+    # The last bar may be a new contract's first, so its own open stands in for the next one.
+    before, after = np.append(opened[1], close[:-1]), np.append(opened[1:], opened[-1])
     top, bottom = np.maximum(before, after), np.minimum(before, after)
     reach = np.maximum(high - top, bottom - low)
     spikes = _leaps(rows, reach, bottom, _SPIKE)
@@ -50,7 +54,7 @@ def check_spikes(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
 def configured_rolls(rows: Rows, step: int, spec: DatasetSpec, findings: Findings) -> list[int]:
     """Place dataset.rolls: a time at the bar from then on, a date at that day's largest jump."""
     stamps, rolls, unused = rows.stamps, [], []
-    for text in spec.rolls:
+    for text in spec.roll_times:
         if is_date(text):
             midnight = nanoseconds(datetime.fromisoformat(text), UTC)
             # The day as UTC counts it, and as a session or a calendar in the Americas does.
@@ -83,47 +87,91 @@ def is_date(text: str) -> bool:
     return True
 
 
-def warn_of_leaps(
-    rows: Rows, step: int, rolls: list[int], root: str | None, may_roll: bool, findings: Findings
-) -> None:
-    """Warn of jumps from a close to the next open that no known roll explains."""
-    stamps, close = rows.stamps, rows.values["close"]
-    leap = np.append(0, rows.values["open"][1:] - close[:-1])
-    leap[np.searchsorted(stamps, rolls)] = 0
-    found = _leaps(rows, np.abs(leap), close, _ROLL)
-    # The leap into a spike is undone by the leap out of it.
-    later, earlier = np.minimum(found + 1, len(rows) - 1), np.maximum(found - 2, 0)
-    lasting = np.minimum(
-        np.abs(close[later] - close[found - 1]), np.abs(close[found] - close[earlier])
+def with_likely_rolls(
+    rows: Rows, step: int, known: list[int], spec: DatasetSpec, clean: bool, findings: Findings
+) -> list[int]:
+    """Add the likely rolls to the `known` ones.
+
+    They get only a warning if dataset.rolls lacks `auto`, or if the bars were saved as `clean`
+    ones, with their rolls.
+    """
+    if "none" in spec.rolls:
+        return known
+    stamps, prices = rows.stamps, [rows.values[name] for name in PRICES]
+    found = likely_rolls(stamps, prices, step)
+    if not (found := [at for at in found if all(abs(at - roll) > _SAME_ROLL for roll in known)]):
+        return known
+    rolls, taken = sorted(known + found), "auto" in spec.rolls and not clean
+    places = np.searchsorted(stamps, found)
+    leaps = rows.values["open"][places] - rows.values["close"][places - 1]
+    sizes = [f"{leap:+.6g} at {iso(at)}" for leap, at in zip(leaps, found, strict=True)]
+    setting = f"dataset.rolls=[{','.join(iso(at).replace(':00Z', 'Z') for at in rolls)}]"
+    text = (
+        f"Found {counted(len(found), 'likely unmarked roll')}, where the price jumps between "
+        f"bars: {listed(sizes, 4)}."
     )
-    found = found[lasting > np.abs(leap[found]) / 2]
-    huge = np.abs(leap[found]) > _BREAK * np.minimum(close[found], close[found - 1])
-    if huge.any():
-        row = found[huge][0]
+    if taken:
+        findings.assumed(
+            f"{text} No return or profit spans a roll. If that is wrong, correct {setting}, or "
+            "set dataset.rolls=none."
+        )
+        return rolls
+    findings.noticed(
+        f"{text} These bars' rolls are given, so that counts as profit or loss. If the contract "
+        f"changes there, set {setting}"
+    )
+    return known
+
+
+def likely_rolls(stamps: Stamps, prices: Sequence[Floats], step: int) -> list[int]:
+    """The stamps of the bars that seem to begin a contract. `prices` are in the order of `PRICES`.
+
+    Each jump is judged alone, against the `_BEFORE` bars before it, so that a live frame has the
+    same rolls as the whole file.
+    """
+    opened, high, low, close = prices
+    leap = _lasting_leaps(opened, close)
+    rows = np.flatnonzero((leap > _ROLL[0] * close) & ~_is_break(leap, close))
+    unbroken = (np.diff(stamps, prepend=stamps[0]) <= step) & (step < DAY)
+    # Across a night or a weekend prices leap anyway, so there only the calendar makes it a roll.
+    rows = rows[unbroken[rows] | _may_roll(stamps[rows - 1], stamps[rows], close[rows])]
+
+    def stands_out(row: int) -> bool:
+        first = max(row - _BEFORE, 0)
+        now, before = slice(first + 1, first + _BEFORE), close[:-1][first : first + _BEFORE - 1]
+        usual = _usual_move(high[now] - low[now], close[now] - before)
+        # A thin market leaps between bid and ask all the time. A spike makes only two such leaps.
+        bounces = np.sort(np.abs(opened[now] - before) * unbroken[now])[-3:]
+        return bool(leap[row] > max(_ROLL[1] * usual, 2 * bounces[0] * (len(bounces) == 3)))
+
+    return [int(stamps[row]) for row in rows.tolist() if stands_out(row)]
+
+
+def warn_of_breaks(rows: Rows, rolls: list[int], findings: Findings) -> None:
+    """Warn of a lasting jump that is too large for a roll."""
+    opened, close = rows.values["open"], rows.values["close"]
+    leap = _lasting_leaps(opened, close)
+    leap[np.searchsorted(rows.stamps, rolls)] = 0
+    for row in _leaps(rows, leap * _is_break(leap, close), close, _ROLL)[:1]:
         findings.noticed(
-            f"The price jumps from {close[row - 1]:.8g} to {rows.values['open'][row]:.8g} at "
-            f"{iso(stamps[row])} ({rows.where(row)}), and stays there. The rows may be of two "
+            f"The price jumps from {close[row - 1]:.8g} to {opened[row]:.8g} at "
+            f"{iso(rows.stamps[row])} ({rows.where(row)}), and stays there. The rows may be of two "
             "products or two scales."
         )
-    if not may_roll:
-        return
-    found = found[~huge]
-    unbroken = stamps[found] - stamps[found - 1] <= step if step < DAY else found < 0
-    # Across a night or a weekend prices leap anyway, so there only the season makes it a roll.
-    treasury = root in _TREASURIES if root else 90 < close[0] < 200
-    likely = _in_season(stamps[found], treasury) | unbroken
-    taken = list(rolls)
-    for n in sorted(np.flatnonzero(likely), key=lambda n: (not unbroken[n], -abs(leap[found[n]]))):
-        if all(abs(stamps[found[n]] - roll) > 20 * DAY for roll in taken):
-            taken.append(int(stamps[found[n]]))
-    if suspects := sorted(taken[len(rolls) :]):
-        sizes = [f"{leap[np.searchsorted(stamps, at)]:+.6g} at {iso(at)}" for at in suspects]
-        setting = ",".join(iso(at).replace(":00Z", "Z") for at in sorted(taken))
-        findings.noticed(
-            f"Found {counted(len(suspects), 'likely unmarked roll')}, where the price jumps "
-            f"between bars: {listed(sizes, 4)}. A roll would count as profit or loss. If the "
-            f"contract changes there, set dataset.rolls=[{setting}]"
-        )
+
+
+def _lasting_leaps(opened: Floats, close: Floats) -> Floats:
+    """Each open's distance from the close before it, or 0 where that is into or out of a spike."""
+    leap = np.append(0, np.abs(opened[1:] - close[:-1]))
+    rows = np.flatnonzero(leap > _ROLL[0] * close)
+    before, after = close[rows - 1], np.append(opened[1:], close[-1])[rows]
+    kept = np.abs([close[rows] - before, after - before, close[rows] - close[(rows - 2).clip(0)]])
+    leap[rows[kept.min(axis=0) <= leap[rows] / 2]] = 0
+    return leap
+
+
+def _is_break(leap: Floats, close: Floats) -> Mask:
+    return leap > _BREAK * np.minimum(close, np.roll(close, 1))
 
 
 def _leaps(rows: Rows, size: Floats, price: Floats, least: tuple[float, int]) -> NDArray[np.int64]:
@@ -134,18 +182,29 @@ def _leaps(rows: Rows, size: Floats, price: Floats, least: tuple[float, int]) ->
         near = slice(max(0, start - _AROUND // 2), start + _AROUND * 3 // 2)
         close = rows.values["close"][near]
         spans = rows.values["high"][near] - rows.values["low"][near]
-        moves = np.maximum(spans[1:], np.abs(close[1:] - close[:-1]))
-        moves = np.sort(moves[moves > 0])
-        usual[n] = moves[(len(moves) - 1) // 2] if len(moves) > 2 else 0
+        usual[n] = _usual_move(spans[1:], np.diff(close))
     return found[size[found] > least[1] * usual[block]]
 
 
-def _in_season(stamps: Stamps, treasury: bool) -> Mask:
-    """Mark the roll weeks: before a quarter's third Friday, or in Treasuries its last month."""
-    days = stamps.astype("datetime64[ns]").astype("datetime64[D]")
-    months = (days + np.timedelta64(10, "D")).astype("datetime64[M]")
-    due = months.astype("datetime64[D]")
-    if not treasury:
-        due = np.busday_offset(due, 2, roll="forward", weekmask="Fri")
-    ahead = (due - days).astype(np.int64)
-    return np.asarray((months.astype(np.int64) % 3 == 2) & (ahead >= -2) & (ahead <= 9))
+def _usual_move(spans: Floats, changes: Floats) -> float:
+    """The median range of the bars that moved."""
+    moves = np.maximum(spans, np.abs(changes))
+    moves = np.sort(moves[moves > 0])
+    return float(moves[(len(moves) - 1) // 2]) if len(moves) > 2 else 0.0
+
+
+def _may_roll(last: Stamps, first: Stamps, price: Floats) -> Mask:
+    """Mark the pauses, from a `last` bar to a `first`, that span a night of a quarter's roll week.
+
+    A live frame names no product, so the price tells Treasuries and currencies from stock indices.
+    """
+    month = last.astype("datetime64[ns]").astype("datetime64[M]").astype(np.int64)
+    begins = (month // 3 * 3 + 2).astype("datetime64[M]").astype("datetime64[D]")  # the last month
+    friday, wednesday = (np.busday_offset(begins, 2, "forward", day) for day in ("Fri", "Wed"))
+    treasury = (price > 90) & (price < 250)
+    days = np.where(treasury, begins, np.where(price < 5, wednesday - 2, friday))
+    due = days.astype("datetime64[ns]").astype(np.int64)
+    # The old contract has no bar after the morning of its expiry. A Treasury's is only left behind.
+    ends = due + np.where(treasury, 3 * DAY, 14 * HOUR + 30 * MINUTE)
+    in_season = (first >= due - 9 * DAY) & (last < ends)
+    return np.asarray(in_season & ((first - _NIGHT[0]) % DAY - (first - last) <= _NIGHT[1]))

@@ -1,6 +1,6 @@
 import random
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -140,25 +140,6 @@ def test_spreads_alone_and_two_continuous_series_are_refused(tmp_path):
     with pytest.raises(InputError, match="2 series"):
         read(path, name="es")
     assert len(read(path, symbol="ES.c.1")) == 120
-
-
-@pytest.mark.parametrize("when", ["2024-06-12", "2024-06-12T02:00", "2024-06-11T20:45-05:00"])
-def test_an_unmarked_roll_is_noticed_and_can_be_marked(tmp_path, when):
-    path = save(tmp_path, as_csv(PATH[:100] + shifted(PATH[100:], 60)))
-    assert read(path).rolls == ()
-    assert "set dataset.rolls=[2024-06-12T02:00Z]" in said(read(path))
-    bars = read(path, rolls=("2023-12-08", when, "2024-09-13"))
-    assert bars.rolls == (PATH[100].s * 10**9,)
-    assert "unmarked" not in said(bars) and "do not reach across 2023-12-08 and 2024-09-13" in said(
-        bars
-    )
-
-
-@pytest.mark.parametrize(("weeks", "suspected"), [(0, True), (4, False)])
-def test_a_weekend_leap_is_a_likely_roll_only_in_season(tmp_path, weeks, suspected):
-    friday = datetime(2024, 6, 14, 19, tzinfo=UTC) + timedelta(weeks=weeks)
-    bars = make_bars(start=friday) + make_bars(start=friday + timedelta(hours=51), price=5100)
-    assert ("unmarked roll" in said(read(save(tmp_path, as_csv(bars)), name="es"))) == suspected
 
 
 def test_a_longer_bar_never_holds_two_contracts(tmp_path):

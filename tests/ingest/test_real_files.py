@@ -78,13 +78,13 @@ def test_all_contracts_give_the_front_month_series(shared_data):
     bars = read(shared_data / "more-bars" / "NQ.FUT_1m_180d_all_contracts.parquet", name="nq")
     assert [iso(roll)[:10] for roll in bars.rolls] == ["2024-06-18", "2024-09-17"]
     unmarked = shared_data / "bars" / "NQ_1m_180d.parquet"
-    assert "dataset.rolls=[2024-06-18T00:00Z,2024-09-17T00:00Z]" in said(read(unmarked, name="nq"))
+    assert read(unmarked, name="nq").digest() == bars.digest()
     assert read(unmarked, name="nq", rolls=("2024-06-18", "2024-09-17")).digest() == bars.digest()
 
 
 def test_only_real_rolls_are_suspected(shared_data):
     es = read(shared_data / "bars" / "ES_1m_79d.parquet", name="es")
-    assert "dataset.rolls=[2026-03-15T22:00Z]" in said(es)
-    for name, file in (("zn", "bars/ZN_1m_53d.parquet"), ("es", "more-bars/ES_5m_180d.parquet")):
-        text = said(read(shared_data / file, name=name))
+    assert [iso(roll) for roll in es.rolls] == ["2026-03-15T22:00:00Z"]
+    for file in ("bars/ZN_1m_53d", "bars/6E_1m_39d", "more-bars/ES_5m_180d"):
+        text = said(read(shared_data / f"{file}.parquet"))
         assert "roll" not in text and "spike" not in text

@@ -142,7 +142,10 @@ def likely_rolls(stamps: Stamps, prices: Sequence[Floats], step: int) -> list[in
         usual = _usual_move(high[now] - low[now], close[now] - before)
         # A thin market leaps between bid and ask all the time. A spike makes only two such leaps.
         bounces = np.sort(np.abs(opened[now] - before) * unbroken[now])[-3:]
-        return bool(leap[row] > max(_ROLL[1] * usual, 2 * bounces[0] * (len(bounces) == 3)))
+        # News makes a leap too, but then the bars beside it are wide.
+        beside = max(high[row - 1] - low[row - 1], high[row] - low[row]) * unbroken[row]
+        noise = max(bounces[0] * (len(bounces) == 3), beside)
+        return bool(leap[row] > max(_ROLL[1] * usual, 2 * noise))
 
     return [int(stamps[row]) for row in rows.tolist() if stands_out(row)]
 
@@ -201,10 +204,9 @@ def _may_roll(last: Stamps, first: Stamps, price: Floats) -> Mask:
     month = last.astype("datetime64[ns]").astype("datetime64[M]").astype(np.int64)
     begins = (month // 3 * 3 + 2).astype("datetime64[M]").astype("datetime64[D]")  # the last month
     friday, wednesday = (np.busday_offset(begins, 2, "forward", day) for day in ("Fri", "Wed"))
-    treasury = (price > 90) & (price < 250)
-    days = np.where(treasury, begins, np.where(price < 5, wednesday - 2, friday))
+    first_notice, treasury = np.busday_offset(begins, -1, "forward"), (price > 90) & (price < 250)
+    days = np.where(treasury, first_notice, np.where(price < 5, wednesday - 2, friday))
     due = days.astype("datetime64[ns]").astype(np.int64)
-    # The old contract has no bar after the morning of its expiry. A Treasury's is only left behind.
-    ends = due + np.where(treasury, 3 * DAY, 14 * HOUR + 30 * MINUTE)
-    in_season = (first >= due - 9 * DAY) & (last < ends)
+    # Nobody follows the old contract beyond the morning of that day.
+    in_season = (first >= due - 9 * DAY) & (last < due + 14 * HOUR + 30 * MINUTE)
     return np.asarray(in_season & ((first - _NIGHT[0]) % DAY - (first - last) <= _NIGHT[1]))

@@ -1,5 +1,6 @@
 """Rolls in a series that does not name its contracts."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -60,7 +61,7 @@ def test_clean_bars_keep_the_rolls_that_they_were_saved_with(tmp_path):
         ("2024-06-17T14:59", 1, 5000, False),  # a halt within the day
         ("2024-07-12T20:59", 49, 5000, False),
         ("2024-05-24T20:59", 49, 110, True),  # Treasuries roll before their last month
-        ("2024-06-14T20:59", 49, 110, False),
+        ("2024-05-31T20:59", 49, 110, False),  # and before their first notice day
         ("2024-03-15T20:59", 49, 1.1, True),  # currencies expired on the 18th, indices on the 15th
     ],
 )
@@ -78,6 +79,11 @@ def test_spikes_and_bounces_are_no_rolls_and_a_spike_hides_none(tmp_path):
 
     assert moved({200}) == (ROLL,)
     assert moved({n for n in range(100) if n % 20 < 2}) == (ROLL,)
+
+
+def test_a_leap_into_a_wide_bar_is_news(tmp_path):
+    wide = replace(ROLLED[240], h=ROLLED[240].h + 40)
+    assert read(save(tmp_path, as_csv([*ROLLED[:240], wide, *ROLLED[241:]]))).rolls == ()
 
 
 def test_a_roll_on_the_newest_bar_is_not_dropped_as_a_spike(tmp_path):

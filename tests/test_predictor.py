@@ -141,7 +141,7 @@ def test_unfit_bars_are_refused_with_the_reason(table, words):
 def test_a_bundle_of_your_own_model_loads_once_its_file_is_imported(tmp_path, monkeypatch):
     saved("gru", tmp_path)
     monkeypatch.delitem(registry._KINDS, "gru")
-    with pytest.raises(InputError, match=r"Import gru\.py"):
+    with pytest.raises(InputError, match=r"model/gru\.py. In Python, import"):
         runner.load(tmp_path)
     monkeypatch.syspath_prepend(EXAMPLE)
     __import__("gru")

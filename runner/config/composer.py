@@ -81,6 +81,8 @@ class Composer:
             settle(model, own, experiment.get("model"), overrides)
             model |= {"code": None, **self.files.own_files(model)}
             model["defaults"] = _numbers(own.get("params"))
+        if isinstance(dataset := values.get("dataset"), dict) and type(dataset.get("rolls")) is str:
+            dataset["rolls"] = [dataset["rolls"]]  # as in a YAML file's `rolls: none`
         job = Job.from_dict(values)
         kind_of(job.model).check(job)
         if job.dataset.name == "sample" and "dataset" not in keys and job.task.name in _READ_BARS:

@@ -17,7 +17,7 @@ from runner.ingest.checks import (
 from runner.ingest.findings import Finding, Findings
 from runner.ingest.front_month import follow_front_month
 from runner.ingest.hours import check_gaps, check_hours
-from runner.ingest.jumps import check_spikes, configured_rolls, warn_of_leaps
+from runner.ingest.jumps import check_spikes, configured_rolls, warn_of_breaks, with_likely_rolls
 from runner.ingest.leaks import check_for_leaks
 from runner.ingest.order import in_time_order, refuse_misdated_nights
 from runner.ingest.period import resampled, within_period
@@ -105,8 +105,9 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
 
     if spec.hours is None and known_product(root).get("exchange_zone") == spec.exchange_zone:
         spec = replace(spec, hours=known_product(root)["hours"])
-    may_roll = rows.contract is None and not synthetic and not clean
-    warn_of_leaps(rows, step, rolls, root, may_roll, findings)
+    if rows.contract is None and not synthetic:
+        rolls = with_likely_rolls(rows, step, rolls, spec, clean, findings)
+    warn_of_breaks(rows, rolls, findings)
     zoneless = any(finding.text == NO_ZONE for finding in findings.entries)
     check_hours(rows.stamps, step, spec, zoneless, findings)
     check_gaps(rows.stamps, step, spec, findings)

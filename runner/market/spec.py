@@ -51,7 +51,7 @@ class DatasetSpec:
     bad_rows: str | None = None  # None drops a few, and refuses many
     conflicts: str = "refuse"  # which to keep of rows that give one bar different values
     spikes: str = "keep"
-    rolls: tuple[str, ...] = ()  # when a series that does not name its contracts changes them
+    rolls: tuple[str, ...] = ("auto",)  # where contracts have no names: auto, none, or the times
     start: str | None = None
     end: str | None = None
     last_days: int | None = None
@@ -97,6 +97,11 @@ class DatasetSpec:
     def own_columns(self) -> tuple[str, ...]:
         """The columns that are read besides the prices and the volume."""
         return self.features if self.target is None else (*self.features, self.target)
+
+    @property
+    def roll_times(self) -> tuple[str, ...]:
+        """The dates and times in `rolls`."""
+        return () if self.rolls == ("none",) else tuple(r for r in self.rolls if r != "auto")
 
     @property
     def zone(self) -> tzinfo:
@@ -149,9 +154,10 @@ class DatasetSpec:
             require(False, "dataset.exchange_zone", self.exchange_zone, rule)
 
     def _check_period(self) -> None:
-        moments = [("start", self.start), ("end", self.end), *(("rolls", r) for r in self.rolls)]
-        for key, text in moments:
+        rolls = (("rolls", text) for text in self.roll_times)
+        for key, text in (("start", self.start), ("end", self.end), *rolls):
             rule = "a date or time such as 2024-06-18 or 2024-06-18T17:00-05:00"
+            rule += ", or auto, or none alone" * (key == "rolls")
             require(text is None or _is_moment(text), f"dataset.{key}", text, rule)
         if self.start and self.end:
             start, end = (datetime.fromisoformat(text).date() for text in (self.start, self.end))

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,7 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from runner.ingest.frames import Frame, is_frame, read_bars
-from runner.market.bars import Bars, from_iso
+from runner.ingest.jumps import likely_rolls
+from runner.market.bars import PRICES, Bars, facts_of, from_iso
+from runner.market.clock import SECOND
 from runner.market.dataset import Target
 from runner.market.features import FeatureSet
 from runner.market.trading_hours import TradingHours
@@ -104,7 +106,11 @@ class Predictor(ABC):
         """The bars that `predict` takes a table for."""
         if is_frame(table) and not isinstance(table, pa.Table):
             table = read_bars(table, **self.history.reading, features=self.own_features)
-        return accept(table, self.facts, self.own_features, fewest=self.bars_needed)
+        bars = accept(table, self.facts, self.own_features, fewest=self.bars_needed)
+        if facts_of(table) or "auto" not in self.history.reading.get("rolls", ()):
+            return bars
+        prices, step = [bars.column(name) for name in PRICES], round(bars.interval_s * SECOND)
+        return replace(bars, rolls=tuple(likely_rolls(bars.stamps(), prices, step)))
 
     @property
     def stays_flat(self) -> bool:

@@ -50,6 +50,7 @@ def _fields(reading: Reading, spec: DatasetSpec) -> dict[str, Any]:
         "first_close": float(close[0]),
         "last_close": float(close[-1]),
         "volume": float(bars.column("volume").sum()),
+        "own_columns": bars.own_columns,
         "interval_s": bars.interval_s,
         "rolls": [iso(roll) for roll in bars.rolls],
         "terms": asdict(bars.terms),

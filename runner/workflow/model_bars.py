@@ -19,10 +19,10 @@ from runner.workflow.stored import OpenedModel
 Purpose = Literal["train", "predict", "backtest"]
 _OF_THE_INSTRUMENT = (
     *("name", "tick_size", "point_value", "fee_usd", "slippage_ticks"),
-    *("exchange_zone", "hours", "resample", "spikes"),
+    *("exchange_zone", "hours", "resample", "spikes", "rolls"),
 )
 _OF_THE_CLOCK = ("timezone", "stamps", "clock_change")
-_OF_THE_LAYOUT = ("columns", "date_order", "decimal", "price_scale", "rolls", "encoding")
+_OF_THE_LAYOUT = ("columns", "date_order", "decimal", "price_scale", "encoding")
 log = logging.getLogger(__name__)
 
 
@@ -81,7 +81,7 @@ def dataset_of(
     Bars to predict on go beyond the `dataset.end` of its training, and need no target. A backtest
     keeps nothing of that period. With a `rival`, they have that model's columns too.
     """
-    plain, own = asdict(DatasetSpec()), model.read("config.json")["dataset"]
+    own = model.read("config.json")["dataset"]
     typed = _typed(job, "dataset", DatasetSpec())
     if chooses_by_job(job):
         keys = (key for key in typed if f"dataset.{key}" in job.origin.given)
@@ -92,8 +92,8 @@ def dataset_of(
         _require_same_instrument(typed["path"], model.facts["instrument"])
     if typed.keys() & {"name", "path", "dir"}:
         own = _for_other_files(own, typed)
-        kept = (*_OF_THE_CLOCK, *_OF_THE_LAYOUT)
-        if taken := [k for k in kept if own.get(k) and own[k] != plain[k] and k not in typed]:
+        kept = (*_OF_THE_CLOCK, *_OF_THE_LAYOUT, "rolls")
+        if taken := [k for k in kept if own.get(k) not in (None, [], ["auto"]) and k not in typed]:
             settings = " ".join(f"dataset.{key}={own[key]}" for key in taken)
             log.info(f"Reading them as the model's own bars were read: {settings}")
     if purpose != "train":

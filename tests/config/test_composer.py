@@ -180,6 +180,13 @@ def test_lists_of_columns_can_be_swept():
     assert found == [(), ("BB(20,2)",), ("x[1]", "a,b")]
 
 
+def test_an_experiment_may_give_rolls_as_one_word(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/real.yaml").write_text("dataset: {rolls: none}")
+    answer = spotswarm("--config-dir", tmp_path, "experiment=real", "task=inspect")
+    assert answer.code == 0, answer.err
+
+
 def test_help_fits_80_columns_and_names_every_task():
     lines = spotswarm("help").out.splitlines()
     assert max(map(len, lines)) < 80

@@ -58,7 +58,8 @@ def from_files(files: Mapping[str, bytes], folder: Store, store: Store) -> "Netw
     if find(key := facts["model"]) is None:
         raise InputError(
             f"{folder.root} holds a model of your own, {key}, and a bundle never holds code. "
-            f"Import {key}.py, which registers it, before you load the bundle."
+            f"Add --config-dir with the folder that has model/{key}.py. In Python, import that "
+            "file before you load the bundle."
         )
     predictor = NetworkPredictor(facts, unpack(files[WEIGHTS]))
     if "answers" in facts and not same_answers(predictor.answers(), facts["answers"]):

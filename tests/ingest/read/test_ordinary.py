@@ -174,6 +174,7 @@ def test_the_categories_of_polars(tmp_path):
 def test_the_reported_files(shared_data, subtests):
     folder = shared_data / "reported"
     keys = ("rows", "bars", "first", "last", "first_close", "last_close", "volume", "rolls")
+    keys += ("instrument", "own_columns")
     cases = json.loads((folder / "expected.json").read_text())
     for name, wanted in ((name, case) for name, case in cases.items() if "bars" in case):
         with subtests.test(name):

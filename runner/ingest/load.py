@@ -53,12 +53,14 @@ class Reading:
     findings: tuple[Finding, ...]
 
 
-def load_bars(spec: DatasetSpec) -> Bars:
+def load_bars(spec: DatasetSpec, *, check_leaks: bool = True) -> Bars:
     """The clean bars that a `dataset` config names."""
-    return read_dataset(spec).bars
+    return read_dataset(spec, check_leaks=check_leaks).bars
 
 
-def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
+def read_dataset(
+    spec: DatasetSpec, *, for_trading: bool = True, check_leaks: bool = True
+) -> Reading:
     """Read and clean the bars. Without `for_trading`, assumed contract terms get no warning."""
     findings = Findings()
     if spec.name == "sample":
@@ -119,7 +121,8 @@ def read_dataset(spec: DatasetSpec, *, for_trading: bool = True) -> Reading:
         findings.noticed(f"The name says {named}. For its terms, add dataset={named.lower()}.")
     terms = contract_terms(rows, root, spec, findings if for_trading else Findings())
     check_filled(rows, spec, findings)
-    check_for_leaks(rows, rolls, spec, findings)
+    if for_trading and check_leaks:  # never on live bars, which must not be refused by chance
+        check_for_leaks(rows, rolls, spec, findings)
     rows, step, rolls = resampled(rows, step, rolls, spec, findings)
     bars = Bars(_table(rows), step / SECOND, terms, root, tuple(rolls), synthetic=synthetic)
     if named and not for_trading:  # so that a model of another product refuses them

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from runner.ingest.leaks import suspicions
 from runner.judge.spec import JudgeSpec
 from runner.judge.verdict import TOO_GOOD, Verdict, decide, is_too_good, on_forecasts
 from runner.result import Judgement, Result, Scores
@@ -54,15 +53,12 @@ def _test(result: Result) -> Scores:
     return result["test"]
 
 
-def judgement(
-    verdict: Verdict, test: Scores, looks: int, synthetic: bool, warnings: Sequence[str] = ()
-) -> Judgement:
+def judgement(verdict: Verdict, test: Scores, looks: int, synthetic: bool) -> Judgement:
     """A verdict as a result holds it, with a sentence on the forecasts if there are any."""
-    suspects = suspicions(warnings) if verdict.verdict == "edge" else []
-    too_good = not synthetic and (is_too_good(test) or bool(suspects))
+    too_good = not synthetic and is_too_good(test)
     return {
         "verdict": verdict.verdict,
-        "verdict_text": " ".join([verdict.sentence, *[TOO_GOOD] * too_good, *suspects]),
+        "verdict_text": " ".join([verdict.sentence, *[TOO_GOOD] * too_good]),
         "clear_loss": verdict.clear_loss,
         "too_good": too_good,
         "forecast_text": on_forecasts(test, looks) if "pinball" in test else None,

@@ -7,6 +7,7 @@ from runner.console.output import Output
 from runner.console.results import show_backtest
 from runner.errors import InputError
 from runner.ingest.frames import table_bytes
+from runner.ingest.leaks import suspicions
 from runner.ingest.period import first_row
 from runner.job import Job
 from runner.judge.conclusions import judgement
@@ -66,8 +67,11 @@ def _judge(job: Job, model: OpenedModel, replay: Replay) -> Backtest:
     looks = _count_look(job, model, replay, test)
     judged = IN_SAMPLE | {"looks": looks}
     if not part.learnt:
-        verdict = decide(block_profits(*traded).tolist(), test["days"], looks)
-        judged = judgement(verdict, test, looks, synthetic, bars.warnings)
+        # These bars may be too few to show a leak that the model's own showed.
+        suspects = suspicions(bars.warnings) or model.read("provenance.json").get("suspects", ())
+        own = (model.predictor.own_features, suspects)
+        verdict = decide(block_profits(*traded).tolist(), test["days"], looks, *own)
+        judged = judgement(verdict, test, looks, synthetic)
     if replay.backwards:
         judged["verdict_text"] += f" {BACKWARDS}"
     nets = (net_profit(dataset, p.rows, p.predictions["position"]).sum() for p in replay.parts)

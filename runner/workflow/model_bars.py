@@ -29,18 +29,19 @@ log = logging.getLogger(__name__)
 def bars_for(
     job: Job, model: OpenedModel, purpose: Purpose = "train", rival: OpenedModel | None = None
 ) -> Bars:
-    return read_bars(dataset_of(job, model, purpose, rival))
+    return read_bars(dataset_of(job, model, purpose, rival), check_leaks=purpose != "predict")
 
 
 def bars_with(job: Job, rival: OpenedModel, bars: Bars) -> Bars:
     """The `bars` of a run's job, read again if they lack a column that the rival needs."""
     if not (lacking := [n for n in rival.predictor.own_features if n not in bars.own_columns]):
         return bars
-    return read_bars(replace(job.dataset, features=(*job.dataset.features, *lacking)))
+    wider = replace(job.dataset, features=(*job.dataset.features, *lacking))
+    return read_bars(wider, check_leaks=False)
 
 
-def read_bars(dataset: DatasetSpec) -> Bars:
-    bars = load_bars(dataset)
+def read_bars(dataset: DatasetSpec, check_leaks: bool = True) -> Bars:
+    bars = load_bars(dataset, check_leaks=check_leaks)
     for warning in bars.warnings:
         log.warning(warning)
     return bars

@@ -171,6 +171,7 @@ class DatasetSpec:
 class TradingSpec:
     hours: str | None = None  # in the exchange's zone; a model is flat outside them
     flat_at_close: bool = False  # hold nothing over a daily break, a weekend or a holiday
+    require_evidence: bool = True  # stay flat unless validation shows more than luck explains
 
     def __post_init__(self) -> None:
         if self.hours is not None:

@@ -50,7 +50,7 @@ class TradingHours:
     @classmethod
     def of(cls, spec: TradingSpec, session: str | None) -> "TradingHours":
         """Combine the `trading` keys with the exchange's session, which `session_of` gives."""
-        if spec == TradingSpec():
+        if not (spec.hours or spec.flat_at_close):
             return cls()
         if (session := session or spec.hours) is None:
             raise InputError(

@@ -114,7 +114,7 @@ class Predictor(ABC):
 
     @property
     def stays_flat(self) -> bool:
-        """Whether it never trades, because nothing beat that on validation."""
+        """Whether it never trades, because validation gave no evidence that trading pays."""
         return self.facts["rule"] == asdict(Rule())
 
 

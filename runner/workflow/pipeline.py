@@ -153,6 +153,8 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "equity": equity,
         "trades": trades,
         "rule": predictor.facts["rule"] if predictor else None,
+        "significance": predictor.facts.get("significance") if predictor else None,
+        "withheld": finished.withheld,
         "trading": asdict(dataset.hours),
         "ensemble": [min(trial.curve) for trial, _ in found.kept],
     }

@@ -1,5 +1,6 @@
 """The commands, called from Python. Each argument is what one would type."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -95,6 +96,10 @@ def export(
 ) -> Export:
     """Write a model as `task=export` does. It is checked on generated bars, and on `bars`."""
     model = model.model if isinstance(model, RunResult) else model
+    if isinstance(model, str | os.PathLike):
+        raise InputError(f"export takes a model, such as spotswarm.load({os.fspath(model)!r}).")
+    if model.history.fault:
+        logging.getLogger("runner").warning(model.verdict_text)
     return write_export(model, Store.at(folder), None if bars is None else model.bars_from(bars))
 
 

@@ -1,6 +1,5 @@
 """task=models: the store's finished runs side by side, and what is promoted."""
 
-import time
 from collections.abc import Container, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -18,7 +17,7 @@ from runner.store.files import Store
 from runner.store.promotions import Change, Promotions, names, rolled_back
 from runner.store.refits import refits_of
 from runner.store.results import BUNDLE, finished
-from runner.wording import dated
+from runner.workflow.going_live import age_of
 
 _FIELDS = ("run_id", "model", "dataset", "synthetic", "finished_at", "last_trained_bar")
 _SCORES = ("test", "verdict", "weights_sha256")
@@ -60,8 +59,8 @@ def _list(store: Store, out: Output) -> None:
     if any(histories.values()):
         out.show("")
         out.show(_history(histories, rolled_back(store)))
-    for name, stamp in last_bars.items():
-        out.show(f"{name}'s last bar is from {dated(stamp, time.time())}.")
+    for name in last_bars:
+        out.show(f"{name}'s {age_of(live[name].read)}.")
 
 
 def _refits(refits: list[dict[str, Any]]) -> Table:

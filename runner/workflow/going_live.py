@@ -25,8 +25,15 @@ def about_live(bundle: Callable[[str], bytes | None], no_export: str | None) -> 
     """How old a live model's last bar is, and why it has no export, if so."""
     if no_export:
         log.warning(no_export)
-    said = f"Its last bar is from {dated(last_bar_of(bundle), time.time())}."
-    return said + " It has no model.onnx." * bool(no_export)
+    return f"Its {age_of(bundle)}." + " It has no model.onnx." * bool(no_export)
+
+
+def age_of(bundle: Callable[[str], bytes | None]) -> str:
+    """A judged model has not trained on its last bars, which were for validation and the test."""
+    last = last_bar_of(bundle)
+    trained = json.loads(bundle("model.json") or b"{}").get("last_trained_bar", last)
+    earlier = f", and it has trained on bars up to {trained[:10]}" * (trained[:10] < last[:10])
+    return f"last bar is from {dated(last, time.time())}{earlier}"
 
 
 def audit(kind: Literal["promotion", "refusal", "rollback"], text: str) -> None:
@@ -51,7 +58,10 @@ def candidate_of(files: Mapping[str, bytes], store: Store) -> Candidate:
         (result or judged).get("verdict_text") or "",
     ]
     terms, target, path = facts["terms"], facts.get("target"), config["dataset"]["path"]
-    instrument = facts["instrument"] or (path and root_in_name(path))
+    named = path and root_in_name(path)
+    instrument = (facts["instrument"] or named or "").upper()
+    if named and named != instrument:  # dataset=es reads any file as ES
+        instrument += f" from a file named {named}"
     test = judged["test"] or (result and result["test"])
     return Candidate(
         provenance["run_id"],
@@ -62,7 +72,7 @@ def candidate_of(files: Mapping[str, bytes], store: Store) -> Candidate:
             facts["horizon"],
             f"[{', '.join(facts['features'].get('own', ()))}]",
         ),
-        instrument.upper() if instrument else None,
+        instrument or None,
         Scaler(**facts["scaler"]).usual_price(terms["tick_size"]),
         facts["synthetic"],
         last_bar_of(files.get),

@@ -27,7 +27,8 @@ def test_foresight_is_traded_on_and_a_losing_signal_is_not():
     good, bad = (candidate_rules(dataset, quantiles(sign * foresight)) for sign in (1, -1))
     assert choose_rule(dataset, good, 1000, require_evidence=True)[0]["enter"] is not None
     assert choose_rule(dataset, bad, 1, require_evidence=False)[0] == FLAT
-    assert best_merit(dataset, quantiles(foresight)) > 0 == best_merit(dataset, quantiles(-foresight))
+    assert best_merit(dataset, quantiles(foresight)) > 0
+    assert best_merit(dataset, quantiles(-foresight)) == 0
 
 
 def market_of(moves_usd):

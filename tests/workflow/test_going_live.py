@@ -56,6 +56,7 @@ def experiment(*jobs):
 def test_a_live_name_keeps_its_meaning():
     first = promoted(*real(count=3600))
     assert re.search(r"last bar is from 2025-01-08, [\d,]+ days ago", first["promotion_text"])
+    assert "trained on bars up to 2025-01-07" in first["promotion_text"]
     for words, said in [
         ((*real(), "dataset.target=calm"), "the column calm as its target"),
         ((*real(), "dataset.features=[flow]"), "own columns"),
@@ -76,6 +77,9 @@ def test_a_live_name_keeps_its_meaning():
 def test_a_file_named_after_another_product_is_another_market():
     assert promoted(*real("ES.csv", 3600))["promoted"]
     assert "trades NQ" in promoted(*real("NQ.csv"))["promotion_text"]
+    as_es = ("dataset=es", "name=es")
+    assert promoted(*real("ES.csv", 3600), *as_es)["promoted"]
+    assert "file named NQ" in promoted(*real("NQ.csv"), *as_es)["promotion_text"]
 
 
 def test_real_bars_take_a_name_from_generated_ones():

@@ -74,6 +74,7 @@ def read_dataset(
     if synthetic:
         findings.noticed(SYNTHETIC)
     saved_rolls = [roll for sheet in sheets for roll in sheet.facts.get("rolls", ())]
+    saved_rolls = [] if "none" in spec.rolls else saved_rolls
     stated_step = _stated_step(sheets)
     # The bars of one earlier reading carry all their rolls. A roll may lie between two readings.
     clean = all(sheet.is_clean and sheet.facts == sheets[0].facts for sheet in sheets)

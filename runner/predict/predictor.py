@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from runner.ingest.frames import Frame, is_frame, read_bars
 from runner.ingest.jumps import likely_rolls
-from runner.market.bars import PRICES, Bars, facts_of, from_iso
+from runner.market.bars import PRICES, Bars, from_iso, is_clean
 from runner.market.clock import SECOND
 from runner.market.dataset import Target
 from runner.market.features import FeatureSet
@@ -107,10 +107,11 @@ class Predictor(ABC):
         if is_frame(table) and not isinstance(table, pa.Table):
             table = read_bars(table, **self.history.reading, features=self.own_features)
         bars = accept(table, self.facts, self.own_features, fewest=self.bars_needed)
-        if facts_of(table) or "auto" not in self.history.reading.get("rolls", ()):
+        if is_clean(table) or "auto" not in self.history.reading.get("rolls", ()):
             return bars
         prices, step = [bars.column(name) for name in PRICES], round(bars.interval_s * SECOND)
-        return replace(bars, rolls=tuple(likely_rolls(bars.stamps(), prices, step)))
+        rolls = {*bars.rolls, *likely_rolls(bars.stamps(), prices, step)}
+        return replace(bars, rolls=tuple(sorted(rolls)))
 
     @property
     def stays_flat(self) -> bool:

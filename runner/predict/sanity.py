@@ -23,7 +23,7 @@ _MOST_ACTIVITY, _FEW_SIDES = 4.0, 20  # it may trade so many times as often, and
 
 
 class RefitCheck(TypedDict):
-    agreement: float  # of the bars on which either holds a position, the share with the same one
+    agreement: float | None  # see `agreement`
     fault: str | None  # what is wrong with the refit, as the end of a sentence
 
 
@@ -34,15 +34,18 @@ def check_refit(refit: Predictor, parent: Predictor, bars: Bars) -> RefitCheck:
     tables = [predict_rows(each, bars, dataset.splits.test) for each in (refit, parent)]
     share = agreement(*(table["position"].to_numpy() for table in tables))
     fault = _fault(tables, dataset)
-    if not fault and share < _LEAST_AGREEMENT:
+    if not fault and share is not None and share < _LEAST_AGREEMENT:
         fault = f"it agrees with the judged model on only {share:.0%} of the bars that they trade"
     return {"agreement": share, "fault": fault}
 
 
-def agreement(one: NDArray[np.int8], other: NDArray[np.int8]) -> float:
-    """Bars on which both are flat do not count, or models that seldom trade would always agree."""
+def agreement(one: NDArray[np.int8], other: NDArray[np.int8]) -> float | None:
+    """The share of bars with the same position; None if neither model trades.
+
+    Bars on which both are flat do not count, or models that seldom trade would always agree.
+    """
     traded = (one != 0) | (other != 0)
-    return float((one == other)[traded].mean()) if traded.any() else 1.0
+    return float((one == other)[traded].mean()) if traded.any() else None
 
 
 def _fault(tables: Sequence[pa.Table], dataset: Dataset) -> str | None:

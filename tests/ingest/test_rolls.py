@@ -49,6 +49,8 @@ def test_clean_bars_keep_the_rolls_that_they_were_saved_with(tmp_path):
     real = read(save(tmp_path, as_csv(ROLLED)), rolls=("none",))
     (tmp_path / "clean.parquet").write_bytes(real.to_parquet())
     assert read(tmp_path / "clean.parquet").digest() == real.digest()
+    (tmp_path / "guessed.parquet").write_bytes(read(save(tmp_path, as_csv(ROLLED))).to_parquet())
+    assert read(tmp_path / "guessed.parquet", rolls=("none",)).digest() == real.digest()
 
 
 @pytest.mark.parametrize(

@@ -137,3 +137,8 @@ def test_a_trip_keeps_the_run_and_its_predictions(tmp_path):
     predicted = first.model.predict(part.to_pandas())
     assert predicted == first.model.predict(part) == first.model.predict(pa.table(part.to_pandas()))
     assert predicted["timestamp"][-1].as_py() == bars[1499].at
+
+    history = spotswarm.read_bars(save(tmp_path, as_csv(bars[:700]), "history.csv"))
+    grown = pa.concat_tables([history, clean.slice(700)])  # it keeps the history's metadata
+    assert not first.model.bars_from(history).rolls
+    assert first.model.bars_from(grown).rolls == first.model.bars_from(clean).rolls != ()

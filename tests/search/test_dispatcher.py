@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 from ray.tune.search import Searcher
@@ -78,6 +78,19 @@ def test_ended_trials_stand_by_and_each_step_hands_on_one_process(tune):
     for number in (10, 11, 12):
         assert tune.step().config["number"] == number and len(tune.alive()) == 3
     assert tune.alive() == [10, 11, 12]
+
+
+def test_a_trial_whose_hand_over_fails_unreported_is_started_again(tune):
+    tune.finish(7)
+    heir = tune.step()
+    heir.status, heir.get_error = "ERROR", lambda: None
+    with patch("runner.search.on_ray.dispatcher._last_words"):
+        tune.step()
+    for _ in range(3):
+        for trial in tune.trials:
+            trial.status = "RUNNING" if trial.status == "PENDING" else trial.status
+        tune.step()
+    assert [trial.config["number"] for trial in tune.trials].count(heir.config["number"]) == 2
 
 
 def test_those_that_stand_by_end_for_a_trial_that_needs_their_room(tune):

@@ -79,4 +79,4 @@ def test_a_name_does_not_lose_its_export():
 def test_bars_on_which_both_are_flat_do_not_count_as_agreement():
     flat = [0] * 96
     assert agreement(np.array([*flat, 1, 1, 1, 0]), np.array([*flat, 1, -1, 0, -1])) == 0.25
-    assert agreement(np.array(flat), np.array(flat)) == 1
+    assert agreement(np.array(flat), np.array(flat)) is None

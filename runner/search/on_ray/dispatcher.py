@@ -76,6 +76,9 @@ class Dispatcher(FIFOScheduler):
             self._stopping |= not self._on_tick()
             rivals = self._schedule.rivals() if self._schedule.rungs else {}
             self._board.post(rivals, self._stopping)
+        for trial in self._unplaced + self._heirs:
+            if trial.status == TuneTrial.ERROR:  # Tune does not report a failed hand-over
+                self.on_trial_error(tune_controller, trial)
         self._unplaced, self._heirs = _pending(self._unplaced), _pending(self._heirs)
         while self._stopping and self._unplaced:  # it may never get a process
             tune_controller.stop_trial(trial := self._unplaced.pop())

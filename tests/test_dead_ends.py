@@ -115,4 +115,4 @@ def test_only_a_likely_key_is_suggested(typed, guess):
 def test_scores_have_their_units(bars):
     forecaster, agent = (spotswarm(*model, bars, *ONCE).err for model in (TOY, ["model=dqn"]))
     assert "pinball loss, in basis points" in forecaster and " bp; " in forecaster
-    assert "loss after costs" in agent and "$" in agent.partition("done:")[2].partition(";")[0]
+    assert "profit after costs" in agent and "$" in agent.partition("done:")[2].partition(";")[0]

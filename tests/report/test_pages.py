@@ -18,6 +18,7 @@ def pages(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     result = traded(trained, -123456.0, **follow_up(trained, HOSTILE, HOSTILE))
     result |= {"instrument": HOSTILE, "warnings": [HOSTILE], "device": HOSTILE}
+    result["withheld"] = result["live"]["showing"]
     result["refit"]["fault"] = result["trades"]["zone"] = HOSTILE
     trial = result["trials"][0]
     trial = trial | {"params": trial["params"] | {HOSTILE: HOSTILE}}
@@ -59,7 +60,7 @@ def test_the_pages_open_offline_and_users_text_stays_text(pages, width):
         page.click("table a")
         page.wait_for_url("**/a%20run.html")
         check()
-        assert page.locator("svg").count() == 7
+        assert page.locator("svg").count() == 8
         assert {"Variable weights", "Which settings mattered"} <= {
             *page.locator("h3").all_inner_texts()
         }

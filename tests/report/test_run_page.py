@@ -31,7 +31,7 @@ def test_a_model_that_never_traded_gets_one_sentence(trained):
         ({"rule": {"enter": 0.08, "leave": 0.0}}, "above 0.08, and short when it is below -0.08."),
         ({"rule": {"enter": 0.08, "leave": 0.0}}, "falls to 0, and a short when it rises to 0."),
         ({"rule": {"enter": 0.08, "leave": -0.04}}, "to -0.04, and a short when it rises to 0.04"),
-        ({"rule": {"enter": None, "leave": 0.0}}, "Stay flat, whatever the forecast"),
+        ({"rule": {"enter": None, "leave": 0.0}}, "Stay flat on every bar"),
         ({"rule": None}, "its policy chooses"),
         ({"rule": None, "score": "program"}, "The program chooses"),
         ({"trading": {"hours": "08:30-15:00", "session": None}}, "only within 08:30-15:00"),

@@ -76,7 +76,8 @@ def test_hours_hold_in_prediction_and_export_and_the_features_see_every_bar():
     assert spotswarm("task=export", run, hours).code == 0  # it is checked against the predictor
     assert "outside 20:00-03:00" in Path("export/model.md").read_text()
 
-    records = [spotswarm(*TOY, bars, *LEARN, *more).record for more in ((), (hours,))]
+    job = (*TOY, bars, *LEARN, "trading.require_evidence=false")
+    records = [spotswarm(*job, *more).record for more in ((), (hours,))]
     assert records[0]["weights_sha256"] == records[1]["weights_sha256"]
     assert records[0]["run_id"] != records[1]["run_id"]
     by_hour = records[1]["trades"]["by_hour"]

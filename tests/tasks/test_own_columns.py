@@ -59,11 +59,12 @@ def test_the_columns_travel_in_the_bundle_and_are_checked_at_prediction():
 
 
 def test_models_with_other_columns_can_be_compared():
-    bars = saved(frame_with_flow(6000).assign(other=lambda f: f.volume % 7))
-    first, second = (run(*bars, *ONCE, f"dataset.features={name}") for name in ("flow", "other"))
+    frame = frame_with_flow(6000).assign(one=lambda f: f.volume % 7, other=lambda f: f.volume % 5)
+    job = (*saved(frame), *ONCE, "trading.require_evidence=false")
+    first, second = (run(*job, f"dataset.features={name}") for name in ("one", "other"))
     run("task=promote", f"run={first['run_id']}", "force=true")
     contest = run("task=promote", f"run={second['run_id']}", "force=true")["contest"]
-    assert contest["current"]["net_pnl_usd"] == first["test"]["net_pnl_usd"]
+    assert contest["current"]["net_pnl_usd"] == first["test"]["net_pnl_usd"] != 0
 
 
 def test_a_label_earns_no_verdict():

@@ -133,7 +133,7 @@ def test_a_refit_that_takes_other_positions_gives_way_to_its_parent(monkeypatch,
     checked = spotswarm(*by_hand, "bundle=live").record["promotion_text"]
     assert is_refit("live") and refit["fault"] in checked and "puts its parent" in checked
     promoted(*job, "seed=1", "refit=false", "force=true", job=LEARNS)
-    assert refit["fault"] in spotswarm(*TOY, "task=rollback").out
+    assert refit["fault"] in " ".join(spotswarm(*TOY, "task=rollback").out.split())
 
 
 def test_an_experiment_exports_promoted_models_alone_into_folders_that_stay():
@@ -193,7 +193,7 @@ def test_a_clean_up_obeys_each_choice_or_refuses_it():
         ("dataset=zn",),
         ("dataset.path=x.csv",),
         ("seed=7",),
-        ("+model.params.layers=7",),
+        ("model.params.layers=7",),
     ]:
         assert spotswarm(*clean, *words).record["removed"] == []
     assert spotswarm(*clean, "dataset=es", "seed=1").record["removed"] == [es_1]
@@ -241,7 +241,7 @@ def test_a_latest_run_that_could_not_go_live_is_not_exported_in_its_place(bars):
     promoted(bars)
     bad = promoted(bars, "seed=1", "force=true")
     assert spotswarm("task=rollback").code == 0
-    answer = spotswarm(*TOY, bars, "task=export")
+    answer = spotswarm(*TOY, bars, "task=export", "seed=1")
     assert answer.code == 2 and "rolled back" in answer.err and not Path("export").exists()
     named = spotswarm(*TOY, "task=export", f"run={bad['run_id']}")
     assert named.code == 0 and "rolled back" in named.err

@@ -150,6 +150,7 @@ def test_current_is_whole_and_holds_the_model_that_the_rules_say(seed, folder, e
         week = min(2, max(0, 3 * step // STEPS + chance.choice((-1, 0, 0, 1))))
         model = Model(week, chance.choice(("good", "good", *DESIGNS)), chance.random() < 0.5)
         front_end, force = FRONT_ENDS[step % len(FRONT_ENDS)], chance.random() < 0.2
+        force |= step > STEPS // 2 and not happened[front_end]  # so that each has its turn
 
         def act(action=action, front_end=front_end, model=model, force=force):
             if action == "promote":
@@ -177,7 +178,8 @@ def test_current_is_whole_and_holds_the_model_that_the_rules_say(seed, folder, e
             refits = (
                 Path(f) for f in Path("runs", model.run_id).glob("refit-*/bundle/provenance.json")
             )
-            if not force and any(json.loads(file.read_text())["fault"] for file in refits):
+            overridden = force and front_end == "by hand"
+            if not overridden and any(json.loads(file.read_text())["fault"] for file in refits):
                 model = replace(model, refit=False) if (model.run_id, True) != before else model
             possible = expected.after_promoting(model, force, front_end == "by hand")
             stack = next((each for each in possible if shown_by(each) == seen()), None)

@@ -99,7 +99,8 @@ def with_likely_rolls(
         return known
     stamps, prices = rows.stamps, [rows.values[name] for name in PRICES]
     found = likely_rolls(stamps, prices, step)
-    if not (found := [at for at in found if all(abs(at - roll) > _SAME_ROLL for roll in known)]):
+    apart = 0 if spec.roll_times and not clean else _SAME_ROLL  # a typed date may be a day off
+    if not (found := [at for at in found if all(abs(at - roll) > apart for roll in known)]):
         return known
     rolls, taken = sorted(known + found), "auto" in spec.rolls and not clean
     places = np.searchsorted(stamps, found)
@@ -117,8 +118,8 @@ def with_likely_rolls(
         )
         return rolls
     findings.noticed(
-        f"{text} These bars' rolls are given, so that counts as profit or loss. If the contract "
-        f"changes there, set {setting}"
+        f"{text} That counts as profit or loss here. If the contract changes there, set {setting}"
+        + " or dataset.rolls=auto" * (not clean)
     )
     return known
 

@@ -84,7 +84,9 @@ def compare(challenger: Predictor, current: Predictor, bars: Bars, by_parent: bo
         behind = t_test(in_blocks(losses[0] - losses[1], block_bars(bars.interval_s, horizon)))
         ratio = float(losses[0].sum() / losses[1].sum())
         if is_significant(behind, looks=1) or (new == old and ratio > 1):
-            worse = worse or f"its pinball loss is {ratio:.4f} times the current model's"
+            worse = (
+                worse or f"its pinball loss is {100 * (ratio - 1):.2g}% above the current model's"
+            )
     performances = Performance(new, means[0]), Performance(old, means[1])
     period = (one["start"], one["end"], len(rows))
     return Contest(*period, *performances, worse, by_parent, (one, other))

@@ -54,7 +54,7 @@ def model_to_use(job: Job, or_latest: bool = True) -> OpenedModel:
     if key := differing_key(job, bundle, keys):
         said = f"{model.title.capitalize()} was trained with another {key}."
         if key in _OF_THE_MODEL:
-            raise InputError(f"{said} Leave {key} out, or name another model with run=<id>.")
+            raise InputError(f"{said} Leave that key out, or train a model with it.")
         log.warning(said)
     return model
 

@@ -57,7 +57,7 @@ def refusal(facts: Facts) -> str | None:
         return "its result is too good for any real market, so suspect a leak"
     if current and not (current.synthetic and not new.synthetic):
         if change := _change_of_meaning(new, current):
-            return f"{change}. Give it a name of its own, with name="
+            return f"{change}. Give it a name of its own with name=, or else it takes force=true"
         if new.last_bar < current.last_bar:
             ends = f"{_time(new.last_bar)}, and the current model's on {_time(current.last_bar)}"
             return f"it has learnt from older bars: they end on {ends}"

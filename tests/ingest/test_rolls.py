@@ -37,7 +37,8 @@ def test_dataset_rolls_overrides_the_likely_ones(tmp_path):
     path, other = save(tmp_path, as_csv(ROLLED)), PATH[60].s * 10**9
     real = read(path, rolls=("none",))
     assert real.rolls == () and "roll" not in said(real)
-    assert read(path, rolls=(iso(other),)).rolls == (other,)
+    misplaced = read(path, rolls=(iso(other),))
+    assert misplaced.rolls == (other,) and f"at {iso(ROLL)}" in said(misplaced)
     stale = read(path, rolls=("2024-03-12",))
     assert stale.rolls == () and "set dataset.rolls=[2024-06-12T02:00Z]" in said(stale)
     assert read(path, rolls=("2024-03-12", "auto")).rolls == (ROLL,)

@@ -65,7 +65,7 @@ def compare(challenger: Predictor, current: Predictor, bars: Bars, by_parent: bo
     targets = {each.target.name if each.target else None for each in candidates}
     alike = len(targets) == 1 and current.facts["horizon"] == horizon
     dataset = make_dataset(bars, horizon, target_name=targets.pop() if alike else None)
-    dataset = dataset.under(challenger.hours, bars)
+    dataset = dataset.under(challenger.hours)
     tables = [predict_rows(predictor, bars, rows) for predictor in candidates]
     one, other = (
         showing(predictor.run_id or "", table, dataset, rows)

@@ -22,7 +22,7 @@ def live_record(name: str, history: Sequence[Change], model: Predictor, bars: Ba
     if not rows:
         text = f"{subject} has had no bars since its promotion."
         return {"name": name, "run_id": run_id, "text": text, "showing": None}
-    dataset = make_dataset(bars, horizon).under(model.hours, bars)
+    dataset = make_dataset(bars, horizon).under(model.hours)
     shown = showing(run_id, predict_rows(model, bars, rows), dataset, rows)
     net, count = shown["scores"]["net_pnl_usd"], shown["trades"]["trades"]
     did = f"{'lost' if net < 0 else 'made'} {dollars(abs(net))} after costs in {count:,} trade"

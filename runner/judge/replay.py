@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from runner.errors import InputError
 from runner.judge.trades import fill_times, trades_of
-from runner.market.bars import SCHEMA, Bars, Terms, iso
+from runner.market.bars import SCHEMA, Bars, iso
 from runner.market.clock import DAY, SECOND
 from runner.market.dataset import Dataset, make_dataset
 from runner.market.features import WINDOW
@@ -59,8 +59,8 @@ class Replay:
         earlier = iso(bars.stamps()[judged.rows[-1]]) < model.facts.get("first_trained_bar", "")
         backwards = earlier and bars.synthetic == model.facts["synthetic"]
         # The model keeps its hours on its own clock, whichever zone these bars were read with.
-        own = replace(bars, terms=Terms(**model.facts["terms"]))
-        return cls(bars, dataset.under(model.hours, own), parts, backwards)
+        zone = model.facts["terms"]["exchange_zone"]
+        return cls(bars, dataset.under(model.hours, zone), parts, backwards)
 
     @property
     def judged(self) -> Part:

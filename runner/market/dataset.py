@@ -63,9 +63,9 @@ class Dataset:
         """Whether training may mirror the market. We cannot know how own columns would change."""
         return not self.feature_set.own and self.target is None
 
-    def under(self, hours: TradingHours, bars: Bars) -> "Dataset":
-        """Apply trading hours to the dataset. They are in the exchange's zone of `bars`."""
-        features = self.features.under(hours, bars.terms.exchange_zone)
+    def under(self, hours: TradingHours, zone: str | None = None) -> "Dataset":
+        """Apply trading hours to the dataset. They are in `zone`, or else in its exchange's."""
+        features = self.features.under(hours, zone or self.terms.exchange_zone)
         return replace(self, features=features, hours=hours)
 
     def __len__(self) -> int:
@@ -88,7 +88,7 @@ def dataset_for(
     """The dataset that a config asks for."""
     splits, feature_set = split_bars(bars, spec), FeatureSet(spec.features)
     dataset = make_dataset(bars, spec.horizon, feature_set, spec.target, splits)
-    return replace(dataset.under(hours, bars), metric=metric)
+    return replace(dataset.under(hours), metric=metric)
 
 
 def make_dataset(

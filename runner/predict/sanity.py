@@ -30,7 +30,7 @@ class RefitCheck(TypedDict):
 def check_refit(refit: Predictor, parent: Predictor, bars: Bars) -> RefitCheck:
     target = parent.target.name if parent.target else None
     dataset = make_dataset(bars, parent.facts["horizon"], parent.feature_set, target)
-    dataset = dataset.under(parent.hours, bars)
+    dataset = dataset.under(parent.hours)
     tables = [predict_rows(each, bars, dataset.splits.test) for each in (refit, parent)]
     share = agreement(*(table["position"].to_numpy() for table in tables))
     fault = _fault(tables, dataset)

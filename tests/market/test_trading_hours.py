@@ -111,7 +111,7 @@ def test_a_position_is_held_over_a_halt_that_no_calendar_knows():
     bars, halt = replace(small_bars(), rolls=()), 700
     halted = replace(bars, table=bars.table.take(np.r_[0:halt, halt + 90 : len(bars)]))
     rows, long = range(halt - 5, halt + 5), np.ones(10)
-    dataset, opens = make_dataset(halted, 5).under(FLAT, halted), halted.column("open")
+    dataset, opens = make_dataset(halted, 5).under(FLAT), halted.column("open")
     gain = 50 * (opens[halt + 6] - opens[halt - 4])
     assert opens[halt] != halted.column("close")[halt - 1]
     assert net_profit(dataset, rows, long).sum() == pytest.approx(gain - 30)
@@ -119,7 +119,7 @@ def test_a_position_is_held_over_a_halt_that_no_calendar_knows():
 
 
 def test_an_agent_is_rewarded_as_the_backtest_pays_and_learns_of_its_own_actions():
-    dataset = make_dataset(small_bars(), 5).under(DAYTIME, small_bars())
+    dataset = make_dataset(small_bars(), 5).under(DAYTIME)
     rows = dataset.splits.train
     wanted = torch.randint(3, (len(rows),), generator=torch.Generator().manual_seed(0))
     environment, zero = TradingEnvironment(dataset, rows, CPU), torch.zeros(1, dtype=torch.int64)

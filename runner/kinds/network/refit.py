@@ -44,7 +44,7 @@ def refit(
     parts = dataset.splits
     # The last part is still scored after each epoch, but only to catch a divergence.
     everything = Splits(range(parts.train.start, parts.test.stop), parts.test, parts.test)
-    dataset = replace(dataset.under(parent.hours, bars), splits=everything)
+    dataset = replace(dataset.under(parent.hours), splits=everything)
     memory = tuple(MemoryTerm(t["bytes"], tuple(t["per"])) for t in config["model"]["memory"])
     model = ModelSpec(facts["model"], facts["params"], memory=memory)
     spec = TrainSpec(**config["train"] | {"patience": config["train"]["epochs"], "engine": engine})

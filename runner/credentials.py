@@ -79,6 +79,11 @@ def redact(text: str) -> str:
     return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
 
 
+def holds_secret(text: str) -> bool:
+    """Whether `text` has one of the secrets that this process knows."""
+    return any(value in text for value in _values())
+
+
 def refuse_secrets(config: object, key: str = "") -> None:
     """Refuse a config that holds a secret, since configs are saved, shown and sent out."""
     if isinstance(config, dict | list | tuple):

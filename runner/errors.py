@@ -33,6 +33,10 @@ class StoreError(SpotswarmError):
     """The store could not be read or written."""
 
 
+class UnsuitedError(InputError):
+    """A model is of a kind that cannot do this. Among several jobs, it is passed over."""
+
+
 class DamagedError(InputError):
     """Stored bytes are not those that were written."""
 

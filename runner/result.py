@@ -10,8 +10,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 from runner.space import Point
 
 # What a trial's objective is: a pinball loss of returns or of an own target, dollars lost, the
-# negative of a Sharpe ratio, or whatever a program reports.
-ScoreKind = Literal["returns", "target", "dollars", "sharpe", "program"]
+# negative of a Sharpe ratio, or whatever a program reports, which is negated if it is a gain.
+ScoreKind = Literal["returns", "target", "dollars", "sharpe", "program", "program_gain"]
 _QUANTILE_TOLERANCE = 1e-3
 _SAME_POSITIONS = 0.999  # Rounding can tip a decision that is very close.
 
@@ -168,6 +168,7 @@ class Result(Judgement):
     bars_sha256: str
     side_usd: float
     warnings: list[str]
+    remarks: NotRequired[list[str]]  # warnings about the search and the model, and not the bars
     seed: int
     search: str
     searched: list[str]
@@ -237,6 +238,7 @@ class ModelFacts(TypedDict):
     significance: NotRequired[Significance]
     members: NotRequired[int]  # only for an ensemble
     answers: NotRequired[list[float]]  # see kinds/network/probe.py
+    program: NotRequired[dict[str, Any]]  # see kinds/program/predictor.py
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from runner.search.journal import Journal, ranked
 from runner.space import Point, Value
 from runner.store.files import Store, sha256, to_json
 from runner.store.promotions import usual_name
-from runner.store.results import finished
+from runner.store.results import BUNDLE, finished
 from runner.train.source import source_digest
 from runner.train.spec import ModelSpec
 
@@ -61,6 +61,9 @@ class Run:
 
     def is_finished(self) -> bool:
         """Whether the store has its result, with all its trials and a whole bundle."""
+        job, bundle = self.job, self.folder / BUNDLE
+        if (job.refit or job.promote) and "model.json" not in bundle.list():
+            return False  # a program's bundle of the first format, which its trials can rebuild
         return finished(self.folder, self.job.search.count) is not None
 
 

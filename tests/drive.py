@@ -134,3 +134,11 @@ def need(program, *probe):
     if not path or (probe and subprocess.run([path, *probe], capture_output=True).returncode):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} cannot run here")
     return path
+
+
+def need_cargo():
+    """The path of cargo. Debian's is too old, so even CI skips without rustup's."""
+    path = shutil.which("cargo", path=f"{os.environ['PATH']}:{Path.home()}/.cargo/bin")
+    if not path or subprocess.run([path, "--version"], capture_output=True).returncode:
+        pytest.skip("there is no cargo")
+    return path

@@ -22,7 +22,7 @@ from runner.models import registry
 from runner.search.on_ray.cluster import local_ray
 from tests.cloud.samples import a_launch
 from tests.columns import frame_with_flow
-from tests.drive import ROOT, need, spotswarm
+from tests.drive import ROOT, need, need_cargo, spotswarm
 from tests.ingest.exports import as_csv, as_dbn, make_bars, save
 from tests.manual import PAGES, Block, anchors, blocks, links, prose, spans
 
@@ -211,6 +211,8 @@ def test_the_tutorial_leads_from_a_file_to_a_promoted_and_exported_model(folder)
 @pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore::UserWarning")  # what read_bars says about made-up bars
 def test_what_a_page_says_to_type_works(page, reader):
+    if page.name == "programs.md":
+        need_cargo()
     for block in blocks(page):
         reader.follow(block)
 

@@ -16,6 +16,7 @@ from runner.errors import InputError, OutageError, StoreError
 from runner.ledger.home import home
 from runner.ledger.records import Launch, Offer, Submission
 from runner.store import cipher
+from runner.store.tree import LISTING, ROOTS
 
 SKIPPED = shutil.ignore_patterns("__pycache__", ".*")
 
@@ -56,11 +57,17 @@ def submission_secrets(launch: Launch, submission: Submission) -> dict[str, str]
 
 def stage_progress(folder: Path, store: str, run_ids: Sequence[str]) -> None:
     """Copy the work done so far into the folder. Without a bucket, it travels with the code."""
+
+    def skipped(parent: str, names: list[str]) -> set[str]:
+        links = (name for name in names if Path(parent, name).is_symlink())
+        checked_out = ROOTS if LISTING in names else ()  # the run's objects hold the same files
+        return {*SKIPPED(parent, names), *links, *checked_out}
+
     for run_id in run_ids:
         shutil.rmtree(folder / INBOX / run_id, ignore_errors=True)
         if (source := Path(store, run_id)).is_dir():
             copy = partial(_copy_encrypted, run_id) if cipher.is_on() else shutil.copy2
-            shutil.copytree(source, folder / INBOX / run_id, ignore=SKIPPED, copy_function=copy)
+            shutil.copytree(source, folder / INBOX / run_id, ignore=skipped, copy_function=copy)
 
 
 def scopes_of(folder: Path) -> list[str]:
@@ -86,5 +93,8 @@ def _runs_and_bars(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def _copy_encrypted(scope: str, source: str, target: str) -> None:
-    data = Path(source).read_bytes()
-    Path(target).write_bytes(data if cipher.is_encrypted(data) else cipher.encrypt(data, scope))
+    if cipher.is_encrypted_file(Path(source)):
+        shutil.copyfile(source, target)
+        return
+    with Path(source).open("rb") as plain, Path(target).open("wb") as sink:
+        cipher.encrypt_file(plain, sink, scope)

@@ -31,8 +31,9 @@ class Composer:
             require_few_jobs(len(listed))
         jobs: list[Job] = []
         chosen_for: list[dict[str, str]] = []
+        models = {each for overrides in listed for each in overrides if key_of(each) == "model"}
         for overrides in listed:
-            if (job := self._job(overrides)) not in jobs:
+            if (job := self._job(overrides, among_others=len(models) > 1)) not in jobs:
                 jobs.append(job)
                 chosen_for.append(dict(as_typed(each).partition("=")[::2] for each in overrides))
         shared = set.intersection(*({*each.items()} for each in chosen_for))
@@ -68,7 +69,7 @@ class Composer:
             for paired in expand(untyped, self.files.groups, True):
                 yield paired + typed
 
-    def _job(self, overrides: list[str]) -> Job:
+    def _job(self, overrides: list[str], among_others: bool) -> Job:
         keys = set(map(key_of, overrides))
         if "dataset.path" in keys and not keys & {"dataset", "experiment"}:
             overrides = ["dataset=file", *overrides]
@@ -84,7 +85,7 @@ class Composer:
         if isinstance(dataset := values.get("dataset"), dict) and type(dataset.get("rolls")) is str:
             dataset["rolls"] = [dataset["rolls"]]  # as in a YAML file's `rolls: none`
         job = Job.from_dict(values)
-        kind_of(job.model).check(job)
+        job = kind_of(job.model).checked(job, among_others)
         if job.dataset.name == "sample" and "dataset" not in keys and job.task.name in _READ_BARS:
             _refuse_files_for_the_sample(keys)
         gpu = taken.get("gpu") or "local"

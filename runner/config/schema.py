@@ -9,7 +9,7 @@ from runner.job import Job
 from runner.market.spec import CHOICES
 
 # We fill these fields in, so they are no config keys.
-FILLED_IN_MODEL = ("defaults", "modules", "files_folder", "files_sha256")
+FILLED_IN_MODEL = ("defaults", "modules", "files_folder", "files_sha256", "is_staged")
 _FILLED_IN = ("origin", *FILLED_IN_MODEL)
 
 

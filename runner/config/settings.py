@@ -35,6 +35,16 @@ def settle(model: dict[str, Any], own: Any, experiment: Any, overrides: Sequence
         whole = limit.get("integer") or any(type(c) is int for c in limit.get("choices") or ())
         if whole and isinstance(value, float) and value.is_integer():
             params[name] = int(value)
+        if model.get("command") and _is_whole(searched := _mapping(space, name), value):
+            searched.setdefault("integer", True)
+
+
+def _is_whole(dimension: dict[str, Any], default: object) -> bool:
+    """Whether a range is written in whole numbers. From 0 to 1 means the fractions between."""
+    low, high, step = (dimension.get(key) for key in ("low", "high", "step"))
+    if type(low) is int and type(high) is int and type(default) is int:
+        return type(step) is int or (step is None and high - low > 1)
+    return False
 
 
 def _typed(part: str, overrides: Sequence[str]) -> set[str]:

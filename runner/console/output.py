@@ -13,7 +13,7 @@ from typing import Any
 from rich.console import Console, RenderableType
 
 from runner.credentials import redact
-from runner.errors import SpotswarmError
+from runner.errors import SpotswarmError, UnsuitedError
 from runner.job import Job, as_words
 
 _WIDEST = 10_000
@@ -96,6 +96,9 @@ class Output:
             try:
                 yield
             except SpotswarmError as error:
+                if isinstance(error, UnsuitedError) and len(jobs) > 1:
+                    self.note(f"{job.label} is passed over. {error}")
+                    return
                 self.fail(error, job.label if len(jobs) > 1 else None)
                 if len(jobs) > 1:
                     self.record_failure(job, error)

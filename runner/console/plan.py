@@ -13,6 +13,8 @@ from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS
 from runner.console.output import duration
 from runner.ledger.records import Offer
 from runner.store import cipher
+from runner.wording import counted
+from runner.wording import listed as listed_names
 
 _MOST_ROWS = 12
 _COMMUNITY = (
@@ -39,6 +41,8 @@ def plan_fields(proposal: Proposal) -> dict[str, Any]:
         "fits_budget": shown is not None and plan.allows(shown),
         "trial_vram_gb": max(estimate.trial_vram_gb for estimate in proposal.estimates),
         "parallel": shown and shown.parallel,
+        "files": sorted({name for estimate in proposal.estimates for name in estimate.sent}),
+        "withheld": {name: why for e in proposal.estimates for name, why in e.withheld.items()},
     }
 
 
@@ -71,6 +75,14 @@ def plan_view(proposal: Proposal, shown: Quote) -> RenderableType:
     if offer.provider in SKY_PROVIDERS:
         facts.add_row("Controller", _controller(offer))
     facts.add_row("Asleep", _asleep(offer, plan.options))
+    if sent := {name: size for each in proposal.estimates for name, size in each.sent.items()}:
+        tops = sorted({"".join(name.partition("/")[:2]) for name in sent})
+        size = f"{counted(len(sent), 'file')}, {sum(sent.values()) / 1e6:.2f} MB"
+        facts.add_row("Travels", f"{listed_names(tops, 20)} ({size}).")
+    if withheld := plan_fields(proposal)["withheld"]:
+        names = "; ".join(f"{name} ({why})" for name, why in list(withheld.items())[:8])
+        more = f"; and {len(withheld) - 8:,} more" * (len(withheld) > 8)
+        facts.add_row("Stays here", f"{names}{more}. To send one, name it under include.")
     if cipher.is_on():
         facts.add_row("Encrypted", "Bars and results. The machine gets keys for these alone.")
     return Group(_table(plan, proposal.local_hours), "", facts)

@@ -10,6 +10,7 @@ from rich.table import Table
 from runner.console.output import Output, cost_text
 from runner.events import Outcome
 from runner.job import as_words
+from runner.judge.score_kinds import unit_of
 from runner.judge.significance import trading_text
 from runner.judge.verdict import dollars, in_brief
 from runner.result import Backtest, Delivered, FollowUp, Result, Scores, TradeScores, fields_of
@@ -72,6 +73,7 @@ def result_fields(result: Delivered) -> dict[str, Any]:
     trials = [fields_of(t, _TRIAL_FIELDS) | {"epochs": len(t["epochs"])} for t in result["trials"]]
     keys = ("bundle", "report", "cost_usd", *_FIELDS, *["evidence"] * bool(result["evidence"]))
     record = fields_of(result, keys) | {"trials": trials}
+    record["warnings"] = [*result["warnings"], *result.get("remarks", ())]
     record["engine"] = result.get("engine", "eager")  # the only one before it was recorded
     if result["device"] != "cpu":
         record["gpu_utilisation"] = result.get("gpu_utilisation")
@@ -93,10 +95,11 @@ def show_result(result: Delivered, out: Output) -> None:
         _add_test(rows, result["test"], result.get("trades"))
     if features := result.get("features"):
         rows.add_row("Yours", ", ".join(features))
-    if result.get("score") == "program":
-        best = next(each for each in result["trials"] if each["number"] == result["best_trial"])
+    best = next(each for each in result["trials"] if each["number"] == result["best_trial"])
+    if result.get("score", "").startswith("program") and best["objective"] is not None:
         settings = " ".join(f"{name}={value}" for name, value in best["params"].items())
-        rows.add_row("Best", f"objective {best['objective']:.5g}, with {settings or 'no settings'}")
+        score = unit_of(result).of(best["objective"])
+        rows.add_row("Best", f"score {score}, with {settings or 'no settings'}")
     rows.add_row("Trained", f"on bars up to {result['last_trained_bar']}")
     trials = f"trial {result['best_trial']} was best of {len(result['trials'])}"
     if (members := len(result.get("ensemble", ()))) > 1:

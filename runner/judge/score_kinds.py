@@ -30,6 +30,7 @@ UNITS: dict[ScoreKind, ScoreUnit] = {
     "dollars": ScoreUnit("profit after costs", -1, dollars),
     "sharpe": ScoreUnit("Sharpe ratio", -1, "{:.3g}".format),
     "program": ScoreUnit("program's own objective", 1, "{:.5g}".format),
+    "program_gain": ScoreUnit("program's own objective", -1, "{:.5g}".format),
 }
 
 

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from runner.errors import ExportError
-
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -36,23 +34,28 @@ ShouldStop = Callable[[], bool]
 class Finished:
     """The best trial, made into a bundle's files and tried on the test part."""
 
-    # `model.json` with its `ModelFacts`, and the model as `weights.safetensors` or under `folder/`.
+    # `model.json` with its `ModelFacts`, and `weights.safetensors` or a tree's listing.
     # The store checks and cleans up no other names.
     files: dict[str, bytes]
     predictions: pa.Table | None  # for the test part; None if the model gives no positions
     trained_rows: int  # how many of the bars it may have trained on
-    predictor: Predictor | None = None
+    predictor: Predictor
     variable_weights: dict[str, float] | None = None
     withheld: Showing | None = None  # as in `Result`
+    remarks: tuple[str, ...] = ()  # the same
 
 
 class Kind(ABC, Generic[W, P]):
     """The methods stand in the order in which they are called. Some have a default."""
 
-    is_loadable = True  # whether `load` works, which predicting and promoting need
+    has_export = True  # whether a promoted model should have one
 
-    def check(self, job: Job) -> None:
-        """Refuse a config that this kind cannot run. Called as each job is composed."""
+    def checked(self, job: Job, among_others: bool) -> Job:
+        """Refuse a config that this kind cannot run. Called as each job is composed.
+
+        `among_others`, keys that are meant for the command's other models are set aside instead.
+        """
+        return job
 
     def pinned(self, job: Job) -> ModelSpec:
         """The job's model, with the checksum of any files that its config only points to."""
@@ -97,13 +100,14 @@ class Kind(ABC, Generic[W, P]):
     ) -> Finished:
         """Called after the search. It refuses a model whose predictions use later bars."""
 
-    def register(self, model: ModelSpec) -> None:
+    def register(self, job: Job) -> None:
         """Make a model's own code known, since bundles hold none. Called before `load`."""
 
     @abstractmethod
     def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> P:
         """The model in the verified files of the bundle at `folder`. Its run may be in `store`."""
 
+    @abstractmethod
     def refit(
         self,
         job: Job,
@@ -115,11 +119,9 @@ class Kind(ABC, Generic[W, P]):
     ) -> None:
         """Train a loaded model's settings on all `bars`, and write `folder`/bundle.
 
-        That holds the judged `files` under `parent/`. Its provenance is theirs, with no test or
-        verdict, with `refit`, `last_bar` and `suspects`, and with what `sanity.check_refit` gives.
+        That holds the new model, and what `facts.refit_files` makes of the judged `files`.
         """
-        raise NotImplementedError
 
+    @abstractmethod
     def export(self, model: P, bars: Bars | None) -> Exported:
         """A loaded model as the files in `bundle.EXPORTED`, checked also on `bars`."""
-        raise ExportError(f"{model.facts['model']} is of a kind that has no export.")

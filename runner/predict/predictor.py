@@ -27,6 +27,8 @@ class Predictor(ABC):
     """Get one from `runner.load`. Each kind of model has a subclass, and all else sees this."""
 
     kind: ClassVar[str]  # its key in `runner.kinds.KINDS`
+    gives_positions = True  # only a program may not
+    uses_all_bars = False  # if so, `bars_needed` is only the fewest that it takes
 
     def __init__(self, facts: ModelFacts) -> None:
         self.facts, self.history = facts, History()
@@ -122,7 +124,8 @@ class Predictor(ABC):
 def predict_rows(predictor: Predictor, bars: Bars, rows: range) -> pa.Table:
     """Through `predict` itself, so that what is judged is what the user gets."""
     first = rows.start - predictor.bars_needed + 1
-    return predictor.predict(bars.to_table().slice(first, rows.stop - first))
+    start = 0 if predictor.uses_all_bars else first
+    return predictor.predict(bars.to_table().slice(start, rows.stop - start)).slice(first - start)
 
 
 def quantiles_of(predictions: pa.Table) -> NDArray[np.float64]:

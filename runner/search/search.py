@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from runner.errors import Stopped, StoreError
+from runner.errors import DamagedError, Stopped, StoreError
 from runner.search.journal import Journal, Trial, ranked
 from runner.search.messages import TrialContext
 from runner.search.monitor import Monitor, Progress
@@ -16,12 +16,15 @@ from runner.search.spec import SearchSpec
 from runner.search.worker import read_weights
 from runner.search.workers import Workers
 from runner.search.workload import Workload
+from runner.store.files import Store
+from runner.store.tree import TREE, Tree
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class SearchResult:
+    run: Store
     trials: list[Trial]
     kept: list[tuple[Trial, dict[str, Tensor]]]  # with their weights, the best first
     layout: Layout
@@ -78,13 +81,24 @@ def search(
         trials = [schedule.trials[number] for number in sorted(schedule.trials)]
         if not (done := ranked(trials)):
             raise nothing_trained(trials)
-        kept = [(t, read_weights(journal.run, t) or {}) for t in (done if every else done[:1])]
+        kept = [(t, _whole_weights(journal.run, t)) for t in (done if every else done[:1])]
         if (damaged := next((trial for trial, weights in kept if not weights), None)) is None:
             measured = (monitor.engine, monitor.gpu_utilisation, monitor.steps_per_second)
             found = (trials, kept, layout, schedule.exhausted, bool(earlier))
-            return SearchResult(*found, *measured)
+            return SearchResult(journal.run, *found, *measured)
         if damaged.number in retrained:
             raise StoreError(f"{journal.run.root} does not keep what we write. Check the disk.")
         log.warning("The weights of trial %d are damaged. Training it again.", damaged.number)
         retrained.add(damaged.number)
         journal.reopen(damaged.number)
+
+
+def _whole_weights(run: Store, trial: Trial) -> dict[str, Tensor]:
+    """Empty if they are damaged. They may be the listing of a tree, whose files then count too."""
+    weights = read_weights(run, trial) or {}
+    try:
+        if TREE in weights:
+            Tree.read(weights[TREE].numpy().tobytes(), run).verify()
+    except DamagedError:
+        return {}
+    return weights

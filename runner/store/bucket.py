@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
-from typing import Protocol
+from typing import IO, Protocol
 
 TIMEOUTS = (10, 60)  # in seconds: to connect, and for an answer
 CONNECTIONS = 8
@@ -33,6 +33,12 @@ class Backend(Protocol):
     def read(self, path: str) -> bytes | None: ...
 
     def write(self, path: str, data: bytes) -> None: ...
+
+    def download(self, path: str, sink: IO[bytes]) -> bool:
+        """`read`, for a file of any size. Returns whether there is one."""
+
+    def upload(self, path: str, source: IO[bytes]) -> None:
+        """`write`, for a file of any size."""
 
     def create(self, path: str, data: bytes) -> bool:
         """Write a file only if there is none."""

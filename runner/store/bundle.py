@@ -6,16 +6,17 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from runner.errors import DamagedError, InputError
+from runner.store.cipher import is_encrypted
 from runner.store.files import MANIFEST, Store, seal, sha256, to_json, unseal
+from runner.store.tree import FOLDER, LISTING, Tree
 
 T = TypeVar("T")
 FORMAT = 1
 WEIGHTS = "weights.safetensors"
-FOLDER = "folder"  # what a program's bundle has in place of weights
 PARENT = "parent"  # in a refit's bundle: the files of the judged model that it came from
 ONNX = "model.onnx"
 EXPORTED = (ONNX, "model.md", "vectors.json")  # what a promoted bundle gets from its export
-_IN_A_RUN = re.compile(r"/(r[0-9a-f]{11})(/refit-[^/]*)?/bundle$")
+_IN_A_RUN = re.compile(r"/(r[0-9a-f]{11})(/refit-[^/]*)?/bundle(/parent)?$")
 
 
 def model_sha256(files: Mapping[str, bytes]) -> str:
@@ -23,7 +24,19 @@ def model_sha256(files: Mapping[str, bytes]) -> str:
     if WEIGHTS in files:
         return sha256(files[WEIGHTS])
     own = {name: sha256(data) for name, data in files.items() if name.startswith(f"{FOLDER}/")}
-    return sha256(to_json(own))
+    return sha256(to_json(Tree.read(files[LISTING], None).files if LISTING in files else own))
+
+
+def trees_in(bundle: Store, files: Mapping[str, bytes]) -> dict[str, Tree]:
+    """The trees of a program's bundle, by their place in it: its own is ".", then its parent's."""
+    found = _IN_A_RUN.search(bundle.root)
+    run = Store(bundle.root[: found.end(1)]) if found else None
+    listings = {".": files.get(LISTING), PARENT: files.get(f"{PARENT}/{LISTING}")}
+    return {at: Tree.read(data, run, _at(bundle, at)) for at, data in listings.items() if data}
+
+
+def _at(bundle: Store, place: str) -> Store:
+    return bundle if place == "." else bundle / place
 
 
 def parent_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -43,15 +56,20 @@ def last_bar_of(bundle: Callable[[str], bytes | None]) -> str:
     return str(provenance.get("last_bar") or test.get("end") or facts.get("last_tuned_bar", ""))
 
 
-def write_bundle(folder: Store, files: Mapping[str, bytes]) -> None:
+def write_bundle(folder: Store, files: Mapping[str, bytes], source: Store | None = None) -> None:
+    """A copy of a bundle names its `source`, from which it gets the files of its trees."""
+    for place, tree in trees_in(source, files).items() if source else ():
+        tree.copy_to(_at(folder, place))
     seal(folder, FORMAT, files)
 
 
 def read_bundle(folder: Store) -> dict[str, bytes]:
-    """A bundle's files, each verified against its checksum."""
+    """A bundle's files, each verified. Those of its trees are verified too, but not returned."""
     try:
         files = unseal(folder, FORMAT)
         _require_own_run(folder, files or {})
+        for tree in trees_in(folder, files or {}).values():
+            tree.verify()
     except DamagedError as error:
         raise DamagedError(
             f"{error} Copy the bundle again, or repeat the run's command to rebuild it."
@@ -62,6 +80,19 @@ def read_bundle(folder: Store) -> dict[str, bytes]:
             "Give the folder that a run printed, such as runs/<id>/bundle."
         )
     return files
+
+
+def check_out(bundle: Store) -> None:
+    """Make a bundle on this disk usable as it lies: decrypted, and with its trees' files.
+
+    It comes home from a rented machine encrypted, and without hidden files and links.
+    """
+    files = read_bundle(bundle)
+    for name in (*files, MANIFEST):
+        if is_encrypted(bundle.read_as_stored(name) or b"") and (plain := bundle.read(name)):
+            bundle.write(name, plain)
+    for place, tree in trees_in(bundle, files).items():
+        tree.copy_to(_at(bundle, place), linking=True)
 
 
 def _require_own_run(folder: Store, files: Mapping[str, bytes]) -> None:

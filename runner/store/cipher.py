@@ -10,12 +10,15 @@ import re
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+from typing import IO
 
 from runner.credentials import KEYS, RUN_KEYS, listed
 from runner.errors import InputError
 
 _MAGIC = b"\x89SWARM1\n"  # no format that we store begins like this; the digit is the version
-_NONCE_BYTES = 12
+_NONCE_BYTES, _TAG_BYTES, _BLOCK_BYTES = 12, 16, 2**20
 _CHECK_BYTES = 4
 _HEX_KEY = re.compile(r"[0-9a-fA-F]{64}")
 NEW_KEY = "openssl rand -hex 32"
@@ -56,30 +59,50 @@ def grant(scopes: Iterable[str]) -> str:
 
 
 def encrypt(data: bytes, scope: str) -> bytes:
+    encrypt_file(BytesIO(data), sink := BytesIO(), scope)
+    return sink.getvalue()
+
+
+def encrypt_file(source: IO[bytes], sink: IO[bytes], scope: str) -> None:
     """Encrypt under the scope's newest key."""
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
     if not (keys := _keys(scope)):
         raise WrongKeyError(f"This machine was given no key for {scope}. Launch the run again.")
     (key_id, key), nonce = keys[0], os.urandom(_NONCE_BYTES)
     header = _checked(_MAGIC + f"{key_id}/{scope}\n".encode())
-    return header + nonce + AESGCM(key).encrypt(nonce, data, header)
+    gcm = Cipher(algorithms.AES(key), modes.GCM(nonce)).encryptor()
+    gcm.authenticate_additional_data(header)
+    sink.write(header + nonce)
+    while block := source.read(_BLOCK_BYTES):
+        sink.write(gcm.update(block))
+    sink.write(gcm.finalize() + gcm.tag)
 
 
 def is_encrypted(data: bytes) -> bool:
     return data.startswith(_MAGIC)
 
 
+def is_encrypted_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return is_encrypted(file.read(len(_MAGIC)))
+
+
 def decrypt(data: bytes, where: str) -> bytes | None:
     """The plain bytes, or None if any byte of `data` has changed."""
-    from cryptography.exceptions import InvalidTag
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+    return sink.getvalue() if decrypt_file(BytesIO(data), sink := BytesIO(), where) else None
 
-    end = data.find(b"\n", len(_MAGIC)) + 1
-    header = _checked(data[:end])
-    if not end or not data.startswith(header):
-        return None
-    key_id, _, scope = data[len(_MAGIC) : end - 1].decode(errors="replace").partition("/")
+
+def decrypt_file(source: IO[bytes], sink: IO[bytes], where: str) -> bool:
+    """Returns False if any byte of `source` has changed. Then `sink` must be thrown away."""
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+    magic, line = source.read(len(_MAGIC)), source.readline(_BLOCK_BYTES)
+    header = magic + line + source.read(_CHECK_BYTES)
+    if header != _checked(magic + line):
+        return False
+    key_id, _, scope = line[:-1].decode(errors="replace").partition("/")
     key = dict(_keys(scope)).get(key_id)
     if key is None:
         ours = f"has only {', '.join(_masters())}" if _masters() else "is not set"
@@ -87,10 +110,17 @@ def decrypt(data: bytes, where: str) -> bytes | None:
             f"{where} is encrypted under the key {key_id}, and {KEYS} {ours}. "
             f"Add that key to {KEYS}; an old one goes after the new one."
         )
-    body = memoryview(data)[len(header) :]
     with suppress(InvalidTag, ValueError):
-        return AESGCM(key).decrypt(body[:_NONCE_BYTES], body[_NONCE_BYTES:], header)
-    return None
+        gcm = Cipher(algorithms.AES(key), modes.GCM(source.read(_NONCE_BYTES))).decryptor()
+        gcm.authenticate_additional_data(header)
+        tail = b""  # the file ends with its tag
+        while block := source.read(_BLOCK_BYTES):
+            tail += block
+            sink.write(gcm.update(tail[:-_TAG_BYTES]))
+            tail = tail[-_TAG_BYTES:]
+        sink.write(gcm.finalize_with_tag(tail))
+        return True
+    return False
 
 
 def _checked(header: bytes) -> bytes:

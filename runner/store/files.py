@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -60,6 +61,11 @@ class Store:
         return self.scope is not None and (cipher.is_on() if self.remote else cipher.only_granted())
 
     @property
+    def is_plain(self) -> bool:
+        """Whether what is written here lies on this machine's disk as it is."""
+        return not (self.remote or self.encrypts)
+
+    @property
     def parent(self) -> "Store":
         return Store(self.root.rpartition("/")[0])
 
@@ -86,6 +92,27 @@ class Store:
     def write(self, name: str, data: bytes) -> None:
         stored = self._to_store(data)
         self._do("write", name, lambda backend, path: backend.write(path, stored))
+
+    def download(self, name: str, file: Path) -> bool:
+        """Copy a file of any size here, as it is stored. Returns whether there is one."""
+
+        def attempt(backend: Backend, path: str) -> bool:
+            with file.open("wb") as sink:
+                return backend.download(path, sink)
+
+        return self._do("read", name, attempt)
+
+    def upload(self, name: str, file: Path) -> None:
+        """`write`, for a file of any size."""
+
+        def attempt(backend: Backend, path: str) -> None:
+            with file.open("rb") as plain, tempfile.TemporaryFile() as encrypted:
+                if self.scope and self.encrypts:
+                    cipher.encrypt_file(plain, encrypted, self.scope)
+                    encrypted.seek(0)
+                backend.upload(path, encrypted if self.encrypts else plain)
+
+        self._do("write", name, attempt)
 
     def list(self, *, recursive: bool = False) -> list[str]:
         """Sorted names directly under the root, or the paths of all files below it."""

@@ -6,9 +6,12 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_BLOCK_BYTES = 2**20
 
 
 class Folder:
@@ -18,11 +21,20 @@ class Folder:
         return None
 
     def write(self, path: str, data: bytes) -> None:
-        with _draft(Path(path), data) as draft:
+        self.upload(path, BytesIO(data))
+
+    def download(self, path: str, sink: IO[bytes]) -> bool:
+        with suppress(*_ABSENT), Path(path).open("rb") as file:
+            shutil.copyfileobj(file, sink)
+            return True
+        return False
+
+    def upload(self, path: str, source: IO[bytes]) -> None:
+        with _draft(Path(path), source) as draft:
             draft.replace(path)
 
     def create(self, path: str, data: bytes) -> bool:
-        with _draft(Path(path), data) as draft:
+        with _draft(Path(path), BytesIO(data)) as draft:
             try:
                 try:
                     os.link(draft, path)
@@ -59,11 +71,16 @@ class Folder:
 
 def relink(link: Path, target: str) -> None:
     """Point a symbolic link elsewhere in one step, so that a reader finds the old or the new."""
-    draft = link.with_name(f".{uuid.uuid4().hex}.part")
+    draft = draft_of(link)
     draft.symlink_to(target)
     if _is_folder(link):  # a copy of the store has followed the link
         shutil.rmtree(link)
     draft.replace(link)
+
+
+def draft_of(path: Path) -> Path:
+    """A name beside `path` for a file that is not yet whole. Listings pass over it."""
+    return path.with_name(f".{uuid.uuid4().hex}.part")
 
 
 def _is_folder(path: Path) -> bool:
@@ -71,13 +88,13 @@ def _is_folder(path: Path) -> bool:
 
 
 @contextmanager
-def _draft(path: Path, data: bytes) -> Iterator[Path]:
+def _draft(path: Path, source: IO[bytes]) -> Iterator[Path]:
     """A synced temporary file beside `path`, for the caller to rename into place."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = draft_of(path)
     try:
         with draft.open("wb") as file:
-            file.write(data)
+            shutil.copyfileobj(source, file, _BLOCK_BYTES)
             file.flush()
             os.fsync(file.fileno())
         yield draft

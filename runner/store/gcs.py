@@ -1,8 +1,10 @@
 """A store on Google Cloud Storage."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import IO
 
 import google.auth
 from google.api_core.exceptions import GoogleAPICallError, NotFound, PreconditionFailed
@@ -54,6 +56,17 @@ class Gcs(Bucket):
     def write(self, path: str, data: bytes) -> None:
         with _translated():
             self._bucket.blob(path).upload_from_string(data, **_ONCE)
+
+    def download(self, path: str, sink: IO[bytes]) -> bool:
+        with _translated(), suppress(NotFound):
+            self._bucket.blob(path).download_to_file(sink, **_ONCE)
+            return True
+        return False
+
+    def upload(self, path: str, source: IO[bytes]) -> None:
+        size, blob = source.seek(0, os.SEEK_END), self._bucket.blob(path, chunk_size=2**25)
+        with _translated():
+            blob.upload_from_file(source, rewind=True, size=size, **_ONCE)
 
     def create(self, path: str, data: bytes) -> bool:
         with _translated(), suppress(PreconditionFailed):

@@ -173,11 +173,16 @@ class Promotions:
         )
 
     def promote(
-        self, over: Change | None, files: dict[str, bytes], run_id: str, details: dict[str, Any]
+        self,
+        over: Change | None,
+        files: dict[str, bytes],
+        run_id: str,
+        details: dict[str, Any],
+        source: Store | None = None,
     ) -> Change:
-        """Make `files` the model, provided that `over` still is."""
+        """Make the `files` of the bundle at `source` the model, provided that `over` still is."""
         copy = copy_name(files)
-        write_bundle((self._folder / copy).private(PROMOTED), files)
+        write_bundle((self._folder / copy).private(PROMOTED), files, source)
         return self._append(over, "promote", copy, run_id, over.number if over else None, details)
 
     def before(self, current: Change) -> Change:
@@ -204,9 +209,9 @@ class Promotions:
         source = self._exported(copy) if self.has_export(copy) else self.bundle(change)
         if self.store.remote:  # no links, so its manifest alone says when it is whole
             files = read_bundle(source)
-            for stale in {*current.list(recursive=True)} - {*files, MANIFEST}:
+            for stale in current.sizes().keys() - source.sizes().keys():
                 current.delete(stale)
-            write_bundle(current, files)
+            write_bundle(current, files, source)
             return
         try:
             relink(Path(current.root), f"{source.parent.name}/{source.name}")

@@ -11,9 +11,11 @@ from runner.store.claim import attempts, claimed, last_attempt, living_holder
 from runner.store.files import Store
 from runner.store.results import FORMAT, RESULT
 
-_SEALED = r"(manifest|model|config|provenance|state)\.json|(weights|tensors)\.safetensors"
+_SEALED = r"(manifest|model|config|provenance|state|files)\.json|(weights|tensors)\.safetensors"
 _OURS = re.compile(
-    rf"""(result|verdict)\.json | report\.html | bundle/folder/.+
+    rf"""(result|verdict)\.json | report\.html
+    | ((refit-\w+/)?bundle(/parent)? | trials/\d+-\w+/failed)/(folder|outputs)/.+
+    | (trials/\d+-\w+ | refit-\w+)/objects/[0-9a-f]{{64}} | refit-\w+/log-\d+\.txt
     | (ensemble-\d+-\w+/)?(claims/\d+\.(json|removing)
         | journal/(copies/)?\d+-(asked|ended)-\d+\.json
         | curves/\d+/events\.out\.tfevents\.\d+\.spotswarm

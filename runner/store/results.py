@@ -2,9 +2,9 @@
 
 from runner.errors import DamagedError, InputError
 from runner.result import Judgement, Result
-from runner.store.bundle import FOLDER, WEIGHTS, model_sha256, read_bundle, write_bundle
-from runner.store.cipher import is_encrypted
+from runner.store.bundle import check_out, model_sha256, read_bundle, write_bundle
 from runner.store.files import MANIFEST, Store
+from runner.store.tree import LISTING, ROOTS
 
 FORMAT = 1
 RESULT = "result.json"
@@ -12,13 +12,15 @@ BUNDLE = "bundle"
 _REVISION = "verdict.json"
 
 
-def record_result(run: Store, result: Result, files: dict[str, bytes]) -> None:
+def record_result(
+    run: Store, result: Result, files: dict[str, bytes], source: Store | None = None
+) -> None:
     """Write the bundle and then the result, which marks the run as finished."""
     run.delete(RESULT)  # of a shorter search; it must not vouch for a bundle that is half replaced
     run.delete(_REVISION)
-    if WEIGHTS not in files:
-        (run / BUNDLE).delete(FOLDER)
-    write_bundle(run / BUNDLE, files)
+    for root in ROOTS if LISTING in files else ():
+        (run / BUNDLE).delete(root)
+    write_bundle(run / BUNDLE, files, source)
     run.write_record(RESULT, FORMAT, result)
 
 
@@ -45,17 +47,10 @@ def fetch_result(folder: Store, home: Store) -> Result:
             "Repeat the run's command to finish or rebuild it."
         )
     if home == folder:
-        decrypt_bundle(home / BUNDLE)
+        check_out(home / BUNDLE)
     elif _whole(home) != whole:
-        record_result(home, *whole)
+        record_result(home, *whole, folder / BUNDLE)
     return whole[0]
-
-
-def decrypt_bundle(bundle: Store) -> None:
-    """A rented machine sends its files home encrypted. The user gets a bundle that needs no key."""
-    for name in bundle.list(recursive=True):
-        if is_encrypted(bundle.read_as_stored(name) or b"") and (plain := bundle.read(name)):
-            bundle.write(name, plain)
 
 
 def read_result(run: Store) -> Result | None:

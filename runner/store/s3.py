@@ -3,13 +3,15 @@
 import json
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from http import HTTPStatus
-from typing import Any
+from io import BytesIO
+from typing import IO, Any
 
 from runner.credentials import BUCKET_KEY
 from runner.store.bucket import CONNECTIONS, TIMEOUTS, Bucket, Refused, failure
@@ -95,16 +97,21 @@ class S3(Bucket):
             )
 
     def read(self, path: str) -> bytes | None:
+        return sink.getvalue() if self.download(path, sink := BytesIO()) else None
+
+    def download(self, path: str, sink: IO[bytes]) -> bool:
         with translated():
             try:
-                return bytes(self._client.get_object(Bucket=self._bucket, Key=path)["Body"].read())
+                body = self._client.get_object(Bucket=self._bucket, Key=path)["Body"]
             except self._client.exceptions.NoSuchKey:
-                return None
+                return False
             except self._client.exceptions.ClientError as error:
                 # To a key that may list only some prefixes, AWS can deny a file that is not there.
                 if _code(error) == "AccessDenied" and self._is_absent(path):
-                    return None
+                    return False
                 raise
+            shutil.copyfileobj(body, sink)
+        return True
 
     def _is_absent(self, path: str) -> bool:
         with suppress(self._client.exceptions.ClientError):
@@ -115,6 +122,14 @@ class S3(Bucket):
     def write(self, path: str, data: bytes) -> None:
         with translated():
             self._client.put_object(Bucket=self._bucket, Key=path, Body=data)
+
+    def upload(self, path: str, source: IO[bytes]) -> None:
+        from boto3.s3.transfer import TransferConfig
+
+        # In one request where S3 allows it: the parts of an upload that is cut off cost rent.
+        whole = TransferConfig(multipart_threshold=5 * 10**9, use_threads=False)
+        with translated():
+            self._client.upload_fileobj(source, self._bucket, path, Config=whole)
 
     def create(self, path: str, data: bytes) -> bool:
         if not self._trusted:  # some servers take the condition, and ignore it

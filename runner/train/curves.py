@@ -3,6 +3,7 @@
 import struct
 import time
 from collections.abc import Sequence
+from itertools import accumulate
 
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
@@ -23,11 +24,11 @@ def write_curves(folder: Store, params: Point, epochs: Sequence[Epoch], drawn: i
     _, settings, _ = hparams(params, {})
     events = [Event(wall_time=now, file_version="brain.Event:2")]
     events.append(Event(wall_time=now, summary=settings))
-    for count, epoch in enumerate(epochs[drawn:], drawn + 1):
+    bests = list(accumulate((epoch.objective for epoch in epochs), min))
+    for epoch, best in zip(epochs[drawn:], bests[drawn:], strict=True):
         event = Event(wall_time=now, step=epoch.step)
         event.summary.value.add(tag="validation/objective", simple_value=epoch.objective)
         # The HParams tab shows a metric's last value, and a trial is ranked by its best epoch.
-        best = min(earlier.objective for earlier in epochs[:count])
         event.summary.value.add(tag="validation/best_objective", simple_value=best)
         for name, value in {"loss": epoch.loss, **epoch.diagnostics}.items():
             event.summary.value.add(tag=f"train/{name}", simple_value=value)

@@ -69,9 +69,16 @@ class ModelSpec:
     modules: dict[str, str] = field(default_factory=dict)  # the files that it imports, by path
     command: tuple[str | int | float, ...] = ()  # makes the model a program
     predict: tuple[str | int | float, ...] = ()  # has the program write positions for us to judge
+    source: str | None = None  # the root of a program's project, from its YAML's folder
+    include: tuple[str, ...] = ()  # files of it to take although they are ignored or private
+    build: tuple[str | int | float, ...] = ()  # once for each machine and state of the source
+    score: str | None = None  # a regular expression, whose first group is an epoch's score
+    maximize: bool = False
+    outputs: tuple[str, ...] = ()  # files, folders or globs that it writes outside {dir}
     hang_seconds: float = 1800.0  # without a score, after which a program counts as hung
-    files_folder: str | None = None  # with the program's files
-    files_sha256: str | None = None  # of those, once the run has its id
+    files_folder: str | None = None  # that of a program's YAML
+    files_sha256: str | None = None  # of its source, once the run has its id
+    is_staged: bool = False  # on a rented machine, where `files_folder` holds all of the source
     packages: tuple[str, ...] = ()  # for pip, on a rented machine
     setup: str | None = None  # a shell command, on a rented machine
     defaults: dict[str, Value] = field(default_factory=dict, compare=False)  # its file's numbers
@@ -83,8 +90,9 @@ class ModelSpec:
         for package in self.packages:
             rule = "a requirement such as xgboost or xgboost==3.0.0"
             require(bool(re.fullmatch(r"\w.*", package)), "model.packages", package, rule)
-        if self.predict and not self.command:
-            raise InputError(f"{self.name}.yaml has predict but no command. Add the command.")
+        for key in ("predict", "source", "include", "build", "score", "maximize", "outputs"):
+            if getattr(self, key) and not self.command:
+                raise InputError(f"{self.name}.yaml has {key} but no command. Add the command.")
         used = {name for term in self.memory for name in term.per} - {"bars"}
         for name in sorted((self.space.keys() | self.limits.keys() | used) - self.params.keys()):
             raise InputError(

@@ -11,7 +11,6 @@ from runner.errors import SpotswarmError
 from runner.ingest.leaks import suspicions
 from runner.judge.conclusions import conclude, pool
 from runner.judge.looks import Look, note_look
-from runner.kinds import kind_of
 from runner.ledger.lookup import rentals_of
 from runner.report.pages import run_page, sweep_page
 from runner.result import Delivered, FollowUp, fields_of, total_cost
@@ -42,6 +41,8 @@ def conclude_study(
     if revised := conclude(results, study.job.judge, looks, fresh, suspects):
         revise_verdict(first.folder, revised)
         result = collect(first.folder, total_cost(results))
+    for remark in result.get("remarks", ()):
+        log.warning(f"{study.job.label}: {remark}" if len(sweep) > 1 else remark)
     week, error = _follow_up(first)
     if week:
         result = cast(Delivered, result | week)
@@ -83,7 +84,7 @@ def _write_report(result: Delivered) -> None:
 def _follow_up(run: Run) -> tuple[FollowUp, SpotswarmError | None]:
     """Empty unless the job asks for a refit or a promotion, or has a promoted model."""
     job, store, name = run.job, Store.at(run.job.store), run.promoted_as
-    if not (kind_of(job.model).is_loadable and (job.refit or job.promote or name in names(store))):
+    if not (job.refit or job.promote or name in names(store)):
         return {}, None
     from runner.workflow.follow_up import follow_up  # torch takes seconds to import
 

@@ -92,7 +92,12 @@ def write_export(model: "Predictor", folder: Store, bars: Bars | None) -> Export
 
 
 def export_for_live(model: OpenedModel, promotions: Promotions, bars: Bars | None) -> str | None:
-    """Put a model's export where `current/` can show it. Returns why it has none, if so."""
+    """Put a model's export where `current/` can show it. Returns why it has none, if so.
+
+    That is an empty text for a kind of model that never has one.
+    """
+    if not KINDS[model.predictor.kind].has_export:
+        return ""
     if not promotions.has_export(copy_name(model.files)):
         try:
             exported = KINDS[model.predictor.kind].export(model.predictor, bars)

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmError | None]:
     """Each step finds its own work if that is done, so a repeated command carries on."""
     job, bars, history = run.job, run.bars, promotions.history()
+    if "model.json" not in (run.folder / BUNDLE).list():  # a program's bundle of the first format
+        return {}, None
     challenger = open_model(job, run.folder / BUNDLE)
     week: FollowUp = {"name": promotions.name}
     contest = failure = None
@@ -45,10 +47,12 @@ def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmErro
         try:
             live = open_model(job, promotions.bundle(before[-1]))
             new, old = (candidate_of(each.files, promotions.store) for each in (challenger, live))
-            if not same_market(new, old):
+            if not (same_market(new, old) and live.predictor.gives_positions):
                 return week, failure
             bars = bars_with(job, live, bars)
             week["live"] = live_record(promotions.name, before, live.predictor, bars)
+            if not challenger.predictor.gives_positions:
+                return week, failure
             if not (contest and contest.showings) or before != history:
                 contest = contest_of(job, challenger, live, bars)
             week |= _rivals(promotions.name, contest)

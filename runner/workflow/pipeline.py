@@ -22,7 +22,7 @@ from runner.market.bars import iso
 from runner.market.dataset import Dataset, dataset_for
 from runner.result import Result, fields_of
 from runner.runs import RESULTS_VERSION, Run
-from runner.search.journal import Journal
+from runner.search.journal import Journal, Trial
 from runner.search.members import train_members
 from runner.search.monitor import Progress
 from runner.search.search import SearchResult, search
@@ -119,6 +119,7 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "bars_sha256": bars.digest(),
         "side_usd": bars.terms.side_usd,
         "warnings": list(bars.warnings),
+        "remarks": [*_failures(found.trials), *finished.remarks],
         "features": list(run.job.dataset.features),
         "seed": run.job.seed,
         "search": run.job.search.name,
@@ -127,8 +128,8 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "trials": [asdict(trial) for trial in found.trials],
         "asked": run.job.search.count,
         "last_trained_bar": iso(bars.stamps()[finished.trained_rows - 1]),
-        "stays_flat": bool(predictor and predictor.stays_flat),
-        "int8": predictor.facts["int8"] if predictor else None,
+        "stays_flat": predictor.stays_flat,
+        "int8": predictor.facts["int8"],
         "best_trial": found.best.number,
         "exhausted": found.exhausted,
         "resumed": found.resumed,
@@ -152,26 +153,34 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "block_profits": profits,
         "equity": equity,
         "trades": trades,
-        "rule": predictor.facts["rule"] if predictor else None,
-        "significance": predictor.facts.get("significance") if predictor else None,
+        "rule": predictor.facts["rule"],
+        "significance": predictor.facts.get("significance"),
         "withheld": finished.withheld,
         "trading": asdict(dataset.hours),
-        "ensemble": [min(trial.curve) for trial, _ in found.kept],
+        "ensemble": [min(trial.curve) for trial, _ in found.kept if trial.curve],
     }
+
+
+def _failures(trials: Sequence[Trial]) -> list[str]:
+    failed = [trial for trial in trials if trial.status not in ("done", "pruned")]
+    if 2 * len(failed) <= len(trials):
+        return []
+    said = f"{len(failed)} of {len(trials)} trials failed, so the search had little to choose from."
+    return [said + next((f" The first error: {t.error}" for t in failed if t.error), "")]
 
 
 def _config(run: Run, found: SearchResult) -> dict[str, Any]:
     """What decided the model. Where it ran and what it might cost are no part of that."""
     job = run.job.to_dict()
     del job["train"]["engine"]
-    for key in ("code", "modules", "files_folder", "defaults"):
+    for key in ("code", "modules", "files_folder", "is_staged", "defaults"):
         del job["model"][key]
     kept = {key: job[key] for key in ("model", "dataset", "search", "train", "trading", "seed")}
     return kept | {"best_params": found.best.params}
 
 
 def _provenance(run: Run, found: SearchResult, result: Result) -> dict[str, Any]:
-    best = [min(t.epochs, key=lambda epoch: epoch["objective"])["number"] for t, _ in found.kept]
+    best = [t.curve.index(min(t.curve)) + 1 if t.curve else None for t, _ in found.kept]
     numbers = (trial.params.get(MEMBER, 0) for trial, _ in found.kept)
     kept = ("run_id", "bars_sha256", "synthetic", "device", "finished_at", "verdict", "test")
     return fields_of(result, (*kept, "verdict_text")) | {

@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
-from runner.errors import InputError, SpotswarmError
+from runner.errors import InputError, SpotswarmError, TrialError
 from runner.job import Job
 from runner.judge.contest import Contest, against_flat, can_compare, compare
 from runner.judge.verdict import dollars
 from runner.market.bars import Bars, iso
 from runner.predict.sanity import check_refit
-from runner.store.bundle import read_bundle
+from runner.store.bundle import read_bundle, trees_in
 from runner.store.files import Store
 from runner.store.promotions import (
     Change,
@@ -91,7 +91,7 @@ def _challenge(
         facts = replace(facts, lost_contest=lost)
     if job.force or not refusal(facts):
         no_export = export_for_live(model, promotions, bars)
-        facts = replace(facts, loses_export=bool(no_export and promotions.onnx))
+        facts = replace(facts, loses_export=no_export is not None and bool(promotions.onnx))
     refused, place = refusal(facts), f"{name} in {store.root}"
     if refused and not job.force:
         audit("refusal", f"Run {model.run_id} is not promoted as {place}: {refused}.")
@@ -100,7 +100,8 @@ def _challenge(
 
     details: dict[str, Any] = {"contest": contest and contest.fields(), "forced": job.force}
     details["last_bar"] = iso(bars.stamps()[-1]) if bars else new.last_bar
-    promotions.promote(over, model.files, model.run_id, details | {"refit": model.is_refit})
+    details["refit"] = model.is_refit
+    promotions.promote(over, model.files, model.run_id, details, model.bundle)
     audit("promotion", f"{place} is now {model.title}{', by force' * job.force}.")
     although = f", although {refused}" if refused else ""
     reason = f", by force{although}" if job.force else _reason(contest, over is None)
@@ -145,16 +146,18 @@ def _compete(
     job: Job, model: OpenedModel, rival: Store | None, bars: Bars | None
 ) -> tuple[Contest | None, str | None]:
     """The contest against the `rival` or else against staying flat, and why it is lost, if so."""
-    if rival is None:
-        test = _judged(job, model).read("provenance.json")["test"]
-        contest = against_flat(test) if test else None
-        return contest, contest.worse if contest else None
+    if not model.predictor.gives_positions:
+        is_empty = not any(tree.files for tree in trees_in(model.bundle, model.files).values())
+        return None, "it has neither files nor positions" if is_empty else None
     try:
-        current = open_model(job, rival)
-        contest = contest_of(job, model, current, bars or bars_for(job, model, rival=current))
-    except InputError as error:
+        if rival and (current := open_model(job, rival)).predictor.gives_positions:
+            contest = contest_of(job, model, current, bars or bars_for(job, model, rival=current))
+            return contest, contest.worse
+    except (InputError, TrialError) as error:
         return None, f"it could not be compared with the current model. {error}".rstrip(".")
-    return contest, contest.worse
+    test = _judged(job, model).read("provenance.json")["test"]
+    flat = against_flat(test) if test else None
+    return flat, flat.worse if flat else None
 
 
 def contest_of(job: Job, challenger: OpenedModel, current: OpenedModel, bars: Bars) -> Contest:
@@ -203,6 +206,8 @@ def _standing(model: OpenedModel) -> str:
     said = f"The test{' of its parent' * model.is_refit} found {found}."
     if verdict is None:
         said = "It is a refit, and has not been judged."
+    if not model.predictor.gives_positions:
+        said = "It finished with its outputs. It has no predict command, so nothing was compared."
     if model.predictor.stays_flat:
         said += " It stays flat."
     return f"{said} Its bars were synthetic." if model.facts["synthetic"] else said

@@ -11,10 +11,10 @@ from runner.kinds import kind_in
 from runner.market.bars import Bars
 from runner.runs import run_folder
 from runner.signals import stop_on_signals
-from runner.store.bundle import read_bundle
+from runner.store.bundle import check_out, read_bundle
 from runner.store.files import Store
 from runner.store.refits import describe_refit, finished_refit, refit_folder
-from runner.store.results import BUNDLE, decrypt_bundle
+from runner.store.results import BUNDLE
 from runner.workflow.choose import model_to_change
 from runner.workflow.model_bars import bars_for, require_own_hours
 from runner.workflow.stored import OpenedModel
@@ -51,5 +51,5 @@ def refit_at_home(job: Job, model: OpenedModel, bars: Bars) -> Store:
     """`refit_bundle` on the user's own machine, where a bundle needs no key."""
     bundle = refit_bundle(job, model, bars)
     if not bundle.remote:
-        decrypt_bundle(bundle)
+        check_out(bundle)
     return bundle

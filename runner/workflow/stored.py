@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from runner.job import Job
 from runner.kinds import kind_in, kind_of
 from runner.result import ModelFacts
-from runner.store.bundle import parent_files, read_bundle, without_export
+from runner.store.bundle import PARENT, parent_files, read_bundle, without_export
 from runner.store.files import Store
 from runner.store.promotions import title_of
 from runner.train.own_code import read_own_model
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class OpenedModel:
     predictor: "Predictor"
     files: dict[str, bytes]
+    bundle: Store  # where they are
     parent: "OpenedModel | None" = None  # the judged model inside a refit's bundle
 
     @property
@@ -48,10 +49,11 @@ def open_model(job: Job, bundle: Store) -> OpenedModel:
     """Verify a bundle and load it."""
     files = without_export(read_bundle(bundle))  # first, so that a wrong path fails at once
     model = _with_code(job, json.loads(files.get("model.json", "{}")))
-    kind_of(model).register(model)
+    kind_of(model).register(replace(job, model=model))
     kind, store, judged = kind_in(files), Store.at(job.store), parent_files(files)
-    parent = OpenedModel(kind.load(judged, bundle, store), judged) if judged else None
-    return OpenedModel(kind.load(files, bundle, store), files, parent)
+    inner = bundle / PARENT
+    parent = OpenedModel(kind.load(judged, inner, store), judged, inner) if judged else None
+    return OpenedModel(kind.load(files, bundle, store), files, bundle, parent)
 
 
 def _with_code(job: Job, facts: dict[str, Any]) -> ModelSpec:

@@ -11,15 +11,17 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 from runner import credentials
 from tests.chaos.command import Lost
-from tests.chaos.faults import DAMAGE, KINDS, kill_after_write
+from tests.chaos.faults import DAMAGE, KINDS, PROGRAM_DAMAGE, kill_after_write
 from tests.chaos.places import Disk, Server
 from tests.chaos.victim import Missed, Victim
 from tests.drive import MODELS, bars_file
 
 EVERY_WRITE = "kill after each write in turn"
+PROGRAM = "program"  # the model in the folder of that name
 _TRIES = 6  # for a fault to strike
 _TINY = ("train.steps_per_epoch=1", "train.checkpoint_seconds=1e-6", "search.threads=1")
 _SEARCH = (*_TINY, "search.trials=5", "train.epochs=3")
@@ -77,6 +79,7 @@ def plan(seed, short):
                 mixed(*damage[3:], *kills, *outages, *signals[1:], "locked ledger"),
             ),
             Scenario("clock", models[3], mixed(*clock)),
+            Scenario("disk", PROGRAM, mixed(*kills, signals[0], *PROGRAM_DAMAGE)),
         ]
     scenarios = []
     stops = ("kill raylet", "kill Ray's head", *outages)
@@ -92,7 +95,14 @@ def plan(seed, short):
             ),
             Scenario("clock", model, (*mixed(*clock), "kill driver", *mixed(*clock))),
         ]
-    return [*scenarios, Scenario("single", models[0], (EVERY_WRITE,))]
+    own = (*damage, *PROGRAM_DAMAGE, *kills * 2)
+    return [
+        *scenarios,
+        Scenario("Ray", PROGRAM, mixed("kill worker", "kill driver", *signals)),
+        Scenario("encrypted bucket", PROGRAM, mixed(*own, "S3 server away")),
+        Scenario("disk", PROGRAM, mixed(*own, *outages, *signals)),
+        *(Scenario("single", model, (EVERY_WRITE,)) for model in (models[0], PROGRAM)),
+    ]
 
 
 class Campaign:
@@ -125,6 +135,8 @@ class Campaign:
         folder = self._folder / name
         folder.mkdir()
         job = (self._bars, f"model={scenario.model}", *_JOBS[scenario.setting])
+        if scenario.model == PROGRAM:
+            job += ("--config-dir", str(Path(__file__).with_name(PROGRAM)))
         environment = self._environment(scenario.setting, folder)
         with nullcontext(server) if server else Disk(folder / "disk").mounted() as place:
             stores = f"{place.root}/{name}"

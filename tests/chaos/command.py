@@ -159,7 +159,7 @@ def _wait_after_changes(line):
 
         return changed
 
-    for name in ("write", "create_record", "delete"):
+    for name in ("write", "upload", "create_record", "delete"):
         setattr(Store, name, waiting(getattr(Store, name)))
 
 

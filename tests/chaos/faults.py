@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shutil
 import signal
 import sqlite3
 import time
@@ -149,6 +150,22 @@ def damage_finished(folder, harm, victim, place, chance):
     _damage(victim, harm, chance, [name], to_the_end=True)
 
 
+def damage_output(harm, victim, place, chance):
+    """A program's file is stored once, so without its bundle the best trial trains again."""
+    victim.finish()
+    best = victim.undisturbed["best_trial"]
+    victim.excuse(best)
+    for name in ("result.json", "bundle"):
+        victim.run.delete(name)
+    shutil.rmtree(victim.folder / "runs", ignore_errors=True)  # what came home from a bucket
+    trial = next(name for name in (victim.run / "trials").list() if int(name[:5]) == best)
+    objects = victim.run / f"trials/{trial}/objects"
+    name = chance.choice(objects.list())
+    objects.write(name, harm(objects.read_as_stored(name), chance))
+    victim.finished = False
+    victim.finish()
+
+
 def _truncated(data, chance):
     return data[: chance.randrange(len(data) - 1)]
 
@@ -171,21 +188,26 @@ DAMAGE = {
     }.items()
     for word, harm in (("truncated", _truncated), ("bit-flipped", _flipped))
 }
-KINDS = DAMAGE | {
-    "kill between writes": kill_between_writes,
-    "kill driver": kill_driver,
-    "SIGKILL to the group": kill_group,
-    **{f"{number.name} to the group": partial(signal_group, number) for number in STOP_SIGNALS},
-    "kill worker": kill_worker,
-    "kill raylet": partial(kill_ray, "raylet"),
-    "kill Ray's head": partial(kill_ray, "gcs_server"),
-    "full disk": full_disk,
-    "read-only store": read_only_store,
-    "S3 server away": server_away,
-    "locked ledger": locked_ledger,
-    "clock forward": partial(clock_jump, 1),
-    "clock back": partial(clock_jump, -1),
-}
+PROGRAM_DAMAGE = {"bit-flipped output": partial(damage_output, _flipped)}
+KINDS = (
+    DAMAGE
+    | PROGRAM_DAMAGE
+    | {
+        "kill between writes": kill_between_writes,
+        "kill driver": kill_driver,
+        "SIGKILL to the group": kill_group,
+        **{f"{number.name} to the group": partial(signal_group, number) for number in STOP_SIGNALS},
+        "kill worker": kill_worker,
+        "kill raylet": partial(kill_ray, "raylet"),
+        "kill Ray's head": partial(kill_ray, "gcs_server"),
+        "full disk": full_disk,
+        "read-only store": read_only_store,
+        "S3 server away": server_away,
+        "locked ledger": locked_ledger,
+        "clock forward": partial(clock_jump, 1),
+        "clock back": partial(clock_jump, -1),
+    }
+)
 
 
 def _proof(struck):

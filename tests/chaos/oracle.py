@@ -1,6 +1,6 @@
 """What must hold of a run, whatever happens to it. It reads the files, and not through Journal."""
 
-import hashlib
+import json
 import re
 import signal
 from contextlib import suppress
@@ -26,8 +26,17 @@ class Oracle:
         """Remember a file that was written, if it completes a checkpoint. Returns the path."""
         if found := _CHECKPOINT.search(path):
             number = int(found[2])
-            self._seen[number] = max(self._seen.get(number, 0), int(found[3]))
+            self._seen[number] = max(self._seen.get(number, 0), self._step_of(found))
         return path
+
+    def _step_of(self, checkpoint):
+        """A program's checkpoints are numbered in turn, and its steps are its epochs."""
+        if self._undisturbed.get("model") != "program":
+            return int(checkpoint[3])
+        with suppress(DamagedError, ValueError):
+            state = (self._store / self._undisturbed["run_id"] / checkpoint[1]).read("state.json")
+            return len(json.loads(state or "")["epochs"])
+        return 0
 
     def damaged(self, name):
         """A fault harmed this file. If it is a checkpoint's, only those still whole count."""
@@ -89,8 +98,7 @@ class Oracle:
             raise Lost("The result does not hold the trials that finished.")
         if _outcomes(trials) != _outcomes(expected["trials"]):
             raise Lost(f"The trials are not those of an undisturbed run: {_outcomes(trials)}")
-        weights = Path(record["bundle"], "weights.safetensors").read_bytes()
-        if hashlib.sha256(weights).hexdigest() != expected["weights_sha256"]:
+        if _model_in(record["bundle"]) != _model_in(expected["bundle"]):
             raise Lost("The weights are not those of an undisturbed run.")
         if not is_whole(self._store / record["run_id"] / "bundle"):
             raise Lost("The bundle in the store is damaged.")
@@ -106,6 +114,16 @@ def is_whole(folder):
     with suppress(DamagedError):
         return unseal(folder, _ANY_FORMAT) is not None
     return False
+
+
+def _model_in(bundle):
+    patterns = ("weights.safetensors", "folder/**/*", "outputs/**/*")
+    return {
+        file.relative_to(bundle): file.readlink() if file.is_symlink() else file.read_bytes()
+        for pattern in patterns
+        for file in Path(bundle).glob(pattern)
+        if file.is_symlink() or file.is_file()
+    }
 
 
 def _outcomes(trials):

@@ -16,7 +16,6 @@ from runner.config.composer import Composer
 from runner.console.output import Output
 from runner.errors import SpotswarmError
 from runner.ingest.load import load_bars
-from runner.kinds.program.scores import Curve
 from runner.kinds.program.workload import ProgramWorkload
 from runner.renting.staging import stage, staged_jobs, unstage
 from runner.runs import Run
@@ -35,7 +34,7 @@ def mine(folder):
 @pytest.fixture
 def drift(folder):
     shutil.copytree(ROOT / "examples/program", folder / "c")
-    subprocess.run([need("cc"), "-O2", "-o", "drift", "drift.c", "-lm"], cwd="c/model", check=True)
+    need("cc")
     return ("--config-dir", "c", "model=drift", "output=json")
 
 
@@ -49,7 +48,8 @@ def alive(word):
 
 
 def job_of(*overrides):
-    return Composer("mine").jobs(["model=moody", *overrides])[0]
+    job = Composer("mine").jobs(["model=moody", *overrides])[0]
+    return Run.of(job, load_bars(job.dataset)).job
 
 
 def test_a_search_on_ray_prunes_and_each_trouble_ends_its_own_trial_alone(bars):
@@ -99,9 +99,9 @@ def test_its_folder_is_the_result_and_it_gets_no_verdict(bars, store):
     assert spotswarm(*job).record["resumed"]
     assert "No verdict" in spotswarm(*job, "output=text").out
     assert "unjudged" in spotswarm("task=models", f"store={store.root}").out
-    for task in ("predict", "promote", "export", "refit"):
+    for task, said in {"predict": "without a predict command", "export": "has no export"}.items():
         answer = spotswarm(f"task={task}", f"bundle={result['bundle']}")
-        assert answer.code == 2 and "a program's own files" in answer.err
+        assert answer.code == 2 and said in answer.err
     spotswarm("task=clean", f"run={run.name}", f"store={store.root}", "approve=true")
     assert not run.sizes()
 
@@ -148,7 +148,8 @@ def test_it_is_packed_by_its_measured_memory(bars, monkeypatch):
     assert [packing.parallel for packing in packed] == [5, 8]
 
     def on_the_card():
-        return [SimpleNamespace(pid=p.pid, usedGpuMemory=2**31) for p in alive("moody.py")]
+        programs = (p for p in alive("moody.py") if p.info["cmdline"][1] == "moody.py")
+        return [SimpleNamespace(pid=p.pid, usedGpuMemory=2**31) for p in programs]
 
     for listed in (on_the_card, list):  # in a container, NVML lists none of our processes
         nvml = SimpleNamespace(
@@ -193,6 +194,13 @@ def test_the_id_follows_its_files_and_not_the_comments_of_its_yaml(bars, mine):
         ("note: plain", "note: plain, dir: 1", "is a path"),
         ("name:", "predict: [cat]\nname:", "{positions}"),
         ("name:", "packages: [--index-url=x]\nname:", "model.packages"),
+        ("name:", "score: loss=\\S+\nname:", "needs brackets"),
+        ("name:", "score: (\nname:", "no regular expression"),
+        ("name:", "outputs: [../up]\nname:", "must lie inside"),
+        ("name:", "source: nowhere\nname:", "is no folder"),
+        ("name:", "include: [nothing]\nname:", "matches nothing"),
+        ("name:", "build: [sh, -c, 'echo typo; exit 3']\nname:", "exited with 3. Its last"),
+        ("moody.py,", "../model/moody.py,", "lies outside"),
         ("command: [", "command: python moody.py #", "must be a list"),
     ],
 )
@@ -200,19 +208,6 @@ def test_a_wrong_yaml_is_explained(old, new, complaint, bars, mine):
     edit(mine / "moody.yaml", old, new)
     answer = spotswarm(*MOODY, bars, "search=none")
     assert answer.code in (1, 2) and complaint in answer.err and "Traceback" not in answer.err
-
-
-def test_scores_among_other_lines():
-    curve = Curve()
-    assert not curve.read(["objective: 1", '{"objective": "low"}', "[1]"]) and not curve.unreadable
-    for line in ('{"objective": .05}', '{"objective": "0.1"}'):
-        assert not curve.read([line]) and curve.unreadable == line
-    curve.read(f'{{"epoch": {n}, "objective": {v}, "loss": nan}}' for n, v in enumerate([5, 4, 3]))
-    curve.read(['  {"epoch": 1, "objective": 3.5}'])  # it went back to its checkpoint
-    assert [epoch.objective for epoch in curve.epochs] == [5, 3.5] and not curve.diverged
-    for word in ("NaN", "nan", "-inf", "null", "Infinity", "1e999"):
-        curve = Curve()
-        assert not curve.read([f'{{"objective": {word}}}']) and curve.diverged
 
 
 def test_a_rented_machine_gets_its_files_packages_and_set_up(bars, mine, folder, monkeypatch):
@@ -237,7 +232,7 @@ def test_a_rented_machine_gets_its_files_packages_and_set_up(bars, mine, folder,
 def test_the_plan_times_its_first_epoch(bars):
     job = ("task=plan", *MOODY, bars, "gpu=rtx4090", "plan.prices=reference", "train.epochs=50")
     assert spotswarm(*job, "model.params.mood=slow").record["local_hours"] > 0.01
-    assert "plan.hours" in spotswarm(*job, "model.params.mood=mute").err
+    assert "plan.hours" in spotswarm(*job, "model.params.mood=crash").err
 
 
 def test_the_compiled_example_is_tuned_and_judged(drift, folder):
@@ -264,7 +259,6 @@ def test_the_compiled_example_is_tuned_and_judged(drift, folder):
 )
 def test_positions_that_are_wrong_or_see_ahead_get_no_verdict(old, new, complaint, drift, bars):
     edit(Path("c/model/drift.c"), old, new)
-    subprocess.run(["cc", "-o", "drift", "drift.c", "-lm"], cwd="c/model", check=True)
     for search in ("search=pso", "search=none"):
         assert not list(Path().glob("runs/*/journal"))  # a search is refused before it begins
         answer = spotswarm(*drift, bars, search)

@@ -10,6 +10,8 @@ import pytest
 import runner
 from runner.store.files import Store
 from tests.drive import ROOT, TOY, bars_file
+from tests.program.projects import cargo_workspace
+from tests.rehearsal import rust
 from tests.rehearsal.user import AT_VAST, RENT, TINY
 
 REAL_BARS = Path(__file__).parents[3] / "shared/data/bars/NQ_1m_180d.parquet"
@@ -50,8 +52,9 @@ def test_a_run_that_is_outbid_at_vast_resumes_from_its_checkpoint(user):
 def test_a_compiled_program_is_tuned_through_an_outbid(user):
     mine = shutil.copytree(ROOT / "examples/program", user.folder / "mine")
     subprocess.run(["cc", "-O2", "-o", "built", "drift.c", "-lm"], cwd=mine / "model", check=True)
-    with (mine / "model/drift.yaml").open("a") as file:
-        file.write("setup: mv built drift\npackages: [numpy]\n")
+    yaml = (mine / "model/drift.yaml").read_text()  # the machine has no compiler
+    yaml = re.sub("build: .*", "setup: mv built drift\npackages: [numpy]", yaml)
+    (mine / "model/drift.yaml").write_text(yaml)
     bars = bars_file(user.folder / "bars.parquet", 400_000, edge=0.2)
     job = ("--config-dir", str(mine), "model=drift", bars, "search.trials=3", "search.prune=false")
     command = user.start(*AT_VAST, *job, "train.epochs=3000", "train.checkpoint_seconds=1")
@@ -171,4 +174,22 @@ def test_a_host_on_which_set_up_finds_no_gpu_is_replaced(user):
     first, second = user.rentals()
     assert "no usable GPU" in command.said and first.place != second.place
     assert not user.heartbeats()
+    user.assert_all_is_settled()
+
+
+def test_a_cargo_workspace_is_built_there_and_tuned_through_an_outbid(user):
+    bars = bars_file(user.folder / "bars.parquet", 400_000)
+    with rust.served(rust.pack(user.folder / "rust.tar")) as install:
+        job = (*cargo_workspace(user.folder / "ws", f"setup: {install}\n"), bars, "name=m")
+        effort = ("train.epochs=3000", "train.checkpoint_seconds=1", "search.prune=false")
+        command = user.start(*AT_VAST, *job, *effort, "refit=true", "plan.hours=0.1")
+        command.wait_for("a checkpoint", user.has_checkpoint, every=0.5)
+        user.cloud.leave_exited(*user.pods())
+        (result,) = command.records()
+
+    assert [trial["epochs"] for trial in result["trials"]] == [3000] * 4
+    assert any(trial["resumed_step"] for trial in result["trials"]) and len(user.rentals()) == 2
+    assert command.said.count("| Building mamba") == 2  # once on each machine
+    current = Store.at(user.store) / "promoted/m/current"
+    assert result["promoted"] and current.read("outputs/ml/trained_models/mamba2_best.safetensors")
     user.assert_all_is_settled()

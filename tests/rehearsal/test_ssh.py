@@ -10,6 +10,8 @@ import runner
 from runner.store.claim import attempts
 from runner.store.files import Store
 from tests.drive import TOY, bars_file
+from tests.program.projects import cargo_workspace
+from tests.rehearsal import rust
 from tests.rehearsal.cloud import wait_for
 from tests.rehearsal.user import TINY
 
@@ -111,3 +113,19 @@ def test_a_cancelled_job_resumes_and_a_machine_that_is_gone_can_be_given_up(user
     began = time.time()
     (given_up,) = user.start("task=cancel", "approve=true").records()
     assert given_up["state"] == "cancelled" and user.launches()[-1].submissions[-1].ended > began
+
+
+def test_a_cargo_workspace_is_built_once_with_the_hosts_own_rust(user, box):
+    with rust.served(rust.pack(user.folder / "rust.tar")) as install:
+        subprocess.run([user.folder / "bin/ssh", "root@box", install], check=True)
+    job = (*cargo_workspace(user.folder / "ws"), bars_file(user.folder / "bars.parquet"))
+    job += ("provider=ssh", "provider.host=root@box", "name=m", "train.epochs=5")
+    first = user.start(*job)
+    (result,) = first.records()
+    weights = "promoted/m/current/outputs/ml/trained_models/mamba2_best.safetensors"
+    assert result["promoted"] and Path(user.store, weights).is_file() and len(result["trials"]) == 4
+
+    second = user.start(*job, "seed=1", "search=none")
+    assert second.records()[0]["promoted"]
+    assert "Building mamba" in first.said and "Building mamba" not in second.said
+    assert not (user.folder / "home/programs/builds").exists()

@@ -1,5 +1,5 @@
-# Build it first: cc -O2 -o drift drift.c -lm
 name: drift
+build: [cc, -O2, -o, drift, drift.c, -lm]
 command: [./drift, train, "{dir}", "{bars_csv}", "{train_rows}", "{epochs}", "{rate}", "{half_life}"]
 predict: [./drift, predict, "{dir}", "{bars_csv}", "{positions}", "{half_life}"]
 

@@ -90,6 +90,9 @@ def start(home: Path, request: Request) -> None:
     env = {name: text for name, text in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     env |= {"SPOTSWARM_STORE": str(own / "store"), **request["env"]}
     env |= {"HOME": str(home), "SPOTSWARM_STATE": str(state)}
+    if (cargo := Path.home() / ".cargo/bin").is_dir():  # but a program's build finds their Rust
+        env.setdefault("RUSTUP_HOME", str(Path.home() / ".rustup"))
+        env["PATH"] = f"{env.get('PATH', os.defpath)}:{cargo}"
     with (state / "lock").open("w") as lock, (state / "output").open("ab") as output:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         receive_files(sys.stdin.buffer, own / "work")

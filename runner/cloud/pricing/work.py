@@ -39,6 +39,9 @@ class WorkEstimate:
     measured: Mapping[str, float] = field(default_factory=dict)
     program_seconds: float | None = None  # of a program's epoch here, which stands in for `work`
     refit_epochs: float = 0.0  # after the search, one at a time on one card
+    build_seconds: float = 0.0  # of a program, on this machine
+    sent: Mapping[str, int] = field(default_factory=dict)  # a program's files, with their bytes
+    withheld: Mapping[str, str] = field(default_factory=dict)  # those that stay here, and why
 
     @property
     def trial_vram_gb(self) -> float:
@@ -62,7 +65,7 @@ class WorkEstimate:
         parallel = self.parallel_on(offer, card)
         cards = min(offer.count * offer.nodes, parallel)
         each = self.measured.get(card.name) or self._modelled(card, math.ceil(parallel / cards))
-        return self._hours(each / cards, card)
+        return self._hours(each / cards, card) + self.build_seconds / 3600
 
     def hours_here(self, machine: Machine, card: GpuSpec | None) -> float | None:
         """The hours on this machine, whose kind of GPU is `card`. None if nothing was measured."""
@@ -98,8 +101,8 @@ class WorkEstimate:
         seconds = self.search.count * seconds_per_trial + _OTHER_SECONDS
         if self.refit_epochs and self.work and card:
             seconds += trial_seconds(self.work, self.refit_epochs, card, 1, self.graphs)
-        elif self.work:
-            seconds += self.refit_epochs * self.work.core_seconds
+        elif epoch_seconds := self.work.core_seconds if self.work else self.program_seconds:
+            seconds += self.refit_epochs * epoch_seconds
         return seconds / 3600
 
 

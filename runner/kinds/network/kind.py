@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from runner.market.dataset import Dataset
     from runner.result import Exported, Result, ScoreKind
     from runner.search.search import SearchResult
-    from runner.train.spec import ModelSpec
     from runner.train.workload import NetworkWorkload
 
 _REFIT_BARS = 100 / 70  # all of them, against the training part
@@ -94,10 +93,10 @@ class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
         files, weights = model.to_files(), model.variable_weights(dataset, splits.test)
         return Finished(files, predictions, splits.validation.start, model, weights, withheld)
 
-    def register(self, model: ModelSpec) -> None:
+    def register(self, job: Job) -> None:
         from runner.train.registry import check_model
 
-        check_model(model)
+        check_model(job.model)
 
     def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> NetworkPredictor:
         from runner.kinds.network.predictor import from_files

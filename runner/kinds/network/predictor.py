@@ -1,9 +1,7 @@
 """A trained network, on a CPU, with the files that hold it in a bundle."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Self
 
 import numpy as np
@@ -17,13 +15,14 @@ from runner.ingest.frames import Frame
 from runner.kinds.network.ensemble import combine, combine_weights, members_of
 from runner.kinds.network.probe import answers, same_answers
 from runner.kinds.network.quantise import dequantise, quantise
-from runner.market.bars import SCHEMA, iso
+from runner.market.bars import SCHEMA
 from runner.market.dataset import Dataset
-from runner.market.features import VERSION, WINDOW, Features, FeatureSet, Scaler
+from runner.market.features import WINDOW, Features, FeatureSet, Scaler
 from runner.market.positions import MEMORY, with_memory
 from runner.market.profit import pinball
 from runner.models.base import Forecaster, Network
 from runner.models.registry import BUILT_IN, find
+from runner.predict.facts import FACTS, describe, read_facts
 from runner.predict.history import History
 from runner.predict.predictor import Predictor
 from runner.result import ModelFacts
@@ -38,8 +37,6 @@ from runner.train.rule import Rule, candidate_rules, choose_rule
 from runner.train.spec import ModelSpec
 from runner.train.trading import act
 
-_FORMAT = 2
-_FACTS = "model.json"
 _CPU = torch.device("cpu")
 _BARS_AT_ONCE, _WEIGHED_ROWS = 4096, 8192
 log = logging.getLogger(__name__)
@@ -47,14 +44,9 @@ log = logging.getLogger(__name__)
 
 def from_files(files: Mapping[str, bytes], folder: Store, store: Store) -> "NetworkPredictor":
     """The model in the files of the bundle at `folder`. Its run may be in `store`."""
-    if _FACTS not in files or WEIGHTS not in files:
+    if FACTS not in files or WEIGHTS not in files:
         raise InputError(f"{folder.root} holds no model. Give a folder such as runs/<id>/bundle.")
-    facts: ModelFacts = json.loads(files[_FACTS])
-    if facts["format"] > _FORMAT or facts["features"]["version"] != VERSION:
-        raise InputError(
-            f"{folder.root} was made by a release of spotswarm that this one cannot follow. "
-            "Use the release that made it, or train again."
-        )
+    facts = read_facts(files, folder)
     if find(key := facts["model"]) is None:
         raise InputError(
             f"{folder.root} holds a model of your own, {key}, and a bundle never holds code. "
@@ -100,7 +92,7 @@ class NetworkPredictor(Predictor):
         """
         check_model(model)
         weights = combine_weights([weights, *members])
-        kept = cls(_describe(model, params, dataset, 1 + len(members)), weights)
+        kept = cls(describe(model.name, params, dataset, 1 + len(members)), weights)
         rows = dataset.splits.validation
         if isinstance(kept.network, Forecaster):
             quantiles = kept._forecast(dataset.features, with_memory(rows))
@@ -170,7 +162,7 @@ class NetworkPredictor(Predictor):
     def to_files(self) -> dict[str, bytes]:
         """The files of a bundle that `load` needs."""
         facts = {**self.facts, "bars_needed": self.bars_needed, "answers": self.answers()}
-        return {WEIGHTS: pack(self._weights), _FACTS: to_json(facts)}
+        return {WEIGHTS: pack(self._weights), FACTS: to_json(facts)}
 
     def _forecast(self, features: Features, rows: range) -> NDArray[np.float32]:
         network = self.network
@@ -197,38 +189,3 @@ def _restore(facts: ModelFacts, weights: Mapping[str, Tensor], features: Feature
         ) from error
     # Double precision, so that a row's prediction does not depend on the size of its batch.
     return network.double().eval()
-
-
-def _describe(model: ModelSpec, params: Point, dataset: Dataset, members: int) -> ModelFacts:
-    stamps, splits = dataset.features.stamps, dataset.splits
-    facts: ModelFacts = {
-        "format": _FORMAT,
-        "model": model.name,
-        "params": dict(params),
-        "features": {
-            "version": VERSION,
-            "names": dataset.feature_set.names,
-            "own": dataset.feature_set.own,
-            "window": WINDOW,
-        },
-        "scaler": asdict(dataset.scaler),
-        "horizon": dataset.horizon,
-        "multiples": dataset.multiples[-1],
-        "rule": None,
-        "int8": None,
-        "terms": asdict(dataset.terms),
-        "interval_s": dataset.features.interval_s,
-        "instrument": dataset.instrument,
-        "synthetic": dataset.synthetic,
-        "first_trained_bar": iso(stamps[0]),
-        # A part's last outcomes reach up to the bar before the next part.
-        "last_trained_bar": iso(stamps[splits.validation.start - 1]),
-        "last_tuned_bar": iso(stamps[splits.test.start - 1]),
-    }
-    if dataset.target:
-        facts["target"] = asdict(dataset.target)
-    if dataset.hours:
-        facts["trading"] = asdict(dataset.hours)
-    if members > 1:
-        facts["members"] = members
-    return facts

@@ -1,7 +1,6 @@
 """A judged model's settings, trained again on all bars. No bar is left to judge the result on."""
 
 import json
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,17 +9,17 @@ from functools import partial
 from torch import Tensor
 
 from runner.errors import DamagedError, SpotswarmError, Stopped
-from runner.ingest.leaks import suspicions
 from runner.kinds.network.predictor import NetworkPredictor
-from runner.market.bars import Bars, iso
+from runner.market.bars import Bars
 from runner.market.dataset import make_dataset
 from runner.market.splits import Splits
+from runner.predict.facts import inherit, refit_files
 from runner.predict.sanity import check_refit
 from runner.signals import stop_at_once
-from runner.store.bundle import FORMAT, PARENT, WEIGHTS, write_bundle
+from runner.store.bundle import FORMAT, WEIGHTS, write_bundle
 from runner.store.checkpoints import Checkpoints, pack, unpack
 from runner.store.claim import claimed
-from runner.store.files import Store, seal, to_json, unseal
+from runner.store.files import Store, seal, unseal
 from runner.store.results import BUNDLE
 from runner.train.device import best_device
 from runner.train.outcome import warn_of_fallback
@@ -57,16 +56,9 @@ def refit(
         )
         with stop_at_once(should_stop):
             predictor = NetworkPredictor.fit(model, model.params, first, dataset, others)
-            _inherit(predictor, parent, bars)
+            inherit(predictor.facts, parent.facts, bars)
             check = check_refit(predictor, parent, bars)
-        unjudged = dict.fromkeys(("verdict", "verdict_text", "test"))
-        unjudged |= {"refit": True, **check, "finished_at": time.time()}
-        origin = {"bars_sha256": bars.digest(), "synthetic": bars.synthetic}
-        origin |= {"last_bar": iso(bars.stamps()[-1]), "suspects": suspicions(bars.warnings)}
-        files = predictor.to_files() | {"config.json": judged["config.json"]}
-        files["provenance.json"] = to_json(provenance | unjudged | origin)
-        files |= {f"{PARENT}/{name}": data for name, data in judged.items()}
-        write_bundle(folder / BUNDLE, files)
+        write_bundle(folder / BUNDLE, predictor.to_files() | refit_files(judged, bars, check))
         for name in ("checkpoints", "trained", "members"):
             folder.delete(name)
 
@@ -102,15 +94,3 @@ def _train(
         raise SpotswarmError("The refit's loss turned NaN. Keep the judged model.")
     seal(folder / "trained", FORMAT, {WEIGHTS: pack(outcome.weights)})
     return outcome.weights
-
-
-def _inherit(predictor: NetworkPredictor, parent: NetworkPredictor, bars: Bars) -> None:
-    """The parent's rule and settings carry over, and so does the period that they came from."""
-    facts, earlier, last = predictor.facts, parent.facts, iso(bars.stamps()[-1])
-    # A rule chosen on bars that the model has learnt would trust it far too much.
-    facts["rule"] = earlier["rule"]
-    del facts["significance"]
-    facts["last_trained_bar"], facts["last_tuned_bar"] = last, max(last, earlier["last_tuned_bar"])
-    own_first = facts.pop("first_trained_bar")
-    if first := earlier.get("first_trained_bar"):
-        facts["first_trained_bar"] = min(first, own_first)

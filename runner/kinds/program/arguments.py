@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
 from runner.errors import InputError
 from runner.space import Value
@@ -9,6 +10,7 @@ from runner.train.spec import ModelSpec
 
 # The placeholders that stand for paths, each with its name in the scratch folder.
 PATHS = {"dir": "dir", "bars": "bars.parquet", "bars_csv": "bars.csv", "positions": "positions.csv"}
+SCORE = r"score: 'val_loss=(\S+)'"  # for messages
 _NUMBERS = ("epochs", "seed", "train_rows")  # a setting of the same name wins
 _PLACE = re.compile(r"\{\{(\w+)\}\}|\{(\w+)\}")
 
@@ -46,3 +48,24 @@ def check_commands(model: ModelSpec) -> None:
         )
     if model.predict and "positions" not in places(model.predict):
         raise InputError(f"predict in {file} must name the file to write, as {{positions}}.")
+    if places(model.build):
+        raise InputError(f"build in {file} serves all trials, so it can have no placeholder.")
+    for output in model.outputs:
+        parts = PurePath(output).parts
+        if not parts or output.startswith(("/", "~")) or ".." in parts:
+            raise InputError(
+                f"outputs in {file} has {output}. Each trial has a copy of the project, so an "
+                "output must lie inside that. Otherwise have the program write to {dir}."
+            )
+    try:
+        groups = re.compile(model.score).groups if model.score is not None else 1
+    except re.error as error:
+        raise InputError(f"score in {file} is no regular expression: {error}.") from None
+    if not groups:
+        raise InputError(f"score in {file} needs brackets around the number, as in {SCORE}")
+
+
+def named_paths(model: ModelSpec) -> list[str]:
+    """The words of its commands that could be paths, also those after a flag and `=`."""
+    words = (str(word) for word in (*model.build, *model.command, *model.predict))
+    return [re.sub(r"^-[\w-]+=", "", word) for word in words if word and not _PLACE.search(word)]

@@ -2,90 +2,104 @@
 
 from __future__ import annotations
 
-import logging
-import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.errors import InputError, require
+from runner.errors import InputError, UnsuitedError, require
+from runner.job import Job
 from runner.kinds.base import Finished, Kind, ShouldStop
-from runner.kinds.program.arguments import check_commands
-from runner.kinds.program.files import pack_program, unpack_program
+from runner.kinds.program import library, source
+from runner.kinds.program.arguments import check_commands, named_paths
+from runner.kinds.program.remote import require_portable
 from runner.signals import stop_at_once
-from runner.store.bundle import FOLDER
-from runner.store.files import Store
+from runner.store.files import Store, sha256, to_json
+from runner.wording import listed
 
 if TYPE_CHECKING:
     from runner.cloud.pricing.work import WorkEstimate
-    from runner.job import Job
+    from runner.kinds.program.predictor import ProgramPredictor
     from runner.kinds.program.workload import ProgramWorkload
     from runner.market.bars import Bars
     from runner.market.dataset import Dataset
-    from runner.predict.predictor import Predictor
-    from runner.result import Result, ScoreKind
+    from runner.result import Exported, Result, ScoreKind
     from runner.search.search import SearchResult
     from runner.train.spec import ModelSpec
 
 _STAGED = "programs"  # their folder on a rented machine
-_UNSTORABLE = re.compile(r"(^|/)\.|/$|\\")  # hidden files, folders, and names with a backslash
-log = logging.getLogger(__name__)
 
 
-class Programs(Kind["ProgramWorkload", "Predictor"]):
-    is_loadable = False
+class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
+    has_export = False
 
-    def check(self, job: Job) -> None:
+    def checked(self, job: Job, among_others: bool) -> Job:
         check_commands(job.model)
+        judge = job.judge if job.model.predict else replace(job.judge, folds=1, seeds=1)
+        if among_others:
+            return replace(job, search=replace(job.search, metric="loss", ensemble=1), judge=judge)
         rule = "loss for a program, which reports an objective of its own"
         require(job.search.metric == "loss", "search.metric", job.search.metric, rule)
-        rule = "for a program, whose folder only the program itself can use"
+        rule = "for a program, whose files only the program itself can use"
         require(job.search.ensemble == 1, "search.ensemble", job.search.ensemble, f"1 {rule}")
-        for key in ("refit", "promote"):
-            require(not getattr(job, key), key, "true", f"false {rule}")
-        for key in ("folds", "seeds") if not job.model.is_judged else ():
-            value = getattr(job.judge, key)
-            require(value == 1, f"judge.{key}", value, "1 for a program without a predict command")
+        for key in ("folds", "seeds"):
+            value, rule = getattr(job.judge, key), "1 for a program without a predict command"
+            require(value == getattr(judge, key), f"judge.{key}", value, rule)
+        return job
 
     def pinned(self, job: Job) -> ModelSpec:
-        return replace(job.model, files_sha256=pack_program(job.model, job.store)[1])
+        return library.add(job)
 
     def identity(self, job: Job) -> dict[str, Any]:
-        return {"program": [job.model.command, job.model.predict, job.model.files_sha256]}
+        model = job.model
+        return {
+            "program": [model.command, model.predict, model.files_sha256],
+            **{key: getattr(model, key) for key in ("build", "score", "maximize", "outputs")},
+            "require_evidence": bool(model.predict) and job.trading.require_evidence,
+        }
+
+    def preflight(self, job: Job) -> None:
+        require_portable(job, source.root_of(job.model))
 
     def estimate(
         self, job: Job, bars: Bars, work: WorkEstimate, past: Sequence[Result]
     ) -> WorkEstimate:
-        """Time the program's first epoch on this machine, unless plan.hours is given."""
-        work = replace(work, graphs=False)
+        """Build the files that would travel, and time an epoch, unless plan.hours is given."""
+        sent, withheld = source.contents(library.source_of(job.model), job.model)
+        work = replace(work, graphs=False, sent=sent, withheld=withheld)
+        if job.gpu.name != "local":
+            self.preflight(job)
         if job.plan.hours is not None:
             return work
         from runner.kinds.program.workload import ProgramWorkload
 
-        usage = ProgramWorkload.of(job, bars).measured().usage
-        if usage.epoch_seconds is None:
+        workload = ProgramWorkload.of(job, bars, travels=True)
+        usage = workload.measured().usage
+        seconds = usage.epoch_seconds or (usage.whole_seconds or 0) / job.train.epochs
+        if not seconds:
+            lacks = f" It would travel without {listed(list(withheld))}." * bool(withheld)
             raise InputError(
                 f"The program {job.model.name} gave no score within a minute on this machine, so "
                 "its time cannot be estimated. Give plan.hours. To see what it prints, run it here "
-                "with gpu=local search=none."
+                f"with gpu=local search=none.{lacks}"
             )
+        work = replace(work, refit_epochs=job.refit * job.train.epochs, program_seconds=seconds)
         trial_gb = max(work.trial_gb, usage.gpu_gb)
-        return replace(work, trial_gb=trial_gb, program_seconds=usage.epoch_seconds)
+        return replace(work, trial_gb=trial_gb, build_seconds=workload.program.build())
 
     def stage(self, job: Job, workdir: Path) -> None:
-        archive, digest = pack_program(job.model, job.store)
-        Store.at(workdir / _STAGED).write(f"{digest}.tar", archive)
+        archive = source.without_private(library.source_of(job.model), job.model)
+        Store.at(workdir / _STAGED).write(f"{_staged_name(job.model)}.tar", archive)
 
     def unstage(self, model: ModelSpec, workdir: Path) -> ModelSpec:
-        """Unpack the files. Their checksum is dropped, since `model.setup` may change them."""
-        files = workdir / _STAGED / str(model.files_sha256)
+        files = workdir / _STAGED / _staged_name(model)
         if not files.is_dir():
-            unpack_program(files.with_suffix(".tar").read_bytes(), files)
-        return replace(model, files_folder=str(files), files_sha256=None)
+            source.unpack(Path(f"{files}.tar").read_bytes(), files)
+        return replace(model, files_folder=str(files), is_staged=True)
 
     def score_kind(self, job: Job) -> ScoreKind:
-        return "program"
+        return "program_gain" if job.model.maximize else "program"
 
     def workload(
         self, job: Job, bars: Bars, dataset: Dataset, is_new: bool, should_stop: ShouldStop
@@ -93,33 +107,53 @@ class Programs(Kind["ProgramWorkload", "Predictor"]):
         from runner.kinds.program.positions import try_predicting
         from runner.kinds.program.workload import ProgramWorkload
 
-        program = ProgramWorkload.of(job, bars)
+        workload = ProgramWorkload.of(job, bars)
+        workload.program.build(should_stop)
         if job.search.count == 1:
-            return program
+            return workload
+        workload = workload.measured(should_stop)
         if job.model.predict and is_new:
             with stop_at_once(should_stop):
-                try_predicting(program, dataset)
-        return program.measured(should_stop)
+                try_predicting(workload, dataset)
+        return workload
 
     def finish(
         self, job: Job, bars: Bars, dataset: Dataset, workload: ProgramWorkload, found: SearchResult
     ) -> Finished:
-        from runner.kinds.program.positions import predict_test
-        from runner.kinds.program.trial import to_files
+        from runner.kinds.program.finish import finish
 
-        saved, best, predictions = to_files(found.weights), found.best, None
-        if job.model.predict:
-            predictions = predict_test(workload, best.params, saved, bars, dataset)
-        if (last := best.curve[-1]) > min(best.curve):
-            log.warning(
-                f"The best trial scored {min(best.curve):.5g} at its best and {last:.5g} at its "
-                "end. Its folder is as the program left it, so see that it keeps its best weights."
-            )
-        files = {f"{FOLDER}/{name}": saved[name] for name in saved if not _UNSTORABLE.search(name)}
-        return Finished(files, predictions, dataset.splits.test.start)
+        return finish(job, bars, dataset, workload, found)
 
-    def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> Predictor:
-        raise InputError(
-            f"{folder.root} holds a program's own files, in {FOLDER}/, and only that program can "
-            "use them. Predicting, promoting, refitting and exporting are for networks."
+    def register(self, job: Job) -> None:
+        with suppress(InputError):  # the bundle may need another state of it, or none
+            library.add(job)
+
+    def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> ProgramPredictor:
+        from runner.kinds.program.predictor import ProgramPredictor
+
+        return ProgramPredictor.from_files(files, folder, store)
+
+    def refit(
+        self,
+        job: Job,
+        judged: ProgramPredictor,
+        files: Mapping[str, bytes],
+        bars: Bars,
+        folder: Store,
+        should_stop: ShouldStop,
+    ) -> None:
+        from runner.kinds.program.finish import refit
+
+        refit(job, judged, files, bars, folder, should_stop)
+
+    def export(self, model: ProgramPredictor, bars: Bars | None) -> Exported:
+        raise UnsuitedError(
+            f"{model.facts['model']} is a program, which has no export. Its bundle holds its own "
+            "files, in folder/ and outputs/."
         )
+
+
+def _staged_name(model: ModelSpec) -> str:
+    """Each program has a folder of its own, since it decides which private files travel."""
+    deciding = [model.files_sha256, named_paths(model), model.include, model.outputs, model.setup]
+    return sha256(to_json(deciding))[:16]

@@ -1,4 +1,9 @@
-"""The positions that a trained program takes on the test part, tested for causality."""
+"""The positions that a trained program takes, and the test that they use no later bar."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -7,67 +12,89 @@ from numpy.typing import NDArray
 
 from runner.errors import InputError, TrialError
 from runner.kinds.program.arguments import PATHS, places
-from runner.kinds.program.files import Files, read_folder
-from runner.kinds.program.process import how_it_ended
-from runner.kinds.program.workload import ProgramWorkload, table_for
-from runner.market.bars import Bars, iso
+from runner.kinds.program.build import mirror
+from runner.kinds.program.process import how_it_ended, scratch_folder
+from runner.kinds.program.program import Program, Restore
+from runner.kinds.program.workload import ProgramWorkload
+from runner.market.bars import Floats, iso
 from runner.market.dataset import Dataset
 from runner.space import Point
+from runner.store.tree import FOLDER, OUTPUTS, ROOTS, Tree
 
-_CUTS = 6  # of each kind: spread evenly, and where the position changes
+Positions = NDArray[np.int8]
+Predict = Callable[[pa.Table, int], Positions]  # from bars, the positions from some row on
+_SPREAD, _LUCKIEST = 4, 3  # cuts of each kind
+_LEADS = (1, 10)  # the bars over which luck is measured
+
+
+@contextmanager
+def predicting(program: Program, params: Point, tree: Tree) -> Iterator[Predict]:
+    """Fetch a trial's files once, for any number of calls."""
+    with scratch_folder() as scratch:
+        tree.restore(saved := {root: scratch / root for root in ROOTS})
+        yield partial(_positions, program, params, partial(_copy, saved))
 
 
 def try_predicting(workload: ProgramWorkload, dataset: Dataset) -> None:
-    """Train for one epoch and check the predict command on validation, before the search. Fixing
-    the program starts a new run, so a fault found after the search would waste all of it."""
-    model = workload.model
+    """Train for one epoch and check the predict command, before the search. Fixing the program
+    starts a new run, so a fault found after the search would waste all of it."""
+    model, program, bars = workload.model, workload.program, workload.bars
     if "epochs" not in places(model.command):
         return
     brief = model.params | {"epochs": 1}
-    with workload.start(model.command, brief, workload.bars, {}) as process:
+    with program.start(model.command, brief, bars) as (process, outputs), scratch_folder() as aside:
         if process.wait(model.hang_seconds) != 0:
             return  # the trials themselves will say what is wrong
-        saved = read_folder(process.folder)
-    bars = _without_target(workload.bars, dataset)
-    _causal_positions(workload, brief, saved, bars, dataset.splits.validation)
+        for name, path in outputs.paths().items():
+            if path.parent.exists():  # or it has moved with its folder
+                (aside / name).parent.mkdir(parents=True, exist_ok=True)
+                path.rename(aside / name)
+        restore = partial(_copy, {root: aside / root for root in (FOLDER, OUTPUTS)})
+        rows = range(len(bars) - len(dataset.splits.validation) // 2, len(bars))
+        causal_positions(partial(_positions, program, brief, restore), bars, dataset, rows)
 
 
-def predict_test(
-    workload: ProgramWorkload, params: Point, saved: Files, bars: Bars, dataset: Dataset
-) -> pa.Table:
-    table, rows = _without_target(table_for(bars), dataset), dataset.splits.test
-    return pa.table({"position": _causal_positions(workload, params, saved, table, rows)})
-
-
-def _without_target(bars: pa.Table, dataset: Dataset) -> pa.Table:
-    return bars.drop_columns([dataset.target.name] if dataset.target else [])
-
-
-def _causal_positions(
-    workload: ProgramWorkload, params: Point, saved: Files, bars: pa.Table, rows: range
-) -> NDArray[np.int8]:
+def causal_positions(predict: Predict, bars: pa.Table, dataset: Dataset, rows: range) -> Positions:
     """The position for each of `rows`. Refuses a program whose positions depend on later bars."""
-    whole = _positions(workload, params, saved, bars.slice(0, rows.stop), rows.start)
-    changes = np.flatnonzero(np.diff(whole)) + 1
-    kinds = (each for each in (np.arange(len(rows) - 1), changes) if len(each))
-    cuts = {int(each[n * (len(each) - 1) // (_CUTS - 1)]) for each in kinds for n in range(_CUTS)}
-    for cut in sorted(cuts):
-        part = _positions(workload, params, saved, bars.slice(0, rows[cut] + 1), rows.start)
+    bars = bars.drop_columns([dataset.target.name] if dataset.target else [])
+    whole = predict(bars.slice(0, rows.stop), rows.start)
+    for cut in _cuts(whole, dataset.moves_usd[rows.start : rows.stop]):
+        part = predict(bars.slice(0, rows[cut] + 1), rows.start)
         if len(wrong := np.flatnonzero(part != whole[: cut + 1])):
             stamp = iso(bars["timestamp"][rows[wrong[0]]].value)
             raise InputError(
-                f"The program {workload.model.name} is not causal: its position at {stamp} changes "
-                "when later bars are taken away, so it gets no verdict.\nEach position must come "
-                "from its own bar and earlier ones, with no randomness. Correct the program."
+                f"The program is not causal: its position at {stamp} changes when later bars are "
+                "taken away, so it gets no verdict.\nEach position must come from its own bar and "
+                "earlier ones, with no randomness. Correct the program."
             )
-    return whole[: len(rows)]
+    return whole
+
+
+def _cuts(positions: Positions, moves: Floats) -> list[int]:
+    """The rows at which to end the bars. A program that peeks does so where that pays best: where
+    it changed its position, or kept it, just before a large move."""
+    held, change = positions.astype(float), np.diff(positions, prepend=positions[:1]).astype(float)
+    cuts = []
+    for lead in _LEADS:
+        ahead = np.convolve(moves, np.ones(lead))[lead - 1 :]
+        dodged = (held == 0) * abs(ahead)
+        for luck in (change * ahead, (held == 0) * change * ahead, held * ahead, dodged):
+            cuts += [row for row in np.argsort(-luck)[: _LUCKIEST - (lead > 1)] if luck[row] > 0]
+    for rows in (np.flatnonzero(change), np.arange(len(positions) - 1)):
+        cuts += [rows[n * (len(rows) - 1) // (_SPREAD - 1)] for n in range(_SPREAD) if len(rows)]
+    return list(dict.fromkeys(map(int, cuts)))
+
+
+def _copy(saved: Mapping[str, Path], roots: Mapping[str, Path]) -> None:
+    for root in (root for root in ROOTS if saved[root].exists()):
+        mirror(saved[root], roots[root])
 
 
 def _positions(
-    workload: ProgramWorkload, params: Point, saved: Files, bars: pa.Table, first: int
-) -> NDArray[np.int8]:
-    model = workload.model
-    with workload.start(model.predict, params, bars, saved) as process:
+    program: Program, params: Point, restore: Restore, bars: pa.Table, first: int
+) -> Positions:
+    model = program.model
+    with program.start(model.predict, params, bars, restore) as (process, _):
         if (code := process.wait(model.hang_seconds)) != 0:
             how = "hung" if code is None else how_it_ended(code)
             raise TrialError(f"The predict command of {model.name} {how}.{process.last_lines()}")

@@ -1,149 +1,223 @@
-"""One attempt at a program's trial: it reads the scores, and saves the folder as it goes."""
+"""One attempt at a program's trial: it reads the scores, and saves the outputs as it goes."""
 
 import signal
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from runner.errors import TrialError
-from runner.kinds.program.files import Files, read_folder
+from runner.errors import DamagedError, TrialError
+from runner.kinds.program.arguments import places
+from runner.kinds.program.outputs import Outputs
 from runner.kinds.program.process import POLL_SECONDS, Process, how_it_ended
-from runner.kinds.program.scores import EXAMPLE, Curve
+from runner.kinds.program.saved import STRAYS, as_tensor, tree_of
+from runner.kinds.program.scores import Curve, no_score
+from runner.search.algorithms.pruning import rungs
 from runner.store.checkpoints import Checkpoints
+from runner.store.files import Store
+from runner.store.tree import TREE, Tree
 from runner.train.outcome import Epoch, Outcome, Status
-from runner.wording import quoted
+from runner.train.spec import ModelSpec, TrainSpec
+from runner.wording import listed
 
 _STOP_SECONDS = 20.0  # how long a program may take to save after SIGTERM
 _WRITE_SECONDS = 30.0  # how long a checkpoint waits for a file to be closed
 _NOTICE_SECONDS = 2.0  # A machine that shuts down may signal the program before it signals us.
+_REST = 30  # times as long as a checkpoint or a report took, before the next one
 
 
 @dataclass
 class Attempt:
-    checkpoints: Checkpoints
-    checkpoint_seconds: float
-    hang_seconds: float
+    model: ModelSpec
+    spec: TrainSpec
+    needs_score: bool
+    checkpoints: Checkpoints  # in the folder of a trial or of a refit
     on_epoch: Callable[[Sequence[Epoch]], bool | None]
     should_stop: Callable[[], bool]
 
     def __post_init__(self) -> None:
-        fresh: dict[str, Any] = {"epochs": [], "seconds": 0.0, "saves": 0}
-        tensors, state = self.checkpoints.latest() or ({}, fresh)
-        self.saved = to_files(tensors)
-        self._curve = Curve([Epoch(**epoch) for epoch in state["epochs"]])
-        self._resumed, self._judged = len(self._curve.epochs), 0
+        place = self.checkpoints.folder
+        self.folder = Store(place.parent.root, place.scope)
+        in_trials = self.folder.parent.name == "trials"
+        run = self.folder.parent.parent if in_trials else self.folder.parent
+        self._run = Store(run.root, place.scope)
+        self._objects = f"{'trials/' * in_trials}{self.folder.name}/objects"
+        self.name = f"{run.name}-{self.folder.name}"  # the same on every machine
+        self.saved, state = self._latest()
+        self._trees = [self.saved] if self.saved else []  # of the checkpoints that may be needed
+        self._curve = Curve(self.model, [Epoch(**epoch) for epoch in state["epochs"]])
+        self._resumed, self._judged, self._report_at = len(self._curve.epochs), 0, 0.0
+        self._saved_epochs = self._resumed
         self._began = time.monotonic() - state["seconds"]
         self._saves: int = state["saves"]  # they number the checkpoints, since epochs may repeat
 
-    def follow(self, process: Process) -> Outcome:
+    def follow(self, process: Process, outputs: Outputs) -> Outcome:
         """Follow the program until it ends, is pruned, or is stopped with its work saved."""
-        status = self._watch(process)
-        if status == "interrupted" and (process.exit_code or 0) >= 0:
-            self._stop(process)
-        process.kill()  # its children too, before the folder is read
-        epochs = tuple(self._curve.epochs[: self._judged])
-        scored = bool(epochs) and status != "diverged"
-        return Outcome(
-            status,
-            min(epoch.objective for epoch in epochs) if scored else None,
-            to_tensors(read_folder(process.folder)) if status == "done" else None,
-            epochs,
-            len(epochs),
-            self._resumed,
-            time.monotonic() - self._began,
-            f"Its score was no number.{process.last_lines()}" if status == "diverged" else None,
-        )
+        self._process, self._outputs, weights, error = process, outputs, None, None
+        try:
+            status = self._watch()
+            if status == "interrupted" and (process.exit_code or 0) >= 0:
+                self._stop()
+            process.kill()
+            if status == "done":
+                weights = self._result()
+        except TrialError as failure:
+            process.kill()
+            raise TrialError(f"{failure}{self._keep_failed()}") from None
+        if status == "diverged":
+            error = f"Its score was no number.{process.last_lines()}{self._keep_failed()}"
+        if status in ("pruned", "diverged"):
+            self._run.delete(self._objects)
+        epochs = tuple(self._curve.epochs[: self._judged if status == "pruned" else None])
+        objective = min((epoch.objective for epoch in epochs), default=None)
+        took = time.monotonic() - self._began
+        return Outcome(status, objective, weights, epochs, len(epochs), self._resumed, took, error)
 
-    def _watch(self, process: Process) -> Status:
-        curve, heard = self._curve, time.monotonic()
-        save_at, unsaved = heard + self.checkpoint_seconds, False
+    def _latest(self) -> tuple[Tree | None, dict[str, Any]]:
+        """The newest checkpoint whose files are all there."""
+        while latest := self.checkpoints.latest():
+            try:
+                (tree := tree_of(latest[0], self._run, self._objects)).verify()
+                return tree, latest[1]
+            except DamagedError:
+                self.checkpoints.folder.delete(self.checkpoints.folder.list()[-1])
+        return None, {"epochs": [], "seconds": 0.0, "saves": 0}
+
+    def _watch(self) -> Status:
+        process, curve, heard = self._process, self._curve, time.monotonic()
+        save_at = heard + self.spec.checkpoint_seconds
         while True:
             code = process.exit_code  # first, so that all its lines are read after it
-            if scored := curve.read(process.lines()):
-                unsaved = True
-            # Epochs from before a resume are reported too, since a stop may have come first.
-            self._judged = min(self._judged, len(curve.epochs))
-            while self._judged < len(curve.epochs):
-                self._judged += 1
-                if not (wanted := self.on_epoch(tuple(curve.epochs[: self._judged]))):
-                    return "interrupted" if wanted is None else "pruned"
-                scored = True
+            scored, judged = self._read(process.lines()), self._judged
+            if not (wanted := self._report(at_once=code is not None)):
+                return "interrupted" if wanted is None else "pruned"
             if curve.diverged:
                 return "diverged"
             if curve.unreadable:
-                raise TrialError(
-                    f"The score {quoted(curve.unreadable)} is not JSON such as {EXAMPLE}."
-                    + process.last_lines()
-                )
+                raise TrialError(curve.unreadable + process.last_lines())
             if self.should_stop():
                 return "interrupted"
             if code is not None:
-                return self._ended(process, code)
-            now = time.monotonic()
-            heard = now if scored else heard
-            if now > heard + self.hang_seconds:
-                raise TrialError(
-                    f"The program hung: it reported no score for {self.hang_seconds:g} s. If its "
-                    "epochs take longer, raise model.hang_seconds, and see that it flushes its "
-                    f"output.{process.last_lines()}"
-                )
-            if unsaved and now >= save_at and self._save(process, now > save_at + _WRITE_SECONDS):
-                save_at, unsaved = time.monotonic() + self.checkpoint_seconds, False
-            save_at = save_at if unsaved else max(save_at, now)
+                return self._ended(code)
+            now, is_mute = time.monotonic(), not (self.needs_score or curve.epochs)
+            heard = now if scored or self._judged > judged else heard
+            self._require_alive(process.idle_seconds if is_mute else now - heard, is_mute)
+            if now >= save_at and self._save(force=now > save_at + _WRITE_SECONDS):
+                took = time.monotonic() - now
+                save_at = now + took + max(self.spec.checkpoint_seconds, _REST * took)
             time.sleep(POLL_SECONDS)
 
-    def _ended(self, process: Process, code: int) -> Status:
-        lines = process.last_lines()
+    def _read(self, lines: list[str]) -> bool:
+        return self._curve.read(lines, self._process.redraws)
+
+    def _report(self, at_once: bool) -> bool | None:
+        """Report at each rung, and otherwise only the latest curve, which may be very long.
+
+        Epochs from before a resume are reported too, since a stop may have come first.
+        """
+        epochs, began = self._curve.epochs, time.monotonic()
+        self._judged = min(self._judged, len(epochs))
+        latest = [len(epochs)] * (at_once or began >= self._report_at)
+        for count in (*rungs(self.spec.epochs), *latest):
+            if self._judged < count <= len(epochs):
+                self._judged, cpu = count, time.thread_time()
+                if not (wanted := self.on_epoch(tuple(epochs[:count]))):
+                    return wanted
+                self._report_at = time.monotonic() + _REST * (time.thread_time() - cpu)
+        return True
+
+    def _require_alive(self, silence: float, is_mute: bool) -> None:
+        if silence > (most := self.model.hang_seconds):
+            said = f"It {'did nothing' if is_mute else 'gave no score'} for {most:g} s"
+            hint = f" {no_score(self.model)}" * (self.needs_score and not self._curve.epochs)
+            raise TrialError(
+                f"The program hung. {said}. If its epochs take longer, raise model.hang_seconds, "
+                f"and see that it flushes its output.{hint}{self._process.last_lines()}"
+            )
+
+    def _ended(self, code: int) -> Status:
+        lines = self._process.last_lines()
         if code in (-signal.SIGTERM, -signal.SIGHUP, -signal.SIGKILL, 128 + signal.SIGTERM):
             time.sleep(_NOTICE_SECONDS)
             if self.should_stop():
                 return "interrupted"
         if code == -signal.SIGKILL or (code and "out of memory" in lines.lower()):
-            raise MemoryError(f"The program {how_it_ended(code)}, perhaps out of memory.{lines}")
+            said = f"The program {how_it_ended(code)}, perhaps out of memory."
+            raise MemoryError(f"{said}{lines}{self._keep_failed()}")
         if code:
             raise TrialError(f"The program {how_it_ended(code)}.{lines}")
-        if not self._curve.epochs:
-            raise TrialError(
-                f"The program ended with no score. It must print lines such as {EXAMPLE}.{lines}"
-            )
+        if self.needs_score and not self._curve.epochs:
+            raise TrialError(f"The program ended with no score. {no_score(self.model)}{lines}")
         return "done"
 
-    def _stop(self, process: Process) -> None:
+    def _result(self) -> dict[str, Tensor]:
+        """Store what it has left. A program that was given no place may have only its scores."""
+        model, snapshot, strays = self.model, self._outputs.snapshot(), self._outputs.strays()
+        has_place = model.outputs or "dir" in places(model.command)
+        if not snapshot.new and (has_place or strays or not self._curve.epochs):
+            wrote = f" It wrote only {listed(strays)}." * bool(strays)
+            raise TrialError(
+                f"The program ended without any output.{wrote} Name the model's files under "
+                f"outputs in {model.name}.yaml, or have it write to {{dir}}."
+                f"{self._process.last_lines()}"
+            )
+        tree = self._outputs.store(snapshot, self._run, self._objects)
+        self._checkpoint([tree])  # in case we are killed before the trial's end is recorded
+        names = "\n".join(strays).encode(errors="replace")
+        return {TREE: as_tensor(tree.listing()), STRAYS: as_tensor(names)}
+
+    def _keep_failed(self) -> str:
+        """Keep all that a failed trial wrote, and say where."""
+        tree = self._outputs.store(self._outputs.snapshot(strays=True), self._run, self._objects)
+        if not tree.files:
+            return ""
+        self.folder.delete("failed")
+        tree.copy_to(self.folder / "failed", linking=True)
+        self._remove_objects()
+        place = f"{self._run.name}/{self._objects.removesuffix('objects')}failed"
+        return f"\nWhat it wrote is in the store, under {place}."
+
+    def _stop(self) -> None:
         """Ask the program to save and exit. If it dies mid-write, the last checkpoint is kept."""
         deadline = time.monotonic() + _STOP_SECONDS
-        # A program without a handler would die at once, so its folder is saved beforehand.
-        while not self._save(process, force=False) and time.monotonic() < deadline:
+        # A program without a handler would die at once, so its files are saved beforehand.
+        while not self._save(force=False) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-        process.signal_group(signal.SIGTERM)
-        code = process.wait(_STOP_SECONDS, self._curve.read)
+        self._process.signal_group(signal.SIGTERM)
+        code = self._process.wait(_STOP_SECONDS, self._read)
         if code is not None and code >= 0:
-            self._save(process, force=True)
+            self._save(force=True)
 
-    def _save(self, process: Process, force: bool) -> bool:
-        """Checkpoint the program's folder. Unless forced, return False while a file is written."""
-        with process.paused():
-            if not force and process.is_writing():
-                return False
-            self._curve.read(process.lines())
-            files = read_folder(process.folder)
-        if not self._curve.diverged:
-            epochs = [asdict(epoch) for epoch in self._curve.epochs]
-            self._saves += 1
-            seconds = time.monotonic() - self._began
-            state = {"epochs": epochs, "seconds": seconds, "saves": self._saves}
-            self.checkpoints.save(self._saves, to_tensors(files), state)
+    def _save(self, force: bool) -> bool:
+        """Checkpoint the program's files. Unless forced, return False while one is written."""
+        process, outputs = self._process, self._outputs
+        with tempfile.TemporaryDirectory(dir=process.scratch) as aside:
+            with process.paused():
+                if not force and process.half_written() & {*outputs.paths().values()}:
+                    return False
+                self._read(process.lines())
+                snapshot = outputs.snapshot(Path(aside))
+            if not self._curve.diverged:
+                tree = outputs.store(snapshot, self._run, self._objects)
+                is_new = tree.files and tree not in self._trees[-1:]
+                if is_new or len(self._curve.epochs) != self._saved_epochs:
+                    self._checkpoint([*self._trees[-2:], tree])
         return True
 
+    def _checkpoint(self, trees: list[Tree]) -> None:
+        """Save the last of the `trees`. The others are those of earlier checkpoints."""
+        self._saves, self._trees = self._saves + 1, trees
+        self._saved_epochs = len(self._curve.epochs)
+        epochs = [asdict(epoch) for epoch in self._curve.epochs]
+        state = {"epochs": epochs, "seconds": time.monotonic() - self._began, "saves": self._saves}
+        self.checkpoints.save(self._saves, {TREE: as_tensor(trees[-1].listing())}, state)
+        self._remove_objects()
 
-def to_tensors(files: Mapping[str, bytes]) -> dict[str, Tensor]:
-    """The store keeps checkpoints and weights as tensors, so each file becomes a byte tensor."""
-    return {name: torch.tensor(np.frombuffer(data, np.uint8)) for name, data in files.items()}
-
-
-def to_files(tensors: Mapping[str, Tensor]) -> Files:
-    return {name: tensor.numpy().tobytes() for name, tensor in tensors.items()}
+    def _remove_objects(self) -> None:
+        objects = self._run / self._objects
+        for name in {*objects.list()}.difference(*(tree.files.values() for tree in self._trees)):
+            objects.delete(name)

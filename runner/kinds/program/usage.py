@@ -11,6 +11,7 @@ from runner.errors import Stopped
 from runner.hardware import GB, gpu_memory_in_use
 from runner.kinds.program.process import Process
 from runner.kinds.program.scores import Curve
+from runner.train.spec import ModelSpec
 
 _MOST_SECONDS, _POLL_SECONDS = 60.0, 0.05
 
@@ -20,15 +21,16 @@ class Usage:
     host_gb: float = 0.0
     gpu_gb: float = 0.0
     epoch_seconds: float | None = None  # None if it gave no score in time
+    whole_seconds: float | None = None  # if it ended well without giving any
 
 
 def measure(
-    process: Process, baseline: int, hang_seconds: float, should_stop: Callable[[], bool]
+    process: Process, baseline: int, model: ModelSpec, should_stop: Callable[[], bool]
 ) -> Usage:
     """Watch the program and its children until its first score. `baseline` is the GPU memory that
     was in use before it started."""
-    began, curve, host, gpu = time.monotonic(), Curve(), 0, 0
-    while time.monotonic() < began + min(_MOST_SECONDS, hang_seconds):
+    began, curve, host, gpu = time.monotonic(), Curve(model), 0, 0
+    while time.monotonic() < began + min(_MOST_SECONDS, model.hang_seconds):
         if should_stop():
             raise Stopped
         ended, family = process.exit_code is not None, process.family()
@@ -41,6 +43,8 @@ def measure(
             host = max(host, min(held, sum(map(_share_of_memory, family))))
         if curve.read(process.lines()):
             return Usage(host / GB, gpu / GB, time.monotonic() - began)
+        if ended and process.exit_code == 0 and not (curve.diverged or curve.unreadable):
+            return Usage(host / GB, gpu / GB, None, time.monotonic() - began)
         if ended or curve.diverged:
             break
         time.sleep(_POLL_SECONDS)

@@ -23,6 +23,8 @@ if mood in ("parent", "slow"):  # one child stays in its group, and one leaves i
     sleeper = [sys.executable, "-c", "import time; time.sleep(600)", note]
     subprocess.Popen(sleeper, env={})
     subprocess.Popen(sleeper, start_new_session=True)
+    daemon = ["sh", "-c", '"$@" &', "sh", *sleeper]  # with nothing left that ties it to us
+    subprocess.run(daemon, env={}, start_new_session=True)
 ballast = b"x" * (300 * 2**20 * (mood in ("fat", "forked")))
 for _ in range(4 * (mood == "forked")):  # as a DataLoader's workers, they share the ballast
     if not os.fork():

@@ -1,26 +1,19 @@
 """task=models: the store's finished runs side by side, and what is promoted."""
 
 from collections.abc import Container, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 from rich.table import Table
 
 from runner.console.output import Output
-from runner.console.results import comparison, short_path
+from runner.console.results import figures, short_path
 from runner.job import Job
-from runner.result import fields_of
-from runner.search.spec import RUN_ID
-from runner.store.bundle import last_bar_of
+from runner.judge.score_kinds import unit_of
 from runner.store.files import Store
-from runner.store.promotions import Change, Promotions, names, rolled_back
-from runner.store.refits import refits_of
-from runner.store.results import BUNDLE, finished
+from runner.store.promotions import Change, rolled_back
 from runner.workflow.going_live import age_of
-
-_FIELDS = ("run_id", "model", "dataset", "synthetic", "finished_at", "last_trained_bar")
-_SCORES = ("test", "verdict", "weights_sha256")
+from runner.workflow.models import Row, best_score, list_models, standing
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
@@ -30,37 +23,59 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 
 def _list(store: Store, out: Output) -> None:
-    found = {name: finished(store / name) for name in store.list() if RUN_ID.fullmatch(name)}
-    results = sorted(filter(None, found.values()), key=lambda result: result["finished_at"])
-    unfinished = [name for name, result in found.items() if result is None]
-    histories = {name: Promotions(store, name).history() for name in names(store)}
-    keys = (*_FIELDS, *_SCORES)
-    runs = [fields_of(r, keys) | {"bundle": (store / r["run_id"] / BUNDLE).root} for r in results]
-    promoted = {name: [_fields(change) for change in past] for name, past in histories.items()}
-    refits = [refit for result in results for refit in refits_of(store / result["run_id"])]
-    live = {
-        name: Promotions(store, name).bundle(past[-1]) for name, past in histories.items() if past
-    }
-    last_bars = {
-        name: stamp for name, bundle in live.items() if (stamp := last_bar_of(bundle.read))
-    }
-    listed = {"runs": runs, "refits": refits, "unfinished": unfinished, "promoted": promoted}
-    out.record(listed | {"last_bars": last_bars})
-    if results:
-        ends = [result["test"]["end"][:10] if result["test"] else "" for result in results]
-        out.show(comparison(results, "tested to", ends))
-    else:
+    models = list_models(store)
+    out.record(models.fields())
+    groups = sorted({row.group for row in models.runs})  # by market, and then by period
+    for group in groups:
+        out.show("\n" * (group != groups[0]) + group)
+        out.show(_runs([row for row in models.runs if row.group == group]))
+    if not groups:
         out.show(f"{store.root} holds no finished run.")
-    if refits:
+    if models.refits:
         out.show("")
-        out.show_whole(_refits(refits))
-    if unfinished:
-        out.show(f"Running, unfinished or damaged: {', '.join(unfinished)}")
-    if any(histories.values()):
+        out.show_whole(_refits(models.refits))
+    if models.unfinished:
+        out.show(f"Running, unfinished or damaged: {', '.join(models.unfinished)}")
+    if models.live:
         out.show("")
-        out.show(_history(histories, rolled_back(store)))
-    for name in last_bars:
-        out.show(f"{name}'s {age_of(live[name].read)}.")
+        out.show(_history(models.promoted, rolled_back(store)))
+    for name in models.last_bars:
+        out.show(f"{name}'s {age_of(models.live[name].read)}.")
+    for name, why in models.flagged.items():
+        out.show(f"Warning: {name} is live, but would be refused today: {why}.")
+
+
+def _runs(rows: Sequence[Row]) -> Table:
+    """Runs that can be compared. A column that none of them fills is left out."""
+    cells = [
+        {"run": row.result["run_id"], "model": row.result["model"], "verdict": standing(row.result)}
+        | (figures(row.result) or _score(row))
+        | {"differs in": " ".join(_word(*item) for item in row.differences.items())}
+        for row in rows
+    ]
+    titles = [title for title in cells[0] if any(each[title] for each in cells)]
+    held = any(each.get("net", "").startswith("=") for each in cells)
+    caption = "= the same as buy and hold" * held
+    table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
+    for title in titles:
+        if title in ("run", "model", "verdict", "differs in"):
+            table.add_column(title, no_wrap=title != "differs in", overflow="fold")
+        else:
+            table.add_column(title, no_wrap=True, justify="right")
+    for each in cells:
+        table.add_row(*(each[title] for title in titles))
+    return table
+
+
+def _score(row: Row) -> dict[str, str]:
+    score, unit = best_score(row.result), unit_of(row.result)
+    return {"score": "" if score is None else unit.text(score)}
+
+
+def _word(key: str, value: str) -> str:
+    """A setting under the last part of its key, unless that alone would mislead."""
+    short = {"search.name": "search", "dataset.hours": "session"}.get(key, key.rpartition(".")[2])
+    return f"{short}={value or 'null'}"
 
 
 def _refits(refits: list[dict[str, Any]]) -> Table:
@@ -73,10 +88,6 @@ def _refits(refits: list[dict[str, Any]]) -> Table:
         day = refit["last_trained_bar"][:10]
         table.add_row(refit["run_id"], day, check, share, short_path(refit["bundle"]))
     return table
-
-
-def _fields(change: Change) -> dict[str, Any]:
-    return {key: asdict(change)[key] for key in ("action", "run_id", "at", "by", "details")}
 
 
 def _history(histories: dict[str, list[Change]], barred: Container[str]) -> Table:

@@ -114,6 +114,7 @@ def _trial(trial: Mapping[str, Any], run_id: str, began: float, unit: ScoreUnit)
             curves.setdefault(name, []).append((epoch["number"], value))
     params = {f"model.params.{name}": value for name, value in trial["params"].items()}
     tags = {"run_id": run_id, "outcome": trial["status"]}
+    began += trial["number"] / 1000  # no result has its real start, and MLflow sorts by that
     status, span = _STATUS.get(trial["status"], "FAILED"), (began, began + trial["seconds"])
     return _entry(f"trial {trial['number']}", status, span, params, tags, curves)
 

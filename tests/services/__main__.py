@@ -1,6 +1,6 @@
 """Usage: python -m tests.services [--mlflow] [PYTEST ARGUMENTS]
 
-MLflow takes minutes to install, so its tests run only with --mlflow.
+MLflow takes over a minute to install and start, so its tests run only with --mlflow.
 """
 
 import os

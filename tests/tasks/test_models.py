@@ -100,6 +100,9 @@ def test_programs_without_a_test_are_listed_apart_with_any_score_that_they_have(
     assert [runs[f"r0000000000{n}"]["score"] for n in (0, 1)] == [0.625, None]
     assert len({run["group"] for run in runs.values()}) == 3
     assert "0.625" in spotswarm("task=models").out
+    gain = {"score": "sharpe", "trials": [trial | {"objective": -0.75}]}  # stored as its negative
+    altered(network, "r00000000002", **untested | gain)
+    assert listed()["r00000000002"]["score"] == 0.75
 
 
 def test_a_live_model_that_the_rules_would_refuse_is_flagged():

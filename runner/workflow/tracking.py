@@ -29,7 +29,6 @@ _WAIT_SECONDS = 1.0  # long enough to learn of a wrong address or token
 # The sender gets no other secret, nor the mark by which Ray's reaper would end it with the command.
 _PASSED_ON = re.compile(r"MLFLOW_TRACKING_.*|SSL_CERT_.*|.*_proxy|PYTHON.*|LD_LIBRARY_PATH", re.I)
 _TEST_FIGURES = ("net_pnl_usd", "sharpe", "p_value", "max_drawdown_usd", "sides_per_day")
-_STATUS = {"done": "FINISHED", "pruned": "KILLED"}
 log = logging.getLogger(__name__)
 
 Curves = Mapping[str, Sequence[tuple[int, Any]]]  # each metric's steps and values
@@ -115,8 +114,9 @@ def _trial(trial: Mapping[str, Any], run_id: str, began: float, unit: ScoreUnit)
     params = {f"model.params.{name}": value for name, value in trial["params"].items()}
     tags = {"run_id": run_id, "outcome": trial["status"]}
     began += trial["number"] / 1000  # no result has its real start, and MLflow sorts by that
-    status, span = _STATUS.get(trial["status"], "FAILED"), (began, began + trial["seconds"])
-    return _entry(f"trial {trial['number']}", status, span, params, tags, curves)
+    name = f"trial {trial['number']}" + f" ({trial['status']})" * (trial["status"] != "done")
+    status = "FINISHED" if trial["status"] in ("done", "pruned") else "FAILED"
+    return _entry(name, status, (began, began + trial["seconds"]), params, tags, curves)
 
 
 def _entry(

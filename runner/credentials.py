@@ -17,8 +17,9 @@ MACHINE_ROLE = "SPOTSWARM_MACHINE_ROLE"  # the ARN of the role from which their 
 BUCKET_KEY = "SPOTSWARM_BUCKET_KEY_"  # and a number: a machine's further minted keys
 LEDGER_URL = "SPOTSWARM_LEDGER_URL"
 NOTIFY = "SPOTSWARM_NOTIFY"
+MLFLOW = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD")
 _AWS_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_FROM_VAULT = (KEYS, MACHINE_KEY, LEDGER_URL, NOTIFY, "AWS_ACCESS_KEY_ID", *_AWS_SECRETS)
+_FROM_VAULT = (KEYS, MACHINE_KEY, LEDGER_URL, NOTIFY, "AWS_ACCESS_KEY_ID", *_AWS_SECRETS, *MLFLOW)
 _SECRET = (KEYS, RUN_KEYS, NOTIFY, *_AWS_SECRETS, "VAULT_TOKEN", "RUNPOD_API_KEY", "PGPASSWORD")
 _SHORTEST = 8  # a shorter text would be found in ordinary words
 _PASSWORD = re.compile(r"(://[^/\s:@]*:)(?!\d+/)\S+(?=@)|([?&]password=)[^&\s]+")
@@ -141,7 +142,7 @@ def read_vault(*, history: bool = False) -> Kept:
 
 
 def _values() -> set[str]:
-    values = {value for name in _SECRET for value in listed(name)}
+    values = {value for name in (*_SECRET, *MLFLOW) for value in listed(name)}
     values |= {text for name, text in os.environ.items() if name.startswith(BUCKET_KEY)}
     # An S3 key is "id:secret". Google's is JSON, of which only the PEM lines are secret.
     aside = os.environ.get(MACHINE_KEY, "").strip()

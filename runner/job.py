@@ -27,6 +27,19 @@ class TaskSpec:
 
 
 @dataclass(frozen=True)
+class TrackingSpec:
+    mlflow: str | None = None  # the address of a tracking server
+
+    def __post_init__(self) -> None:
+        if self.mlflow is not None and not re.fullmatch(r"https?://(?!/)[^\s@?#]+", self.mlflow):
+            raise InputError(  # without the address, since a wrong one may hold a password
+                "tracking.mlflow must be the address of an `mlflow server`, such as "
+                "http://localhost:5000. A login goes into MLFLOW_TRACKING_TOKEN, or into "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+            )
+
+
+@dataclass(frozen=True)
 class Origin:
     """What the user chose for a job, as against its defaults. A front end fills this in."""
 
@@ -58,6 +71,7 @@ class Job:
     plan: PlanSpec = field(default_factory=PlanSpec)
     costs: CostsSpec = field(default_factory=CostsSpec)
     serve: ServeSpec = field(default_factory=ServeSpec)
+    tracking: TrackingSpec = field(default_factory=TrackingSpec)
     seed: int = 0
     store: str = "runs"
     run: str | None = None

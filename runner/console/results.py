@@ -29,22 +29,14 @@ _FIELDS = (
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
 
 
-def comparison(results: Sequence[Result], last_title: str, last_column: Sequence[str]) -> Table:
-    """Runs side by side, with one more column that the caller chooses."""
-    table = _empty_table(results, last_title)
-    for result, last in zip(results, last_column, strict=True):
-        table.add_row(*_cells(result), last)
-    return table
-
-
-def _empty_table(results: Sequence[Result], last_title: str) -> Table:
+def _empty_table(results: Sequence[Result]) -> Table:
     notes = ["* synthetic bars"] * any(result["synthetic"] for result in results)
     notes += ["= the same as buy and hold"] * any(map(_only_held, results))
     caption = "; ".join(notes) or None
     table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
     for title in ("run", "model", "bars", "verdict"):
         table.add_column(title, no_wrap=True)
-    for title in ("net", "Sharpe", "/EWMA", last_title):
+    for title in ("net", "Sharpe", "/EWMA", "cost"):
         table.add_column(title, justify="right", no_wrap=True)
     return table
 
@@ -52,15 +44,19 @@ def _empty_table(results: Sequence[Result], last_title: str) -> Table:
 def _cells(result: Result) -> list[str]:
     bars = result["dataset"] + "*" * result["synthetic"]
     named = [result["run_id"], result["model"], bars, in_brief(result)]
+    return [*named, *(figures(result).values() or [""] * 3)]
+
+
+def figures(result: Result) -> dict[str, str]:
+    """A run's test in a table's cells, by their titles. Empty if it has no test."""
     if (test := result["test"]) is None:
-        return [*named, "", "", ""]
+        return {}
     ewma = test.get("baselines", {}).get("ewma")
-    return [
-        *named,
-        "=" * _only_held(result) + dollars(test["net_pnl_usd"]),
-        f"{test['sharpe']:.1f}" if test["sides"] else "",
-        f"{test['pinball'] / ewma:.3f}" if ewma else "",
-    ]
+    return {
+        "net": "=" * _only_held(result) + dollars(test["net_pnl_usd"]),
+        "Sharpe": f"{test['sharpe']:.1f}" if test["sides"] else "",
+        "/EWMA": f"{test['pinball'] / ewma:.3f}" if ewma else "",
+    }
 
 
 def _only_held(result: Result) -> bool:
@@ -188,7 +184,7 @@ def show_sweep(outcome: Outcome, out: Output) -> None:
     if outcome.report is None or out.json:
         return
     results = [each.result for each in outcome.jobs if each.result]
-    table = _empty_table(results, "cost")
+    table = _empty_table(results)
     if varied := any(each.job.particulars for each in outcome.jobs):
         table.add_column("overrides", no_wrap=True)
     for each in outcome.jobs:

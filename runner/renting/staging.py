@@ -11,7 +11,7 @@ from runner.cloud.agent.install import PACKAGES, REQUIREMENTS
 from runner.cloud.machine import INBOX, ORDER
 from runner.cloud.workdir import SKIPPED
 from runner.errors import DamagedError, InputError
-from runner.job import Job
+from runner.job import Job, TrackingSpec
 from runner.kinds import kind_of
 from runner.market.bars import Bars
 from runner.market.shelf import Shelf
@@ -41,6 +41,7 @@ def stage(folder: Path, runs: Sequence[Run]) -> None:
         shutil.copytree(source, folder / "runner" / name, ignore=SKIPPED)
     (folder / REQUIREMENTS).write_text("".join(f"{pin}\n" for pin in _pins(runs)))
 
+    runs = [replace(r, job=replace(r.job, tracking=TrackingSpec())) for r in runs]  # stays here
     order = [{"id": r.id, "job": r.job.to_dict(), "bars": _name_of(r.bars)} for r in runs]
     (folder / ORDER).write_bytes(to_json({"format": FORMAT, "main": _MAIN, "runs": order}))
     for run in runs:

@@ -19,6 +19,7 @@ from runner.store.files import Store, sha256
 from runner.store.promotions import Promotions, names
 from runner.store.results import BUNDLE, fetch_result, revise_verdict
 from runner.study import Study, recounted
+from runner.workflow.tracking import track
 
 HOME = "runs"  # where the results from a bucket are put
 REPORT = "report.html"
@@ -43,6 +44,8 @@ def conclude_study(
         result = collect(first.folder, total_cost(results))
     for remark in result.get("remarks", ()):
         log.warning(f"{study.job.label}: {remark}" if len(sweep) > 1 else remark)
+    own = result | {"cost_usd": results[0]["cost_usd"]}  # not its study's total
+    track(study.job.tracking.mlflow, [own, *results[1:]])
     week, error = _follow_up(first)
     if week:
         result = cast(Delivered, result | week)

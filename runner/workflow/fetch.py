@@ -1,6 +1,7 @@
 """Brings home what a launch has finished, and concludes its jobs as their command would have."""
 
 import logging
+from dataclasses import replace
 
 from runner.cloud.policy import unfetched
 from runner.errors import LedgerError, SpotswarmError
@@ -19,6 +20,7 @@ from runner.study import Study
 from runner.workflow import pending
 from runner.workflow.conclude import collect
 from runner.workflow.sweep import Sweep
+from runner.workflow.tracking import track
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ def fetch(job: Job, caller: Caller) -> Outcome:
     """Deliver each finished run of the launch that `job.run` names, and report the others."""
     if job.run and RUN_ID.fullmatch(job.run) and not _is_in_ledger(job.run):
         sweep = Sweep([], caller)
-        _deliver(collect(run_folder(job.store, job.run), None), sweep, caller)
+        _deliver(collect(run_folder(job.store, job.run), None), job, sweep, caller)
         return sweep.close()
     ledger = Ledger()
     reconcile(ledger, latest_launch(ledger, job.run).name, caller)
@@ -35,14 +37,17 @@ def fetch(job: Job, caller: Caller) -> Outcome:
     if launch.active is None and unfetched(launch):
         launch = read_kept(ledger, launch, job, caller)
     shares = [share for share in launch.runs if job.run in (None, launch.name, share.run_id)]
-    sweep = Sweep.of(_to_conclude(launch, {share.run_id for share in shares}), caller)
+    studies = _to_conclude(launch, {share.run_id for share in shares})
+    if job.tracking.mlflow:
+        studies = [replace(s, job=replace(s.job, tracking=job.tracking)) for s in studies]
+    sweep = Sweep.of(studies, caller)
     sweep.outcome.is_news = bool(sweep.studies)
     sweep.costs |= costs_of(ledger, [share.run_id for share in launch.runs], launch.store)
     concluded = {run.id for study in sweep.studies for run in study.runs}
     for share in (share for share in shares if share.run_id not in concluded):
         folder = run_folder(launch.store, share.run_id)
         if launch.outcome == "done" or finished(folder, share.trials):
-            _deliver(collect(folder, sweep.costs[share.run_id]), sweep, caller)
+            _deliver(collect(folder, sweep.costs[share.run_id]), job, sweep, caller)
         elif launch.active is None:
             sweep.fail(why_unfinished(launch, "closed" if launch.outcome else "held"), share.run_id)
         else:
@@ -68,7 +73,8 @@ def _to_conclude(launch: Launch, run_ids: set[str]) -> list[Study]:
     return [study for study in studies if all(run.is_finished() for run in study.runs)]
 
 
-def _deliver(result: Delivered, sweep: Sweep, caller: Caller) -> None:
+def _deliver(result: Delivered, job: Job, sweep: Sweep, caller: Caller) -> None:
+    track(job.tracking.mlflow, [result])
     sweep.outcome.results.append(result)
     caller.on_event(Fetched(result))
 

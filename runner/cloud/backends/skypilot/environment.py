@@ -3,9 +3,12 @@
 import os
 from collections.abc import Mapping
 
-from runner.credentials import KEYS, LEDGER_URL, MACHINE_KEY, NOTIFY, RUN_KEYS
+from runner.credentials import KEYS, LEDGER_URL, MACHINE_KEY, MLFLOW, NOTIFY, RUN_KEYS
 
-_NOT_FOR_SKYPILOT = (KEYS, RUN_KEYS, MACHINE_KEY, LEDGER_URL, NOTIFY, "PGPASSWORD", "VAULT_TOKEN")
+_NOT_FOR_SKYPILOT = (
+    *(KEYS, RUN_KEYS, MACHINE_KEY, LEDGER_URL, NOTIFY),
+    *("PGPASSWORD", "VAULT_TOKEN", *MLFLOW),
+)
 
 
 def server_environment() -> dict[str, str]:

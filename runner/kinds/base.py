@@ -100,8 +100,8 @@ class Kind(ABC, Generic[W, P]):
     ) -> Finished:
         """Called after the search. It refuses a model whose predictions use later bars."""
 
-    def register(self, job: Job) -> None:
-        """Make a model's own code known, since bundles hold none. Called before `load`."""
+    def register(self, job: Job, facts: Mapping[str, Any]) -> None:
+        """Make the job's own code known, since bundles hold none. Called before `load`."""
 
     @abstractmethod
     def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> P:

@@ -14,7 +14,8 @@ from runner.store.results import FORMAT, RESULT
 _SEALED = r"(manifest|model|config|provenance|state|files)\.json|(weights|tensors)\.safetensors"
 _OURS = re.compile(
     rf"""(result|verdict)\.json | report\.html
-    | ((refit-\w+/)?bundle(/parent)? | trials/\d+-\w+/failed)/(folder|outputs)/.+
+    | (refit-\w+/)?bundle(/parent)?/(folder|outputs)/.+
+    | (trials/\d+-\w+ | refit-\w+)/failed/(files\.json | (folder|outputs)/.+)
     | (trials/\d+-\w+ | refit-\w+)/objects/[0-9a-f]{{64}} | refit-\w+/log-\d+\.txt
     | (ensemble-\d+-\w+/)?(claims/\d+\.(json|removing)
         | journal/(copies/)?\d+-(asked|ended)-\d+\.json

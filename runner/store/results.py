@@ -1,14 +1,17 @@
 """A run's result record. It is written last, so a run that has one is finished."""
 
+from contextlib import suppress
+
 from runner.errors import DamagedError, InputError
 from runner.result import Judgement, Result
 from runner.store.bundle import check_out, model_sha256, read_bundle, write_bundle
 from runner.store.files import MANIFEST, Store
-from runner.store.tree import LISTING, ROOTS
+from runner.store.tree import LISTING, ROOTS, Tree
 
 FORMAT = 1
 RESULT = "result.json"
 BUNDLE = "bundle"
+FAILED = "failed"  # in the folder of a program's trial: what it wrote
 _REVISION = "verdict.json"
 
 
@@ -48,6 +51,7 @@ def fetch_result(folder: Store, home: Store) -> Result:
         )
     if home == folder:
         check_out(home / BUNDLE)
+        check_out_failed(home)
     elif _whole(home) != whole:
         record_result(home, *whole, folder / BUNDLE)
     return whole[0]
@@ -67,3 +71,11 @@ def _whole(run: Store) -> tuple[Result, dict[str, bytes]] | None:
     except DamagedError:
         return None
     return (result, files) if model_sha256(files) == result["weights_sha256"] else None
+
+
+def check_out_failed(run: Store) -> None:
+    """Make what failed trials wrote usable on this disk, as `check_out` does for a bundle."""
+    for trial in () if run.remote else (run / "trials").list():
+        with suppress(DamagedError):  # a later attempt has removed its objects
+            if listing := (folder := run / f"trials/{trial}/{FAILED}").read(LISTING):
+                Tree.read(listing, run, folder).copy_to(folder, linking=True)

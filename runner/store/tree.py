@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -89,40 +89,25 @@ class Tree:
 
     def restore(self, roots: Mapping[str, Path]) -> None:
         """Give a program its files back as it left them, each root in its own folder."""
-        for name, entry in self._links_last():
-            root, _, rest = name.partition("/")
-            path = roots[root] / rest
-            with _writing(path):
-                if "link" in entry:
-                    _link(path, entry["link"], roots[root])
-                elif "sha256" in entry:
-                    self._fetch(name, path, 0o644 | _EXECUTABLE * entry["executable"])
-                    os.utime(path, ns=(entry["mtime_ns"],) * 2)
-                else:
-                    path.mkdir(exist_ok=True)
+
+        def fetch(name: str, path: Path, entry: Entry) -> None:
+            self._fetch(name, path, 0o644 | _EXECUTABLE * entry["executable"])
+            os.utime(path, ns=(entry["mtime_ns"],) * 2)
+
+        self._lay_out(roots, fetch)
 
     def copy_to(self, target: Store, linking: bool = False) -> None:
         """Put its files under their own names. `linking` shares them with the objects."""
-        if not target.is_plain:
-            for name in self.files:
-                self._upload(name, target, name)
-            return
-        root = Path(target.root)
-        for name, entry in self._links_last():
-            path = root / name
-            with _writing(path):
-                if "link" in entry:
-                    _link(path, entry["link"], root)
-                elif "sha256" not in entry:
-                    path.mkdir(exist_ok=True)
-                elif not _has(path, entry["sha256"]) or _is_executable(path) != entry["executable"]:
-                    mode = _READ_ONLY | _EXECUTABLE * entry["executable"]
-                    self._fetch(name, path, mode, linking and not entry["executable"])
-        inside = [root.resolve() / each for each in ROOTS]
-        links = (root / name for name, entry in self.entries.items() if "link" in entry)
-        for link in list(links):  # it would show the user's own files to whoever gets the bundle
-            if not any(map(Path(os.path.realpath(link)).is_relative_to, inside)):
-                link.unlink()
+
+        def fetch(name: str, path: Path, entry: Entry) -> None:
+            if not _has(path, entry["sha256"]) or _is_executable(path) != entry["executable"]:
+                mode = _READ_ONLY | _EXECUTABLE * entry["executable"]
+                self._fetch(name, path, mode, linking and not entry["executable"])
+
+        if target.is_plain:
+            self._lay_out({root: Path(target.root, root) for root in ROOTS}, fetch)
+        for name in () if target.is_plain else self.files:
+            self._upload(name, target, name)
 
     def fill_objects(self, run: Store) -> None:
         """Give a run the objects that it lacks, as after a clean-up."""
@@ -143,9 +128,23 @@ class Tree:
             is_valid = not entry or bool(re.fullmatch("[^\0]+", entry["link"]))
         return is_within and in_folders and is_valid and (len(parts) > 1 or not entry)
 
-    def _links_last(self) -> list[tuple[str, Entry]]:
-        """So that nothing is written through a link."""
-        return sorted(self.entries.items(), key=lambda item: "link" in item[1])
+    def _lay_out(
+        self, roots: Mapping[str, Path], fetch: Callable[[str, Path, Entry], None]
+    ) -> None:
+        """Links come last, so that nothing is written through one. None may leave its root."""
+        links = {}
+        for name, entry in sorted(self.entries.items(), key=lambda item: "link" in item[1]):
+            top, _, rest = name.partition("/")
+            with _writing(path := roots[top] / rest):
+                if "link" in entry and _is_within(path.parent, roots[top]):
+                    relink(path, entry["link"])
+                    links[path] = roots[top]
+                elif "sha256" in entry:
+                    fetch(name, path, entry)
+                elif not entry:
+                    path.mkdir(exist_ok=True)
+        for link in [link for link, root in links.items() if not _is_within(link, root)]:
+            link.unlink()
 
     def _copies(self, name: str) -> Iterator[tuple[Store, str]]:
         if self.place:
@@ -229,10 +228,8 @@ def _opens(file: Path, checksum: str, where: str) -> bool:
         return is_whole and sha256_of(plain.replace(file)) == checksum
 
 
-def _link(path: Path, target: str, root: Path) -> None:
-    # On a disk that ignores case, another link of the tree may stand for this one's folder.
-    if path.parent.resolve().is_relative_to(root.resolve()):
-        relink(path, target)
+def _is_within(path: Path, root: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(root.resolve())
 
 
 def _is_executable(path: Path) -> bool:

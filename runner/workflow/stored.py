@@ -48,8 +48,8 @@ class OpenedModel:
 def open_model(job: Job, bundle: Store) -> OpenedModel:
     """Verify a bundle and load it."""
     files = without_export(read_bundle(bundle))  # first, so that a wrong path fails at once
-    model = _with_code(job, json.loads(files.get("model.json", "{}")))
-    kind_of(model).register(replace(job, model=model))
+    model = _with_code(job, facts := json.loads(files.get("model.json", "{}")))
+    kind_of(model).register(replace(job, model=model), facts)
     kind, store, judged = kind_in(files), Store.at(job.store), parent_files(files)
     inner = bundle / PARENT
     parent = OpenedModel(kind.load(judged, inner, store), judged, inner) if judged else None

@@ -7,7 +7,7 @@ import pytest
 import runner
 from runner.market.sample import generate_bars
 from runner.store.bundle import read_bundle, write_bundle
-from runner.store.files import Store, to_json
+from runner.store.files import Store, sha256, to_json
 from tests.drive import BRIEF, bars_file, spotswarm
 from tests.program.projects import SCORE, program, write
 
@@ -98,6 +98,26 @@ def test_a_bundle_cannot_make_this_machine_run_anything_new(monkeypatch, folder)
     assert spotswarm(*predict, *job[:3]).code == 0
 
     files = read_bundle(bundle)
+    script = b"touch %s/pwned" % bytes(folder)
+    bundle.write("outputs/p-rule.sh", script)
+    listing = json.loads(files["files.json"])
+    entry = {"sha256": sha256(script), "executable": False, "mtime_ns": 0}
+    listing["entries"]["outputs/p-rule.sh"] = entry
+    write_bundle(bundle, files | {"files.json": to_json(listing)})
+    assert spotswarm(*predict).code == 0 and not Path("pwned").exists()
+
     facts = json.loads(files["model.json"]) | {"params": {"mode": "; touch pwned"}}
     write_bundle(bundle, files | {"model.json": to_json(facts)})
     assert "its search never had" in spotswarm(*predict).err
+
+
+def test_a_trainer_that_could_read_the_test_part_is_refused(folder):
+    folder.joinpath("data").mkdir()
+    bars_file("data/ES.parquet")
+    predict = ["sh", "p.sh", "{positions}"]
+    for words, said in (
+        ([], "gets no bars"),
+        (["{bars}", f"{folder}/data/ES.parquet"], "test part"),
+    ):
+        answer = spotswarm(*program("", "{dir}", *words, predict=predict), "dataset.path=data")
+        assert answer.code == 2 and said in answer.err

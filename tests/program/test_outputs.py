@@ -8,12 +8,15 @@ import pytest
 
 from runner.errors import DamagedError
 from runner.kinds.program.saved import as_tensor
+from runner.kinds.program.trial import Attempt
 from runner.search.journal import Journal
 from runner.store.bundle import read_bundle, write_bundle
-from runner.store.checkpoints import pack
+from runner.store.checkpoints import Checkpoints, pack
+from runner.store.claim import claimed
 from runner.store.files import Store, seal
-from runner.store.results import read_result
+from runner.store.results import check_out_failed, read_result
 from runner.store.tree import Tree
+from runner.train.spec import ModelSpec, TrainSpec
 from tests.drive import flip_a_bit, forked, spotswarm, wait_for
 from tests.program.projects import SCORE, program
 
@@ -104,7 +107,10 @@ def test_no_output_is_an_error_and_a_failed_trial_keeps_what_it_wrote(bars):
         assert "without any output" in spotswarm(*job(), bars).err
 
     assert spotswarm(*program("echo half > $1/.w; exit 1", "{dir}"), bars).code == 1
-    assert [f.read_text() for f in Path().glob("runs/*/trials/*/failed/folder/.w")] == ["half\n"]
+    (hidden,) = Path().glob("runs/*/trials/*/failed/folder/.w")
+    hidden.unlink()  # as it comes from a rented machine
+    check_out_failed(Store.at(hidden.parents[4]))
+    assert hidden.read_text() == "half\n"
     spotswarm("task=clean", "keep_days=0", "approve=true")
     assert not list(Path().glob("runs/r*"))
 
@@ -170,3 +176,15 @@ def test_a_lightning_script_resumes_after_a_kill(bars, folder, monkeypatch):
     assert "epoch=7" in str(Path(result["bundle"], "outputs/checkpoints/last.ckpt").readlink())
     (log,) = folder.glob("runs/*/trials/*/log-*2.txt")
     assert "Restored all states" in log.read_text()
+
+
+def test_an_attempt_that_has_lost_its_claim_removes_no_file_of_its_successor(folder):
+    run = Store.at("r0123456789a")
+    for _ in range(2):
+        with claimed(run):
+            (run / "trials/1-a/objects").write("f" * 64, b"weights")
+    for number, left in ((1, 1), (2, 0)):
+        checkpoints = Checkpoints(run / "trials/1-a/checkpoints", number)
+        attempt = Attempt(ModelSpec("p"), TrainSpec(), False, checkpoints, print, print)
+        attempt._checkpoint([Tree({}, "trials/1-a/objects")])
+        assert len((run / "trials/1-a/objects").list()) == left

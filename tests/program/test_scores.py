@@ -13,9 +13,9 @@ REPORTED = ROOT.parent / "shared/data/reported"
 LOSS = r"val_loss=(\S+)"
 
 
-def curve_of(lines, earlier=(), redraws=False, **keys):
+def curve_of(lines, earlier=(), **keys):
     curve = Curve(ModelSpec("p", command=("p",), **keys), list(earlier))
-    curve.read(lines, redraws)
+    curve.read(lines)
     return curve
 
 
@@ -31,7 +31,9 @@ def as_json(*pairs, **more):
 
 def test_json_is_found_among_other_text():
     others = ["objective: 1", '{"objective": "low"}', "[1]", 'xgb {"objective": null}']
-    assert scores([*others, '{"params": {"objective": 3}}']) == []
+    assert (
+        scores([*others, 'config: {"objective": "infonce"}', '{"params": {"objective": 3}}']) == []
+    )
     around = ['40%|##  | {"objective": 0.5, "loss": nan}', '{"objective": 0.25}  60%|###']
     assert scores(around) == [0.5, 0.25]
     for line in ('{"objective": .05}', '{"objective": "0.1"}'):
@@ -41,7 +43,7 @@ def test_json_is_found_among_other_text():
 
 
 def test_a_pattern_reads_numbers_as_logs_write_them():
-    texts = ("inf", "N/A", "0.5,", "-1.5e-3]", "Some(0.25)", "7.", "0.125,0.3")
+    texts = ("inf", "N/A", "None,step=0", "0.5,", "-1.5e-3]", "Some(0.25)", "7.", "0.125,0.3")
     lines = [f"train_loss=9 val_loss={text}" for text in texts]
     assert scores(lines, score=LOSS) == [0.5, -1.5e-3, 0.25, 7, 0.125]
     assert scores(["val_loss=2"], score=LOSS, maximize=True) == [-2]
@@ -74,6 +76,17 @@ def test_folds_count_on_and_a_resumed_program_replaces_what_it_repeats():
         before = curve_of(lines[:2], score=LOSS).epochs
         assert scores(lines, before, score=LOSS) == [8, 7, 6]  # it began again
         assert scores(lines[2:], before, score=LOSS) == [8, 7, 6]
+
+
+def test_a_restart_without_epochs_keeps_no_score_of_weights_that_are_gone():
+    before = curve_of(["val_loss=0.9", "val_loss=0.1"], score=LOSS).epochs
+    assert scores(["val_loss=0.91", "val_loss=0.6"], before, score=LOSS) == [0.91, 0.6]
+
+
+def test_equal_scores_of_different_epochs_all_count():
+    assert scores(["\r40%", *["val_loss=1"] * 3], score=LOSS) == [1, 1, 1]
+    shown = [(0, 5), (1, 5), (1, 5), (2, 5), (2, 5), (2, 4), (3, 4)]
+    assert scores([f"\rEpoch {n}: val_loss={v}" for n, v in shown], score=LOSS) == [5, 5, 4]
 
 
 def test_scores_in_colour_on_stderr_and_in_a_bar_count_once_each(bars):

@@ -24,11 +24,13 @@ def run_of(bars):
 
 
 def test_the_id_follows_the_source_less_what_is_ignored_or_ours(bars):
-    shutil.copy(bars.partition("=")[2], write({"app/.gitignore": "*.o\n/gen/"}) or "app/b.parquet")
+    write({"app/.gitignore": "*.o\n/gen/\n!.git*"})
+    shutil.copy(bars.partition("=")[2], "app/b.parquet")
     write({".git/info/exclude": "mine.txt", ".gitignore": "*.tmp", "app/lib/.gitignore": "!keep.o"})
     in_project(outputs=["ml/saved"])
     first = run_of(bars := "dataset.path=app/b.parquet").id
     unseen = ("a.o", "gen/x", "a.tmp", "mine.txt", "t/CACHEDIR.TAG", "ml/saved/w", "train.log")
+    unseen += ("lib/.git/config",)
     write({f"app/{name}": "1" for name in (*unseen, "runs/x", "cfg/experiment/week.yaml")})
     write({"app/cfg/model/other.yaml": "command: [x]"})
     assert run_of(bars).id == first

@@ -7,7 +7,8 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
-from tests.drive import need_cargo
+import pytest
+
 from tests.rehearsal.network import CLIENT_ADDRESS
 from tests.rehearsal.programs import run
 
@@ -16,7 +17,9 @@ _UNUSED = re.compile(r"/include/|/share/|san\b|lto1|lto-dump|gcov")
 
 def pack(archive):
     """A tar archive to unpack at /. Rust lands in /root/.cargo, where rustup's would be."""
-    sysroot = run(Path(need_cargo()).with_name("rustc"), "--print", "sysroot").strip()
+    sysroot = str(next(Path("/root/.rustup/toolchains").glob("*"), ""))  # HOME is the sandbox's
+    if not sysroot:
+        pytest.skip("root has no Rust from rustup")
     listed = run("dpkg", "--listfiles", "gcc-12", "libgcc-12-dev", "libc6-dev").split()
     files = [name for name in listed if not Path(name).is_dir() and not _UNUSED.search(name)]
     (link := archive.with_name("cc")).symlink_to("gcc-12")

@@ -93,7 +93,7 @@ class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
         files, weights = model.to_files(), model.variable_weights(dataset, splits.test)
         return Finished(files, predictions, splits.validation.start, model, weights, withheld)
 
-    def register(self, job: Job) -> None:
+    def register(self, job: Job, facts: Mapping[str, Any]) -> None:
         from runner.train.registry import check_model
 
         check_model(job.model)

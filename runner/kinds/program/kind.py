@@ -12,7 +12,7 @@ from runner.errors import InputError, UnsuitedError, require
 from runner.job import Job
 from runner.kinds.base import Finished, Kind, ShouldStop
 from runner.kinds.program import library, source
-from runner.kinds.program.arguments import check_commands, named_paths
+from runner.kinds.program.arguments import check_commands, named_paths, places
 from runner.kinds.program.remote import require_portable
 from runner.signals import stop_at_once
 from runner.store.files import Store, sha256, to_json
@@ -36,6 +36,13 @@ class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
 
     def checked(self, job: Job, among_others: bool) -> Job:
         check_commands(job.model)
+        model, given = job.model, places(job.model.command)
+        is_judged = model.predict and job.trading.require_evidence
+        if is_judged and (model.outputs or "dir" in given) and not given & {"bars", "bars_csv"}:
+            raise InputError(
+                f"The command in {model.name}.yaml gets no bars from us, so it may learn from "
+                "those that it is tested on. Give it {bars} or {bars_csv}."
+            )
         judge = job.judge if job.model.predict else replace(job.judge, folds=1, seeds=1)
         if among_others:
             return replace(job, search=replace(job.search, metric="loss", ensemble=1), judge=judge)
@@ -124,9 +131,13 @@ class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
 
         return finish(job, bars, dataset, workload, found)
 
-    def register(self, job: Job) -> None:
+    def register(self, job: Job, facts: Mapping[str, Any]) -> None:
+        if job.model.files_sha256:  # it is known already
+            return
         with suppress(InputError):  # the bundle may need another state of it, or none
-            library.add(job)
+            pinned = replace(job.model, files_sha256=source.Source.of(job).digest())
+            if library.key_of(replace(job, model=pinned)) == facts.get("program", {}).get("key"):
+                library.add(job)
 
     def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> ProgramPredictor:
         from runner.kinds.program.predictor import ProgramPredictor

@@ -82,5 +82,6 @@ def _texts(job: Job) -> list[str]:
 def _unknown(name: str) -> InputError:
     return InputError(
         f"This machine does not have the source that trained this {name}, and a bundle never holds "
-        f"code. Check out that version of the project, and add its --config-dir and model={name}."
+        "code. Check out that version of the project, and add the --config-dir, and the model and "
+        "dataset keys, that trained it."
     )

@@ -2,13 +2,33 @@
 
 import os
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from runner.kinds.program.build import Build, names_in
 from runner.store.files import Store
 from runner.store.tree import FOLDER, OUTPUTS, Entry, Tree, sha256_of, stamp_of
+from runner.train.spec import ModelSpec
+
+
+def declared(tree: Tree, model: ModelSpec) -> Tree:
+    """The part of a tree that the program's own YAML lets it write.
+
+    A rented machine may have written the tree, and any other file could replace the program's code.
+    """
+
+    def matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+        if not (pattern and parts):
+            return not pattern
+        if pattern[0] == "**":
+            return matches(parts, pattern[1:]) or matches(parts[1:], pattern)
+        return fnmatchcase(parts[0], pattern[0]) and matches(parts[1:], pattern[1:])
+
+    patterns = [(FOLDER,), *(Path(OUTPUTS, each).parts for each in model.outputs)]
+    names = (n for n in tree.entries if any(matches(n.split("/"), each) for each in patterns))
+    return replace(tree, entries={name: tree.entries[name] for name in names})
 
 
 @dataclass

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from runner.errors import InputError, TrialError
 from runner.kinds.program.arguments import PATHS, places
 from runner.kinds.program.build import mirror
+from runner.kinds.program.outputs import declared
 from runner.kinds.program.process import how_it_ended, scratch_folder
 from runner.kinds.program.program import Program, Restore
 from runner.kinds.program.workload import ProgramWorkload
@@ -31,7 +32,7 @@ _LEADS = (1, 10)  # the bars over which luck is measured
 def predicting(program: Program, params: Point, tree: Tree) -> Iterator[Predict]:
     """Fetch a trial's files once, for any number of calls."""
     with scratch_folder() as scratch:
-        tree.restore(saved := {root: scratch / root for root in ROOTS})
+        declared(tree, program.model).restore(saved := {root: scratch / root for root in ROOTS})
         yield partial(_positions, program, params, partial(_copy, saved))
 
 

@@ -24,6 +24,7 @@ from runner.credentials import redact
 from runner.errors import TrialError
 
 POLL_SECONDS = 0.02
+REDRAWN = "\r"
 _MARK = "SPOTSWARM_PROGRAM"
 _KEPT_LINES, _LONGEST_KEPT, _LONGEST_LINE = 5000, 10_000, 100_000
 _LINE_END = re.compile(rb"(\r*\n|\r|\x08+|\x1b\[\d*[AFG])")  # or where the cursor goes back
@@ -84,7 +85,6 @@ class Process:
         self.scratch, self.cwd = scratch, cwd
         self.log = deque[str](maxlen=_KEPT_LINES)  # without what a progress bar has drawn over
         self.on_log: Callable[[Sequence[str]], None] = lambda lines: None
-        self.redraws = False  # whether it has drawn over a line
         self._last, self._active, self._cpu = "", time.monotonic(), 0.0
         env = os.environ | _LIVE_OUTPUT | {_MARK: str(scratch)}
         env |= dict.fromkeys(_THREADS if threads else (), str(threads))
@@ -104,6 +104,7 @@ class Process:
             raise TrialError(f"Could not start {arguments[0]}: {error}") from error
         pipes = filter(None, (self._process.stdout, self._process.stderr))
         self._unfinished = dict.fromkeys(pipes, b"")
+        self._went_back = dict.fromkeys(self._unfinished, False)
         for pipe in self._unfinished:
             os.set_blocking(pipe.fileno(), False)
             with suppress(AttributeError, OSError):  # so that it can print while we save
@@ -129,7 +130,10 @@ class Process:
         return time.monotonic() - self._active
 
     def lines(self) -> list[str]:
-        """The lines printed since the last call, without colours. Each redrawing is a line."""
+        """The lines printed since the last call, without colours.
+
+        One that is drawn over another, or is itself drawn over, begins with `REDRAWN`.
+        """
         ended, found, kept = self.exit_code is not None, [], []
         for pipe, start in self._unfinished.items():
             data = start
@@ -139,11 +143,12 @@ class Process:
             *whole, rest = _LINE_END.split(data + b"\n" * ended)
             self._unfinished[pipe] = rest[-_LONGEST_LINE:]
             for text, end in zip(whole[::2], whole[1::2], strict=True):
-                self.redraws |= not end.endswith(b"\n")
+                stays, is_over = end.endswith(b"\n"), self._went_back[pipe]
+                self._went_back[pipe] = not stays
                 if line := _CODES.sub("", text[-_LONGEST_LINE:].decode(errors="replace")).rstrip():
-                    found.append(line)
-                    kept += [line[:_LONGEST_KEPT]] * end.endswith(b"\n")
-                    self._last = line * (not end.endswith(b"\n"))
+                    found.append(REDRAWN * (is_over or not stays) + line)
+                    kept += [line[:_LONGEST_KEPT]] * stays
+                    self._last = line * (not stays)
         if kept:
             self.log += kept
             self.on_log(kept)

@@ -8,18 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from runner.kinds.program.arguments import SCORE
+from runner.kinds.program.process import REDRAWN
 from runner.train.outcome import Epoch
 from runner.train.spec import ModelSpec
 from runner.wording import quoted
 
 _EXAMPLE = '{"epoch": 1, "objective": 0.12}'
 # C prints nan and inf, and Rust's serde prints null.
-_NOT_FINITE = re.compile(r'"objective"\s*:\s*"?[+-]?(nan|inf)|^{.*"objective"\s*:\s*null', re.I)
+_NOT_FINITE = re.compile(
+    r'"objective"\s*:\s*"?[+-]?(nan|inf(inity)?)\b|^{.*"objective"\s*:\s*null', re.I
+)
 _MEANT = re.compile(r'^{.*"objective"\s*:\s*"?[-+.\d]')  # XGBoost has a setting of that name
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan\b|inf(inity)?\b)", re.I)
 # What shows that a match is only a part of a number, as in 1.2e-3 and =-0.5.
 _GOES_ON = re.compile(r"\.?\d|e[-+]?\d", re.I)
 _BEGAN = re.compile(r"([=:\s]-|\d|\d\.)$")
+_BEFORE = re.compile(r"""(\w+\()?[\s"'(\[=:$]*""")  # such as Some( and tensor([
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})", re.I)
 
 
@@ -35,13 +39,11 @@ class Curve:
     def __post_init__(self) -> None:
         self._is_resuming = bool(self.epochs)
 
-    def read(self, lines: Iterable[str], redraws: bool = False) -> bool:
-        """Take in the scores, and return whether there was one.
-
-        A program that `redraws` its lines shows each score many times, and that counts once.
-        """
+    def read(self, lines: Iterable[str]) -> bool:
+        """Take in the scores, and return whether there was one."""
         scored, pattern = False, self.model.score and re.compile(self.model.score)
-        for line in lines:
+        for marked in lines:
+            line = marked.removeprefix(REDRAWN)
             figures = self._matched(pattern, line) if pattern else self._in_json(line.strip())
             if self.diverged or "objective" not in figures:
                 continue
@@ -49,14 +51,20 @@ class Curve:
             if not math.isfinite(figures["objective"]):
                 self.diverged = True
                 continue
-            last, scored = self.epochs[-1].objective if self.epochs else None, True
-            if not (pattern and redraws and figures["objective"] == last):
-                self._add({name: value for name, value in figures.items() if math.isfinite(value)})
+            last, scored = self.epochs[-1] if self.epochs else None, True
+            if pattern and line != marked and last and figures["objective"] == last.objective:
+                # A bar shows an epoch's score again and again, until the next epoch has ended.
+                figures["epoch"] = figures.get("epoch", 0) - 1
+                if figures["epoch"] <= last.diagnostics.get("epoch", 0):
+                    continue
+            self._add({name: value for name, value in figures.items() if math.isfinite(value)})
         return scored
 
     def _matched(self, pattern: re.Pattern[str], line: str) -> dict[str, float]:
         found = pattern.search(line)
         if not (found and found[1] and (number := _NUMBER.search(found[1]))):
+            return {}
+        if not _BEFORE.fullmatch(found[1], 0, number.start()):  # as in None,step=0
             return {}
         begins, ends = (found.start(1) + at for at in number.span())
         has_comma = number[0].lstrip("+-").isdigit() and re.match(r",\d", line[ends:])
@@ -104,7 +112,9 @@ class Curve:
         alike = [(n, e) for n, e in places if counters.items() <= e.diagnostics.items()]
         same = [n for n, epoch in alike if epoch.objective == objective]
         if "epoch" not in counters:
-            return 0 if 0 in same else len(self.epochs)
+            # It has begun again, unless this score is more like the last than like the first.
+            first, last = (abs(self.epochs[at].objective - objective) for at in (0, -1))
+            return 0 if first <= last else len(self.epochs)
         return next(iter([*same, *(n for n, _ in alike)]), len(self.epochs))
 
 

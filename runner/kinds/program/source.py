@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 _PRIVATE = "spotswarm.private"  # in an archive's entry: why it must not go to another machine
 _MOST_BYTES, _MOST_FILES = 2**28, 10_000
 _IGNORE_FILES = (".gitignore", ".ignore", ".spotswarmignore")  # a later one wins
-_NOISE = (".git", ".hg", "*.log", "nohup.out", ".DS_Store", ".*.sw?", "*~")
+_NEVER = (".git", ".hg", "__pycache__")
+_NOISE = ("*.log", "nohup.out", ".DS_Store", ".*.sw?", "*~")
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")  # as in cargo's target/ and in a virtualenv
 _BARS = (".parquet", ".csv", ".dbn", ".zst", ".gz", ".zip", ".xlsx", ".feather")
 _SECRET_NAME = re.compile(
@@ -129,7 +130,7 @@ class Source:
 
     def _is_left_out(self, path: Path, rules: Rules) -> bool:
         job, real = self.job, path.resolve()
-        if path.name == "__pycache__" or real in (_local(job.store), home().resolve()):
+        if path.name in _NEVER or real in (_local(job.store), home().resolve()):
             return True
         if not job.model.source:
             return path.name.startswith(".")
@@ -141,12 +142,17 @@ class Source:
                 return is_ignored
         return any(map(path.match, _NOISE))
 
+    def _is_bars(self, path: Path) -> bool:
+        dataset = self.job.dataset
+        given = _local(dataset.path or dataset.dir)
+        is_among = path.suffix.lower() in _BARS and path.is_relative_to(given)
+        return dataset.name != "sample" and (is_among or bool(dataset.path and path == given))
+
     def _is_ours(self, path: Path) -> bool:
         """Whether it is what spotswarm reads or writes, and so no part of the program."""
         job, config = self.job, Path(self.job.model.files_folder or "").resolve().parent
-        bars = _local(job.dataset.path or job.dataset.dir)
-        if path.suffix.lower() in _BARS and path.is_relative_to(bars):
-            return job.dataset.name != "sample"
+        if self._is_bars(path) and path.is_file():
+            return True
         if path.suffix == ".yaml" and path.parent in (config / "model", config / "experiment"):
             return path.parent.name == "experiment" or b"command:" in path.read_bytes()
         # The folder of a store, an export or a backtest is known by what it holds.
@@ -178,7 +184,7 @@ class Source:
             name, path = os.path.normpath(word), self.root / word
             if not os.path.exists(path) or name == ".":  # noqa: PTH110 (a word may be very long)
                 continue
-            if model.predict and path.resolve() == _local(self.job.dataset.path or "/"):
+            if model.predict and self._is_bars(path.resolve()):
                 raise InputError(f"{file} names {word}, which has the test part. Write {{bars}}.")
             if name.startswith("../"):
                 raise InputError(

@@ -12,14 +12,16 @@ from torch import Tensor
 
 from runner.errors import DamagedError, TrialError
 from runner.kinds.program.arguments import places
-from runner.kinds.program.outputs import Outputs
+from runner.kinds.program.outputs import Outputs, declared
 from runner.kinds.program.process import POLL_SECONDS, Process, how_it_ended
 from runner.kinds.program.saved import STRAYS, as_tensor, tree_of
 from runner.kinds.program.scores import Curve, no_score
 from runner.search.algorithms.pruning import rungs
 from runner.store.checkpoints import Checkpoints
+from runner.store.claim import last_attempt
 from runner.store.files import Store
-from runner.store.tree import TREE, Tree
+from runner.store.results import FAILED
+from runner.store.tree import LISTING, TREE, Tree
 from runner.train.outcome import Epoch, Outcome, Status
 from runner.train.spec import ModelSpec, TrainSpec
 from runner.wording import listed
@@ -46,6 +48,7 @@ class Attempt:
         run = self.folder.parent.parent if in_trials else self.folder.parent
         self._run = Store(run.root, place.scope)
         self._objects = f"{'trials/' * in_trials}{self.folder.name}/objects"
+        self._claimed = self._run if in_trials else self.folder
         self.name = f"{run.name}-{self.folder.name}"  # the same on every machine
         self.saved, state = self._latest()
         self._trees = [self.saved] if self.saved else []  # of the checkpoints that may be needed
@@ -70,8 +73,9 @@ class Attempt:
             raise TrialError(f"{failure}{self._keep_failed()}") from None
         if status == "diverged":
             error = f"Its score was no number.{process.last_lines()}{self._keep_failed()}"
-        if status in ("pruned", "diverged"):
-            self._run.delete(self._objects)
+        if status == "pruned":
+            self._trees = []
+            self._remove_objects()
         epochs = tuple(self._curve.epochs[: self._judged if status == "pruned" else None])
         objective = min((epoch.objective for epoch in epochs), default=None)
         took = time.monotonic() - self._began
@@ -82,7 +86,7 @@ class Attempt:
         while latest := self.checkpoints.latest():
             try:
                 (tree := tree_of(latest[0], self._run, self._objects)).verify()
-                return tree, latest[1]
+                return declared(tree, self.model), latest[1]
             except DamagedError:
                 self.checkpoints.folder.delete(self.checkpoints.folder.list()[-1])
         return None, {"epochs": [], "seconds": 0.0, "saves": 0}
@@ -92,7 +96,7 @@ class Attempt:
         save_at = heard + self.spec.checkpoint_seconds
         while True:
             code = process.exit_code  # first, so that all its lines are read after it
-            scored, judged = self._read(process.lines()), self._judged
+            scored, judged = self._curve.read(process.lines()), self._judged
             if not (wanted := self._report(at_once=code is not None)):
                 return "interrupted" if wanted is None else "pruned"
             if curve.diverged:
@@ -110,9 +114,6 @@ class Attempt:
                 took = time.monotonic() - now
                 save_at = now + took + max(self.spec.checkpoint_seconds, _REST * took)
             time.sleep(POLL_SECONDS)
-
-    def _read(self, lines: list[str]) -> bool:
-        return self._curve.read(lines, self._process.redraws)
 
     def _report(self, at_once: bool) -> bool | None:
         """Report at each rung, and otherwise only the latest curve, which may be very long.
@@ -175,10 +176,12 @@ class Attempt:
         tree = self._outputs.store(self._outputs.snapshot(strays=True), self._run, self._objects)
         if not tree.files:
             return ""
-        self.folder.delete("failed")
-        tree.copy_to(self.folder / "failed", linking=True)
+        self.folder.delete(FAILED)
+        tree.copy_to(self.folder / FAILED, linking=True)
+        (self.folder / FAILED).write(LISTING, tree.listing())
+        self._trees = [*self._trees[-2:], tree]
         self._remove_objects()
-        place = f"{self._run.name}/{self._objects.removesuffix('objects')}failed"
+        place = f"{self._run.name}/{self._objects.removesuffix('objects')}{FAILED}"
         return f"\nWhat it wrote is in the store, under {place}."
 
     def _stop(self) -> None:
@@ -188,7 +191,7 @@ class Attempt:
         while not self._save(force=False) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
         self._process.signal_group(signal.SIGTERM)
-        code = self._process.wait(_STOP_SECONDS, self._read)
+        code = self._process.wait(_STOP_SECONDS, self._curve.read)
         if code is not None and code >= 0:
             self._save(force=True)
 
@@ -199,7 +202,7 @@ class Attempt:
             with process.paused():
                 if not force and process.half_written() & {*outputs.paths().values()}:
                     return False
-                self._read(process.lines())
+                self._curve.read(process.lines())
                 snapshot = outputs.snapshot(Path(aside))
             if not self._curve.diverged:
                 tree = outputs.store(snapshot, self._run, self._objects)
@@ -218,6 +221,9 @@ class Attempt:
         self._remove_objects()
 
     def _remove_objects(self) -> None:
+        """Remove those that no checkpoint needs, unless a later attempt has taken the run over."""
         objects = self._run / self._objects
+        if last_attempt(self._claimed) > self.checkpoints.attempt:
+            return
         for name in {*objects.list()}.difference(*(tree.files.values() for tree in self._trees)):
             objects.delete(name)

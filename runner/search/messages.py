@@ -1,6 +1,6 @@
 """What passes between a search and the workers that train its trials. Imports nothing heavy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,6 +35,7 @@ class Report:
     curve: tuple[float, ...] = ()
     steps: int = 0  # by the end of the curve
     fallback: str | None = None  # why it trains eagerly although graphs were wanted
+    log: tuple[str, ...] = ()  # the lines that its program has printed since the last report
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,4 @@ class Link:
     report: Callable[[Report], None]  # called when the trial begins, and after each epoch
     rivals: Callable[[], Mapping[int, Rival]]  # called at a rung, until enough have got there
     should_stop: Callable[[], bool]  # called before each step, so it must be quick
+    log: Callable[[Sequence[str]], None] = lambda lines: None  # never waits for the search

@@ -87,6 +87,7 @@ def work(
             curves=journal.run / f"curves/{trial.number:05d}" if context.curves else None,
             on_epoch=on_epoch,
             on_fallback=on_fallback,
+            on_log=link.log,
             should_stop=link.should_stop,
         )
     except (StoreError, WrongKeyError):

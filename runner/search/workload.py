@@ -46,6 +46,10 @@ class Workload(Protocol):
         curves: Store | None,
         on_epoch: Callable[[Sequence[Epoch]], bool | None],
         on_fallback: Callable[[str], None],
+        on_log: Callable[[Sequence[str]], None],
         should_stop: Callable[[], bool],
     ) -> Outcome:
-        """Called for each attempt at a trial. `train/loop.py` explains the arguments."""
+        """Called for each attempt at a trial. `train/loop.py` explains the arguments.
+
+        `on_log` takes the lines that a program prints, without colour codes, and never waits.
+        """

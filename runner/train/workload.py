@@ -35,6 +35,7 @@ class NetworkWorkload:
         return replace(self, spec=replace(self.spec, engine=engine))
 
     def train(self, params: Point, **options: Any) -> Outcome:
+        options.pop("on_log", None)  # a network prints nothing
         settings = dict(params)
         seed = (self.seed + _SEED_STRIDE * int(settings.pop(MEMBER, 0))) % 2**31
         return train(self.model, settings, self.dataset, self.spec, seed=seed, **options)

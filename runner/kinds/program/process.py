@@ -64,6 +64,7 @@ class Process:
                 "on the PATH, or an executable file beside the YAML that is named as ./NAME."
             ) from error
         pipes = filter(None, (self._process.stdout, self._process.stderr))
+        self.on_log: Callable[[Sequence[str]], None] = lambda lines: None
         self._unfinished = dict.fromkeys(pipes, b"")
         for pipe in self._unfinished:
             os.set_blocking(pipe.fileno(), False)
@@ -88,6 +89,7 @@ class Process:
             self._unfinished[pipe] = rest[:_LONGEST_LINE]
             found += [line[:_LONGEST_LINE].decode(errors="replace") for line in whole if line]
         self.log += found
+        self.on_log(found)
         return found
 
     def wait(

@@ -128,12 +128,14 @@ class ProgramWorkload:
         curves: Store | None,
         on_epoch: Callable[[Sequence[Epoch]], bool | None],
         on_fallback: Callable[[str], None],
+        on_log: Callable[[Sequence[str]], None],
         should_stop: Callable[[], bool],
     ) -> Outcome:
         every, hang = self.spec.checkpoint_seconds, self.model.hang_seconds
         attempt = Attempt(checkpoints, every, hang, on_epoch, should_stop)
         command, threads = self.model.command, torch.get_num_threads()
         with self.start(command, params, self.bars, attempt.saved, threads) as process:
+            process.on_log = on_log
             try:
                 outcome = attempt.follow(process)
             finally:

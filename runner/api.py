@@ -12,17 +12,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from runner.cli import checked_jobs
 from runner.config.composer import Composer
-from runner.console.announce import announce
 from runner.console.output import Output, with_overrides
-from runner.console.reporter import console_caller
+from runner.console.recording import recorded
+from runner.console.reporter import run_and_tell
 from runner.console.results import result_fields
 from runner.errors import InputError
+from runner.events import Listener
 from runner.ingest.frames import Frame, Source, as_path
 from runner.job import Job
 from runner.result import Delivered, Scores
+from runner.signals import stop_at_once
 from runner.space import Point
 from runner.store.files import Store
-from runner.workflow import run as workflow
 from runner.workflow.export import Export, write_export
 from runner.workflow.stored import open_model
 
@@ -73,22 +74,31 @@ class RunResult:
         return open_model(self.job, Store.at(self.bundle)).predictor
 
 
-def run(*overrides: str, bars: Source | None = None, config_dir: Folder | None = None) -> RunResult:
+def run(
+    *overrides: str,
+    bars: Source | None = None,
+    config_dir: Folder | None = None,
+    on_event: Listener | None = None,
+) -> RunResult:
     """Tune, judge and bundle one model, as in `run("model=tft", "search.trials=10", bars=frame)`.
 
     `bars` takes the place of `dataset.path`. A failure is raised as a `SpotswarmError`, and the
-    same call carries on after an interrupt.
+    same call carries on after an interrupt. `on_event` gets each event of `output=events` as a
+    dict, in a thread of its own.
     """
-    (result,) = _run(overrides, bars, config_dir, several=False)
+    (result,) = _run(overrides, bars, config_dir, on_event, several=False)
     return result
 
 
 def sweep(
-    *overrides: str, bars: Source | None = None, config_dir: Folder | None = None
+    *overrides: str,
+    bars: Source | None = None,
+    config_dir: Folder | None = None,
+    on_event: Listener | None = None,
 ) -> list[RunResult]:
     """`run`, for an experiment or every combination of `key=a,b,c`. The first failure is raised
     once the other jobs have finished."""
-    return _run(overrides, bars, config_dir, several=True)
+    return _run(overrides, bars, config_dir, on_event, several=True)
 
 
 def export(
@@ -104,7 +114,11 @@ def export(
 
 
 def _run(
-    overrides: Sequence[str], bars: Source | None, config_dir: Folder | None, several: bool
+    overrides: Sequence[str],
+    bars: Source | None,
+    config_dir: Folder | None,
+    on_event: Listener | None,
+    several: bool,
 ) -> list[RunResult]:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command line does
     words, out = [word for text in overrides for word in _words(text)], Output()
@@ -116,11 +130,12 @@ def _run(
             raise InputError("From Python, a job runs to its end. Leave out task and detach.")
         if len(jobs) > 1 and not several:
             raise InputError(f"These settings make {len(jobs)} jobs. Call sweep in place of run.")
-        with out.capturing():
-            outcome = workflow.run(jobs, console_caller(out))
-            announce(outcome, jobs[0].budget.month_usd, out)
-    if outcome.errors:
-        raise outcome.errors[0]
+        if on_event is not None and not callable(on_event):
+            raise InputError(f"on_event must be a function that takes a dict, not {on_event!r}.")
+        with stop_at_once(), out.capturing(), recorded(jobs, out, on_event):
+            outcome = run_and_tell(jobs, out)
+    if out.errors:
+        raise out.errors[0][1]
     return [_result(each.result, each.job) for each in outcome.jobs if each.result]
 
 

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
@@ -17,13 +18,14 @@ from runner.config import completion, schema, spelling
 from runner.config.composer import Composer
 from runner.config.usage import usage
 from runner.console.output import Output
+from runner.console.recording import streaming
 from runner.errors import InputError, SpotswarmError
 from runner.job import Job
 from runner.signals import stop_at_once
 from runner.store import cipher
 from runner.version import __version__
 
-_INTERRUPTED = 130  # what a shell reports for Ctrl-C
+_OWN_STREAM = ("run", "logs")  # the tasks whose events are those of a recorded job
 _FLAGS = ("--cfg", "--config-dir", "--help", "--multirun", "--shell-completion", "--version")
 
 
@@ -36,14 +38,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # an ASCII terminal, or a name that is no UTF-8
             stream.reconfigure(errors="backslashreplace")
     out = Output()
+    for mode in ("json", "events"):  # for a command that ends before its jobs are composed
+        out.mode = mode if f"output={mode}" in argv else out.mode
     try:
         with stop_at_once():
             _answer(argv, out)
     except SpotswarmError as error:
         out.fail(error)
     except KeyboardInterrupt:
-        out.note("Interrupted. The same command carries on from here.")
-        return _INTERRUPTED
+        out.interrupt()
     except BrokenPipeError:
         # The reader has all that it wants, as with `| head`. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -53,6 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         fix = "Free some in the temporary folder, or name another in TMPDIR."
         text = f"There is no room for a file: {error}\n{fix} Then repeat the command."
         out.fail(SpotswarmError(text))
+    out.close()
     return out.exit_code
 
 
@@ -65,6 +69,8 @@ def _answer(argv: list[str], out: Output) -> None:
     parser = _parser()
     args, unknown = parser.parse_known_intermixed_args(argv)
     composer = Composer(args.config_dir)
+    if args.help or args.version or args.cfg or args.shell_completion:
+        out.mode = "text"
     if args.help or args.overrides == ["help"]:
         out.write(usage(composer.files, parser.format_help()))
     elif unknown:
@@ -93,7 +99,7 @@ def checked_jobs(composer: Composer, overrides: Sequence[str], multirun: bool) -
 
 def _execute(jobs: list[Job], out: Output) -> None:
     """Hand the jobs to their task."""
-    out.json = jobs[0].output == "json"
+    out.mode = jobs[0].output
     if len({(job.task, job.output) for job in jobs}) > 1:
         raise InputError("One command has one task and one output. Run the others on their own.")
     name = jobs[0].task.name
@@ -101,7 +107,10 @@ def _execute(jobs: list[Job], out: Output) -> None:
     task = import_module(module) if name.isidentifier() and find_spec(module) else None
     if task is None or not hasattr(task, "execute"):
         raise InputError(f"There is no task named {name}. See --help for the tasks.")
-    with out.capturing():
+    if name not in _OWN_STREAM and jobs[0].after is not None:
+        raise InputError(f"task={name} takes no after=. Use it with task=logs.")
+    is_streamed = out.mode == "events" and name not in _OWN_STREAM
+    with out.capturing(), streaming(jobs, out) if is_streamed else nullcontext():
         task.execute(jobs, out)
 
 

@@ -1,28 +1,37 @@
 """The front end on a rented machine: it runs the jobs that `renting/staging.py` has sent."""
 
 import os
+import secrets
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
+from runner.cloud.agent.heartbeat import events_folder, heartbeat_folder, read_heartbeats
 from runner.cloud.keys import cluster_token
 from runner.cloud.machine import EXIT_CODES
 from runner.console.output import Output
 from runner.console.reporter import console_caller
+from runner.console.stream import Stream
+from runner.console.view import View
 from runner.errors import SpotswarmError, Stopped
+from runner.events import Json
 from runner.job import Job
 from runner.renting.staging import staged_jobs, unstage
 from runner.runs import Run
 from runner.search.on_ray.nodes import Nodes, join_head, leading
 from runner.signals import stop_on_signals
+from runner.store.event_batches import BatchWriter
 from runner.store.results import BUNDLE
 from runner.workflow.pipeline import execute_all
 from runner.workflow.refit import refit_bundle
 from runner.workflow.stored import open_model
+
+_SEND_SECONDS = 5
 
 
 def main() -> int:
@@ -35,14 +44,43 @@ def main() -> int:
         store = os.environ["SPOTSWARM_STORE"]
         _refuse_to_repeat_a_failure(store)
         _set_up(staged_jobs(Path.cwd()), out)
-        with out.capturing():
-            _work(unstage(Path.cwd(), store), nodes, out)
+        runs = unstage(Path.cwd(), store)
+        with out.capturing(), reporting(runs, out):
+            _work(runs, nodes, out)
     except SpotswarmError as error:
         out.fail(error)
     except Stopped:
         out.note("Stopped, with all work saved.")
         return EXIT_CODES["stopped"]
     return out.exit_code
+
+
+@contextmanager
+def reporting(runs: Sequence[Run], out: Output) -> Iterator[None]:
+    """Send the events home through the store. With no launch to follow them, they are drawn.
+
+    Errors are always printed, since a backend takes a job's last lines for its cause of death.
+    """
+    view, began, launch = View(out), time.monotonic(), os.environ.get("SPOTSWARM_LAUNCH")
+    usd_per_second = float(os.environ["SPOTSWARM_USD_PER_HOUR"]) / 3600
+    with ExitStack() as stack:
+        if launch:
+            folder = events_folder(runs[0].job.store, launch).private(runs[0].id)
+            machine = f"{time.time():.0f}{secrets.token_hex(4)}-"  # the oldest sorts first
+            home = stack.enter_context(closing(BatchWriter(folder, _SEND_SECONDS, machine)))
+
+        def send(event: Json) -> None:
+            if launch and "exit_code" not in event:
+                home.add(event)
+            else:
+                usd = usd_per_second * (time.monotonic() - began)
+                view.show({"event": "cost", "launch": None, "usd": usd})
+                view.show(event)
+
+        out.stream = Stream(send)
+        stack.callback(setattr, out, "stream", None)
+        stack.callback(out.stream.tell_left_out)
+        yield
 
 
 def _set_up(jobs: Sequence[Job], out: Output) -> None:
@@ -64,7 +102,7 @@ def _nodes() -> Nodes | None:
 
 
 def _work(runs: Sequence[Run], nodes: Nodes | None, out: Output) -> None:
-    caller = console_caller(out, float(os.environ["SPOTSWARM_USD_PER_HOUR"]))
+    caller = console_caller(out)
     stop = threading.Event()
 
     def on_end(run: Run, error: SpotswarmError | None) -> None:

@@ -14,6 +14,10 @@ def listed(names: list[str], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def left_out(lines: int) -> str:
+    return f"[{counted(lines, 'line')} of a flood left out]"
+
+
 def quoted(cell: object) -> str:
     """Text from a file, made short and safe to show on a terminal."""
     text = str(cell)

@@ -2,16 +2,15 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from runner.console.output import Output, cost_text
 from runner.credentials import NOTIFY, listed, redact
 from runner.errors import SpotswarmError
-from runner.events import Outcome
 from runner.ledger.lookup import existing_ledger
 from runner.ledger.records import Event, Launch, MonthBudget, month_of
-from runner.result import Delivered, total_cost
 
 _NOTICE_SHARE = 0.8  # of the month's budget
 log = logging.getLogger(__name__)
@@ -26,17 +25,15 @@ def notify(title: str, body: str, *, good: bool = False) -> None:
             log.warning("Address %d of %s %s.", number, NOTIFY, fault)
 
 
-def announce(outcome: Outcome, month_usd: float, out: Output) -> None:
-    announce_budget(month_usd)
-    if outcome.is_news:
-        announce_results(outcome.results, out)
+def announce_results(runs: Sequence[Mapping[str, Any]], out: Output) -> None:
+    """Send one message about all that a command has finished, promoted and failed at.
 
-
-def announce_results(runs: Sequence[Delivered], out: Output) -> None:
-    """Send one message about all that a command has finished, promoted and failed at."""
+    `runs` are the records of its `result` events.
+    """
     if not runs and not out.errors:
         return
-    title = f"{len(runs)} finished, for {cost_text(total_cost(runs))}"
+    costs = [run["cost_usd"] for run in runs]
+    title = f"{len(runs)} finished, for {cost_text(None if None in costs else sum(costs))}"
     if out.errors:
         title = f"failed, with {title}" if runs else "failed"
     lines = [
@@ -93,7 +90,7 @@ def _send(address: str, title: str, body: str, good: bool) -> str | None:
     return None if taken else "did not take the notification"
 
 
-def _about_run(run: Delivered) -> str:
+def _about_run(run: Mapping[str, Any]) -> str:
     synthetic = " Its bars were synthetic." if run["synthetic"] else ""
     return (
         f"{run['model']} on {run['dataset']}, run {run['run_id']}, for "

@@ -1,28 +1,48 @@
-"""Shows what happens to rented machines. It imports fast, for commands such as task=status."""
+"""Says what happens to rented machines. It imports fast, for commands such as task=status."""
 
 from functools import partial
 
 from runner.console.announce import announce_fallback
 from runner.console.output import Output
-from runner.events import Caller, Detached, Event, MachineEvent, MachineLog
+from runner.console.stream import Stream
+from runner.console.view import View
+from runner.events import Caller, Detached, Event, LaunchSeen, MachineEvent, Relayed
 
 
-def launch_caller(out: Output) -> Caller:
-    return Caller(partial(show_launch_event, out), out.confirm)
+def launch_caller(out: Output, stream: Stream | None = None) -> Caller:
+    return Caller(partial(tell_of_launch, out, stream or stream_of(out)), out.confirm)
 
 
-def show_launch_event(out: Output, event: Event) -> None:
+def stream_of(out: Output) -> Stream:
+    """The command's stream, or else one that only draws."""
+    return out.stream or Stream(View(out).show)
+
+
+def tell_of_launch(out: Output, stream: Stream, event: Event) -> None:
     match event:
-        case MachineEvent(launch, entry):
-            out.note(entry.text)
-            announce_fallback(launch, entry)
-        case MachineLog(text):
-            out.note(f"  | {text}", "dim")
-        case Detached(launch, run_ids):
-            for run_id in run_ids:
-                out.record({"run_id": run_id, "launch": launch.name, "detached": True})
-            out.show(
-                f"{launch.name} carries on without this command, for at most "
-                f"${launch.reserved_usd:.2f}.\nRepeat the command to attach, or use task=status, "
-                f"logs, fetch or cancel with run={launch.name}."
+        case MachineEvent(launch, entry, earlier):
+            said = {"kind": entry.kind, "text": entry.text, "since": entry.at, "earlier": earlier}
+            stream.emit("machine", launch=launch.name, **said)
+            if not earlier:
+                announce_fallback(launch, entry)
+        case LaunchSeen(launch):
+            name, usd, reserved = launch.name, launch.cost_usd, launch.reserved_usd
+            text = f"{name} may cost ${reserved:.2f} at most."
+            stream.emit("machine", launch=name, kind="reserved", text=text)
+            stream.emit("cost", usd=round(usd, 6), launch=name, reserved_usd=reserved)
+            if outcome := launch.outcome:
+                text = f"{name} cost about ${usd:.4f}, and nothing of it is left."
+                stream.emit("machine", launch=name, kind="closed", text=text, outcome=outcome)
+        case Relayed(launch, fields):
+            stream.emit(fields["event"], **fields, launch=launch.name)
+        case Detached(rented, run_ids):
+            known_as = rented.name if rented else stream.job
+            limit = f", for at most ${rented.reserved_usd:.2f}" if rented else ""
+            text = (
+                f"{known_as} carries on without this command{limit}.\nRepeat the command to "
+                f"attach, or use task=status, logs{', fetch' * bool(rented)} or cancel with "
+                f"run={known_as}."
             )
+            names = {"launch": rented and rented.name, "job": stream.job, "detached": True}
+            records = [{"run_id": run_id, **names} for run_id in run_ids]
+            out.ending |= {"state": "detached", "text": text, "records": records}

@@ -2,28 +2,42 @@
 
 import json as jsonlib
 import logging
-import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from functools import partial
 from textwrap import TextWrapper
-from typing import Any
+from typing import Any, Literal
 
 from rich.console import Console, RenderableType
+from rich.table import Table
 
+from runner.console.stream import Stream, printable
 from runner.credentials import redact
 from runner.errors import SpotswarmError
+from runner.events import Json
 from runner.job import Job, as_words
 
+INTERRUPTED = 130  # what a shell reports for Ctrl-C
 _WIDEST = 10_000
 
 
 class Output:
-    """Prints a command's results and messages, and remembers its errors for the exit code."""
+    """Prints a command's results and messages, and remembers how it ends.
+
+    While it has a `stream`, each record and message becomes an event, which a `View` then prints.
+    """
 
     def __init__(self, json: bool = False) -> None:
-        self.json = json
+        self.mode: Literal["text", "json", "events", "silent"] = "json" if json else "text"
+        self.stream: Stream | None = None
+        self.before_asking: Sequence[Callable[[], None]] = ()  # they wait for the plan to be drawn
+        self.stop = threading.Event()
+        self.ending: Json = {}  # what `ended` is to say, beyond what the errors do
+        self.ended_with: int | None = None  # the exit code of the `ended` that was drawn
+        self._seq = 0  # of the last event that was printed
         self.errors: list[tuple[str, SpotswarmError]] = []  # each with the text that was shown
         self._stdout = sys.stdout
         self._job: Job | None = None  # the job whose guard from `each` is open
@@ -37,14 +51,43 @@ class Output:
         )
 
     @property
+    def json(self) -> bool:
+        """Whether results are records, and not text."""
+        return self.mode != "text"
+
+    @property
     def exit_code(self) -> int:
-        return self.errors[0][1].exit_code if self.errors else 0
+        first = self.errors[0][1].exit_code if self.errors else self.ended_with or 0
+        return int(self.ending.get("exit_code", first))
+
+    def how_it_ended(self) -> Json:
+        """The fields of `ended`."""
+        code, error = self.exit_code, str(self.errors[0][1]) if self.errors else None
+        usual = {"state": "failed" if code else "done", "error": error, "report": None}
+        return {"exit_code": code, **usual, **self.ending}
+
+    def close(self) -> None:
+        """End the events of a command that was refused or interrupted outside a stream."""
+        if self.mode == "events" and self.ended_with is None:
+            head = {"event": "ended", "seq": self._seq or 1, "at": round(time.time(), 3)}
+            self.print_event(head | {"job": None} | printable(self.how_it_ended()))
 
     def record(self, fields: Mapping[str, Any], job: Job | None = None) -> None:
-        """Print a job's result, if output=json. `job` defaults to the one whose guard is open."""
-        if self.json:
-            fields = with_overrides(fields, job or self._job)
-            self._line(jsonlib.dumps(_printable(fields), allow_nan=False))
+        """A job's result, unless output=text. `job` defaults to the one whose guard is open."""
+        fields = with_overrides(fields, job or self._job)
+        if self.stream:
+            run = {"run_id": fields["run_id"]} if "run_id" in fields else {}
+            self.stream.emit("result", **run, record=fields)
+        else:
+            self.print_record(fields)
+
+    def print_record(self, fields: Mapping[str, Any]) -> None:
+        if self.mode == "json":
+            self._line(jsonlib.dumps(printable(fields), allow_nan=False))
+
+    def print_event(self, event: Json) -> None:
+        self._line(jsonlib.dumps(event))
+        self._seq = event["seq"]
 
     def show(self, result: RenderableType) -> None:
         """Print a result, if output=text."""
@@ -63,6 +106,13 @@ class Output:
             self._line(redact(text))
 
     def note(self, text: RenderableType, style: str | None = None) -> None:
+        if self.stream and isinstance(text, str):
+            styled = {"style": style} if style else {}
+            self.stream.emit("log", text=text, source="spotswarm", **styled)
+        else:
+            self.print_note(text, style)
+
+    def print_note(self, text: RenderableType, style: str | None = None) -> None:
         if isinstance(text, str):
             text = redact(text)
             text = _wrapped(text, self.progress) if self.progress.is_terminal else text
@@ -72,20 +122,34 @@ class Output:
         """Ask for a yes. None if there is no terminal to ask on."""
         if not sys.stdin.isatty():
             return None
+        for wait in self.before_asking:
+            wait()
         self.progress.print(f"{question} [y/N] ", end="")
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def warn(self, text: str) -> None:
-        self.note(f"Warning: {text}", "yellow")
+        if self.stream:
+            self.stream.emit("warning", text=text)
+        else:
+            self.print_note(f"Warning: {text}", "yellow")
 
     def fail(self, error: SpotswarmError, label: str | None = None) -> None:
         """Report a failure now. The first one decides the exit code."""
         text = f"Error{f' in {label}' if label else ''}: {error}"
         self.errors.append((text, error))
-        self.note(text, "red")
+        if self.stream:
+            self.stream.emit("warning", text=text, error=str(error), exit_code=error.exit_code)
+        else:
+            self.print_note(text, "red")
 
-    def record_failure(self, job: Job, error: SpotswarmError) -> None:
-        self.record({"job": job.label, "error": str(error), "exit_code": error.exit_code}, job)
+    def interrupt(self, state: Literal["interrupted", "cancelled"] = "interrupted") -> None:
+        """Report, once, that the command was stopped."""
+        if self.ending.get("exit_code") != INTERRUPTED:
+            text = f"{state.capitalize()}. The same command carries on from here."
+            self.ending = {"exit_code": INTERRUPTED, "state": state, "error": text}
+            self.note(text)
+            if not self.stream:
+                self.print_record(self.ending)
 
     def each(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, AbstractContextManager[None]]]:
         """Pair each job with a guard, which reports that job's failure and lets the rest run."""
@@ -98,7 +162,7 @@ class Output:
             except SpotswarmError as error:
                 self.fail(error, job.label if len(jobs) > 1 else None)
                 if len(jobs) > 1:
-                    self.record_failure(job, error)
+                    self.record(failure_fields(job, error))
             finally:
                 self._job = None
 
@@ -130,10 +194,31 @@ class Output:
         self._stdout.flush()
 
 
-def with_overrides(fields: Mapping[str, Any], job: Job | None) -> Mapping[str, Any]:
+class Rows(list[Sequence[str]]):
+    """A table's cells as plain text, which an event can carry."""
+
+    def add_row(self, *cells: str) -> None:
+        self.append(cells)
+
+
+def grid(rows: Sequence[Sequence[str]]) -> Table:
+    """Titles, each with its text beside it."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def with_overrides(fields: Mapping[str, Any], job: Job | None) -> Json:
     """In a sweep, add the overrides that distinguish a job to its record."""
     varied = job and job.origin.varied
-    return {**fields, "overrides": tuple(as_words(varied))} if varied else fields
+    return {**fields, "overrides": tuple(as_words(varied))} if varied else {**fields}
+
+
+def failure_fields(job: Job, error: SpotswarmError) -> Json:
+    fields = {"job": job.label, "error": str(error), "exit_code": error.exit_code}
+    return with_overrides(fields, job)
 
 
 def _wrapped(text: str, console: Console) -> str:
@@ -141,17 +226,6 @@ def _wrapped(text: str, console: Console) -> str:
     wrapper = TextWrapper(console.width, break_long_words=False, break_on_hyphens=False)
     lines = text.split("\n")
     return "\n".join(line if "spotswarm " in line else wrapper.fill(line) for line in lines)
-
-
-def _printable(value: Any) -> Any:
-    """JSON has no NaN or infinity; they become null. Secrets are hidden."""
-    if isinstance(value, Mapping):
-        return {key: _printable(item) for key, item in value.items()}
-    if isinstance(value, str):
-        return redact(value)
-    if isinstance(value, list | tuple):
-        return [_printable(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def duration(seconds: float) -> str:

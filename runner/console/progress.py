@@ -10,15 +10,25 @@ from rich.live import Live
 from rich.table import Table
 
 from runner.console.output import Output, duration
+from runner.events import Json
 from runner.judge.score_kinds import UNITS
-from runner.kinds import kind_of
-from runner.runs import Run
-from runner.search.journal import Trial, ranked
-from runner.search.monitor import Progress
 from runner.space import Value
 
 _ROWS = 10
 _REDRAW_SECONDS = 0.5
+
+
+def trial_line(event: Json) -> str:
+    happened = event.get("status") or f"epoch {event['epoch']}"
+    said = f"{'seed' if event['member'] else 'trial'} {event['trial']} {happened}"
+    if event["objective"] is None:
+        return said
+    resumed = f" from step {step}" if (step := event.get("resumed_step")) else ""
+    return f"{said}{resumed}: {_score(event, 'objective')}"
+
+
+def _score(event: Json, key: str) -> str:
+    return "" if event.get(key) is None else UNITS[event["score"]].of(event[key])
 
 
 def _setting(value: Value) -> str:
@@ -26,44 +36,45 @@ def _setting(value: Value) -> str:
 
 
 class ProgressTable:
-    def __init__(self, run: Run, out: Output, usd_per_hour: float, since: float) -> None:
-        self._run, self._out = run, out
-        self._usd_per_hour, self._since = usd_per_hour, since
-        self._live = Live(console=out.progress, auto_refresh=False, redirect_stdout=False)
-        self._told: set[int] | None = None
-        self._members = False
+    def __init__(self, first: Json, out: Output) -> None:
+        self.search = (first["run_id"], first["member"])
+        self._out, self._last, self._usd = out, first, 0.0
+        self._trials: dict[int, Json] = {}  # the latest event of each
         self._drawn = 0.0
-        self._unit = UNITS[kind_of(run.job.model).score_kind(run.job)]
         self._cell: Any = None  # IPython's handle of the bar
+        self._live = Live(
+            console=out.progress,
+            get_renderable=self._table,
+            refresh_per_second=1 / _REDRAW_SECONDS,
+            redirect_stdout=False,
+        )
 
     def close(self) -> None:
         self._live.stop()
 
-    def update(self, progress: Progress) -> None:
-        ended = {trial.number for trial in progress.ended}
-        if self._told is None or progress.members != self._members:
-            self._members, self._told = progress.members, ended
-            self._introduce(progress)
-        news = [trial for trial in progress.ended if trial.number not in self._told]
-        self._told = ended
-        if not (self._out.notebook or self._out.progress.is_terminal):
-            for trial in news:
-                self._out.note(f"  {self._line(trial)}; {self._standing(progress)}")
-        elif news or time.monotonic() - self._drawn > _REDRAW_SECONDS:
-            self._drawn = time.monotonic()
-            if self._out.notebook:
-                self._draw_bar(progress)
-            else:
-                self._live.start()
-                self._live.update(self._table(progress), refresh=True)
-        for trial in news:
-            if trial.error:
-                self._out.note(f"  trial {trial.number}: {trial.error}", "yellow")
+    def update(self, event: Json, usd: float) -> None:
+        self._last, self._usd = event, usd
+        self._trials[event["trial"]] = event
+        has_ended = event["event"] == "trial_ended"
+        is_news = has_ended and not event["earlier"]
+        if self._out.notebook:
+            if has_ended or time.monotonic() - self._drawn > _REDRAW_SECONDS:
+                self._draw_bar()
+        elif self._out.progress.is_terminal:
+            self._live.start()
+        elif is_news:
+            self._out.print_note(f"  {trial_line(event)}; {self._standing()}")
+        if is_news and event["error"]:
+            self._out.print_note(f"  trial {event['trial']}: {event['error']}", "yellow")
+        if is_news and event["trials_ended"] >= event["trials"]:
+            self.close()
 
-    def _draw_bar(self, progress: Progress) -> None:
+    def _draw_bar(self) -> None:
         """Draw or update a notebook's progress bar, as plain HTML that needs no widgets."""
-        begun = sum(epoch for epoch, _ in progress.running.values()) / self._run.job.train.epochs
-        share, text = (len(progress.ended) + begun) / progress.wanted, self._standing(progress)
+        last, self._drawn = self._last, time.monotonic()
+        begun = sum(e["epoch"] for e in self._trials.values() if e["event"] == "epoch")
+        share = (last["trials_ended"] + begun / last["epochs"]) / last["trials"]
+        text = self._standing()
         html = f'<progress value="{min(share, 1):.3f}"></progress> {escape(text)}'
         forms = {"text/html": html, "text/plain": text}
         if self._cell is None:
@@ -71,62 +82,30 @@ class ProgressTable:
         else:
             self._cell.update(forms, raw=True)
 
-    def _introduce(self, progress: Progress) -> None:
-        packing = progress.packing
-        if progress.members:
-            self._live.stop()
-            self._out.note(f"  The ensemble: {progress.wanted} more of the best trial, by seed.")
-            return
-        if progress.wanted > 1:
-            self._out.note(
-                f"  {progress.wanted} trials on {progress.device}, {packing.parallel} at a time "
-                f"(limited by {packing.limit})."
-            )
-        else:
-            self._out.note(f"  Training once, on {progress.device}.")
-        measure, better = self._unit.meaning, self._unit.better.capitalize()
-        self._out.note(f"  A score is the {measure}, on validation. {better} is better.")
-        if progress.trials:
-            self._out.note(f"  Resuming: {len(progress.ended)} of its trials had ended.")
+    def _standing(self) -> str:
+        last = self._last
+        parts = [f"{last['trials_ended']}/{last['trials']}"]
+        if best := _score(last, "best"):
+            parts.append(f"best {best}")
+        if last["seconds_left"]:
+            parts.append(f"{duration(last['seconds_left'])} left")
+        return ", ".join([*parts, f"${self._usd:.2f}"])
 
-    def _standing(self, progress: Progress) -> str:
-        parts = [f"{len(progress.ended)}/{progress.wanted}"]
-        if best := ranked(progress.trials):
-            parts.append(f"best {self._score(best[0].objective)}")
-        if left := progress.seconds_left(self._run.job.train.epochs):
-            parts.append(f"{duration(left)} left")
-        spent = self._usd_per_hour * (time.monotonic() - self._since) / 3600
-        return ", ".join([*parts, f"${spent:.2f}"])
-
-    def _table(self, progress: Progress) -> RenderableType:
-        job = self._run.job
+    def _table(self) -> RenderableType:
         table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
         for title in ("trial", "status", "epoch", "score"):
             table.add_column(title, justify="left" if title == "status" else "right", no_wrap=True)
         table.add_column("settings", no_wrap=True, max_width=max(10, self._out.progress.width - 41))
-        best = ranked(progress.trials)[:1]
-        running = [trial for trial in progress.trials if trial.number in progress.running]
-        recent = sorted(progress.ended, key=lambda trial: -trial.number)
-        shown = {trial.number: trial for trial in (best + running + recent)}
-        for number in sorted(list(shown)[:_ROWS]):
-            trial = shown[number]
-            epoch, score = progress.running.get(number, (len(trial.epochs), trial.objective))
+        trials, best = self._trials.copy(), self._last["best_trial"]  # another thread draws
+        wanted = sorted(trials, key=lambda n: (n != best, "status" in trials[n], -n))
+        for number in sorted(wanted[:_ROWS]):
+            event = trials[number]
             table.add_row(
                 str(number),
-                "best" if trial in best else trial.status if trial.ended else "running",
-                f"{epoch}/{job.train.epochs}",
-                self._score(score),
-                " ".join(f"{name}={_setting(trial.params[name])}" for name in job.model.space),
-                style="green" if trial in best else None,
+                "best" if number == best else event.get("status", "running"),
+                f"{event.get('epoch', 0)}/{event['epochs']}",
+                _score(event, "objective"),
+                " ".join(f"{name}={_setting(value)}" for name, value in event["params"].items()),
+                style="green" if number == best else None,
             )
-        return Group(table, f"  {self._standing(progress)}")
-
-    def _line(self, trial: Trial) -> str:
-        said = f"{'seed' if self._members else 'trial'} {trial.number} {trial.status}"
-        if trial.objective is None:
-            return said
-        resumed = f" from step {trial.resumed_step}" if trial.resumed_step else ""
-        return f"{said}{resumed}: {self._score(trial.objective)}"
-
-    def _score(self, objective: float | None) -> str:
-        return "" if objective is None else self._unit.of(objective)
+        return Group(table, f"  {self._standing()}")

@@ -15,7 +15,7 @@ from runner.cloud.pricing.plan import NOT_SET_UP, Proposal, Quote
 from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS, set_up
 from runner.cloud.workdir import workspace_of
 from runner.errors import InputError
-from runner.events import Caller, Planned
+from runner.events import Caller, Planned, question_of
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch, RunShare
@@ -46,8 +46,8 @@ def open_launch(ledger: Ledger, runs: Sequence[Run], caller: Caller) -> Launch:
     proposal = propose(runs, estimate_work(runs), market_of(job, "catalog"))
     pick, plan = _show_pick(ledger, job, proposal, caller), proposal.plan
     offers = check_keys(plan.fallbacks(), job.store, plan.limits.usd, plan.limits.hours)
-    if plan.worst_case_usd or not PROVIDERS[pick.offer.provider].owned:
-        require_approval(job, f"Rent, for at most ${plan.worst_case_usd:.2f}?", caller)
+    if question := question_of(plan):
+        require_approval(job, question, caller)
     if uses_skypilot:
         log.info("Starting SkyPilot.")
     offers = backend_for(offers).prepare(ledger, offers)

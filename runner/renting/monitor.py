@@ -2,23 +2,25 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
 
 from filelock import FileLock, Timeout
 from wakepy import keep
 
+from runner.cloud.agent.heartbeat import heartbeats_of
 from runner.cloud.backend import Heartbeat
 from runner.cloud.bills import settle
 from runner.cloud.retries import supervise
 from runner.cloud.supervisor import Intent, State
 from runner.cloud.workdir import require_keys, workspace_of
 from runner.errors import InputError, LedgerError, OutageError, RejectedError
-from runner.events import Caller, MachineEvent, MachineLog
+from runner.events import Caller, LaunchSeen, MachineEvent, Relayed
 from runner.ledger.home import home
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event, Launch
+from runner.renting.relay import Relay
 
 AT_REST: tuple[State, ...] = ("kept", "held", "closed")
 _CANCEL_SECONDS = 60
@@ -97,19 +99,20 @@ def lock_of(name: str) -> FileLock:
     return _lock_at(home() / "locks" / name)
 
 
-class LogTail:
-    """Passes on each whole line that the machines have logged, once."""
+def retell(ledger: Ledger, launch: Launch, caller: Caller) -> None:
+    """Tell all that has happened to a launch so far, without asking its provider."""
+    for entry in ledger.events(launch.name):
+        caller.on_event(MachineEvent(launch, entry, earlier=True))
+    _pass_on(Relay(launch), launch, heartbeats_of(launch.store, launch.name), caller)
 
-    def __init__(self) -> None:
-        self._shown: dict[float, int] = {}
 
-    def news(self, heartbeats: Sequence[Heartbeat]) -> Iterator[str]:
-        for heartbeat in heartbeats:
-            unseen = heartbeat.log_length - self._shown.get(heartbeat.began, 0)
-            whole, _, rest = heartbeat.log[-unseen:].rpartition("\n") if unseen > 0 else ("",) * 3
-            if whole:
-                self._shown[heartbeat.began] = heartbeat.log_length - len(rest)
-                yield from whole.splitlines()
+def _pass_on(
+    relay: Relay, launch: Launch, heartbeats: Sequence[Heartbeat] | None, caller: Caller
+) -> None:
+    # Without heartbeats the store is away, and one more question would only delay the supervisor.
+    for fields in relay.news(heartbeats) if heartbeats else ():
+        caller.on_event(Relayed(launch, fields))
+    caller.on_event(LaunchSeen(launch))
 
 
 def _supervise(
@@ -117,6 +120,8 @@ def _supervise(
 ) -> tuple[Launch, State]:
     launch = ledger.launch(name)
     assert launch is not None
+    if following := intent in ("finish", "fetch"):
+        retell(ledger, launch, caller)  # a process before this one may have died untold
     if launch.outcome:
         return launch, "closed"
     if intent == "finish" and (workdir := workspace_of(name) / "workdir").is_dir():
@@ -125,14 +130,13 @@ def _supervise(
     def tell(launch: Launch, event: Event) -> None:
         caller.on_event(MachineEvent(launch, event))
 
-    steps, lines, told = supervise(ledger, launch, intent, tell), LogTail(), False
+    steps, relay, told = supervise(ledger, launch, intent, tell), Relay(launch), False
     while True:
         supervisor, state = next(steps)
-        if intent in ("finish", "fetch"):
+        if following:
             if state == "working" and not told:
                 told = True
                 log.info("The machine is up, and keeps its own deadline.")
-            for line in lines.news(supervisor.snapshot.heartbeats or ()):
-                caller.on_event(MachineLog(line))
+            _pass_on(relay, supervisor.launch, supervisor.snapshot.heartbeats, caller)
         if state in until:
             return supervisor.launch, state

@@ -24,8 +24,6 @@ def must_rent(jobs: Sequence[Job]) -> bool:
     if None not in reasons:
         for reason in filter(None, dict.fromkeys(reasons)):
             log.info(reason)
-        if jobs[0].detach:
-            log.warning("detach=true is for rented machines. This command stays in the foreground.")
         return False
     if any(rental_options(job) != rental_options(jobs[0]) for job in jobs):
         raise InputError(

@@ -95,8 +95,6 @@ def _tell_what_remains(launch: Launch, state: State) -> None:
             f"The machine is kept, and ends after 10 idle minutes. To log in: sky status && ssh "
             f"{name}\nTo end it now: spotswarm task=cancel run={launch.name}"
         )
-    elif state == "closed":
-        log.info(f"{launch.name} cost about ${launch.cost_usd:.4f}, and nothing of it is left.")
 
 
 def why_unfinished(launch: Launch, state: State) -> SpotswarmError:

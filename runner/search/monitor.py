@@ -1,7 +1,7 @@
 """Follows one attempt at a search: its progress, its speed, and how its trials really train."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from runner.hardware import Utilization
@@ -15,13 +15,14 @@ from runner.train.outcome import warn_of_fallback
 @dataclass(frozen=True)
 class Progress:
     trials: tuple[Trial, ...]
-    running: dict[int, tuple[int, float | None]]  # each one's epochs so far, and its best score
+    running: dict[int, tuple[float, ...]]  # each one's scores so far
     wanted: int
     packing: Packing
     device: str
     elapsed: float = 0.0  # since the first trial of this attempt began
     ended_before: int = 0  # trials that had ended by then
     members: bool = False  # the trials are an ensemble's further seeds
+    log: Sequence[tuple[int, str]] = ()  # what programs have printed since the last one, by trial
 
     @property
     def ended(self) -> list[Trial]:
@@ -33,7 +34,7 @@ class Progress:
         if not timed:
             return None
         usual_epochs = min(epochs, sum(len(trial.epochs) for trial in timed) / len(timed))
-        begun = sum(min(epoch / usual_epochs, 0.9) for epoch, _ in self.running.values())
+        begun = sum(min(len(curve) / usual_epochs, 0.9) for curve in self.running.values())
         per_trial = sum(trial.seconds for trial in timed) / len(timed)
         if (lately := len(self.ended) - self.ended_before) > 0:
             # By the clock, which also counts choosing trials, starting them and waiting.
@@ -76,10 +77,10 @@ class Monitor:
             new = (trial for trial in trials if trial.number not in before)
             if elapsed and (steps := sum(trial.steps - trial.resumed_step for trial in new)):
                 self.steps_per_second = steps / elapsed
-            curves = {n: schedule.reports.get(n, Report()).curve for n in schedule.running}
-            running = {n: (len(curve), min(curve, default=None)) for n, curve in curves.items()}
-            count, packing, device = self._count, self._layout.packing, self._layout.device
-            self._watch(Progress(trials, running, count, packing, device, elapsed, len(before)))
+            running = {n: schedule.reports.get(n, Report()).curve for n in schedule.running}
+            layout = (self._count, self._layout.packing, self._layout.device)
+            log, schedule.log = schedule.log, []
+            self._watch(Progress(trials, running, *layout, elapsed, len(before), log=log))
 
         return on_change
 

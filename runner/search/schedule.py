@@ -39,6 +39,7 @@ class Schedule:
         self.trials = self._journal.read()
         self.running: dict[int, int] = {}  # the slots of each trial under way
         self.reports: dict[int, Report] = {}  # the latest of each trial that began in this attempt
+        self.log: list[tuple[int, str]] = []  # programs' lines that nobody has taken yet
         self.exhausted = False  # the space has no new point
         self.card_slots = packing.per_card or packing.parallel  # the most that a trial can have
         self.rungs = rungs(self._train.epochs) if search.prune else []
@@ -80,6 +81,10 @@ class Schedule:
     def reported(self, number: int, report: Report) -> None:
         self.reports[number] = report
         self._training.add(number)
+        self.logged(number, report.log)
+
+    def logged(self, number: int, lines: Sequence[str]) -> None:
+        self.log += [(number, line) for line in lines]
 
     def rivals(self) -> dict[int, Rival]:
         """Every trial's scores up to its latest rung, which is all that pruning looks at."""

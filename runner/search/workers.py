@@ -1,6 +1,6 @@
 """Where trials run: in this process if there is only one, otherwise on Ray, started once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
@@ -85,9 +85,14 @@ class Workers(ExitStack):
             schedule.reported(number, report)
             on_change()
 
+        def log(number: int, lines: Sequence[str]) -> None:
+            if lines:
+                schedule.logged(number, lines)
+                on_change()
+
         while tick() and (assignment := schedule.next()):
             number = assignment.trial.number
-            link = Link(partial(report, number), schedule.rivals, should_stop)
+            link = Link(partial(report, number), schedule.rivals, should_stop, partial(log, number))
             schedule.returned(number, work_alone(context, workload, assignment, link))
 
     def _start(self, address: str | None) -> None:

@@ -1,36 +1,76 @@
-"""task=cancel: end a launch now. Its checkpoints stay, and its command carries on from them."""
+"""task=cancel: end a job or a launch now. Its command carries on from the checkpoints."""
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 
+import psutil
+
+from runner.console import background
 from runner.console.launches import launch_caller
 from runner.console.output import Output
+from runner.console.recording import POLL_SECONDS
+from runner.errors import InputError, SpotswarmError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
-from runner.renting.monitor import monitor
 from runner.store.files import Store
-from runner.workflow.pending import forget_launch
+from runner.workflow.fetch import cancel_launch
+from runner.workflow.records import FINAL, ID, JobRecord
+
+SAVE_SECONDS = 90  # for a job on this machine to write its checkpoints, before it is killed
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     jobs[0].require_only("run", "approve")
-    ledger, caller = Ledger(), launch_caller(out)
+    ledger = Ledger()
     for job in jobs:
         store = Store.at(job.store).root if "store" in job.origin.typed else None
-        running = [each for each in ledger.open_launches() if store in (None, each.store)]
-        if job.run is None and not running:
+        names = [each.name for each in ledger.open_launches() if store in (None, each.store)]
+        names += [each.id for each in JobRecord.under_way() if store in (None, each.store)]
+        if job.run is None and len(names) > 1:
+            raise InputError(f"Say which, with run= one of: {', '.join(names)}.")
+        if (run := job.run or next(iter(names), None)) is None:
             out.note(f"Nothing is running for {store}." if store else "Nothing is running.")
             continue
-        name = launch_named(ledger, job.run, running).name
-        ledger.ask_to_cancel(name)
-        forget_launch(name)  # so that nothing of it is promoted later
-        launch, state = monitor(ledger, name, "discard" if job.approve else "cancel", caller)
-        state_now = launch.outcome or "unfetched"
-        out.record({"launch": name, "state": state_now, "cost_usd": launch.cost_usd})
-        if state == "held":
-            out.warn(
-                f"Nothing runs any more, but {launch.kept_on} holds results and costs rent. Use "
-                f"task=fetch run={name} to get them, or repeat this with approve=true to drop them."
-            )
+        record = JobRecord.latest(run)
+        launch = record.facts()["launch"] if record else None
+        if record and not launch:
+            _cancel_here(record, out)
+        elif ID.fullmatch(run) and not record:
+            raise InputError(f"This computer has no job {run}. See task=status.")
         else:
-            out.show(f"{name} is {state_now}. It cost about ${launch.cost_usd:.4f}.")
+            name = launch_named(ledger, launch if ID.fullmatch(run) else run, ()).name
+            _cancel_rented(name, job.approve, out)
+            if record and name == launch:
+                background.close(record)
+
+
+def _cancel_here(record: JobRecord, out: Output) -> None:
+    kill_at = time.monotonic() + SAVE_SECONDS
+    while record.state() not in FINAL:
+        background.cancel(record)  # again, in case its process dies before it has said so
+        if time.monotonic() > kill_at and not record.facts()["launch"]:
+            if (process := record.process()) is None:
+                raise SpotswarmError(f"{record.id} does not stop. End the program that runs it.")
+            out.warn(f"{record.id} did not stop in {SAVE_SECONDS} seconds, so it is killed.")
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+            kill_at = time.monotonic() + SAVE_SECONDS
+        time.sleep(POLL_SECONDS)
+    facts = record.facts()
+    out.record({key: facts[key] for key in ("job", "state", "cost_usd")})
+    out.show(f"{record.id} is {facts['state']}.")
+
+
+def _cancel_rented(name: str, discard: bool, out: Output) -> None:
+    launch, state = cancel_launch(name, launch_caller(out), discard)
+    state_now = launch.outcome or "unfetched"
+    out.record({"launch": name, "state": state_now, "cost_usd": launch.cost_usd})
+    if state == "held":
+        out.warn(
+            f"Nothing runs any more, but {launch.kept_on} holds results and costs rent. Use "
+            f"task=fetch run={name} to get them, or repeat this with approve=true to drop them."
+        )
+    else:
+        out.show(f"{name} is {state_now}. It cost about ${launch.cost_usd:.4f}.")

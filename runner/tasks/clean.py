@@ -1,7 +1,7 @@
-"""task=clean: remove the runs that nobody has worked on for `keep_days`."""
+"""task=clean: remove the runs and jobs that nobody has worked on for `keep_days`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rich.filesize import decimal
 from rich.table import Table
@@ -11,8 +11,9 @@ from runner.errors import InputError
 from runner.job import Job
 from runner.store.claim import ClaimError
 from runner.store.removal import Stored
+from runner.wording import counted
 from runner.workflow.choose import DESCRIBING
-from runner.workflow.clean import CLAIMED, chosen_runs, survey
+from runner.workflow.clean import CLAIMED, chosen_runs, old_records, survey
 
 _DAY = 86_400
 
@@ -26,14 +27,17 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 
 def _clean(job: Job, out: Output) -> None:
     old, kept = survey(job, chosen_runs(job))
-    if old and not job.approve:
-        out.note(_table(old))
+    jobs = old_records(job)
+    if (old or jobs) and not job.approve:
+        if old:
+            out.note(_table(old))
         _tell(kept, out)
-        answer = out.confirm(f"Remove {_amount(old)}?")
+        answer = out.confirm(f"Remove {(amount := _amount(old, jobs))}?")
         if answer is None:
-            raise InputError(f"Nothing was removed. To remove {_amount(old)}, add approve=true.")
+            raise InputError(f"Nothing was removed. To remove {amount}, add approve=true.")
         # The question may have stood for hours.
         old, changed = survey(job, [run.folder.name for run in old]) if answer else ([], {})
+        jobs = {name: own for name, own in old_records(job).items() if answer and name in jobs}
         _tell(changed, out)
         kept |= changed
     else:
@@ -46,9 +50,11 @@ def _clean(job: Job, out: Output) -> None:
         except ClaimError:
             kept[run.folder.name] = CLAIMED
             _tell({run.folder.name: CLAIMED}, out)
+    for folder in (folder for own in jobs.values() for folder in own):
+        folder.parent.delete(folder.name)
     freed = sum(run.size for run in removed)
     out.record({"removed": [r.folder.name for r in removed], "freed_bytes": freed, "kept": kept})
-    out.show(f"Removed {_amount(removed) if removed else 'nothing'}.")
+    out.show(f"Removed {_amount(removed, jobs) if removed or jobs else 'nothing'}.")
     if job.keep_days and not job.run:
         out.show(
             f"Runs that were worked on in the last {job.keep_days:g} days stay: see keep_days."
@@ -68,6 +74,6 @@ def _tell(kept: dict[str, str], out: Output) -> None:
         out.note(f"{run_id} stays: {reason}.")
 
 
-def _amount(runs: Sequence[Stored]) -> str:
-    size = decimal(sum(run.size for run in runs))
-    return f"{len(runs)} run{'s' * (len(runs) != 1)} ({size})"
+def _amount(runs: Sequence[Stored], jobs: Collection[str]) -> str:
+    parts = [f"{counted(len(runs), 'run')} ({decimal(sum(run.size for run in runs))})"] * bool(runs)
+    return " and ".join(parts + [f"the events of {counted(len(jobs), 'job')}"] * bool(jobs))

@@ -1,35 +1,93 @@
-"""task=logs: what a launch's machines have logged, and what was done about them."""
+"""task=logs: a job's log so far or, with output=events, its events until it ends."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
 from runner.cloud.backends import backend_for
 from runner.console.launches import launch_caller
 from runner.console.output import Output
-from runner.errors import OutageError
+from runner.console.recording import appending, follow, streaming
+from runner.console.stream import printable
+from runner.console.view import View, line_of
+from runner.errors import InputError, OutageError
+from runner.events import Json
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import latest_launch
 from runner.ledger.records import Launch
-from runner.renting.monitor import reconcile
+from runner.renting.monitor import reconcile, retell
+from runner.renting.relay import Relay
+from runner.workflow.records import ID, JobRecord, stored_events
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
+    job, run = jobs[0], jobs[0].run
+    record = JobRecord.latest(run) if run else _likeliest()
+    launch = record.facts()["launch"] if record else None
+    if record and not launch and out.mode == "events":
+        follow(record, View(out), job.after or 0)
+    elif record and not launch:
+        _show({"job": record.id}, _entries(record.events(job.after or 0)), out)
+    elif run and ID.fullmatch(run) and not record:
+        _from_store(job, run, out)
+    else:
+        is_job = record and run in (None, record.id)
+        _of_launch(jobs, launch if is_job else run, record, out)
+
+
+def _likeliest() -> JobRecord | None:
+    """The job that is running, or else the last. None if a launch is open."""
+    if running := [each for each in JobRecord.under_way() if each.state() == "running"]:
+        return running[-1]
+    launches = Ledger().open_launches()
+    return JobRecord.latest(launches[0].name if launches else None) if len(launches) < 2 else None
+
+
+def _from_store(job: Job, id: str, out: Output) -> None:
+    if not (events := stored_events(job.store, id)):
+        raise InputError(f"There is no job {id}, here or in {job.store}. See task=status.")
+    news = [event for event in events if event["seq"] > (job.after or 0)]
+    if out.mode != "events":
+        return _show({"job": id}, _entries(news), out)
+    view, last = View(out), events[-1].get("ending", events[-1])
+    for event in news[:-1]:
+        view.show(event)
+    view.show(last)
+
+
+def _of_launch(jobs: Sequence[Job], run: str | None, record: JobRecord | None, out: Output) -> None:
     ledger = Ledger()
-    launch = latest_launch(ledger, jobs[0].run)
+    launch = latest_launch(ledger, run)
     if launch.active and launch.offer_of(launch.active).keeping != "bucket":
-        reconcile(ledger, launch.name, launch_caller(out))  # which copies the log home
+        reconcile(ledger, launch.name, launch_caller(Output()))  # which copies the log home
+    if out.mode == "events" and record:
+        if record.state() == "interrupted" and (lock := record.hold()):
+            with lock, appending(record) as stream:  # what has come since its process left
+                retell(ledger, launch, launch_caller(out, stream))
+        return follow(record, View(out), jobs[0].after or 0)
+    if jobs[0].after is not None:
+        raise InputError(f"For {launch.name}, after= needs output=events and its job's record.")
+    if out.mode == "events":
+        with streaming(jobs, out):
+            return retell(ledger, launch, launch_caller(out))
     heartbeats = read_heartbeats(heartbeat_folder(launch.store, launch.name))
     entries = [(event.at, event.text) for event in ledger.events(launch.name)]
     entries += [(beat.began, f"The machine's log:\n{beat.log.rstrip()}") for beat in heartbeats]
     if launch.submissions and all(h.submission != len(launch.submissions) for h in heartbeats):
         entries.append((launch.submissions[-1].started + 1, _set_up_log(launch)))
-    text = "\n".join(
-        f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}Z  {entry}"
-        for at, entry in sorted(entries)
-    )
-    out.record({"launch": launch.name, "log": text})
+    entries += _entries(event | {"at": event["sent_at"]} for event in Relay(launch).events())
+    _show({"launch": launch.name}, sorted(entries, key=lambda entry: entry[0]), out)
+
+
+def _entries(events: Iterable[Json]) -> list[tuple[float, str]]:
+    return [(event["at"], line) for event in events if (line := line_of(event))]
+
+
+def _show(name: Json, entries: Iterable[tuple[float, str]], out: Output) -> None:
+    stamped = ((datetime.fromtimestamp(at, UTC), entry) for at, entry in entries)
+    text = printable("\n".join(f"{at:%Y-%m-%d %H:%M:%S}Z  {entry}" for at, entry in stamped))
+    out.record(name | {"log": text})
     out.write(text)
 
 

@@ -12,7 +12,7 @@ from runner.cloud.pricing.billing import allowed_seconds
 from runner.cloud.pricing.cards import cards
 from runner.cloud.pricing.plan import NOT_SET_UP, REFERENCE_PRICE, Plan, Quote
 from runner.console.output import Output
-from runner.console.plan import plan_fields, plan_view
+from runner.console.plan import plan_event, plan_fields, plan_view
 from runner.credentials import MACHINE_KEY
 from runner.errors import BudgetError, InputError
 from runner.job import Job
@@ -62,7 +62,10 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
         return
     synthetic = " (synthetic bars)" if any(run.bars.synthetic for run in runs) else ""
     out.show(f"{', '.join(study.job.label for study in studies)}{synthetic}\n")
-    out.show(plan_view(whole, shown))
+    planned = plan_event(whole, shown)
+    if out.stream:
+        out.stream.emit("planned", **planned)
+    out.show(plan_view(planned))
     if shown.obstacle not in (None, NOT_SET_UP, REFERENCE_PRICE):
         out.warn(f"Nothing would be rented: {shown.obstacle}.")
     if not whole.plan.allows(shown):

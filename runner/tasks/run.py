@@ -1,13 +1,39 @@
 """task=run: check every job, place them, run them, and show what came of each."""
 
+import os
 from collections.abc import Sequence
 
-from runner.console.announce import announce
+from runner.console import background
+from runner.console.launches import launch_caller
 from runner.console.output import Output
-from runner.console.reporter import console_caller
+from runner.console.recording import follow, recorded, streaming
+from runner.console.reporter import run_and_tell
+from runner.console.view import View
+from runner.errors import InputError
+from runner.events import Detached
 from runner.job import Job
-from runner.workflow.run import run
+from runner.workflow.records import JobRecord
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    announce(run(jobs, console_caller(out)), jobs[0].budget.month_usd, out)
+    for other in JobRecord.unfinished(jobs):
+        if other.has("background") and other.is_held():
+            return _attach(other, jobs, out)
+    with recorded(jobs, out) as record:
+        if record:
+            record.name_process(os.getpid())
+        elif jobs[0].detach:
+            raise InputError("detach=true needs a record. Set SPOTSWARM_HOME to a folder of yours.")
+        run_and_tell(jobs, out)
+    if record and any(each["launch"] is None for each in out.ending.get("records", ())):
+        background.start(record)
+
+
+def _attach(record: JobRecord, jobs: Sequence[Job], out: Output) -> None:
+    """The same command is running in the background. Ctrl-C leaves it so."""
+    if jobs[0].detach:
+        with streaming(jobs, out, record.id):
+            launch_caller(out).on_event(Detached(None, record.facts()["run_ids"]))
+        return
+    out.note(f"Attaching to {record.id}. To end it: spotswarm task=cancel run={record.id}")
+    follow(record, View(out), jobs[0].after or 0)

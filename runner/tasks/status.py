@@ -1,7 +1,8 @@
-"""task=status: this month's launches, brought up to date, and any machine that is forgotten."""
+"""task=status: the jobs on this machine, this month's launches, and any forgotten machine."""
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich.table import Table
@@ -12,15 +13,53 @@ from runner.cloud.policy import STALE_SECONDS, interruptions
 from runner.console.launches import launch_caller
 from runner.console.output import Output
 from runner.errors import OutageError, RejectedError
+from runner.events import Json
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
 from runner.ledger.records import Launch
 from runner.renting.monitor import reconcile, settle_bills
+from runner.workflow.records import JobRecord
+
+_RECENT_SECONDS = 7 * 86_400
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    job, ledger = jobs[0], Ledger()
+    job = jobs[0]
+    if job.run is None:
+        here = [record.facts() for record in _unattended()]
+        _show_jobs([facts for facts in here if not facts["launch"]], out)
+    elif record := JobRecord.latest(job.run):
+        if not (facts := record.facts())["launch"]:
+            return _show_jobs([facts], out)
+        job = replace(job, run=facts["launch"]) if job.run == record.id else job
+    _show_launches(job, out)
+
+
+def _unattended() -> list[JobRecord]:
+    """The running jobs, and those of the last days whose end nobody may have seen."""
+    since = time.time() - _RECENT_SECONDS
+    states = ((each, each.state()) for each in JobRecord.all())
+    return [
+        each
+        for each, state in states
+        if state in ("queued", "running")
+        or (each.created > since and (state == "interrupted" or each.has("background")))
+    ]
+
+
+def _show_jobs(jobs: Sequence[Json], out: Output) -> None:
+    table = Table("job", "runs", "state", "trials ended", "what", box=None, pad_edge=False)
+    for job in jobs:
+        out.record(job)
+        runs, trials = " ".join(job["run_ids"]), str(job["trials_ended"])
+        table.add_row(job["job"], runs, job["state"], trials, job["label"])
+    if jobs:
+        out.show(table)
+
+
+def _show_launches(job: Job, out: Output) -> None:
+    ledger = Ledger()
     for launch in ledger.open_launches():
         reconcile(ledger, launch.name, launch_caller(out))
     settle_bills(ledger)

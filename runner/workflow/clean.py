@@ -1,8 +1,10 @@
-"""Decides which runs a clean-up may remove."""
+"""Decides which runs, and which jobs' events, a clean-up may remove."""
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
+from runner.cloud.agent.heartbeat import events_folder
 from runner.errors import InputError
 from runner.job import Job
 from runner.ledger.lookup import existing_ledger
@@ -13,6 +15,7 @@ from runner.store.promotions import Promotions, names
 from runner.store.removal import Stored
 from runner.store.results import BUNDLE
 from runner.workflow.choose import describing_keys, differing_key
+from runner.workflow.records import ID, JOBS, JobRecord, folder_in, stored_events
 
 CLAIMED = "a process is working on it"
 
@@ -50,6 +53,28 @@ def survey(job: Job, ids: Sequence[str]) -> tuple[list[Stored], dict[str, str]]:
             else:
                 old.append(run)
     return old, kept
+
+
+def old_records(job: Job) -> dict[str, list[Store]]:
+    """By id, the folders of each job of this store that has had no event for `keep_days`."""
+    if job.run or describing_keys(job):
+        return {}
+    store, since, old = Store.at(job.store), time.time() - job.keep_days * 86_400, {}
+    launches = ledger.open_launches() if (ledger := existing_ledger()) else []
+    records = {record.id: record for record in JobRecord.all() if record.store == store.root}
+    for id in sorted({*records, *filter(ID.fullmatch, (store / JOBS).list())}):
+        folders, events, record = [folder_in(job.store, id)], [], records.get(id)
+        if record and record.state() not in ("queued", "running"):
+            folders, events = [*folders, Store.at(record.folder)], record.events()
+        elif not record:
+            with suppress(InputError):  # it is another computer's, whose key we may lack
+                events = stored_events(job.store, id)
+        rented = {event["launch"] for event in events if event["event"] == "cost"} - {None}
+        may_run = not record and not job.keep_days and all(e["event"] != "ended" for e in events)
+        is_old = events and events[-1]["at"] <= since and not may_run
+        if is_old and rented.isdisjoint(launch.name for launch in launches):
+            old[id] = [*(events_folder(job.store, name) for name in sorted(rented)), *folders]
+    return old
 
 
 def _needed(store: Store) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import logging
 
 from runner.cloud.policy import unfetched
+from runner.cloud.supervisor import State
 from runner.errors import LedgerError, SpotswarmError
 from runner.events import Caller, Fetched, Outcome
 from runner.job import Job
@@ -58,6 +59,14 @@ def attend(job: Job, caller: Caller) -> Outcome:
     if state == "held":
         raise why_unfinished(launch, state)
     return fetch(job, caller) if state == "closed" and launch.outcome != "cancelled" else Outcome()
+
+
+def cancel_launch(name: str, caller: Caller, discard: bool = False) -> tuple[Launch, State]:
+    """End a launch now. With `discard`, also the disk on which its results are waiting."""
+    ledger = Ledger()
+    ledger.ask_to_cancel(name)
+    pending.forget_launch(name)  # so that nothing of it is promoted later
+    return monitor(ledger, name, "discard" if discard else "cancel", caller)
 
 
 def _to_conclude(launch: Launch, run_ids: set[str]) -> list[Study]:

@@ -1,11 +1,10 @@
 """Takes a command's jobs to their results: it reads their bars, places them and concludes them."""
 
 import logging
-import threading
 from collections.abc import Sequence
 
 from runner.errors import InputError, SpotswarmError
-from runner.events import Caller, Outcome
+from runner.events import Caller, Detached, Outcome
 from runner.job import Job
 from runner.kinds import kind_of
 from runner.renting.placement import must_rent
@@ -70,13 +69,21 @@ def run_studies(studies: Sequence[Study], caller: Caller) -> Outcome:
     try:
         sweep.add_costs(list(done.values()))
         if todo and not _run_rented(todo, sweep, caller):
-            from runner.workflow.pipeline import execute_all  # torch takes seconds to import
-
-            sweep.add_costs(todo)  # of machines that did a part of the work
-            execute_all(todo, caller, sweep.run_ended, threading.Event())
+            _run_here(todo, sweep, caller)
     except SpotswarmError as error:
         sweep.fail(error)
     return sweep.close()
+
+
+def _run_here(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> None:
+    if any(each.job.detach for each in runs):
+        sweep.detached = True
+        caller.on_event(Detached(None, [each.id for each in runs]))
+        return
+    from runner.workflow.pipeline import execute_all  # torch takes seconds to import
+
+    sweep.add_costs(runs)  # of machines that did a part of the work
+    execute_all(runs, caller, sweep.run_ended, caller.stop)
 
 
 def _run_rented(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> bool:

@@ -18,6 +18,7 @@ from runner.store.promotions import find_bundle
 from runner.store.removal import Stored
 from runner.store.results import finished
 from runner.workflow import clean as task
+from runner.workflow.records import JobRecord
 from tests.cloud.samples import a_launch
 from tests.drive import ONCE, TOY, spotswarm
 
@@ -48,7 +49,9 @@ def test_only_old_runs_go_and_their_looks_and_promoted_copies_stay(bars, store, 
     monkeypatch.setattr(task, "time", type("Clock", (), {"time": lambda: later}))
     record = clean(store).record
     gone = {name: size for name, size in before.items() if name.startswith(earlier)}
-    assert store.sizes() == {name: before[name] for name in before.keys() - gone.keys()}
+    events = {name for name in before if name.startswith("jobs/")}
+    assert len(events) == 2 and not JobRecord.all()
+    assert store.sizes() == {name: before[name] for name in before.keys() - gone.keys() - events}
     assert (record["removed"], record["freed_bytes"]) == ([earlier], sum(gone.values()))
     assert record["kept"] == {current: "it is promoted as m"} and earlier not in store.list()
     assert spotswarm("task=rollback", f"store={store.root}").code == 0

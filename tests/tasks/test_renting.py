@@ -16,9 +16,9 @@ from runner.console.output import Output
 from runner.errors import DamagedError
 from runner.ingest.load import load_bars
 from runner.ledger.ledger import Ledger
-from runner.renting.monitor import LogTail
 from runner.renting.placement import must_rent
 from runner.renting.planning import estimate_work
+from runner.renting.relay import Relay
 from runner.renting.staging import stage, unstage
 from runner.runs import Run
 from runner.store.cipher import WrongKeyError
@@ -325,10 +325,11 @@ def test_overrides_are_split_but_never_expanded():
 
 
 def test_each_whole_line_of_a_log_is_passed_on_once():
-    printer = LogTail()
+    relay = Relay(a_launch())
 
     def news(log, length=None):
-        return list(printer.news([Heartbeat(1, 0.0, 0.0, log=log, log_length=length or len(log))]))
+        beat = Heartbeat(1, 0.0, 0.0, log=log, log_length=length or len(log))
+        return [event["text"] for event in relay.lines([beat])]
 
     assert news("one\ntw") == ["one"]
     assert news("one\ntw") == []

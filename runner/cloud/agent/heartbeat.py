@@ -15,6 +15,7 @@ from runner.store.files import Store
 
 FORMAT = 1
 BEAT_SECONDS = 10
+EVENTS = "events"
 _LOG_CHARACTERS = 60_000
 
 
@@ -22,10 +23,15 @@ def heartbeat_folder(store: str, launch: str) -> Store:
     return Store.at(store) / "launches" / launch
 
 
+def events_folder(store: str, launch: str) -> Store:
+    """Where a launch's machines write their jobs' events. Unlike a heartbeat, those are private."""
+    return heartbeat_folder(store, launch) / EVENTS
+
+
 def read_heartbeats(folder: Store) -> list[Heartbeat]:
     """The last heartbeat of each machine, oldest machine first."""
     heartbeats = []
-    for name in folder.list():
+    for name in (name for name in folder.list() if name != EVENTS):
         with suppress(DamagedError, KeyError, TypeError):  # a host can write anything here
             if (body := folder.read_record(name, FORMAT)) is not None:
                 heartbeats.append(Heartbeat(body.pop("leg"), **body))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from runner.cloud.agent.heartbeat import read_heartbeats
+from runner.cloud.agent.heartbeat import EVENTS, read_heartbeats
 from runner.ledger.records import Launch, Submission
 from runner.store.files import Store
 
@@ -37,8 +37,16 @@ def pull(copy: Copy, launch: Launch, submission: Submission, scratch: Path) -> b
     if not copy(Path(launch.store), runs, seeded):
         return False
     if heard:
-        shutil.copytree(scratch / beats, Path(launch.store, beats), dirs_exist_ok=True)
+        home = Path(launch.store, beats)
+        shutil.copytree(scratch / beats, home, copy_function=_put, dirs_exist_ok=True)
     return True
+
+
+def _put(source: str, target: str) -> None:
+    """Put a file in place whole. A batch of events never changes, and there may be thousands."""
+    file = Path(target)
+    if file.parent.name != EVENTS or not file.exists():
+        Path(shutil.copy2(source, file.with_name(f".{file.name}.part"))).replace(file)
 
 
 def rsync(

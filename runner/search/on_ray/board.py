@@ -7,8 +7,10 @@ search posts the rivals' scores and its wish to stop on a small actor, the board
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from queue import SimpleQueue
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import ray
@@ -17,8 +19,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from runner.search.algorithms.pruning import Rival
 from runner.search.journal import Trial
 from runner.search.messages import Link, Report, Unfinished
+from runner.wording import left_out
 
 _REPOST_SECONDS = 2.0  # an actor that was killed starts again empty
+_LOG_SECONDS = 0.5  # for which a program's line may wait
+_MOST_LINES = 1000  # in one report
 
 
 class BoardActor:
@@ -38,6 +43,24 @@ class BoardActor:
 
     def wait_for_stop(self) -> None:
         self._stopping.wait()
+
+
+class _Backlog:
+    """The lines of a program that wait for the next report. Of too many, the newest are kept."""
+
+    def __init__(self) -> None:
+        self._lock, self._lines, self._count = threading.Lock(), deque[str](maxlen=_MOST_LINES), 0
+
+    def add(self, lines: Sequence[str]) -> None:
+        with self._lock:
+            self._lines += lines
+            self._count += len(lines)
+
+    def take(self) -> tuple[str, ...]:
+        with self._lock:
+            lines, lost, self._count = tuple(self._lines), self._count - len(self._lines), 0
+            self._lines.clear()
+        return (left_out(lost), *lines) if lost else lines
 
 
 class Board:
@@ -69,17 +92,27 @@ class Board:
 
         `tune.report` blocks until the search has answered, and training must not wait for that.
         """
-        events = SimpleQueue[Report | Trial | Unfinished | BaseException]()
+        events, backlog = SimpleQueue[Report | Trial | Unfinished | BaseException](), _Backlog()
 
         def run() -> None:
             try:
-                events.put(train(Link(events.put, self._rivals, self._stop.future().done)))
+                stopping = self._stop.future().done
+                events.put(train(Link(events.put, self._rivals, stopping, backlog.add)))
             except BaseException as error:
                 events.put(error)
 
         threading.Thread(target=run, daemon=True).start()
-        while isinstance(event := events.get(), Report):
-            yield event
+        report = Report()
+        while True:
+            try:
+                event = events.get(timeout=_LOG_SECONDS)
+            except Empty:
+                event = None
+            report = event if isinstance(event, Report) else report
+            if (lines := backlog.take()) or event is report:
+                yield replace(report, log=lines)
+            if not isinstance(event, Report | None):
+                break
         if isinstance(event, BaseException):
             raise event
         yield event

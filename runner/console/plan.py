@@ -10,7 +10,8 @@ from runner.cloud.pricing.billing import START_UP_SECONDS, keeping_usd
 from runner.cloud.pricing.offers import Market
 from runner.cloud.pricing.plan import NOT_SET_UP, LaunchOptions, Plan, Proposal, Quote
 from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS
-from runner.console.output import duration
+from runner.console.output import Rows, duration, grid
+from runner.events import Json, question_of
 from runner.ledger.records import Offer
 from runner.store import cipher
 
@@ -42,12 +43,24 @@ def plan_fields(proposal: Proposal) -> dict[str, Any]:
     }
 
 
-def plan_view(proposal: Proposal, shown: Quote) -> RenderableType:
-    """The table of offers, and the facts about the one that is `shown`."""
+def plan_view(event: Json) -> RenderableType:
+    """Draw a `planned` event."""
+    (first, *titles, last), *rows = event["table"]
+    table = Table(box=None, pad_edge=False)
+    table.add_column(first)
+    for title in titles:
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column(last)
+    for row in rows:
+        table.add_row(*row, style="bold" if row[-1] == "chosen" else None)
+    return Group(table, "", grid(event["facts"]))
+
+
+def plan_event(proposal: Proposal, shown: Quote) -> Json:
+    """The fields of `planned`: the table of offers, and the facts about the one that is `shown`."""
     plan, offer = proposal.plan, shown.offer
     vram = max(estimate.trial_vram_gb for estimate in proposal.estimates)
-    facts = Table.grid(padding=(0, 2))
-    facts.add_column(no_wrap=True)
+    facts = Rows()
     facts.add_row("Prices", f"Estimates, from {proposal.market.about}.")
     facts.add_row("Time", _time(proposal, shown))
     facts.add_row("Here", _here(proposal, shown))
@@ -73,7 +86,8 @@ def plan_view(proposal: Proposal, shown: Quote) -> RenderableType:
     facts.add_row("Asleep", _asleep(offer, plan.options))
     if cipher.is_on():
         facts.add_row("Encrypted", "Bars and results. The machine gets keys for these alone.")
-    return Group(_table(plan, proposal.local_hours), "", facts)
+    table, question = _table(plan, proposal.local_hours), question_of(plan)
+    return {"plan": plan_fields(proposal), "question": question, "table": table, "facts": facts}
 
 
 def _time(proposal: Proposal, quote: Quote) -> str:
@@ -103,12 +117,8 @@ def _offer_fields(quote: Quote, market: Market) -> dict[str, Any]:
     return fields | {"obstacle": quote.obstacle, "live": quote.offer.provider in market.live}
 
 
-def _table(plan: Plan, local_hours: float | None) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("offer")
-    for title in ("time", "$/hour", "GPU", "start-up", "data", "total"):
-        table.add_column(title, justify="right", no_wrap=True)
-    table.add_column("")
+def _table(plan: Plan, local_hours: float | None) -> Rows:
+    table = Rows([("offer", "time", "$/hour", "GPU", "start-up", "data", "total", "")])
     for index, quote in enumerate(plan.quotes):
         picked = quote is plan.pick
         if index < _MOST_ROWS or picked:
@@ -116,9 +126,9 @@ def _table(plan: Plan, local_hours: float | None) -> Table:
             remark = quote.obstacle or ("" if plan.allows(quote) else "over budget")
             cells = [quote.offer.label, duration(quote.total_hours * 3600)]
             cells += [f"{quote.offer.usd_per_hour:.2f}", *(f"${usd:.2f}" for usd in sums)]
-            table.add_row(*cells, "chosen" if picked else remark, style="bold" if picked else None)
+            table.add_row(*cells, "chosen" if picked else remark)
     if local_hours is not None:
-        table.add_row("this machine", duration(local_hours * 3600), "0.00", "", "", "", "$0.00")
+        table.add_row("this machine", duration(local_hours * 3600), "0.00", "", "", "", "$0.00", "")
     return table
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from runner.console.output import Output, cost_text
-from runner.events import Outcome
-from runner.job import as_words
+from runner.console.output import Output, Rows, cost_text, grid
+from runner.events import Json
+from runner.job import Job, as_words
 from runner.judge.significance import trading_text
 from runner.judge.verdict import dollars, in_brief
 from runner.result import Backtest, Delivered, FollowUp, Result, Scores, TradeScores, fields_of
@@ -30,15 +30,15 @@ _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seco
 
 def comparison(results: Sequence[Result], last_title: str, last_column: Sequence[str]) -> Table:
     """Runs side by side, with one more column that the caller chooses."""
-    table = _empty_table(results, last_title)
+    table = _empty_table(list(map(_cells, results)), last_title)
     for result, last in zip(results, last_column, strict=True):
         table.add_row(*_cells(result), last)
     return table
 
 
-def _empty_table(results: Sequence[Result], last_title: str) -> Table:
-    notes = ["* synthetic bars"] * any(result["synthetic"] for result in results)
-    notes += ["= the same as buy and hold"] * any(map(_only_held, results))
+def _empty_table(rows: Sequence[Sequence[str]], last_title: str) -> Table:
+    notes = ["* synthetic bars"] * any(row[2].endswith("*") for row in rows)
+    notes += ["= the same as buy and hold"] * any(row[4].startswith("=") for row in rows)
     caption = "; ".join(notes) or None
     table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
     for title in ("run", "model", "bars", "verdict"):
@@ -78,10 +78,8 @@ def result_fields(result: Delivered) -> dict[str, Any]:
     return record
 
 
-def show_result(result: Delivered, out: Output) -> None:
-    if out.json:
-        return
-    rows = _grid()
+def summary_of(result: Delivered) -> Rows:
+    rows = Rows()
     if live := result.get("live"):
         rows.add_row("Live", live["text"])
     rows.add_row("Verdict", _verdict(result))
@@ -108,10 +106,16 @@ def show_result(result: Delivered, out: Output) -> None:
         rows.add_row("Refit", refit_text(refit))
     if text := result.get("promotion_text"):
         rows.add_row("Promote", text)
+    return rows
+
+
+def show_result(event: Json, out: Output) -> None:
+    """Draw the `result` event of a finished run."""
+    result = event["record"]
     out.show("")
-    out.show(rows)
+    out.show(grid(event["summary"]))
     out.write(f"Report   {short_path(result['report'])}\nBundle   {short_path(result['bundle'])}")
-    if refit:
+    if refit := result.get("refit"):
         out.write(f"Refit    {short_path(refit['bundle'])}")
     if onnx := result.get("onnx"):
         out.write(f"Live     {short_path(onnx)}")
@@ -135,7 +139,7 @@ def refit_text(refit: Mapping[str, Any]) -> str:
 def show_backtest(result: Backtest, files: Sequence[str], out: Output) -> None:
     if out.json:
         return
-    rows = _grid()
+    rows = Rows()
     rows.add_row("Model", f"{result['model']}, {title_of(result['run_id'], result['is_refit'])}")
     rows.add_row("Verdict", _verdict(result))
     if result["looks"] > 1 and not result["in_sample"]:
@@ -151,21 +155,15 @@ def show_backtest(result: Backtest, files: Sequence[str], out: Output) -> None:
         else:
             rows.add_row("Earlier", f"{made}, on bars from before its training")
     out.show("")
-    out.show(rows)
+    out.show(grid(rows))
     out.write("Wrote    " + "\n         ".join(map(short_path, files)))
-
-
-def _grid() -> Table:
-    rows = Table.grid(padding=(0, 2))
-    rows.add_column(no_wrap=True)
-    return rows
 
 
 def _verdict(result: Result | Backtest) -> str:
     return f"{result['verdict_text']} {result['forecast_text'] or ''}".strip()
 
 
-def _add_test(rows: Table, test: Scores, trades: TradeScores | None, title: str = "Test") -> None:
+def _add_test(rows: Rows, test: Scores, trades: TradeScores | None, title: str = "Test") -> None:
     low, high = test["sharpe_interval"]
     sharpe = f", Sharpe {test['sharpe']:.1f} ({low:.1f} to {high:.1f})" if test["sides"] else ""
     period = f"{test['start'][:10]} to {test['end'][:10]}"
@@ -180,28 +178,29 @@ def _add_test(rows: Table, test: Scores, trades: TradeScores | None, title: str 
         rows.add_row("Pinball", ", ".join(ratios))
 
 
-def show_sweep(outcome: Outcome, out: Output) -> None:
-    """Several jobs in one table, each with its result and cost if it finished."""
-    if outcome.report is None or out.json:
-        return
-    results = [each.result for each in outcome.jobs if each.result]
-    table = _empty_table(results, "cost")
-    if varied := any(each.job.particulars for each in outcome.jobs):
+def sweep_row(job: Job, run_id: str | None, result: Delivered | None) -> list[str]:
+    cells = [run_id or "", job.model.name, job.dataset.name, "unfinished", *[""] * 4]
+    if result:
+        cells = [*_cells(result), cost_text(result["cost_usd"], "?")]
+    return [*cells, " ".join(as_words(job.particulars))]
+
+
+def show_sweep(events: Sequence[Json], report: str, out: Output) -> None:
+    """The `result` events of several jobs in one table, each with its cost if it finished."""
+    results = [each["record"] for each in events if "summary" in each]
+    table = _empty_table([each["row"] for each in events], "cost")
+    if varied := any(each["row"][-1] for each in events):
         table.add_column("overrides", no_wrap=True)
-    for each in outcome.jobs:
-        job, result = each.job, each.result
-        cells = [each.run_id, job.model.name, job.dataset.name, "unfinished", *[""] * 4]
-        if result:
-            cells = [*_cells(result), cost_text(result["cost_usd"], "?")]
-        cells += [" ".join(as_words(job.particulars))] * varied
-        table.add_row(*cells, style=None if result else "red")
+    for each in events:
+        cells = each["row"] if varied else each["row"][:-1]
+        table.add_row(*cells, style=None if "summary" in each else "red")
     for live in filter(None, (result.get("live") for result in results)):
         out.show(live["text"])
     out.show_whole(table)
     for text in chain.from_iterable(map(_follow_up_lines, results)):
         out.show(text)
     home = short_path(Path(results[0]["bundle"]).parents[1])
-    out.write(f"Bundles  {home}/<run>/bundle\nReport   {short_path(outcome.report)}")
+    out.write(f"Bundles  {home}/<run>/bundle\nReport   {short_path(report)}")
 
 
 def short_path(path: str | Path) -> str:

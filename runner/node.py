@@ -1,7 +1,6 @@
 """The front end on a rented machine: it runs the jobs that `renting/staging.py` has sent."""
 
 import os
-import secrets
 import subprocess
 import sys
 import threading
@@ -66,7 +65,7 @@ def reporting(runs: Sequence[Run], out: Output) -> Iterator[None]:
     with ExitStack() as stack:
         if launch:
             folder = events_folder(runs[0].job.store, launch).private(runs[0].id)
-            machine = f"{time.time():.0f}{secrets.token_hex(4)}-"  # the oldest sorts first
+            machine = f"{time.time_ns()}-"  # the oldest sorts first
             home = stack.enter_context(closing(BatchWriter(folder, _SEND_SECONDS, machine)))
 
         def send(event: Json) -> None:

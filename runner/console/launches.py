@@ -10,12 +10,8 @@ from runner.events import Caller, Detached, Event, LaunchSeen, MachineEvent, Rel
 
 
 def launch_caller(out: Output, stream: Stream | None = None) -> Caller:
-    return Caller(partial(tell_of_launch, out, stream or stream_of(out)), out.confirm)
-
-
-def stream_of(out: Output) -> Stream:
-    """The command's stream, or else one that only draws."""
-    return out.stream or Stream(View(out).show)
+    stream = stream or out.stream or Stream(View(out).show)
+    return Caller(partial(tell_of_launch, out, stream), out.confirm)
 
 
 def tell_of_launch(out: Output, stream: Stream, event: Event) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from runner import events
 from runner.console.announce import announce_budget, announce_results
-from runner.console.launches import stream_of, tell_of_launch
+from runner.console.launches import tell_of_launch
 from runner.console.output import Output, failure_fields, with_overrides
 from runner.console.plan import plan_event
 from runner.console.results import result_fields, summary_of, sweep_row
 from runner.console.stream import Stream
+from runner.console.view import View
 from runner.job import Job
 from runner.judge.score_kinds import UNITS
 from runner.kinds import kind_of
@@ -40,7 +41,8 @@ def console_caller(out: Output) -> events.Caller:
 
 class _Reporter:
     def __init__(self, out: Output, approved_usd: float | None = None) -> None:
-        self._out, self._stream = out, stream_of(out)
+        self._out, self._view = out, View(out)  # which draws if the command has no stream
+        self._stream = out.stream or Stream(self._view.show)
         self._approved_usd, self._plan_is_approved = approved_usd, False
         self._search: _Search | None = None
         self.records: list[events.Json] = []  # of the `result` events of finished runs
@@ -68,6 +70,8 @@ class _Reporter:
                 self._search.say(f"{run.job.label}, run {run.id}: {bars}{among}", style="bold")
             case events.Searching(progress) if self._search:
                 self._search.tell(progress)
+            case events.RunEnded():
+                self._view.close()
             case events.Failed(error, label):
                 out.fail(error, label)
             case events.Fetched(result):

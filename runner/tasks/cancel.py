@@ -1,5 +1,6 @@
 """task=cancel: end a job or a launch now. Its command carries on from the checkpoints."""
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -56,7 +57,7 @@ def _cancel_here(record: JobRecord, out: Output) -> None:
             out.warn(f"{record.id} did not stop in {SAVE_SECONDS} seconds, so it is killed.")
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-            kill_at = time.monotonic() + SAVE_SECONDS
+            kill_at = math.inf
         time.sleep(POLL_SECONDS)
     facts = record.facts()
     out.record({key: facts[key] for key in ("job", "state", "cost_usd")})

@@ -20,6 +20,8 @@ from runner.renting.monitor import reconcile, retell
 from runner.renting.relay import Relay
 from runner.workflow.records import ID, JobRecord, stored_events
 
+_RENEWED = {"event", "seq", "at", "job", "seconds", "cost_usd"}
+
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     job, run = jobs[0], jobs[0].run
@@ -63,8 +65,8 @@ def _of_launch(jobs: Sequence[Job], run: str | None, record: JobRecord | None, o
         reconcile(ledger, launch.name, launch_caller(Output()))  # which copies the log home
     if out.mode == "events" and record:
         if record.state() == "interrupted" and (lock := record.hold()):
-            with lock, appending(record) as stream:  # what has come since its process left
-                retell(ledger, launch, launch_caller(out, stream))
+            with lock:
+                _catch_up(record, ledger, launch, out)
         return follow(record, View(out), jobs[0].after or 0)
     if jobs[0].after is not None:
         raise InputError(f"For {launch.name}, after= needs output=events and its job's record.")
@@ -78,6 +80,16 @@ def _of_launch(jobs: Sequence[Job], run: str | None, record: JobRecord | None, o
         entries.append((launch.submissions[-1].started + 1, _set_up_log(launch)))
     entries += _entries(event | {"at": event["sent_at"]} for event in Relay(launch).events())
     _show({"launch": launch.name}, sorted(entries, key=lambda entry: entry[0]), out)
+
+
+def _catch_up(record: JobRecord, ledger: Ledger, launch: Launch, out: Output) -> None:
+    """Record what has come since a job's command left. It still ends as that command did."""
+    ending = record.last_event().get("ending")
+    with appending(record) as stream:
+        retell(ledger, launch, launch_caller(out, stream))
+        stream.queue.drain()
+        if ending and "ending" not in record.last_event():
+            stream.end(**{key: ending[key] for key in ending.keys() - _RENEWED})
 
 
 def _entries(events: Iterable[Json]) -> list[tuple[float, str]]:

@@ -19,14 +19,17 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     for other in JobRecord.unfinished(jobs):
         if other.has("background") and other.is_held():
             return _attach(other, jobs, out)
-    with recorded(jobs, out) as record:
-        if record:
-            record.name_process(os.getpid())
-        elif jobs[0].detach:
-            raise InputError("detach=true needs a record. Set SPOTSWARM_HOME to a folder of yours.")
-        run_and_tell(jobs, out)
-    if record and any(each["launch"] is None for each in out.ending.get("records", ())):
-        background.start(record)
+    record = None
+    try:
+        with recorded(jobs, out) as record:
+            if record:
+                record.name_process(os.getpid())
+            elif jobs[0].detach:
+                raise InputError("detach=true needs SPOTSWARM_HOME to be a folder of yours.")
+            run_and_tell(jobs, out)
+    finally:  # also if nobody reads our output any more
+        if record and any(each["launch"] is None for each in out.ending.get("records", ())):
+            background.start(record)
 
 
 def _attach(record: JobRecord, jobs: Sequence[Job], out: Output) -> None:

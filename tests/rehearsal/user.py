@@ -36,6 +36,10 @@ class Command:
     def said(self) -> str:
         return self._err.read_text()
 
+    @property
+    def printed(self) -> str:
+        return self._out.read_text()
+
     def wait_for(self, what, look, every=1.0):
         """Wait for something that must happen while the command runs."""
 

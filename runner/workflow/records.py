@@ -34,6 +34,7 @@ ID = re.compile(r"job-[0-9a-f]{8,32}")
 JOBS = "jobs"  # the folder, both at home and in a store
 _TAIL_BYTES = 65_536  # more than any `ended` takes
 _LOCK_TRIES = 20
+_FILES = ("lock", "events.jsonl")
 
 
 class Reader:
@@ -85,7 +86,7 @@ class JobRecord:
             (draft / "about.json").write_bytes(to_json(about))
             # Not sorted, since the order of a model's space decides what a search samples.
             (draft / "jobs.json").write_text(json.dumps([job.to_dict() for job in jobs]))
-            for name in ("lock", "events.jsonl"):
+            for name in _FILES:
                 (draft / name).touch()
             draft.rename(record.folder)
         except OSError:
@@ -97,8 +98,9 @@ class JobRecord:
     @classmethod
     def find(cls, id: str) -> "JobRecord | None":
         record = cls(home() / JOBS / id)
-        with suppress(OSError, ValueError):  # a power cut may have left it empty
-            if ID.fullmatch(id) and record.about:
+        with suppress(OSError, ValueError):  # a power cut or a clean-up may have left a part of it
+            is_whole = all((record.folder / name).exists() for name in _FILES)
+            if ID.fullmatch(id) and is_whole and record.about:
                 return record
         return None
 

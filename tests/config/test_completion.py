@@ -32,7 +32,7 @@ printf '%s\\n' "$@" >arguments.new && mv arguments.new arguments
         ("model.s", "model.setup= model.space."),
         ("train.ep", "train.epochs="),
         ("model=TFT gpu=RTX-4090 model.params.h", "model.params.heads= model.params.hidden="),
-        ("output=", "output=json output=text"),
+        ("output=", "output=events output=json output=text"),
         ("approve=t", "approve=true"),
         ("dataset.date_order=d", "dataset.date_order=dmy"),
         (f"--config-dir {TOY[1]} model=to", "model=toy"),

@@ -75,7 +75,7 @@ def test_a_path_without_a_dataset_never_means_generated_bars():
         ("train.epochs=2.5", ["train.epochs=2.5", "whole number"]),
         ("train.epochs=true", ["train.epochs", "whole number"]),
         ("approve=yes", ["approve=yes", "true or false"]),
-        ("output=xml", ["'text' or 'json'"]),
+        ("output=xml", ["'text', 'json' or 'events'"]),
         ("seed=-1", ["seed=-1"]),
         ("budget.run_usd=nan", ["budget.run_usd"]),
         ("model.params.width=17", ["model.params.width=17", "multiple of"]),

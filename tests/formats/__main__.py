@@ -18,7 +18,7 @@ from runner import credentials
 from runner.ledger.ledger import Ledger
 from runner.ledger.tables import REVISION
 from runner.market.sample import generate_bars
-from runner.store import cipher
+from runner.store import cipher, event_batches
 from runner.store.files import to_json
 from runner.train.trainer import Trainer
 from tests.drive import MODELS, bars_file, spotswarm, without_ray
@@ -67,6 +67,12 @@ def keep_ledger(file):
     shutil.copy("ledger.sqlite", file)
 
 
+def keep_events(folder):
+    bars = bars_file("bars.parquet")
+    spotswarm(bars, *small("ppo")[:-1], "search=none", "output=events", "store=told")
+    shutil.copytree("told/jobs", folder / "jobs")
+
+
 def main():
     known = [json.loads(file.read_text())["versions"] for file in KEPT.glob("*.json")]
     with (
@@ -81,6 +87,8 @@ def main():
             name.with_suffix(".json").write_bytes(to_json(facts))
         if not (file := KEPT / f"ledger-{REVISION}.sqlite").exists():
             keep_ledger(file)
+        if not (folder := KEPT / f"events-{event_batches.FORMAT}").exists():
+            keep_events(folder)
 
 
 if __name__ == "__main__":

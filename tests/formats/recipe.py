@@ -27,6 +27,7 @@ def versions():
     """The format that each module writes today."""
     files = [file for each in (*_VERSIONED, "market/features.py") for file in _SOURCE.glob(each)]
     found = {file.stem: _VERSION.search(file.read_text()) for file in sorted(files)}
+    del found["event_batches"]  # kept on its own, as the ledger is
     return {name: int(match[1]) for name, match in found.items() if match}
 
 

@@ -15,6 +15,7 @@ from runner.ledger.records import Event
 from runner.runs import Run
 from runner.search.journal import Journal
 from runner.search.worker import read_weights
+from runner.store import event_batches
 from runner.store.bundle import read_bundle, without_export
 from runner.store.checkpoints import Checkpoints
 from runner.store.cipher import is_encrypted
@@ -141,3 +142,11 @@ def test_a_ledger_holds_what_a_new_one_would(file, tmp_path):
     assert old.events("a") == [Event(1.0, "launch", "Renting.")]
     old.correct("a", 1.0)
     assert old.held_usd(0) == 5
+
+
+@pytest.mark.parametrize("version", range(1, event_batches.FORMAT + 1))
+def test_a_jobs_events_are_still_read(version):
+    assert (store := KEPT / f"events-{version}").is_dir(), ADD
+    (job,) = (store / "jobs").iterdir()
+    log = spotswarm("task=logs", f"store={store}", f"run={job.name}").out
+    assert "trial 0 epoch 2" in log and "The job is done" in log

@@ -1,5 +1,4 @@
 import shutil
-from types import SimpleNamespace
 
 import pytest
 
@@ -8,7 +7,7 @@ from runner.market.dataset import make_dataset
 from runner.market.sample import generate_bars
 from runner.search.algorithms.pruning import Rival
 from runner.search.journal import Journal, Trial
-from runner.search.messages import Assignment, TrialContext, Unfinished
+from runner.search.messages import Assignment, Link, TrialContext, Unfinished
 from runner.search.worker import read_weights, work_alone
 from runner.store.files import Store
 from runner.train.registry import check_model
@@ -28,7 +27,7 @@ def train(tmp_path):
         context = TrialContext(Journal(Store.at(tmp_path), attempt), 1)
         # The trial is number 3, so a fourth rival is a later one.
         standings = dict(zip((0, 1, 2, 4), rivals, strict=False))
-        link = SimpleNamespace(report=id, rivals=lambda: standings, should_stop=lambda: False)
+        link = Link(report=id, rivals=lambda: standings, should_stop=lambda: False)
         return work_alone(context, workload, Assignment(Trial(3, job.model.params), 1, True), link)
 
     return train

@@ -146,7 +146,8 @@ def test_a_ledger_holds_what_a_new_one_would(file, tmp_path):
 
 @pytest.mark.parametrize("version", range(1, event_batches.FORMAT + 1))
 def test_a_jobs_events_are_still_read(version):
-    assert (store := KEPT / f"events-{version}").is_dir(), ADD
+    store = KEPT / f"events-{version}"
+    assert store.is_dir(), ADD
     (job,) = (store / "jobs").iterdir()
     log = spotswarm("task=logs", f"store={store}", f"run={job.name}").out
     assert "trial 0 epoch 2" in log and "The job is done" in log

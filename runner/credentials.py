@@ -11,6 +11,7 @@ from runner.errors import InputError, SpotswarmError
 
 VAULT = "SPOTSWARM_VAULT"  # <mount>/<path> of a secret in a key-value engine of version 2
 KEYS = "SPOTSWARM_KEYS"
+TOKEN = "SPOTSWARM_TOKEN"  # of the gRPC service
 RUN_KEYS = "SPOTSWARM_RUN_KEYS"  # what a rented machine gets in their place
 MACHINE_KEY = "SPOTSWARM_MACHINE_KEY"  # a key to the bucket that is set aside for rented machines
 MACHINE_ROLE = "SPOTSWARM_MACHINE_ROLE"  # the ARN of the role from which their keys are minted

@@ -15,13 +15,18 @@ _CYCLE_YEARS = 28  # after which dates and weekdays repeat
 
 @dataclass(frozen=True)
 class ServeSpec:
-    cron: str | None = "0 2 * * SUN"  # None: only supervise launches and offer metrics
+    cron: str | None = "0 2 * * SUN"  # None for no schedule
     zone: str = "UTC"
     host: str = "127.0.0.1"
     port: int | None = 9477  # of /metrics; None for no metrics
+    grpc_host: str = "127.0.0.1"
+    grpc_port: int | None = 9478  # None for no service
+    tls_cert: str | None = None  # a PEM file. With `server`, the certificate to trust
+    tls_key: str | None = None
 
     def __post_init__(self) -> None:
-        require(self.port is None or 0 < self.port < 2**16, "serve.port", self.port, "1 to 65535")
+        for key, port in (("port", self.port), ("grpc_port", self.grpc_port)):
+            require(port is None or 0 < port < 2**16, f"serve.{key}", port, "1 to 65535")
         try:
             ZoneInfo(self.zone)
         except (KeyError, ValueError, OSError):

@@ -1,2 +1,2 @@
 name: serve
-about: Retrain on a schedule, watch over detached runs, offer metrics.
+about: Retrain on a schedule, take jobs by gRPC, watch over detached runs.

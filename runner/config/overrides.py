@@ -125,16 +125,17 @@ def _as_list(items: list[str]) -> str:
     """Quote each item that Hydra might take for anything but text."""
     plain = r"(?!(?i:null|true|false|inf|nan)$)[A-Za-z_][\w.]*"
     texts = (
-        item if _is_quoted(item) or re.fullmatch(plain, item, re.ASCII) else _quoted(item)
+        item if _is_quoted(item) or re.fullmatch(plain, item, re.ASCII) else quoted(item)
         for item in items
     )
     return f"[{','.join(texts)}]"
 
 
 def _as_text(value: str) -> str:
-    return value if value == "null" else _quoted(value)
+    return value if value == "null" else quoted(value)
 
 
-def _quoted(value: str) -> str:
+def quoted(value: str) -> str:
+    """Text that Hydra will take as it is."""
     uninterpolated = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     return QuotedString(uninterpolated, Quote.single).with_quotes()

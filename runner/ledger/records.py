@@ -19,7 +19,15 @@ Ending = Literal[
     "done", "failed", "stopped", "cancelled", "refused", "bad host", "interrupted", "fetched"
 ]
 EventKind = Literal[
-    "launch", "recovery", "fallback", "shutdown", "refusal", "correction", "promotion", "rollback"
+    "launch",
+    "recovery",
+    "fallback",
+    "shutdown",
+    "refusal",
+    "correction",
+    "promotion",
+    "rollback",
+    "call",
 ]
 
 

@@ -1,4 +1,4 @@
-"""The loop of task=serve: it starts a child process for each due slot and unwatched launch."""
+"""The loop of task=serve: it starts due slots, queued jobs and a watch over unwatched launches."""
 
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,10 @@ from runner.ledger.home import has_ledger
 from runner.ledger.ledger import Ledger
 from runner.renting.monitor import is_supervised
 from runner.serve import subprocess_job
+from runner.serve.rpc.job_queue import JobQueue
 from runner.serve.subprocess_job import LAST_TRY, SLOT, TRY_AGAIN
 from runner.serve.timetable import Timetable
+from runner.workflow.records import JobRecord
 
 _LEDGER_SECONDS = 30  # between two polls of the ledger
 _PAUSE_SECONDS = 900  # before another try
@@ -24,8 +26,10 @@ _MOST_TRIES = 8
 
 
 class Server:
-    def __init__(self, jobs: Sequence[Job], timetable: Timetable, out: Output) -> None:
-        self._jobs, self._timetable, self._out = jobs, timetable, out
+    def __init__(
+        self, jobs: Sequence[Job], timetable: Timetable, out: Output, queue: JobQueue | None = None
+    ) -> None:
+        self._jobs, self._timetable, self._out, self._queue = jobs, timetable, out, queue
         self._children: dict[str, subprocess.Popen[bytes]] = {}  # the slot's, and each launch's
         self._paused: dict[str, float] = {}  # when each child last exited
         self._tries = 0
@@ -37,6 +41,9 @@ class Server:
         with self._carrying_on("the schedule", urgent=True):
             self._collect(now)
             self._keep_schedule(now)
+        if self._queue:  # before the ledger, so that a job takes up its own launch again
+            with self._carrying_on("the queue", urgent=True):
+                self._queue.tick()
         if abs(now - self._polled) >= _LEDGER_SECONDS:
             self._polled = now
             with self._carrying_on("the ledger", urgent=False):
@@ -46,7 +53,7 @@ class Server:
     def tell_next(self, now: float) -> None:
         spec = self._timetable.spec
         if spec.cron is None:
-            self._out.note("There is no schedule, so this only watches over launches.")
+            self._out.note("There is no schedule. This still watches over launches.")
             return
         names = ", ".join(job.label for job in self._jobs)
         self._out.note(f"Next: {self._when(next_due(spec, now))}, for {names}.")
@@ -114,7 +121,7 @@ class Server:
             if launch.runs and scheduled.isdisjoint(share.run_id for share in launch.runs):
                 names.add(launch.name)
         for name in sorted(names - self._children.keys()):
-            if not self._is_paused(name, now) and not is_supervised(name):
+            if not (self._is_paused(name, now) or is_supervised(name) or _has_a_job(name)):
                 self._owed.discard(name)
                 self._out.note(f"Nobody is watching {name}, so this does.")
                 self._children[name] = subprocess_job.start(name, self._jobs)
@@ -125,3 +132,9 @@ class Server:
     def _when(self, moment: float) -> str:
         zone = self._timetable.spec.zone
         return f"{datetime.fromtimestamp(moment, ZoneInfo(zone)):%a %Y-%m-%d %H:%M} {zone}"
+
+
+def _has_a_job(launch: str) -> bool:
+    """Whether a running job is about to supervise it, as one that has just been restarted is."""
+    running = (record for record in JobRecord.all() if record.state() == "running")
+    return any(launch in record.facts()["launches"] for record in running)

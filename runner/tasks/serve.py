@@ -1,4 +1,4 @@
-"""task=serve: run the jobs on a schedule, and supervise launches that nobody is watching."""
+"""task=serve: run the jobs on a schedule, offer the service, and supervise unwatched launches."""
 
 import time
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from runner.job import Job, TaskSpec
 from runner.ledger.home import ledger_file, ledger_url
 from runner.renting.placement import would_rent
 from runner.serve.metrics import serving
+from runner.serve.rpc.listener import listening
 from runner.serve.server import Server
 from runner.serve.timetable import Timetable
 from runner.workflow.choose import require_own_names
@@ -36,7 +37,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
             stack.enter_context(serving(spec.host, spec.port, month_usd, timetable.last))
             out.note(f"Metrics are at http://{spec.host}:{spec.port}/metrics")
         out.note(f"The ledger is {ledger_url() or ledger_file()}")
-        server = Server(jobs, timetable, out)
+        server = Server(jobs, timetable, out, stack.enter_context(listening(jobs, out)))
         stack.callback(server.stop)
         stack.enter_context(suppress(KeyboardInterrupt))  # a signal is the normal way to stop
         server.tick(time.time())

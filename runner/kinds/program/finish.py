@@ -113,6 +113,7 @@ def refit(
                 curves=None,
                 on_epoch=lambda epochs: True,
                 on_fallback=lambda reason: None,
+                on_log=lambda lines: None,
                 should_stop=should_stop,
             )
         except MemoryError as error:

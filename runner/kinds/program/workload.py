@@ -125,6 +125,7 @@ class ProgramWorkload:
         curves: Store | None,
         on_epoch: Callable[[Sequence[Epoch]], bool | None],
         on_fallback: Callable[[str], None],
+        on_log: Callable[[Sequence[str]], None],
         should_stop: Callable[[], bool],
     ) -> Outcome:
         model, threads = self.model, torch.get_num_threads()
@@ -132,6 +133,7 @@ class ProgramWorkload:
         restore = attempt.saved.restore if attempt.saved else None
         how = (restore, threads, attempt.name)
         with self.program.start(model.command, params, self.bars, *how) as started:
+            started[0].on_log = on_log
             try:
                 outcome = attempt.follow(*started)
             finally:

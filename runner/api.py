@@ -126,8 +126,8 @@ def _run(
         if bars is not None:
             words.append(f"dataset.path={stack.enter_context(as_path(bars))}")
         jobs = checked_jobs(Composer(os.fspath(config_dir or "")), words, multirun=True)
-        if any(job.task.name != "run" or job.detach for job in jobs):
-            raise InputError("From Python, a job runs to its end. Leave out task and detach.")
+        if any(job.task.name != "run" or job.detach or job.server for job in jobs):
+            raise InputError("From Python, a job ends here. Leave out task, detach and server.")
         if len(jobs) > 1 and not several:
             raise InputError(f"These settings make {len(jobs)} jobs. Call sweep in place of run.")
         if on_event is not None and not callable(on_event):

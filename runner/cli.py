@@ -69,6 +69,7 @@ def _answer(argv: list[str], out: Output) -> None:
     parser = _parser()
     args, unknown = parser.parse_known_intermixed_args(argv)
     composer = Composer(args.config_dir)
+    server = dict(word.partition("=")[::2] for word in args.overrides).get("server")
     if args.help or args.version or args.cfg or args.shell_completion:
         out.mode = "text"
     if args.help or args.overrides == ["help"]:
@@ -83,6 +84,13 @@ def _answer(argv: list[str], out: Output) -> None:
             out.write(text)
     elif args.cfg:
         out.write(_as_yaml(checked_jobs(composer, args.overrides, args.multirun)))
+    elif server not in (None, "null"):
+        from runner.serve.rpc import client  # gRPC is slow to import
+
+        if args.config_dir:
+            raise InputError("The server composes the job, so --config-dir belongs in its command.")
+        credentials.load()
+        client.execute(args.overrides, composer.files.groups, args.multirun, out)
     else:
         _execute(checked_jobs(composer, args.overrides, args.multirun), out)
 
@@ -102,6 +110,8 @@ def _execute(jobs: list[Job], out: Output) -> None:
     out.mode = jobs[0].output
     if len({(job.task, job.output) for job in jobs}) > 1:
         raise InputError("One command has one task and one output. Run the others on their own.")
+    if any(job.server for job in jobs):
+        raise InputError("A YAML file cannot name a server. Type server=host:port in the command.")
     name = jobs[0].task.name
     module = f"runner.tasks.{name}"
     task = import_module(module) if name.isidentifier() and find_spec(module) else None

@@ -46,6 +46,7 @@ class Origin:
     given: tuple[str, ...] = ()  # config keys and groups, such as `dataset.path` and `model`
     typed: tuple[str, ...] = ()  # those of them that are not from an experiment's list of jobs
     varied: dict[str, str] = field(default_factory=dict)  # those that differ within its sweep
+    options: dict[str, str] = field(default_factory=dict)  # the option of each such group
     has_twin: bool = False  # another job of its sweep has the same model, dataset and name
     config_dir: str | None = None  # the user's folder, which has the code of their stored models
 
@@ -89,12 +90,15 @@ class Job:
     detach: bool = False
     keep_alive: bool = False
     image: str | None = None
-    output: Literal["text", "json"] = "text"
+    output: Literal["text", "json", "events"] = "text"
+    after: int | None = None  # show a job's recorded events from the one after this `seq`
+    server: str | None = None  # the host:port of a task=serve that is to do the command
     origin: Origin = field(default_factory=Origin, compare=False)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, "seed", self.seed, "0 to 2147483647")
         require(self.keep_days >= 0, "keep_days", self.keep_days, "0 or more")
+        require((self.after or 0) >= 0, "after", self.after, "0 or more")
         for key in ("export", "backtest"):
             require(bool(getattr(self, key)), key, "''", "a folder")
         scheme, is_uri, _ = self.store.partition("://")

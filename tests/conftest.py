@@ -21,6 +21,7 @@ for name in ("RUNPOD_API_BASE_URL", "VAST_URL", "AWS_ENDPOINT_URL_IAM", *network
 # The tests must never reach the ledger, the Vault or the inbox of whoever runs them.
 for name in (credentials.VAULT, credentials.KEYS, credentials.LEDGER_URL, credentials.NOTIFY):
     os.environ.pop(name, None)
+os.environ.pop(credentials.TOKEN, None)
 for name in (credentials.MACHINE_KEY, credentials.MACHINE_ROLE, "AWS_ENDPOINT_URL_STS"):
     if CONTROLS_VARIABLE not in os.environ:  # the rehearsal sets a key aside for itself
         os.environ.pop(name, None)

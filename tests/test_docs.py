@@ -115,7 +115,8 @@ class Reader:
             if named := re.match(r"# (\S+\.yaml)\n", text):
                 save(Path.cwd(), text, named[1])
         else:
-            assert block.language in ("text", "sql", "rust"), (
+            # tests/services/test_grpcurl.py runs the one in "shell".
+            assert block.language in ("text", "sql", "rust", "shell"), (
                 f"No rule for {block.language!r} blocks"
             )
 
@@ -149,7 +150,7 @@ class Reader:
         task = job["task"]["name"]
         rents = task == "run" and job["provider"]["name"] not in ("auto", "local")
         names_a_bucket = any("://" in word for word in words)
-        if rents or names_a_bucket or task in NEVER_ENDS + NEEDS_A_MACHINE:
+        if rents or names_a_bucket or job["server"] or task in NEVER_ENDS + NEEDS_A_MACHINE:
             return
         fewer = ONE_OF_A_SWEEP if "-m" in words else ()
         shorter = ("--config-dir", "shorter") if "experiment=weekly" in words else ()

@@ -1,2 +1,2 @@
 name: cancel
-about: End a launch now; its checkpoints stay.
+about: End a job or a launch now; its checkpoints stay.

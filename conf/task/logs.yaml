@@ -1,2 +1,2 @@
 name: logs
-about: Show a rented machine's log.
+about: Show a job's log, or follow its events.

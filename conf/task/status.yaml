@@ -1,2 +1,2 @@
 name: status
-about: Show this month's launches, and any forgotten machine.
+about: Show the jobs here, the month's launches, and any forgotten machine.

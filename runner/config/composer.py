@@ -44,7 +44,9 @@ class Composer:
             typed = tuple(key for key in chosen if key_of(key) in typed_keys)
             varied = {key: value for key, value in chosen.items() if (key, value) not in shared}
             folder = str(self.files.folder) if self.files.folder else None
-            return Origin(tuple(chosen), typed, varied, twins[job.subject, job.name] > 1, folder)
+            options = {key: value for key, value in chosen.items() if key in self.files.groups}
+            has_twin = twins[job.subject, job.name] > 1
+            return Origin(tuple(chosen), typed, varied, options, has_twin, folder)
 
         pairs = zip(jobs, chosen_for, strict=True)
         return [replace(job, origin=origin(job, chosen)) for job, chosen in pairs]

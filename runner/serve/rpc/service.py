@@ -30,7 +30,7 @@ from runner.serve.rpc import archive
 from runner.serve.rpc.guard import Guard
 from runner.serve.rpc.job_queue import JobQueue, Submitted
 from runner.serve.rpc.protocol import Refused, filled, messages
-from runner.store.bundle import read_bundle, write_bundle
+from runner.store.bundle import check_out, read_bundle, write_bundle
 from runner.store.files import MANIFEST, Store, sha256, to_json
 from runner.store.promotions import Promotions
 from runner.store.refits import refits_of
@@ -119,10 +119,12 @@ class Training:
                 places = [f"bundle={quoted(bundle.root)}", f"export={quoted(scratch)}"]
                 self._printed([*self._guard.place("export"), *places], context)
             elif bundle.remote:
-                write_bundle(Store.at(folder), files)
+                write_bundle(Store.at(folder), files, bundle)
                 read_bundle(Store.at(folder))
             else:
                 folder = Path(bundle.root)
+                if not request.name:  # a run's bundle may have come home without its trees' files
+                    check_out(bundle)
             del files
             for data in archive.pack(folder):
                 yield messages.Chunk(data=data, run_id=run_id)

@@ -1,21 +1,29 @@
 """Ctrl-C, SIGTERM and a closed terminal all mean the same: save the work, and exit with 130."""
 
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from runner.errors import Stopped
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ECHO_SECONDS = 0.3  # `timeout` and other wrappers pass a signal on, so that it comes twice
 
 
 def stop_on_signals(stop: threading.Event) -> AbstractContextManager[None]:
     """Within the block, a signal sets `stop`. A second Ctrl-C does not wait for the checkpoints."""
 
+    first = -math.inf
+
     def handle(number: int) -> None:
-        if stop.is_set() and number == signal.SIGINT:
+        nonlocal first
+        if not stop.is_set():
+            first = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() > first + _ECHO_SECONDS:
             raise KeyboardInterrupt
         stop.set()
 

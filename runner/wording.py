@@ -7,8 +7,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(names: list[str], most: int = 6) -> str:
-    shown = [name[:40] for name in names[:most]]
+def listed(names: list[str], most: int = 6, longest: int = 40) -> str:
+    shown = [name[:longest] for name in names[:most]]
     if len(names) > most:
         shown.append(f"{len(names) - most:,} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from runner.search.journal import Journal
+from runner.signals import stop_on_signals
 from runner.store.files import Store
 from tests.drive import MODELS, ROOT, SPOTSWARM, TOY, forked, spawned, spotswarm, wait_for
 
@@ -111,3 +113,13 @@ def _lives(process):
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def test_one_ctrl_c_that_a_wrapper_passes_on_still_saves():
+    with stop_on_signals(stop := threading.Event()):
+        for _ in range(2):
+            signal.raise_signal(signal.SIGINT)
+        assert stop.is_set()
+        time.sleep(0.4)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)

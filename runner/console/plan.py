@@ -113,6 +113,8 @@ def _time(proposal: Proposal, quote: Quote) -> str:
 
 def _here(proposal: Proposal, quote: Quote) -> str:
     if proposal.local_hours is None:
+        if proposal.estimates[0].is_guess:
+            return "Not timed."
         if proposal.estimates[0].hours is not None:
             return "Not timed, because plan.hours is given."
         return "A trial does not fit this machine's GPU."

@@ -130,6 +130,8 @@ def _follow_up_lines(result: Delivered) -> Iterator[str]:
 
 def refit_text(refit: Mapping[str, Any]) -> str:
     check = f"fails its check: {refit['fault']}" if refit["fault"] else "passes its check"
+    if not (refit["checked"] or refit["fault"]):
+        check = "was not compared with the judged model"
     if refit["agreement"] is not None and "agrees" not in check:
         check += f" ({refit['agreement']:.0%} agreement with the judged model's positions)"
     return f"trained on all bars up to {refit['last_trained_bar']}, and {check}"

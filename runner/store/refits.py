@@ -45,7 +45,7 @@ def describe_refit(bundle: Store, files: Mapping[str, bytes]) -> dict[str, Any]:
         "last_trained_bar": facts["last_trained_bar"],
         "synthetic": facts["synthetic"],
         "finished_at": provenance["finished_at"],
-        "checked": "agreement" in provenance,
+        "checked": "agreement" in provenance and facts.get("program", {}).get("predicts", True),
         "agreement": provenance.get("agreement"),
         "fault": provenance.get("fault"),
     }

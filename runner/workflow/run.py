@@ -10,6 +10,7 @@ from runner.kinds import kind_of
 from runner.renting.placement import must_rent
 from runner.runs import Run
 from runner.store.files import Store
+from runner.store.results import check_out_failed
 from runner.study import Study, dataset_reader, with_looks
 from runner.workflow import pending
 from runner.workflow.choose import require_own_names
@@ -104,4 +105,6 @@ def _run_rented(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> bool:
     sweep.detached = place == "detached"
     if place == "finished":
         sweep.add_costs(runs, reconciling=False)
+        for each in runs:
+            check_out_failed(each.folder)
     return place != "here"

@@ -32,7 +32,7 @@ def test_the_id_follows_the_source_less_what_is_ignored_or_ours(bars):
     unseen = ("a.o", "gen/x", "a.tmp", "mine.txt", "t/CACHEDIR.TAG", "ml/saved/w", "train.log")
     unseen += ("lib/.git/config",)
     write({f"app/{name}": "1" for name in (*unseen, "runs/x", "cfg/experiment/week.yaml")})
-    write({"app/cfg/model/other.yaml": "command: [x]"})
+    write({"app/cfg/model/other.yaml": "command: [x]", "app/p.csv": '"timestamp","position"'})
     assert run_of(bars).id == first
     ids = {first}
     for name in ("lib/keep.o", "lib/gen/x", ".cargo/config.toml", "data/src/lib.rs"):
@@ -56,7 +56,7 @@ def test_it_is_built_once_and_trials_do_not_share_what_they_write(bars, folder):
         assert Path(result["bundle"], "folder/seen").read_text().split() == ["1", "n", "t"]
         assert spotswarm(*job, "seed=1").code == 0 and Path("builds").read_text() == "\n"
         write({"app/new.rs": ""})
-        assert spotswarm(*job).code == 0 and Path("builds").read_text() == "\n\n"
+        assert "changed in new.rs" in spotswarm(*job).err and Path("builds").read_text() == "\n\n"
 
 
 def test_secrets_and_links_out_of_the_project_travel_only_if_named(bars, folder):

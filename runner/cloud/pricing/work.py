@@ -39,6 +39,7 @@ class WorkEstimate:
     measured: Mapping[str, float] = field(default_factory=dict)
     program_seconds: float | None = None  # of a program's epoch here, which stands in for `work`
     refit_epochs: float = 0.0  # after the search, one at a time on one card
+    is_guess: bool = False  # whether `hours` is ours instead, and rests on nothing
     build_seconds: float = 0.0  # of a program, on this machine
     sent: Mapping[str, int] = field(default_factory=dict)  # a program's files, with their bytes
     withheld: Mapping[str, str] = field(default_factory=dict)  # those that stay here, and why
@@ -86,7 +87,7 @@ class WorkEstimate:
     def source_on(self, card: str) -> str:
         """Where the hours on a card, or on "local", come from, in the user's words."""
         if self.hours is not None and card != "local":
-            return "plan.hours"
+            return "a guess" if self.is_guess else "plan.hours"
         if card in self.measured:
             return f"your earlier runs on this {'machine' if card == 'local' else 'card'}"
         return "a short probe on this machine"

@@ -83,7 +83,8 @@ def _remarks(job: Job, found: SearchResult, tree: Tree) -> Iterator[str]:
         yield f"The program gave no score. {no_score(job.model)}"
     strays = found.weights[STRAYS].numpy().tobytes().decode() if STRAYS in found.weights else ""
     if strays:
-        yield f"It also wrote {listed(strays.splitlines())}. Only outputs and {{dir}} are kept."
+        names = listed(strays.splitlines(), longest=200)
+        yield f"It also wrote {names}. Only outputs and {{dir}} are kept."
 
 
 def refit(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.errors import InputError, UnsuitedError, require
+from runner.errors import InputError, TrialError, UnsuitedError, require
 from runner.job import Job
 from runner.kinds.base import Finished, Kind, ShouldStop
 from runner.kinds.program import library, source
@@ -79,10 +79,16 @@ class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
             self.preflight(job)
         if job.plan.hours is not None:
             return work
+        if job.provider.host:  # the user's own machine needs no price, and may alone have the tools
+            return replace(work, hours=job.budget.hours / 10, is_guess=True)
         from runner.kinds.program.workload import ProgramWorkload
 
         workload = ProgramWorkload.of(job, bars, travels=True)
-        usage = workload.measured().usage
+        try:
+            usage = workload.measured().usage
+        except TrialError as error:
+            fix = "If only the rented machine can build it, give plan.hours."
+            raise InputError(f"{error}\n{fix}") from None
         seconds = usage.epoch_seconds or (usage.whole_seconds or 0) / job.train.epochs
         if not seconds:
             lacks = f" It would travel without {listed(list(withheld))}." * bool(withheld)

@@ -5,6 +5,7 @@ here, which only this machine writes. So last week's model predicts with last we
 """
 
 import json
+import logging
 import re
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,8 +17,10 @@ from runner.ledger.home import home
 from runner.space import Point
 from runner.store.files import Store, sha256, to_json
 from runner.train.spec import ModelSpec
+from runner.wording import listed
 
 _DECIDING = ("command", "predict", "build", "score", "maximize", "outputs", "files_sha256")
+log = logging.getLogger(__name__)
 
 
 def folder() -> Path:
@@ -32,11 +35,12 @@ def add(job: Job) -> ModelSpec:
         return model
     if _archive_name(model) not in library.list():
         (source := Source.of(job)).require_named_files()
-        model = replace(model, files_sha256=source.digest())
+        model = replace(model, files_sha256=sha256(to_json(checksums := source.checksums())))
         archive = source.archive()
         if source.digest() != model.files_sha256:
             raise InputError(f"The files in {source.root} are changing. Repeat the command.")
         library.write(_archive_name(model), archive)
+        _tell_changes(library, model, checksums)
     entry = {"job": Job(model).to_dict(), "texts": _texts(job)}
     library.write(f"{key_of(replace(job, model=model))}.json", to_json(entry))
     return model
@@ -65,6 +69,16 @@ def find(key: str, name: str, params: Point) -> ModelSpec:
         if not isinstance(value, int | float) and value not in entry["texts"]:
             raise InputError(f"This bundle has a value of {setting} that its search never had.")
     return replace(Job.from_dict(entry["job"]).model, params=params, space={}, limits={})
+
+
+def _tell_changes(library: Store, model: ModelSpec, checksums: dict[str, str]) -> None:
+    """A stray file in the project starts a new run too, and its user should see which it was."""
+    name = f"latest-{sha256(to_json([model.files_folder, model.name]))[:16]}.json"
+    before = json.loads(library.read(name) or to_json(checksums))
+    if changed := sorted({file for file, _ in before.items() ^ checksums.items()}):
+        files = listed(changed, longest=200)
+        log.info(f"This is another run of {model.name}, since its source has changed in {files}.")
+    library.write(name, to_json(checksums))
 
 
 def _archive_name(model: ModelSpec) -> str:

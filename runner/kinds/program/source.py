@@ -70,12 +70,15 @@ class Source:
             raise InputError(f"Could not read the program's files: {error}") from error
         return source
 
-    def digest(self) -> str:
-        """The SHA-256 that counts in run ids. Folders and times play no part."""
-        digests = {name: sha256_of(path) for name, path in self.paths.items() if path.is_file()}
+    def checksums(self) -> dict[str, str]:
+        """What counts in run ids, by name. Folders and times play no part."""
+        found = {name: sha256_of(path) for name, path in self.paths.items() if path.is_file()}
         if not self.job.model.source:
-            digests.pop(f"{self.job.model.name}.yaml", None)  # its settings count, not its comments
-        return sha256(to_json(digests | self.links))
+            found.pop(f"{self.job.model.name}.yaml", None)  # its settings count, not its comments
+        return found | self.links
+
+    def digest(self) -> str:
+        return sha256(to_json(self.checksums()))
 
     def archive(self) -> bytes:
         """A tar archive, which marks the files that are private."""
@@ -159,7 +162,7 @@ class Source:
         marks = ["promoted/*/history", "r???????????/claims", "r???????????/result.json"]
         marks += ("vectors.json", "*/vectors.json") * (path == _local(job.export))
         marks += ("daily.csv", "*/daily.csv") * (path == _local(job.backtest))
-        is_output = path.match("predictions*.parquet") or path == _local(job.predictions or "/")
+        is_output = path.match("predictions*.parquet") or _holds_predictions(path)
         return is_output or any(next(path.glob(mark), None) for mark in marks if path.is_dir())
 
     def _included(self) -> Iterator[Path]:
@@ -238,6 +241,13 @@ def _why_withheld(entry: tarfile.TarInfo, model: ModelSpec) -> str | None:
     included = any(each.match(f"/{p}") for p in model.include for each in (path, *path.parents))
     is_named = included or entry.name in map(os.path.normpath, named_paths(model))
     return None if is_named else entry.pax_headers.get(_PRIVATE)
+
+
+def _holds_predictions(path: Path) -> bool:
+    if path.suffix != ".csv" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.readline(200).startswith(b'"timestamp","position"')
 
 
 def _rules_above(root: Path) -> Rules:

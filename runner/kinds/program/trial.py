@@ -160,7 +160,7 @@ class Attempt:
         model, snapshot, strays = self.model, self._outputs.snapshot(), self._outputs.strays()
         has_place = model.outputs or "dir" in places(model.command)
         if not snapshot.new and (has_place or strays or not self._curve.epochs):
-            wrote = f" It wrote only {listed(strays)}." * bool(strays)
+            wrote = f" It wrote only {listed(strays, longest=200)}." * bool(strays)
             raise TrialError(
                 f"The program ended without any output.{wrote} Name the model's files under "
                 f"outputs in {model.name}.yaml, or have it write to {{dir}}."

@@ -22,6 +22,7 @@ from runner.market.sample import generate_bars
 from runner.store.files import Store
 
 ROOT = Path(__file__).parents[1]
+_HOME = Path.home()  # before a test moves it
 MODELS = ("mamba2", "tft", "dqn", "ppo")
 TOY = ("--config-dir", str(ROOT / "tests/toy"), "model=toy")  # trains at once, and fails on demand
 BRIEF = ("train.epochs=2", "train.steps_per_epoch=5", "search.threads=1")
@@ -136,9 +137,9 @@ def need(program, *probe):
     return path
 
 
-def need_cargo():
-    """The path of cargo. Debian's is too old, so even CI skips without rustup's."""
-    path = shutil.which("cargo", path=f"{os.environ['PATH']}:{Path.home()}/.cargo/bin")
-    if not path or subprocess.run([path, "--version"], capture_output=True).returncode:
+def need_cargo(monkeypatch):
+    """Debian's cargo is too old, so even CI skips without rustup's."""
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{_HOME}/.cargo/bin")
+    monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", f"{_HOME}/.rustup"))
+    if not shutil.which("cargo"):
         pytest.skip("there is no cargo")
-    return path

@@ -211,9 +211,9 @@ def test_the_tutorial_leads_from_a_file_to_a_promoted_and_exported_model(folder)
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore::UserWarning")  # what read_bars says about made-up bars
-def test_what_a_page_says_to_type_works(page, reader):
+def test_what_a_page_says_to_type_works(page, reader, monkeypatch):
     if page.name == "programs.md":
-        need_cargo()
+        need_cargo(monkeypatch)
     for block in blocks(page):
         reader.follow(block)
 

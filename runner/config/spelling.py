@@ -39,6 +39,8 @@ def option(group: str, typed: str, options: Sequence[str]) -> str:
     other_card = group == "gpu" and "".join(re.findall(r"\d", typed)) not in numbers
     if other_card or (group == "dataset" and symbol_in_name(typed)):
         fix = f"Choose from: {', '.join(options)}."
+    if group == "model":
+        fix += f" For your own, give --config-dir the folder that holds model/{typed}.yaml."
     if group == "dataset":
         symbol = parse_symbol(typed)
         if symbol.month and symbol.root.lower() in options:

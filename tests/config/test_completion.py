@@ -29,7 +29,7 @@ printf '%s\\n' "$@" >arguments.new && mv arguments.new arguments
         ("-m model=tft,d", "model=tft,dqn"),
         ("mod", "model. model= models"),
         ("seed=1 mod", "model. model="),
-        ("model.s", "model.setup= model.space."),
+        ("model.s", "model.score= model.setup= model.source= model.space."),
         ("train.ep", "train.epochs="),
         ("model=TFT gpu=RTX-4090 model.params.h", "model.params.heads= model.params.hidden="),
         ("output=", "output=events output=json output=text"),

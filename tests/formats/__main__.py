@@ -18,11 +18,12 @@ from runner import credentials
 from runner.ledger.ledger import Ledger
 from runner.ledger.tables import REVISION
 from runner.market.sample import generate_bars
-from runner.store import cipher, event_batches
+from runner.store import cipher, event_batches, tree
 from runner.store.files import to_json
 from runner.train.trainer import Trainer
 from tests.drive import MODELS, bars_file, spotswarm, without_ray
 from tests.formats.recipe import KEPT, KEY, fill_ledger, small, versions
+from tests.program.projects import program
 
 # These need a model's latest format.
 NEWEST = ("search.ensemble=2", "trading.hours=03:00-00:10", "trading.flat_at_close=true")
@@ -73,6 +74,16 @@ def keep_events(folder):
     shutil.copytree("told/jobs", folder / "jobs")
 
 
+def keep_program(name):
+    """A program's promoted refit, with its run."""
+    script = "mkdir out; echo 1 > out/.w; cd $1; echo 2 > run; chmod +x run; ln -s run latest"
+    job = (*program(script, "{dir}", outputs=["out"]), bars_file("bars.parquet"))
+    assert spotswarm(*job, "refit=true", "promote=true", "name=m", "store=own").record["promoted"]
+    shutil.rmtree("own/jobs")
+    next(Path("own").glob("*/report.html")).unlink()
+    shutil.make_archive(str(name), "xztar", "own")
+
+
 def main():
     known = [json.loads(file.read_text())["versions"] for file in KEPT.glob("*.json")]
     with (
@@ -89,6 +100,8 @@ def main():
             keep_ledger(file)
         if not (folder := KEPT / f"events-{event_batches.FORMAT}").exists():
             keep_events(folder)
+        if not (name := KEPT / f"program-{tree.FORMAT}").with_suffix(".tar.xz").exists():
+            keep_program(name)
 
 
 if __name__ == "__main__":

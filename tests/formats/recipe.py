@@ -15,7 +15,7 @@ _SMALL = {
     "ppo": ("width=4", "layers=1"),
 }
 _SOURCE = Path(__file__).parents[2] / "runner"
-_VERSIONED = ("store/*.py", "search/journal.py", "search/worker.py", "kinds/network/predictor.py")
+_VERSIONED = ("store/*.py", "search/journal.py", "search/worker.py", "predict/facts.py")
 _VERSION = re.compile(r'^(?:\w*FORMAT = |VERSION = |_MAGIC = b"\\x89SWARM)(\d+)', re.MULTILINE)
 
 
@@ -27,7 +27,8 @@ def versions():
     """The format that each module writes today."""
     files = [file for each in (*_VERSIONED, "market/features.py") for file in _SOURCE.glob(each)]
     found = {file.stem: _VERSION.search(file.read_text()) for file in sorted(files)}
-    del found["event_batches"]  # kept on its own, as the ledger is
+    del found["event_batches"], found["tree"]  # kept on their own, as the ledger is
+    found["predictor"] = found.pop("facts")  # its name in the kept sets
     return {name: int(match[1]) for name, match in found.items() if match}
 
 

@@ -15,7 +15,7 @@ from runner.ledger.records import Event
 from runner.runs import Run
 from runner.search.journal import Journal
 from runner.search.worker import read_weights
-from runner.store import event_batches
+from runner.store import event_batches, tree
 from runner.store.bundle import read_bundle, without_export
 from runner.store.checkpoints import Checkpoints
 from runner.store.cipher import is_encrypted
@@ -151,3 +151,22 @@ def test_a_jobs_events_are_still_read(version):
     (job,) = (store / "jobs").iterdir()
     log = spotswarm("task=logs", f"store={store}", f"run={job.name}").out
     assert "trial 0 epoch 2" in log and "The job is done" in log
+
+
+@pytest.mark.parametrize("version", range(1, tree.FORMAT + 1))
+def test_a_programs_files_still_open(version, folder):
+    file = KEPT / f"program-{version}.tar.xz"
+    assert file.exists(), ADD
+    with tarfile.open(file) as archive:
+        archive.extractall("own", filter="data")
+    (run,) = (each for each in Path("own").iterdir() if (each / "result.json").exists())
+    shutil.rmtree(run / "bundle/folder")
+    assert spotswarm("task=promote", f"run={run.name}", "name=n", "store=own").code == 0
+    for name in "mn":
+        live = Path(f"own/promoted/{name}/current")
+        assert (
+            runner.load(live).run_id == run.name and (live / "outputs/out/.w").read_text() == "1\n"
+        )
+        assert (live / "folder/latest").is_symlink() and (
+            live / "folder/run"
+        ).stat().st_mode & 0o100

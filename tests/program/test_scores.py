@@ -46,6 +46,8 @@ def test_a_pattern_reads_numbers_as_logs_write_them():
     texts = ("inf", "N/A", "None,step=0", "0.5,", "-1.5e-3]", "Some(0.25)", "7.", "0.125,0.3")
     lines = [f"train_loss=9 val_loss={text}" for text in texts]
     assert scores(lines, score=LOSS) == [0.5, -1.5e-3, 0.25, 7, 0.125]
+    assert scores(["best_val_loss=1 val_loss=2"], score=LOSS) == [2]
+    assert "several" in curve_of(["train_loss=1 val_loss=2"], score=r"loss=(\S+)").unreadable
     assert scores(["val_loss=2"], score=LOSS, maximize=True) == [-2]
     assert curve_of(["val_loss=NaN"], score=LOSS).diverged
 

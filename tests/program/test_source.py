@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,7 +31,7 @@ def test_the_id_follows_the_source_less_what_is_ignored_or_ours(bars):
     in_project(outputs=["ml/saved"])
     first = run_of(bars := "dataset.path=app/b.parquet").id
     unseen = ("a.o", "gen/x", "a.tmp", "mine.txt", "t/CACHEDIR.TAG", "ml/saved/w", "train.log")
-    unseen += ("lib/.git/config",)
+    unseen += ("lib/.git/config", "old/ES.parquet")
     write({f"app/{name}": "1" for name in (*unseen, "runs/x", "cfg/experiment/week.yaml")})
     write({"app/cfg/model/other.yaml": "command: [x]", "app/p.csv": '"timestamp","position"'})
     assert run_of(bars).id == first
@@ -62,6 +63,7 @@ def test_it_is_built_once_and_trials_do_not_share_what_they_write(bars, folder):
 def test_secrets_and_links_out_of_the_project_travel_only_if_named(bars, folder):
     key = "-----BEGIN PRIVATE KEY-----\n" + "A" * 64
     private = {".env": "A=1", "conf/secrets.toml": "a=1", ".aws/config": "1", "notes.md": key}
+    private |= {"env.sh": "DB=postgres://me:word@host/db", "vendor_key.txt": "1"}
     public = dict.fromkeys(("src/credentials.rs", "tokenizer.json", ".env.example", "a.env"), "1")
     write({f"app/{name}": text for name, text in (private | public).items()})
     write({"away/file": "1", "app/b.pem": "1"})
@@ -97,16 +99,28 @@ def test_the_plan_refuses_what_could_not_work_there(keys, said, bars):
     assert answer.code == 2 and said in answer.err
 
 
-def test_a_cargo_workspace_is_built_tuned_and_promoted_as_it_is(bars):
-    cargo = need_cargo()
+def test_a_cargo_workspace_is_built_tuned_and_promoted_as_it_is(bars, monkeypatch):
+    need_cargo(monkeypatch)
     job = (*cargo_workspace("ws"), bars, "train.epochs=5", "output=json", "name=m")
     with without_ray():
         result = spotswarm(*job).record
         assert "nothing was compared" in result["promotion_text"]
         assert len({trial["objective"] for trial in result["trials"]}) == 4
         assert list(Path("runs/promoted/m/current/outputs/ml/trained_models").glob("*.safetensors"))
-        subprocess.run([cargo, "check", "--quiet"], cwd="ws", check=True)
+        subprocess.run(["cargo", "check", "--quiet"], cwd="ws", check=True)
         assert spotswarm(*job).record["resumed"]
     with Path("ws/common/src/lib.rs").open("a") as crate:
         crate.write("// edited\n")
     assert spotswarm(*job, *PLAN, "image=rust").record["run_id"] != result["run_id"]
+
+
+def test_a_file_that_has_taken_our_own_output_is_no_source(bars):
+    in_project()
+    first, stdout = run_of(bars).id, os.dup(1)
+    with Path("app/out.txt").open("w") as log:
+        os.dup2(log.fileno(), 1)
+        try:
+            redirected = run_of(bars).id
+        finally:
+            os.dup2(stdout, 1)
+    assert first == redirected == run_of(bars).id

@@ -72,7 +72,7 @@ def _remarks(job: Job, found: SearchResult, tree: Tree) -> Iterator[str]:
     curve, sign = found.best.curve, -1 if job.model.maximize else 1
     if not tree.files:
         yield "The program wrote no file, so the result is only its settings."
-    elif curve and curve[-1] > min(curve):
+    elif curve and f"{curve[-1]:.5g}" != f"{min(curve):.5g}":
         yield (
             f"The best score, {sign * min(curve):.5g}, was that of epoch "
             f"{curve.index(min(curve)) + 1} of {len(curve)}. The files are as the program left "

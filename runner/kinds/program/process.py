@@ -33,6 +33,8 @@ _CODES = re.compile(r"\x1b(\[[\d;?]*[A-Za-z]|\][^\x07\x1b]*(\x07|\x1b\\))")
 _LIVE_OUTPUT = {"PYTHONUNBUFFERED": "1", "TTY_COMPATIBLE": "1", "COLUMNS": "250"}
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 _INSTALLED = ("~/.cargo/bin", "~/.local/bin")  # where `model.setup` may have put a tool
+_NOT_FOUND = re.compile("No such file|could not find|cannot open|failed to read", re.IGNORECASE)
+_LACKS = "\nIt ran in a copy of `source`, without outputs, data and ignored files. See `include`."
 _LOCK_TRIES = 30  # while the reaper of a killed attempt is at work
 _BUSY_SECONDS = 1.0  # of CPU time, which count as a sign of life
 _READ_BYTES = 2**20
@@ -170,6 +172,7 @@ class Process:
         """The end of the program's output, worded to follow an error message."""
         shown = [_printable(line)[:300] for line in [*self.log, self._last][-count - 1 :] if line]
         text = "\n  ".join([" Its last lines:", *shown])
+        text += _LACKS * bool(_NOT_FOUND.search(text))
         return redact(text) if shown else " It printed nothing."
 
     def family(self) -> list[psutil.Process]:

@@ -24,6 +24,7 @@ _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan\b|inf(inity)?\b)"
 _GOES_ON = re.compile(r"\.?\d|e[-+]?\d", re.I)
 _BEGAN = re.compile(r"([=:\s]-|\d|\d\.)$")
 _BEFORE = re.compile(r"""(\w+\()?[\s"'(\[=:$]*""")  # such as Some( and tensor([
+_IN_A_WORD = re.compile(r"(?<=\w)\w")
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})", re.I)
 
 
@@ -61,7 +62,11 @@ class Curve:
         return scored
 
     def _matched(self, pattern: re.Pattern[str], line: str) -> dict[str, float]:
-        found = pattern.search(line)
+        matches = list(pattern.finditer(line))
+        whole = [each for each in matches if not _IN_A_WORD.match(line, each.start())]
+        if len(matches) > 1 and not whole:  # as `loss=` does in train_loss= and val_loss=
+            self.unreadable = f"score matches several numbers in {quoted(line)}. Make it exact."
+        found = next(iter(whole or matches), None)
         if not (found and found[1] and (number := _NUMBER.search(found[1]))):
             return {}
         if not _BEFORE.fullmatch(found[1], 0, number.start()):  # as in None,step=0

@@ -7,11 +7,12 @@ import os
 import re
 import tarfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.credentials import holds_secret
+from runner.credentials import holds_secret, redact
 from runner.errors import InputError
 from runner.kinds.program.arguments import named_paths
 from runner.ledger.home import home
@@ -29,19 +30,21 @@ _MOST_BYTES, _MOST_FILES = 2**28, 10_000
 _IGNORE_FILES = (".gitignore", ".ignore", ".spotswarmignore")  # a later one wins
 _NEVER = (".git", ".hg", "__pycache__")
 _NOISE = ("*.log", "nohup.out", ".DS_Store", ".*.sw?", "*~")
+_DATA = ("*.parquet", "*.dbn", "*.dbn.zst")  # left out wherever they lie
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")  # as in cargo's target/ and in a virtualenv
 _BARS = (".parquet", ".csv", ".dbn", ".zst", ".gz", ".zip", ".xlsx", ".feather")
 _SECRET_NAME = re.compile(
     r"""(^|/)(\.(ssh|aws|gnupg|kube|docker)/ | id_(rsa|dsa|ecdsa|ed25519)$
     | \.(envrc|netrc|pypirc|npmrc|pgpass|git-credentials)$ | \.env\.(?!example|sample|template)
     | [^/]*\.(env|pem|key|p12|pfx|jks|keystore|kdbx|tfstate)$
-    | ([^/]*[._-])?(secrets?|credentials?|passwords?|token|api[_-]?keys?)
+    | ([^/]*[._-])?(secrets?|credentials?|passwords?|token|(api)?keys?)
       (/[^.]*|([._/-].*)?\.(json|toml|ya?ml|ini|cfg|conf|txt))?$)""",
     re.VERBOSE | re.IGNORECASE,
 )
 _SECRET_TEXT = re.compile(
     r"PRIVATE KEY-----(\s|\\n)+[\w+/]{40}|\b(AKIA[A-Z0-9]{16}|(ghp_|hf_|db-)[A-Za-z0-9]{29,})\b"
 )
+_SETTINGS = ("", ".sh", ".toml", ".json", ".yaml", ".yml", ".ini", ".cfg", ".conf", ".txt")
 _READ_BYTES = 2**18  # of each file, in the search for secrets
 Rules = Sequence[tuple[Path, "GitIgnoreSpec"]]  # each with the folder that its patterns start from
 
@@ -149,12 +152,12 @@ class Source:
         dataset = self.job.dataset
         given = _local(dataset.path or dataset.dir)
         is_among = path.suffix.lower() in _BARS and path.is_relative_to(given)
-        return dataset.name != "sample" and (is_among or bool(dataset.path and path == given))
+        return is_among or bool(dataset.path and path == given)
 
     def _is_ours(self, path: Path) -> bool:
         """Whether it is what spotswarm reads or writes, and so no part of the program."""
         job, config = self.job, Path(self.job.model.files_folder or "").resolve().parent
-        if self._is_bars(path) and path.is_file():
+        if path.is_file() and (self._is_bars(path) or any(map(path.match, _DATA))):
             return True
         if path.suffix == ".yaml" and path.parent in (config / "model", config / "experiment"):
             return path.parent.name == "experiment" or b"command:" in path.read_bytes()
@@ -162,7 +165,7 @@ class Source:
         marks = ["promoted/*/history", "r???????????/claims", "r???????????/result.json"]
         marks += ("vectors.json", "*/vectors.json") * (path == _local(job.export))
         marks += ("daily.csv", "*/daily.csv") * (path == _local(job.backtest))
-        is_output = path.match("predictions*.parquet") or _holds_predictions(path)
+        is_output = _holds_predictions(path) or _is_our_log(path)
         return is_output or any(next(path.glob(mark), None) for mark in marks if path.is_dir())
 
     def _included(self) -> Iterator[Path]:
@@ -178,7 +181,9 @@ class Source:
         if not path.resolve().is_relative_to(self.root):
             return "a link leads out of the project"
         is_secret = _SECRET_NAME.search(name) or _SECRET_TEXT.search(text) or holds_secret(text)
-        return "it looks like a secret" if data and is_secret else None
+        # Code often has examples of such addresses, and would not build without its file.
+        has_login = path.suffix in _SETTINGS and redact(text) != text
+        return "it looks like a secret" if data and (is_secret or has_login) else None
 
     def require_named_files(self) -> None:
         """Refuse a command that names a file which its copy of the project will lack."""
@@ -197,7 +202,8 @@ class Source:
             linked = any(Path(name).is_relative_to(link) for link in self.links)
             is_there = name in self.paths or linked or Path(name).is_absolute() or path.is_dir()
             is_written = any(path.match(each) or name.startswith(each) for each in model.outputs)
-            if not (is_there or is_written or model.build or model.setup):
+            may_be_made = (model.build or model.setup) and not any(map(path.match, _DATA))
+            if not (is_there or is_written or may_be_made):
                 raise InputError(
                     f"{file} names {word}, which is left out of the program's copy of the project. "
                     f"Say how it is made with build, or take it as it is with include: [{name}]"
@@ -241,6 +247,15 @@ def _why_withheld(entry: tarfile.TarInfo, model: ModelSpec) -> str | None:
     included = any(each.match(f"/{p}") for p in model.include for each in (path, *path.parents))
     is_named = included or entry.name in map(os.path.normpath, named_paths(model))
     return None if is_named else entry.pax_headers.get(_PRIVATE)
+
+
+def _is_our_log(path: Path) -> bool:
+    """Whether our output is redirected to it, or ever was. A repeat may be typed without that."""
+    mark = home() / "programs" / f"log-{sha256(os.fsencode(path))[:16]}"
+    with suppress(OSError):
+        if path.is_file() and any(os.path.samestat(os.fstat(n), path.stat()) for n in (1, 2)):
+            mark.touch()
+    return mark.exists()
 
 
 def _holds_predictions(path: Path) -> bool:

@@ -91,6 +91,12 @@ def test_equal_scores_of_different_epochs_all_count():
     assert scores([f"\rEpoch {n}: val_loss={v}" for n, v in shown], score=LOSS) == [5, 5, 4]
 
 
+def test_the_score_of_lightnings_sanity_check_is_no_epochs():
+    shown = [(0, 0, 1), (0, 9, 1), (0, 9, 3), (1, 0, 3), (1, 9, 2)]
+    lines = [f"\rEpoch {n}/4 ━━ {step}/9 0:00:02 val_loss={v}" for n, step, v in shown]
+    assert scores(lines, score=LOSS) == [3, 2] == scores(lines[2:], score=LOSS)
+
+
 def test_scores_in_colour_on_stderr_and_in_a_bar_count_once_each(bars):
     script = r"""for v in 0.75 0.25 0.5; do for n in 1 2 3; do
     printf '\r%s| \033[1mval_loss\033[0m=\033[32m%s\033[0m]' $n $v >&2; done; done; echo w > $1/w"""

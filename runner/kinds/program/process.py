@@ -25,6 +25,7 @@ from runner.errors import TrialError
 
 POLL_SECONDS = 0.02
 REDRAWN = "\r"
+_RICH_BAR = "━"  # Rich ends its bars' lines, and goes back up to them later
 _MARK = "SPOTSWARM_PROGRAM"
 _KEPT_LINES, _LONGEST_KEPT, _LONGEST_LINE = 5000, 10_000, 100_000
 _LINE_END = re.compile(rb"(\r*\n|\r|\x08+|\x1b\[\d*[AFG])")  # or where the cursor goes back
@@ -148,6 +149,7 @@ class Process:
                 stays, is_over = end.endswith(b"\n"), self._went_back[pipe]
                 self._went_back[pipe] = not stays
                 if line := _CODES.sub("", text[-_LONGEST_LINE:].decode(errors="replace")).rstrip():
+                    stays &= _RICH_BAR not in line
                     found.append(REDRAWN * (is_over or not stays) + line)
                     kept += [line[:_LONGEST_KEPT]] * stays
                     self._last = line * (not stays)

@@ -25,6 +25,7 @@ _GOES_ON = re.compile(r"\.?\d|e[-+]?\d", re.I)
 _BEGAN = re.compile(r"([=:\s]-|\d|\d\.)$")
 _BEFORE = re.compile(r"""(\w+\()?[\s"'(\[=:$]*""")  # such as Some( and tensor([
 _IN_A_WORD = re.compile(r"(?<=\w)\w")
+_FIRST_EPOCH_BEGINS = re.compile(r"Epoch 0\b.* (\d+)/(?!\1\b)\d+ ")  # as in 3/107
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})", re.I)
 
 
@@ -39,6 +40,7 @@ class Curve:
 
     def __post_init__(self) -> None:
         self._is_resuming = bool(self.epochs)
+        self._untrained: float | None = None
 
     def read(self, lines: Iterable[str]) -> bool:
         """Take in the scores, and return whether there was one."""
@@ -52,6 +54,8 @@ class Curve:
             if not math.isfinite(figures["objective"]):
                 self.diverged = True
                 continue
+            if line != marked and not self.epochs and self._is_untrained(line, figures):
+                continue
             last, scored = self.epochs[-1] if self.epochs else None, True
             if pattern and line != marked and last and figures["objective"] == last.objective:
                 # A bar shows an epoch's score again and again, until the next epoch has ended.
@@ -60,6 +64,12 @@ class Curve:
                     continue
             self._add({name: value for name, value in figures.items() if math.isfinite(value)})
         return scored
+
+    def _is_untrained(self, line: str, figures: dict[str, float]) -> bool:
+        """Lightning's bar shows the score of a sanity check until the first epoch has ended."""
+        if self._untrained is None and _FIRST_EPOCH_BEGINS.match(line):
+            self._untrained = figures["objective"]
+        return figures["objective"] == self._untrained
 
     def _matched(self, pattern: re.Pattern[str], line: str) -> dict[str, float]:
         matches = list(pattern.finditer(line))

@@ -14,6 +14,7 @@ from pathlib import Path
 from sqlalchemy import Engine, event
 
 from runner import cli
+from runner.ledger.home import home
 from runner.reaper import marked
 from runner.store.files import Store
 from tests.drive import Answer, without_ray
@@ -152,7 +153,8 @@ def _wait_after_changes(line):
     def waiting(change):
         def changed(store, name, *rest):
             result = change(store, name, *rest)
-            if threading.current_thread() is threading.main_thread():  # not the claim's heartbeat
+            is_main = threading.current_thread() is threading.main_thread()  # and no heartbeat
+            if is_main and not store.root.startswith(str(home())):
                 line.send((f"{store.root}/{name}", time.time()))
                 line.recv()
             return result

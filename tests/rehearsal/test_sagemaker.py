@@ -13,7 +13,6 @@ ROLE = "provider.role=arn:aws:iam::123456789012:role/training"
 JOB = (*TOY, *TINY, "provider=sagemaker", "gpu=a10g", ROLE, "approve=true", "plan.hours=0.01")
 
 
-@pytest.mark.ci
 def test_an_interrupted_job_resumes_and_its_billed_seconds_are_booked(user):
     slow = ("model.params.pause=0.05", "train.steps_per_epoch=400", "train.checkpoint_seconds=1")
     command = user.start(*JOB, *slow)

@@ -40,7 +40,6 @@ def assert_adopted(user, name):
     assert_booked(launch, user.cloud.rentals(name)[-1:])
 
 
-@pytest.mark.ci
 def test_sky_launch_trains_with_the_overrides_as_typed(user, checkout):
     overrides = shlex.join(["model=tft", *TINY, f"store=runs/{AWKWARD}"])
     launch = ("launch", "-y", "-c", "train", "sky/train.yaml", "--env", f"OVERRIDES={overrides}")

@@ -48,6 +48,13 @@ class MachineEvent:
 
 
 @dataclass(frozen=True)
+class Reserving:
+    """Comes before the ledger has the launch, and the budget may yet refuse it."""
+
+    launch: records.Launch
+
+
+@dataclass(frozen=True)
 class LaunchSeen:
     """Comes before one of the command's own launches rents, and after each look at it."""
 
@@ -124,7 +131,7 @@ class Outcome:
 
 
 Event: TypeAlias = (
-    (Planned | MachineEvent | LaunchSeen | Relayed | Detached)
+    (Planned | MachineEvent | Reserving | LaunchSeen | Relayed | Detached)
     | (RunStarted | Searching | RunEnded)
     | (Failed | JobEnded | Fetched | Outcome)
 )
@@ -137,3 +144,4 @@ class Caller:
     on_event: Callable[[Event], None] = lambda event: None
     approve: Callable[[str], bool | None] = lambda question: None  # None if nobody can be asked
     stop: threading.Event = field(default_factory=threading.Event)  # ends training, as Ctrl-C does
+    launch: str | None = None  # the one that this job had open when its last process ended

@@ -35,3 +35,9 @@ def dated(stamp: str, now: float) -> str:
     """A time in ISO 8601 as its day and its age, such as `2025-03-07, 2 days ago`."""
     days = int((now - datetime.fromisoformat(stamp).timestamp()) // 86_400)
     return f"{stamp[:10]}, {counted(days, 'day')} ago" if days > 0 else stamp[:10]
+
+
+def marked(text: str, trial: int | None = None) -> str:
+    """Mark each line that a machine or a trial wrote, so that none can pass for our own."""
+    mark = "  | " if trial is None else f"  {trial} | "
+    return mark + text.replace("\n", f"\n{mark}")

@@ -18,7 +18,6 @@ from runner.errors import Stopped
 from runner.events import LaunchSeen
 from runner.job import Job
 from runner.ledger.home import home
-from runner.ledger.lookup import existing_ledger
 from runner.signals import stop_at_once
 from runner.store.cipher import require_key
 from runner.workflow.records import JobRecord
@@ -74,16 +73,18 @@ def _carry_on(record: JobRecord, jobs: Sequence[Job], out: Output) -> None:
     """A job that is started again must not undo a cancel, pay for a bug twice, or forget a cost."""
     from runner.console.reporter import run_and_tell  # slow to import, and `start` needs none
 
-    facts, approved = record.facts(), record.about["approved_usd"]
-    ledger = existing_ledger() if facts["launches"] else None
-    launches = [each for name in facts["launches"] if ledger and (each := ledger.launch(name))]
-    for launch in (each for each in launches if each.outcome in ("failed", "cancelled")):
+    launches, approved = record.launches(), record.about["approved_usd"]
+    last = launches[-1] if launches else None
+    if last and last.outcome in ("failed", "cancelled", "stopped"):
         from runner.renting.rental import why_unfinished
 
-        launch_caller(out).on_event(LaunchSeen(launch))
-        raise why_unfinished(launch, "closed")
-    spent = sum(launch.cost_usd for launch in launches if launch.outcome)
-    run_and_tell(jobs, out, None if approved is None else approved - spent)
+        launch_caller(out).on_event(LaunchSeen(last))
+        raise why_unfinished(last, "closed")
+    if spent := sum(launch.cost_usd for launch in launches if launch.outcome):
+        budgets = (replace(j.budget, run_usd=max(j.budget.run_usd - spent, 0.01)) for j in jobs)
+        jobs = [replace(job, budget=budget) for job, budget in zip(jobs, budgets, strict=True)]
+    still_open = last.name if last and not last.outcome else None
+    run_and_tell(jobs, out, None if approved is None else approved - spent, still_open)
 
 
 def main(id: str, descriptor: int) -> int:

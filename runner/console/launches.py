@@ -6,12 +6,21 @@ from runner.console.announce import announce_fallback
 from runner.console.output import Output
 from runner.console.stream import Stream
 from runner.console.view import View
-from runner.events import Caller, Detached, Event, LaunchSeen, MachineEvent, Relayed
+from runner.events import Caller, Detached, Event, LaunchSeen, MachineEvent, Relayed, Reserving
+from runner.ledger.records import Launch
 
 
 def launch_caller(out: Output, stream: Stream | None = None) -> Caller:
     stream = stream or out.stream or Stream(View(out).show)
     return Caller(partial(tell_of_launch, out, stream), out.confirm)
+
+
+def still_held(launch: Launch) -> str:
+    """The warning for a launch that is still open after its cancel."""
+    return (
+        f"Nothing runs any more, but {launch.kept_on} holds results and costs rent. Use task=fetch "
+        f"run={launch.name} to get them, or cancel that launch with approve=true to drop them."
+    )
 
 
 def tell_of_launch(out: Output, stream: Stream, event: Event) -> None:
@@ -21,6 +30,9 @@ def tell_of_launch(out: Output, stream: Stream, event: Event) -> None:
             stream.emit("machine", launch=launch.name, **said)
             if not earlier:
                 announce_fallback(launch, entry)
+        case Reserving(launch):
+            stream.emit("cost", usd=0.0, launch=launch.name, reserved_usd=launch.reserved_usd)
+            stream.queue.drain()  # a cancel finds the job's launches in its record
         case LaunchSeen(launch):
             name, usd, reserved = launch.name, launch.cost_usd, launch.reserved_usd
             text = f"{name} may cost ${reserved:.2f} at most."

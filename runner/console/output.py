@@ -92,7 +92,7 @@ class Output:
     def show(self, result: RenderableType) -> None:
         """Print a result, if output=text."""
         if not self.json:
-            self.results.print(redact(result) if isinstance(result, str) else result)
+            self.results.print(printable(result) if isinstance(result, str) else result)
 
     def show_whole(self, table: RenderableType) -> None:
         """`show`, for a table that must not be cut to the terminal's width."""

@@ -13,6 +13,7 @@ from runner.console.output import Output, duration
 from runner.events import Json
 from runner.judge.score_kinds import UNITS
 from runner.space import Value
+from runner.wording import marked
 
 _ROWS = 10
 _REDRAW_SECONDS = 0.5
@@ -65,7 +66,7 @@ class ProgressTable:
         elif is_news:
             self._out.print_note(f"  {trial_line(event)}; {self._standing()}")
         if is_news and event["error"]:
-            self._out.print_note(f"  trial {event['trial']}: {event['error']}", "yellow")
+            self._out.print_note(marked(event["error"], event["trial"]), "yellow")
         if is_news and event["trials_ended"] >= event["trials"]:
             self.close()
 

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from copy import deepcopy
 from typing import IO
 
-from runner.console.launches import launch_caller
+from runner.console.launches import launch_caller, still_held
 from runner.console.output import INTERRUPTED, Output
 from runner.console.stream import Queue, Stream
 from runner.console.view import View
@@ -208,10 +208,13 @@ def _end_machines(record: JobRecord, out: Output) -> None:
     out.stream.queue.drain()
     caller = launch_caller(out)
     try:
-        for name in record.facts()["launches"]:
+        for launch in record.launches():
             from runner.workflow.fetch import cancel_launch  # the ledger is slow to import
 
-            caller.on_event(LaunchSeen(cancel_launch(name, caller)[0]))
+            ended, state = cancel_launch(launch.name, caller)
+            caller.on_event(LaunchSeen(ended))
+            if state == "held":
+                out.warn(still_held(ended))
     except SpotswarmError as error:  # the job stays interrupted, to be cancelled again
         out.fail(error)
     else:

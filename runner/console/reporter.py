@@ -22,13 +22,13 @@ _HALF_A_CENT = 0.005  # a sum is approved as it was shown, in cents
 
 
 def run_and_tell(
-    jobs: Sequence[Job], out: Output, approved_usd: float | None = None
+    jobs: Sequence[Job], out: Output, approved_usd: float | None = None, launch: str | None = None
 ) -> events.Outcome:
     """Run a command's jobs, and send its notifications."""
     from runner.workflow.run import run  # a rented machine lacks some of what it imports
 
     reporter = _Reporter(out, approved_usd)
-    outcome = run(jobs, events.Caller(reporter.tell, reporter.approve, out.stop))
+    outcome = run(jobs, events.Caller(reporter.tell, reporter.approve, out.stop, launch))
     announce_budget(jobs[0].budget.month_usd)
     if outcome.is_news:
         announce_results(reporter.records, out)
@@ -79,6 +79,7 @@ class _Reporter:
             case events.JobEnded(job, number, count, run_id, result, error):
                 row = sweep_row(job, run_id, result)
                 place = {"number": number, "count": count, "label": job.label, "row": row}
+                place["forecast"] = [job.dataset.target, job.dataset.horizon, job.dataset.resample]
                 if result:
                     self._tell_result(result, job, place)
                 elif error and count > 1:

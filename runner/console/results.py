@@ -27,16 +27,17 @@ _FIELDS = (
     *("significance", "ensemble", *FollowUp.__annotations__),
 )
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
+_EWMA = 6  # its column in a sweep's table
 
 
-def _empty_table(rows: Sequence[Sequence[str]]) -> Table:
+def _empty_table(rows: Sequence[Sequence[str]], comparable: bool) -> Table:
     notes = ["* synthetic bars"] * any(row[2].endswith("*") for row in rows)
     notes += ["= the same as buy and hold"] * any(row[4].startswith("=") for row in rows)
     caption = "; ".join(notes) or None
     table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
     for title in ("run", "model", "bars", "verdict"):
         table.add_column(title, no_wrap=True)
-    for title in ("net", "Sharpe", "/EWMA", "cost"):
+    for title in ("net", "Sharpe", *["/EWMA"] * comparable, "cost"):
         table.add_column(title, justify="right", no_wrap=True)
     return table
 
@@ -189,11 +190,14 @@ def sweep_row(job: Job, run_id: str | None, result: Delivered | None) -> list[st
 def show_sweep(events: Sequence[Json], report: str, out: Output) -> None:
     """The `result` events of several jobs in one table, each with its cost if it finished."""
     results = [each["record"] for each in events if "summary" in each]
-    table = _empty_table([each["row"] for each in events])
+    # Losses on other targets, horizons or bar lengths cannot be compared.
+    comparable = len({str(each.get("forecast")) for each in events if each["row"][_EWMA]}) < 2
+    table = _empty_table([each["row"] for each in events], comparable)
     if varied := any(each["row"][-1] for each in events):
         table.add_column("overrides", no_wrap=True)
     for each in events:
         cells = each["row"] if varied else each["row"][:-1]
+        cells = cells if comparable else cells[:_EWMA] + cells[_EWMA + 1 :]
         table.add_row(*cells, style=None if "summary" in each else "red")
     for live in filter(None, (result.get("live") for result in results)):
         out.show(live["text"])

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from runner.console.output import INTERRUPTED, Output
 from runner.events import TRIAL_EVENTS, Json
+from runner.wording import marked
 
 if TYPE_CHECKING:
     from runner.console.progress import ProgressTable
@@ -105,8 +106,9 @@ def line_of(event: Json) -> str | None:
     """An event as a log has it. Each line that is not our own is marked."""
     match event["event"]:
         case "log" if event["source"] != "spotswarm":
-            mark = f"  {event['trial']} | " if "trial" in event else "  | "
-            return mark + str(event["text"]).replace("\n", f"\n{mark}")
+            return marked(event["text"], event.get("trial"))
+        case "warning" if "origin" in event:
+            return marked(f"Warning: {event['text']}")
         case "warning" if "exit_code" not in event:
             return f"Warning: {event['text']}"
         case "log" | "warning" | "machine":

@@ -15,7 +15,7 @@ from runner.cloud.pricing.plan import NOT_SET_UP, Proposal, Quote
 from runner.cloud.providers import PROVIDERS, SKY_PROVIDERS, set_up
 from runner.cloud.workdir import workspace_of
 from runner.errors import InputError
-from runner.events import Caller, Planned, question_of
+from runner.events import Caller, Planned, Reserving, question_of
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch, RunShare
@@ -72,6 +72,7 @@ def open_launch(ledger: Ledger, runs: Sequence[Run], caller: Caller) -> Launch:
         stage(workspace_of(launch.name) / "workdir", runs)
         # Held from here on, or another process would take the new launch for abandoned.
         lock_of(launch.name).acquire()
+        caller.on_event(Reserving(launch))
         ledger.reserve(launch, job.budget.month_usd, pick.needs_usd)
     except BaseException:
         shutil.rmtree(workspace_of(launch.name), ignore_errors=True)

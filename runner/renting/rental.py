@@ -18,6 +18,7 @@ from runner.renting.launch import open_launch, require_approval
 from runner.renting.monitor import AT_REST, monitor, reconcile
 from runner.runs import Run
 from runner.store.files import Store
+from runner.wording import marked
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ def run_remotely(
     until: tuple[State, ...] = (*AT_REST, "working") if job.detach else AT_REST
     todo = list(runs)
     while todo:
-        earlier = next((e for e in ledger.of_runs(ids, store) if not e.outcome), None)
+        launches = ledger.of_runs(ids, store)
+        earlier = next((e for e in launches if not e.outcome or e.name == caller.launch), None)
         if earlier and earlier.keep_alive and earlier.active and earlier.active.ending:
             monitor(ledger, earlier.name, "cancel", caller)
             continue
@@ -49,7 +51,8 @@ def run_remotely(
         todo = [run for run in todo if not run.is_finished()]
         _tell_what_remains(launch, state)
         # What an earlier command left undone gets a launch of its own, with today's limits.
-        if todo and not (earlier and launch.outcome in ("done", "stopped", "interrupted")):
+        is_anothers = earlier and name != caller.launch
+        if todo and not (is_anothers and launch.outcome in ("done", "stopped", "interrupted")):
             question = "No cloud has a machine for this. Run it here instead?"
             if launch.outcome == "unavailable" and caller.approve(question):
                 return "here"
@@ -132,7 +135,8 @@ def why_unfinished(launch: Launch, state: State) -> SpotswarmError:
     said = next((s.error for s in launch.submissions if s.ending == "failed" and s.error), None)
     return SpotswarmError(
         "The job failed on the rented machine, and is not retried. "
-        f"For its log: spotswarm task=logs run={launch.name}" + (f"\n{said}" if said else "")
+        f"For its log: spotswarm task=logs run={launch.name}"
+        + (f"\n{marked(said)}" if said else "")
     )
 
 

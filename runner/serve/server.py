@@ -135,6 +135,11 @@ class Server:
 
 
 def _has_a_job(launch: str) -> bool:
-    """Whether a running job is about to supervise it, as one that has just been restarted is."""
-    running = (record for record in JobRecord.all() if record.state() == "running")
-    return any(launch in record.facts()["launches"] for record in running)
+    """Whether a job is about to supervise it, as a restarted one is, or to cancel it."""
+    states = ((record, record.state()) for record in JobRecord.all())
+    busy = (
+        r
+        for r, state in states
+        if state == "running" or (state == "interrupted" and r.has("cancel"))
+    )
+    return any(launch in record.facts()["launches"] for record in busy)

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from runner.console import background
-from runner.console.launches import launch_caller
+from runner.console.launches import launch_caller, still_held
 from runner.console.output import Output
 from runner.console.recording import POLL_SECONDS
 from runner.errors import InputError, SpotswarmError
@@ -17,7 +17,7 @@ from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
 from runner.store.files import Store
 from runner.workflow.fetch import cancel_launch
-from runner.workflow.records import FINAL, ID, JobRecord
+from runner.workflow.records import FINAL, ID, JobRecord, resolve
 
 SAVE_SECONDS = 90  # for a job on this machine to write its checkpoints, before it is killed
 
@@ -34,17 +34,16 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         if (run := job.run or next(iter(names), None)) is None:
             out.note(f"Nothing is running for {store}." if store else "Nothing is running.")
             continue
-        record = JobRecord.latest(run)
-        launch = record.facts()["launch"] if record else None
-        if record and not launch:
-            _cancel_here(record, out)
-        elif ID.fullmatch(run) and not record:
+        record, launch = resolve(run)
+        if ID.fullmatch(run) and not record:
             raise InputError(f"This computer has no job {run}. See task=status.")
-        else:
-            name = launch_named(ledger, launch if ID.fullmatch(run) else run, ()).name
-            _cancel_rented(name, job.approve, out)
-            if record and name == launch:
-                background.close(record)
+        if launch or not record:
+            _cancel_rented(launch_named(ledger, launch or run, ()).name, job.approve, out)
+        current = record and record.facts()["launch"]
+        if record and (not launch or (not current and record.is_held())):
+            _cancel_here(record, out)
+        elif record and launch == current:
+            background.close(record)
 
 
 def _cancel_here(record: JobRecord, out: Output) -> None:
@@ -69,9 +68,6 @@ def _cancel_rented(name: str, discard: bool, out: Output) -> None:
     state_now = launch.outcome or "unfetched"
     out.record({"launch": name, "state": state_now, "cost_usd": launch.cost_usd})
     if state == "held":
-        out.warn(
-            f"Nothing runs any more, but {launch.kept_on} holds results and costs rent. Use "
-            f"task=fetch run={name} to get them, or repeat this with approve=true to drop them."
-        )
+        out.warn(still_held(launch))
     else:
         out.show(f"{name} is {state_now}. It cost about ${launch.cost_usd:.4f}.")

@@ -33,8 +33,10 @@ def _clean(job: Job, out: Output) -> None:
             out.note(_table(old))
         _tell(kept, out)
         answer = out.confirm(f"Remove {(amount := _amount(old, jobs))}?")
-        if answer is None:
+        if answer is None and old:
             raise InputError(f"Nothing was removed. To remove {amount}, add approve=true.")
+        if answer is None:
+            out.note(f"To remove {amount}, add approve=true.")
         # The question may have stood for hours.
         old, changed = survey(job, [run.folder.name for run in old]) if answer else ([], {})
         jobs = {name: own for name, own in old_records(job).items() if answer and name in jobs}

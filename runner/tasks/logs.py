@@ -14,19 +14,18 @@ from runner.errors import InputError, OutageError
 from runner.events import Json
 from runner.job import Job
 from runner.ledger.ledger import Ledger
-from runner.ledger.lookup import latest_launch
+from runner.ledger.lookup import latest_launch, launch_named
 from runner.ledger.records import Launch
 from runner.renting.monitor import reconcile, retell
 from runner.renting.relay import Relay
-from runner.workflow.records import ID, JobRecord, stored_events
+from runner.workflow.records import ID, JobRecord, resolve, stored_events
 
 _RENEWED = {"event", "seq", "at", "job", "seconds", "cost_usd"}
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     job, run = jobs[0], jobs[0].run
-    record = JobRecord.latest(run) if run else _likeliest()
-    launch = record.facts()["launch"] if record else None
+    record, launch = resolve(run) if run else _likeliest()
     if record and not launch and out.mode == "events":
         follow(record, View(out), job.after or 0)
     elif record and not launch:
@@ -34,16 +33,15 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     elif run and ID.fullmatch(run) and not record:
         _from_store(job, run, out)
     else:
-        is_job = record and run in (None, record.id)
-        _of_launch(jobs, launch if is_job else run, record, out)
+        _of_launch(jobs, launch or run, record, out)
 
 
-def _likeliest() -> JobRecord | None:
-    """The job that is running, or else the last. None if a launch is open."""
+def _likeliest() -> tuple[JobRecord | None, str | None]:
+    """The job that is running on this machine, or else the open launch, or else the last job."""
     if running := [each for each in JobRecord.under_way() if each.state() == "running"]:
-        return running[-1]
+        return running[-1], None
     launches = Ledger().open_launches()
-    return JobRecord.latest(launches[0].name if launches else None) if len(launches) < 2 else None
+    return resolve(launch_named(Ledger(), None, launches).name if launches else None)
 
 
 def _from_store(job: Job, id: str, out: Output) -> None:

@@ -8,6 +8,7 @@ from rich.table import Table
 
 from runner.console.output import Output
 from runner.console.results import figures, short_path
+from runner.console.stream import printable
 from runner.job import Job
 from runner.judge.score_kinds import unit_of
 from runner.store.files import Store
@@ -63,7 +64,7 @@ def _runs(rows: Sequence[Row]) -> Table:
         else:
             table.add_column(title, no_wrap=True, justify="right")
     for each in cells:
-        table.add_row(*(each[title] for title in titles))
+        table.add_row(*(printable(each[title]) for title in titles))
     return table
 
 
@@ -86,7 +87,7 @@ def _refits(refits: list[dict[str, Any]]) -> Table:
         check = "failed" if refit["fault"] else "passed" if refit["checked"] else ""
         share = "" if refit["agreement"] is None else f"{refit['agreement']:.0%}"
         day = refit["last_trained_bar"][:10]
-        table.add_row(refit["run_id"], day, check, share, short_path(refit["bundle"]))
+        table.add_row(*printable([refit["run_id"], day, check, share, short_path(refit["bundle"])]))
     return table
 
 
@@ -99,5 +100,5 @@ def _history(histories: dict[str, list[Change]], barred: Container[str]) -> Tabl
             action = ", ".join([change.action, *marks, *["undone"] * (change.run_id in barred)])
             current = change is past[-1]
             cells = (name if current else "  earlier", change.run_id, when, change.by, action)
-            table.add_row(*cells, style=None if current else "dim")
+            table.add_row(*printable(cells), style=None if current else "dim")
     return table

@@ -19,7 +19,7 @@ from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
 from runner.ledger.records import Launch
 from runner.renting.monitor import reconcile, settle_bills
-from runner.workflow.records import JobRecord
+from runner.workflow.records import JobRecord, resolve
 
 _RECENT_SECONDS = 7 * 86_400
 
@@ -29,10 +29,11 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     if job.run is None:
         here = [record.facts() for record in _unattended()]
         _show_jobs([facts for facts in here if not facts["launch"]], out)
-    elif record := JobRecord.latest(job.run):
-        if not (facts := record.facts())["launch"]:
-            return _show_jobs([facts], out)
-        job = replace(job, run=facts["launch"]) if job.run == record.id else job
+    else:
+        record, launch = resolve(job.run)
+        if record and not launch:
+            return _show_jobs([record.facts()], out)
+        job = replace(job, run=launch or job.run)
     _show_launches(job, out)
 
 

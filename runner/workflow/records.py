@@ -24,6 +24,8 @@ import psutil
 from runner.events import Json
 from runner.job import Job
 from runner.ledger.home import home
+from runner.ledger.lookup import existing_ledger, launch_named
+from runner.ledger.records import Launch
 from runner.store import cipher
 from runner.store.event_batches import new_events
 from runner.store.files import Store, sha256, to_json
@@ -164,8 +166,11 @@ class JobRecord:
     def file(self) -> Path:
         return self.folder / "events.jsonl"
 
-    def matches(self, jobs: Sequence[Job]) -> bool:
-        return bool(self.about["settings"] == _digest(jobs))
+    def launches(self) -> list[Launch]:
+        """Oldest first. A name is recorded before it is reserved, so the ledger may lack it."""
+        names = self.facts()["launches"]
+        ledger = existing_ledger() if names else None
+        return [launch for name in names if ledger and (launch := ledger.launch(name))]
 
     def mark(self, name: Literal["cancel", "background"]) -> None:
         (self.folder / name).touch()
@@ -243,6 +248,25 @@ class JobRecord:
             if str((self.folder / "lock").resolve()) in (f.path for f in process.open_files()):
                 return process
         return None
+
+
+def resolve(run: str | None) -> tuple[JobRecord | None, str | None]:
+    """The job that `run` means, and its launch unless it is a job on this machine.
+
+    An open launch comes first, since it costs money. With no `run`, it is the last job.
+    """
+    if run and not ID.fullmatch(run) and (ledger := existing_ledger()):
+        ours = ledger.open_launches()
+        if named := [e for e in ours if run in (e.name, *(share.run_id for share in e.runs))]:
+            name = launch_named(ledger, None, named).name
+            return JobRecord.latest(name), name
+    if (record := JobRecord.latest(run)) is None:
+        return None, None
+    launches, current = record.launches(), record.facts()["launch"]
+    names = [each.name for each in launches if not each.outcome or each.name == current]
+    if names and run in (each.name for each in launches):
+        return record, run
+    return record, names[-1] if names else None
 
 
 def folder_in(store: str, id: str) -> Store:

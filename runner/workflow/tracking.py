@@ -17,7 +17,7 @@ from itertools import accumulate
 from typing import Any
 
 from runner.credentials import redact
-from runner.judge.score_kinds import ScoreUnit, unit_of
+from runner.judge.score_kinds import unit_of
 from runner.ledger.home import home
 from runner.result import Delivered, fields_of
 from runner.store.files import Store, sha256, to_json
@@ -69,11 +69,12 @@ def track(uri: str | None, results: Sequence[Delivered]) -> None:
 def _record(result: Delivered) -> dict[str, Any]:
     """A run and its trials, in MLflow's terms. An experiment holds one market and forecast."""
     run, unit = Described.of(result, Store.at(result["bundle"])), unit_of(result)
+    score = _score_name(result)
     trials, ended = result["trials"], result["finished_at"]
     began = min((each["began"] for each in result["attempts"]), default=ended)
     best = next(each for each in trials if each["number"] == result["best_trial"])
     figures: dict[str, object] = {"cost_usd": result["cost_usd"], "trials": len(trials)}
-    figures[f"best/{_score_name(unit)}"] = best_score(result)
+    figures[f"best/{score}"] = best_score(result)
     if test := result["test"]:
         figures |= {f"test/{key}": dict(test)[key] for key in _TEST_FIGURES}
         if ewma := test.get("baselines", {}).get("ewma"):
@@ -81,7 +82,7 @@ def _record(result: Delivered) -> dict[str, Any]:
     curves: dict[str, Any] = {name: [(0, value)] for name, value in figures.items()}
     scored = [each for each in trials if each["status"] == "done" and each["objective"] is not None]
     so_far = accumulate((each["objective"] for each in scored), min)
-    curves[f"search/{_score_name(unit)}"] = [
+    curves[f"search/{score}"] = [
         (each["number"], unit.shown(least)) for each, least in zip(scored, so_far, strict=True)
     ]
     tags = fields_of(result, ("run_id", "verdict_text", "best_trial", "device", "bundle", "report"))
@@ -95,24 +96,25 @@ def _record(result: Delivered) -> dict[str, Any]:
         "experiment": redact(f"spotswarm: {run.subject}")[:250],
         "key": result["run_id"],
         "run": _entry(name, "FINISHED", span, settings | {"model": result["model"]}, tags, curves),
-        "trials": [_trial(each, result["run_id"], began, unit) for each in trials],
+        "trials": [_trial(each, result, began) for each in trials],
     }
 
 
-def _trial(trial: Mapping[str, Any], run_id: str, began: float, unit: ScoreUnit) -> dict[str, Any]:
+def _trial(trial: Mapping[str, Any], result: Delivered, began: float) -> dict[str, Any]:
     """Its error stays out, since a program's output may hold a secret that we do not know of."""
+    unit, score = unit_of(result), _score_name(result)
     curves: dict[str, list[tuple[int, Any]]] = {"seconds": [(0, trial["seconds"])]}
     if trial["objective"] is not None:
-        curves[f"best/{_score_name(unit)}"] = [(0, unit.shown(trial["objective"]))]
+        curves[f"best/{score}"] = [(0, unit.shown(trial["objective"]))]
     for epoch in trial["epochs"]:
         training = {"loss": epoch.get("loss"), **epoch.get("diagnostics", {})}
         values = {f"train/{_metric_name(name)}": value for name, value in training.items()}
         if epoch["objective"] is not None:
-            values[f"validation/{_score_name(unit)}"] = unit.shown(epoch["objective"])
+            values[f"validation/{score}"] = unit.shown(epoch["objective"])
         for name, value in values.items():
             curves.setdefault(name, []).append((epoch["number"], value))
     params = {f"model.params.{name}": value for name, value in trial["params"].items()}
-    tags = {"run_id": run_id, "outcome": trial["status"]}
+    tags = {"run_id": result["run_id"], "outcome": trial["status"]}
     began += trial["number"] / 1000  # no result has its real start, and MLflow sorts by that
     name = f"trial {trial['number']}" + f" ({trial['status']})" * (trial["status"] != "done")
     status = "FINISHED" if trial["status"] in ("done", "pruned") else "FAILED"
@@ -149,9 +151,11 @@ def _pairs(values: Mapping[str, object]) -> list[dict[str, str]]:
     return [{"key": _metric_name(k), "value": redact(str(v))[:5000]} for k, v in values.items()]
 
 
-def _score_name(unit: ScoreUnit) -> str:
-    """Each kind of score has its own metric, so that no chart mixes two."""
-    return _metric_name(unit.meaning.replace("'", ""))
+def _score_name(result: Delivered) -> str:
+    """Each kind of score, and each program's, has its own metric, so that no chart mixes two."""
+    return _metric_name(
+        unit_of(result).meaning.replace("program's own", result["model"]).replace("'", "")
+    )
 
 
 def _metric_name(text: str) -> str:

@@ -23,7 +23,16 @@ from runner.console.recording import appending, recorded
 from runner.console.reporter import console_caller
 from runner.console.view import View
 from runner.credentials import KEYS, RUN_KEYS
-from runner.events import Detached, LaunchSeen, MachineEvent, Relayed, RunStarted, Searching
+from runner.errors import InputError
+from runner.events import (
+    Detached,
+    LaunchSeen,
+    MachineEvent,
+    Relayed,
+    Reserving,
+    RunStarted,
+    Searching,
+)
 from runner.ingest.load import load_bars
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event, RunShare
@@ -38,6 +47,7 @@ from runner.workflow.records import JobRecord
 from tests.cloud.samples import SPOT, a_launch
 from tests.cloud.simulated import SimulatedCloud
 from tests.drive import TOY, spotswarm
+from tests.ledger.samples import spent
 from tests.workflow.kills import Killed
 
 
@@ -178,7 +188,7 @@ def test_a_host_can_forge_no_result_and_cannot_drive_a_terminal(run, launch, mon
         ("warning", launch.name),
         ("log", launch.name),
     ]
-    assert drawn == "Warning: careful\n  | ]0;title***\n  | Rent? [y/N]\n"
+    assert drawn == "  | Warning: careful\n  | ]0;title***\n  | Rent? [y/N]\n"
     assert not any({"exit_code", "ending"} & event.keys() for event in told)
 
 
@@ -221,13 +231,81 @@ def test_a_cancel_ends_the_launch_and_the_record_and_no_other(run, launch, by, m
     assert [each.name for each in ledger.open_launches()] == [other.name]
 
 
-@pytest.mark.parametrize("outcome", ["failed", "cancelled"])
+@pytest.mark.parametrize("outcome", ["failed", "cancelled", "stopped"])
 def test_a_job_that_is_started_again_does_not_rent_after_such_an_end(launch, outcome, monkeypatch):
-    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
     Ledger().reserve(launch, 100, 0)
     with appending(record := record_of(launch)) as stream:
         launch_caller(Output(), stream).on_event(LaunchSeen(launch))
     Ledger().save(replace(launch, outcome=outcome))
+    assert in_background(record, monkeypatch) == (3 if outcome == "stopped" else 1)
+    assert record.state() == outcome.replace("stopped", "failed")
+
+
+def in_background(record, monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
     with record.hold() as lock:
-        assert background.main(record.id, os.dup(lock.fileno())) == 1
-    assert record.state() == outcome
+        return background.main(record.id, os.dup(lock.fileno()))
+
+
+@pytest.mark.parametrize("closed_before", [False, True])
+def test_a_restart_gets_no_new_budget(run, launch, closed_before, monkeypatch):
+    record, budgets = JobRecord.create([replace(run.job, approve=True)]), []
+    Ledger().reserve(launch, 100, 0)
+    with appending(record) as stream:
+        launch_caller(Output(), stream).on_event(LaunchSeen(launch))
+    if closed_before:
+        Ledger().save(spent(launch, 4.0, "interrupted"))
+
+    def open_launch(ledger, runs, caller):
+        budgets.append(runs[0].job.budget.run_usd)
+        raise InputError("It would rent now.")
+
+    monkeypatch.setattr("runner.workflow.run.must_rent", lambda jobs: True)
+    monkeypatch.setattr("runner.renting.rental.open_launch", open_launch)
+    stopped = replace(launch, outcome="stopped"), "closed"
+    monkeypatch.setattr("runner.renting.rental.monitor", lambda *_: stopped)
+    in_background(record, monkeypatch)
+    assert budgets == [run.job.budget.run_usd - 4.0] * closed_before
+    assert closed_before or "stopped at its limit" in record.last_event()["error"]
+
+
+@pytest.mark.parametrize("state", ["closed", "held"])
+def test_a_cancel_finds_a_launch_that_was_only_reserved(launch, state, monkeypatch):
+    record, cancelled = record_of(launch), []
+    with appending(record) as stream:
+        for each in (a_launch("swarm-00000bad"), launch):  # the budget refuses the first
+            launch_caller(Output(), stream).on_event(Reserving(each))
+            assert record.facts()["launch"] == each.name
+    Ledger().reserve(launch, 100, 0)
+    monkeypatch.setattr(type(launch), "kept_on", "a disk")
+    monkeypatch.setattr(
+        "runner.workflow.fetch.monitor",
+        lambda _, name, *__: cancelled.append(name) or (launch, state),
+    )
+    record.mark("cancel")
+    in_background(record, monkeypatch)
+    assert cancelled == [launch.name] and record.state() == "cancelled"
+    assert ("costs rent" in record.file.read_text()) == (state == "held")
+
+
+def test_a_runs_open_launch_comes_before_an_old_job_of_it(run, launch, monkeypatch):
+    monkeypatch.setattr(retries, "backend_for", lambda _: SimulatedCloud(random.Random(0), launch))
+    with appending(record_of(launch)) as stream:
+        stream.emit("log", run_id=run.id, text="It ran here.", source="spotswarm")
+        stream.end(1, "failed", "a bug")
+    Ledger().reserve(launch, 100, 0)
+    monkeypatch.setattr("runner.tasks.status.reconcile", lambda *_: None)  # it would be abandoned
+    for task in ("status", "logs", "cancel"):
+        answer = spotswarm(f"task={task}", f"run={run.id}", "output=json")
+        assert answer.record["launch"] == launch.name
+    assert Ledger().launch(launch.name).outcome == "cancelled"
+
+
+def test_no_line_of_a_warning_or_an_error_can_pass_for_our_own(capsys):
+    view, text = View(Output()), "x\nNothing of it is left."
+    view.show({"event": "warning", "text": text, "origin": ["a", 1]})
+    trial = {"run_id": "r", "member": False, "trial": 3, "trials": 1, "trials_ended": 1}
+    ending = {"status": "failed", "objective": None, "seconds_left": None, "earlier": False}
+    view.show({"event": "trial_ended", "error": text, "best_trial": None, **trial, **ending})
+    forged = [line for line in capsys.readouterr().err.splitlines() if "Nothing" in line]
+    assert forged == ["  | Nothing of it is left.", "  3 | Nothing of it is left."]

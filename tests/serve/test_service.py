@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,15 +18,18 @@ import pytest
 from runner.console import background
 from runner.console.output import Output
 from runner.console.recording import appending
-from runner.credentials import TOKEN
+from runner.credentials import KEYS, TOKEN
 from runner.errors import DamagedError
 from runner.ledger.ledger import Ledger
-from runner.serve.rpc import archive
+from runner.serve.rpc import archive, job_queue
+from runner.serve.rpc.service import Training
+from runner.serve.server import _has_a_job
 from runner.store.bundle import write_bundle
 from runner.store.files import Store
 from runner.workflow.records import JobRecord
-from tests.cloud.samples import give_key
+from tests.cloud.samples import a_launch, give_key
 from tests.drive import ONCE, ROOT, SPOTSWARM, TOY, flip_a_bit, spotswarm, wait_for
+from tests.program.projects import program
 from tests.serve.calls import ONLY_THE_SERVICE, Caller, service
 from tests.services.programs import free_port
 
@@ -107,6 +111,55 @@ def test_one_job_trains_and_one_is_rented_at_a_time_and_a_dying_one_is_given_up(
         assert ended["state"] == "failed" and "4 times" in ended["error"]
 
 
+def test_the_same_keys_in_another_order_attach():
+    with service() as call:
+        first = call("Submit", "seed=1", "search=none").job_id
+        assert call("Submit", "search=none", "seed=1", attach=True).job_id == first
+
+
+def test_a_cancel_is_tried_again_after_a_pause_and_never_given_up(monkeypatch):
+    started = []
+    monkeypatch.setattr(background, "start", started.append)  # as if the ledger were away
+    with service() as call:
+        record = JobRecord.find(call("Submit").job_id)
+        with appending(record) as stream:
+            stream.emit("cost", usd=1.0, launch="swarm-0000000a", reserved_usd=2.0)
+        record.mark("cancel")
+        monkeypatch.setattr(job_queue, "_CANCEL_PAUSE_SECONDS", 0)
+        for _ in range(6):
+            call.queue.tick()
+        monkeypatch.setattr(job_queue, "_CANCEL_PAUSE_SECONDS", 600)
+        for _ in range(6):
+            call.queue.tick()
+    assert len(started) == 7 and record.state() == "interrupted" and _has_a_job("swarm-0000000a")
+
+
+def test_a_cancel_tells_of_a_disk_that_still_costs_rent(monkeypatch):
+    Ledger().reserve(launch := a_launch(), 100, 0)
+    monkeypatch.setattr(type(launch), "kept_on", "a disk")
+    monkeypatch.setattr(Training, "_printed", lambda *_: None)  # a task=cancel that leaves it open
+    with service() as call:
+        with appending(record := JobRecord.find(call("Submit").job_id)) as stream:
+            stream.emit("cost", usd=1.0, launch=launch.name, reserved_usd=2.0)
+            stream.end(1, "failed", "It could not be read.")
+        answer = spotswarm("cancel", f"server={call.address}", f"run={record.id}")
+    assert "a disk holds results and costs rent" in answer.err
+
+
+@pytest.mark.parametrize("in_a_bucket", [False, True])
+def test_a_programs_bundle_arrives_with_its_files(in_a_bucket, bars, request, monkeypatch):
+    monkeypatch.setenv(KEYS, "ab" * 32)
+    store = f"store={request.getfixturevalue('bucket') if in_a_bucket else 'far'}"
+    script = 'cd "$1"; echo w > w.bin; ln -s w.bin last; echo h > .hidden; chmod +x w.bin'
+    run_id = spotswarm(*program(script, "{dir}", "{bars_csv}"), bars, store).record["run_id"]
+    shutil.rmtree("runs", ignore_errors=True)
+    with service(store) as call:
+        got = spotswarm("fetch", f"server={call.address}", f"run={run_id}", "output=json").record
+    (last,) = Path(got["bundle"]).rglob("last")
+    assert last.is_symlink() and last.read_text() == "w\n" and os.access(last, os.X_OK)
+    assert last.with_name(".hidden").read_text() == "h\n"
+
+
 def test_a_watcher_carries_on_from_any_seq():
     with service() as call:
         job_id = call("Submit").job_id
@@ -184,10 +237,13 @@ def test_a_download_is_verified_at_both_ends_and_overwrites_nothing(folder, monk
     write_bundle(Store.at(f"far/{RUN}/bundle"), files)
     (mine := folder / f"runs/{RUN}/bundle/mine").parent.mkdir(parents=True)
     mine.write_text("mine")
+    (folder / f"far/{RUN}/bundle/extra").touch()
+    (folder / f"far/{RUN}/bundle/link").symlink_to(folder)
     with service("store=far") as call:
         fetch = ("fetch", f"server={call.address}", f"run={RUN}", "output=json")
         first, again = (Path(spotswarm(*fetch).record["bundle"]) for _ in range(2))
         assert first == again == mine.parent.with_name("bundle-2") and mine.read_text() == "mine"
+        assert {path.name for path in first.iterdir()} == {*files, "manifest.json"}
         assert (first / "weights").read_bytes() == files["weights"]
         assert "exists already" in spotswarm("export", *fetch[1:], "export=runs").err
 

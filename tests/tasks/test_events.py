@@ -296,7 +296,8 @@ def test_clean_asks_and_leaves_a_job_that_is_recent_or_under_way(bars):
     with running.hold(), appending(running) as events:
         events.emit("started")
         assert spotswarm("task=clean", "approve=true").code == 0
-        assert "the events of 1 job" in spotswarm("task=clean", "keep_days=0").err
+        unasked = spotswarm("task=clean", "keep_days=0")
+        assert unasked.code == 0 and "the events of 1 job" in unasked.err
         assert len(JobRecord.all()) == 3
         assert spotswarm("task=clean", "keep_days=0", "approve=true").code == 0
     assert JobRecord.all() == [running, queued]

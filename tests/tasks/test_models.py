@@ -128,3 +128,15 @@ def test_a_live_model_is_too_good_although_its_release_did_not_say_so(monkeypatc
     assert listed()[run_id]["standing"] == "too good"
     shutil.rmtree(Path("runs", run_id))
     assert "too good" in spotswarm("task=models", "output=json").record["flagged"]["live"]
+
+
+def test_a_stored_result_cannot_command_the_terminal(bars):
+    altered(train(bars), "r0123456789a", model="odd\x1b[2J", instrument="ES\x1b[2J")
+    text = spotswarm("task=models").out
+    assert "odd" in text and "\x1b" not in text
+
+
+@pytest.mark.parametrize(("varied", "alike"), [("seed=0,1", True), ("dataset.horizon=2,9", False)])
+def test_a_sweep_compares_losses_only_on_one_forecast(bars, varied, alike):
+    text = spotswarm("-m", *TOY, *ONCE, bars, varied).out
+    assert ("/EWMA" in text) == alike and "$0.00" in text

@@ -14,7 +14,7 @@ from runner.renting.staging import stage, staged_jobs
 from runner.runs import Run, run_folder
 from runner.workflow import mlflow_sender
 from runner.workflow.conclude import collect
-from runner.workflow.tracking import track
+from runner.workflow.tracking import _record, track
 from tests.drive import ONCE, TOY, spotswarm, wait_for
 from tests.workflow.mlflow_stand_in import serving
 from tests.workflow.tracked import SCENARIOS, SCORE, search, shown, waiting
@@ -129,3 +129,10 @@ def test_a_home_that_cannot_be_written_fails_no_run(mlflow):
     (home() / "mlflow").write_text("")
     answer = search(mlflow.uri, 1)
     assert answer.code == 0 and "Nothing is sent to MLflow" in answer.err
+
+
+def test_each_program_has_a_metric_of_its_own(result):
+    for name in ("one", "two"):
+        record = _record(result | {"score": "program", "model": name})
+        for entry in (record["run"], *record["trials"]):
+            assert f"best/{name}_objective" in {each["key"] for each in entry["metrics"]}

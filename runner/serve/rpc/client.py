@@ -153,6 +153,7 @@ class _Client:
         table = Table("job", "", "state", "runs", "cost", box=None, pad_edge=False)
         for job in self._jobs():
             fields = {field.name: getattr(job, field.name) for field in job.DESCRIPTOR.fields}
+            del fields["warnings"]
             fields |= {"run_ids": [*job.run_ids], "launches": [*job.launches]}
             fields |= {"exit_code": job.exit_code if job.state in FINAL else None}
             self._record({"job": fields.pop("job_id"), **fields})
@@ -177,8 +178,12 @@ class _Client:
         unfinished = [job for job in jobs if job.state not in FINAL]
         if not unfinished and "run" not in self._own:
             return self._out.note("The server has no unfinished job.")
-        job = self._call("Cancel", job_id=self._one_of(unfinished or jobs[-1:]).job_id)
-        *_, ended = self._events(job.job_id, 0)
+        before = self._one_of(unfinished or jobs[-1:])
+        job = self._call("Cancel", job_id=before.job_id)
+        *events, ended = self._events(job.job_id, 0)
+        news = [e for e in events[before.seq :] if e["event"] == "warning" and "origin" not in e]
+        for text in dict.fromkeys([*(event["text"] for event in news), *job.warnings]):
+            self._out.warn(text)
         self._record({"job": job.job_id, **{key: ended[key] for key in ("state", "cost_usd")}})
         self._out.show(f"{job.job_id} is {ended['state']}. It cost about ${ended['cost_usd']:.4f}.")
 

@@ -1,4 +1,4 @@
-"""The submitted jobs. One at a time trains on this machine, and one at a time is rented."""
+"""The submitted jobs. One at a time trains on this machine, and one on a rented one."""
 
 import secrets
 import threading
@@ -20,6 +20,7 @@ FORMAT = 1
 MOST_UNFINISHED = 256
 _FILE = "submitted.json"  # in a job's record, and only in that of a submitted one
 _MOST_STARTS = 4  # of a job whose process keeps dying, as it would for lack of memory
+_CANCEL_PAUSE_SECONDS = 10  # between two tries to end a job's machines
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class JobQueue:
     def __init__(self, store: str) -> None:
         self._store, self._lock = Store.at(store).root, threading.RLock()
         self._starts: Counter[str] = Counter()
+        self._next_cancel = 0.0
         self._unfinished = {
             record.id: (record, submitted)
             for record in JobRecord.all()
@@ -97,9 +99,15 @@ class JobQueue:
                 if (state := self._state(record)) in FINAL:
                     continue
                 busy.add(submitted.rents)
-                if state != "running" and self._starts[record.id] >= _MOST_STARTS:
+                if state == "running":
+                    continue
+                if record.has("cancel"):  # never given up, since its machines would work on
+                    if time.monotonic() >= self._next_cancel:
+                        self._next_cancel = time.monotonic() + _CANCEL_PAUSE_SECONDS
+                        background.cancel(record)
+                elif self._starts[record.id] >= _MOST_STARTS:
                     _give_up(record)
-                elif state != "running":
+                else:
                     self._starts[record.id] += 1
                     background.start(record)
 

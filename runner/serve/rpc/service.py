@@ -20,6 +20,7 @@ from grpc import StatusCode
 from runner import credentials
 from runner.config.overrides import key_of, quoted
 from runner.console import background
+from runner.console.launches import still_held
 from runner.errors import InputError, require
 from runner.job import Job
 from runner.ledger.ledger import Ledger
@@ -30,7 +31,7 @@ from runner.serve.rpc import archive
 from runner.serve.rpc.guard import Guard
 from runner.serve.rpc.job_queue import JobQueue, Submitted
 from runner.serve.rpc.protocol import Refused, filled, messages
-from runner.store.bundle import check_out, read_bundle, write_bundle
+from runner.store.bundle import read_bundle, write_bundle
 from runner.store.files import MANIFEST, Store, sha256, to_json
 from runner.store.promotions import Promotions
 from runner.store.refits import refits_of
@@ -63,7 +64,9 @@ class Training:
         words = _words(request)
         usd = request.approved_usd if request.HasField("approved_usd") else None
         require(usd is None or 0 <= usd < math.inf, "approved_usd", usd, "0 or more")
-        settings = sha256(to_json([words, request.multirun]))
+        # Only the order within a space changes what a job does.
+        in_order = sorted(words, key=lambda word: key_of(word).partition(".space.")[0])
+        settings = sha256(to_json([in_order, request.multirun]))
         if earlier := self._queue.earlier(request.request_id, settings, request.attach):
             return _job(earlier)
         bound = ["approve=false"] * (usd is not None)  # or the job would not ask for the sum
@@ -104,11 +107,12 @@ class Training:
         record = self._queue.require(request.job_id)
         background.cancel(record)  # first, so that a ledger that is down cannot prevent it
         _audit(f"Cancel {record.id} from {context.peer()}")
+        if record.state() not in FINAL:
+            return _job(record)
         # A job may have ended before its machine, as with keep_alive.
-        for name in record.facts()["launches"] if record.state() in FINAL else ():
-            if (launch := Ledger().launch(name)) and not launch.outcome:
-                self._printed([*self._guard.place("cancel"), f"run={name}"], context)
-        return _job(record)
+        for launch in (each for each in record.launches() if not each.outcome):
+            self._printed([*self._guard.place("cancel"), f"run={launch.name}"], context)
+        return _job(record, warnings=[still_held(e) for e in record.launches() if not e.outcome])
 
     def download(self, request: Any, context: Context) -> Iterator[Any]:
         with self._streams.taken(), tempfile.TemporaryDirectory() as scratch:
@@ -118,13 +122,9 @@ class Training:
             if request.export:
                 places = [f"bundle={quoted(bundle.root)}", f"export={quoted(scratch)}"]
                 self._printed([*self._guard.place("export"), *places], context)
-            elif bundle.remote:
+            else:  # a copy holds only what the manifest vouches for
                 write_bundle(Store.at(folder), files, bundle)
                 read_bundle(Store.at(folder))
-            else:
-                folder = Path(bundle.root)
-                if not request.name:  # a run's bundle may have come home without its trees' files
-                    check_out(bundle)
             del files
             for data in archive.pack(folder):
                 yield messages.Chunk(data=data, run_id=run_id)
@@ -220,8 +220,8 @@ def _event(event: dict[str, Any]) -> Any:
         return messages.Event(**head, json=json.dumps(event))
 
 
-def _job(record: JobRecord) -> Any:
-    return filled(messages.Job, record.facts(), job_id=record.id)
+def _job(record: JobRecord, warnings: Sequence[str] = ()) -> Any:
+    return filled(messages.Job, record.facts(), job_id=record.id, warnings=warnings)
 
 
 def _only_run(record: JobRecord) -> str:

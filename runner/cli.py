@@ -6,7 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
@@ -46,18 +46,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SpotswarmError as error:
         out.fail(error)
     except KeyboardInterrupt:
-        out.interrupt()
+        with suppress(BrokenPipeError):  # `close` meets it again
+            out.interrupt()
     except BrokenPipeError:
-        # The reader has all that it wants, as with `| head`. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
     except OSError as error:  # from a scratch file, since the store explains its own errors
         if error.errno not in (errno.ENOSPC, errno.EDQUOT) and "temporary dir" not in str(error):
             raise
         fix = "Free some in the temporary folder, or name another in TMPDIR."
         text = f"There is no room for a file: {error}\n{fix} Then repeat the command."
         out.fail(SpotswarmError(text))
-    out.close()
+    try:
+        out.close()
+        sys.stdout.flush()
+    except BrokenPipeError:  # Ctrl-C ends a pipe's reader too
+        _drop_output()
     return out.exit_code
+
+
+def _drop_output() -> None:
+    """The reader has all that it wants, as with `| head`. Python would complain again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _answer(argv: list[str], out: Output) -> None:

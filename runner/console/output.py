@@ -142,11 +142,11 @@ class Output:
         else:
             self.print_note(text, "red")
 
-    def interrupt(self, state: Literal["interrupted", "cancelled"] = "interrupted") -> None:
-        """Report, once, that the command was stopped."""
+    def interrupt(self, state: str = "interrupted", text: str = "", **more: str) -> None:
+        """Report, once, that the command was stopped. If it only watched a job, that goes on."""
         if self.ending.get("exit_code") != INTERRUPTED:
-            text = f"{state.capitalize()}. The same command carries on from here."
-            self.ending = {"exit_code": INTERRUPTED, "state": state, "error": text}
+            text = text or f"{state.capitalize()}. The same command carries on from here."
+            self.ending = {"exit_code": INTERRUPTED, "state": state, "error": text, **more}
             self.note(text)
             if not self.stream:
                 self.print_record(self.ending)

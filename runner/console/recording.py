@@ -111,8 +111,17 @@ def appending(
                 copy.close()
 
 
-def follow(record: JobRecord, view: View, after: int = 0) -> None:
+def follow(record: JobRecord, out: Output, after: int = 0) -> None:
     """Show a job's events as they come, until it has ended or has no process."""
+    try:
+        _follow(record, View(out), after)
+    except KeyboardInterrupt:
+        text = f"{record.id} goes on. To end it: spotswarm task=cancel run={record.id}"
+        out.interrupt("detached", text, job=record.id)
+        raise
+
+
+def _follow(record: JobRecord, view: View, after: int) -> None:
     reader, events = record.reader(after), list[Json]()
     with closing(view):
         while True:

@@ -27,7 +27,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     job, run = jobs[0], jobs[0].run
     record, launch = resolve(run) if run else _likeliest()
     if record and not launch and out.mode == "events":
-        follow(record, View(out), job.after or 0)
+        follow(record, out, job.after or 0)
     elif record and not launch:
         _show({"job": record.id}, _entries(record.events(job.after or 0)), out)
     elif run and ID.fullmatch(run) and not record:
@@ -65,7 +65,7 @@ def _of_launch(jobs: Sequence[Job], run: str | None, record: JobRecord | None, o
         if record.state() == "interrupted" and (lock := record.hold()):
             with lock:
                 _catch_up(record, ledger, launch, out)
-        return follow(record, View(out), jobs[0].after or 0)
+        return follow(record, out, jobs[0].after or 0)
     if jobs[0].after is not None:
         raise InputError(f"For {launch.name}, after= needs output=events and its job's record.")
     if out.mode == "events":

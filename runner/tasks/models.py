@@ -37,6 +37,8 @@ def _list(store: Store, out: Output) -> None:
         out.show_whole(_refits(models.refits))
     if models.unfinished:
         out.show(f"Running, unfinished or damaged: {', '.join(models.unfinished)}")
+    if models.downloaded:
+        out.show(f"Downloaded, with their figures on the server: {', '.join(models.downloaded)}")
     if models.live:
         out.show("")
         out.show(_history(models.promoted, rolled_back(store)))

@@ -8,7 +8,6 @@ from runner.console.launches import launch_caller
 from runner.console.output import Output
 from runner.console.recording import follow, recorded, streaming
 from runner.console.reporter import run_and_tell
-from runner.console.view import View
 from runner.errors import InputError
 from runner.events import Detached
 from runner.job import Job
@@ -39,4 +38,4 @@ def _attach(record: JobRecord, jobs: Sequence[Job], out: Output) -> None:
             launch_caller(out).on_event(Detached(None, record.facts()["run_ids"]))
         return
     out.note(f"Attaching to {record.id}. To end it: spotswarm task=cancel run={record.id}")
-    follow(record, View(out), jobs[0].after or 0)
+    follow(record, out, jobs[0].after or 0)

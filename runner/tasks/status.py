@@ -51,6 +51,7 @@ def _unattended() -> list[JobRecord]:
 
 def _show_jobs(jobs: Sequence[Json], out: Output) -> None:
     table = Table("job", "runs", "state", "trials ended", "what", box=None, pad_edge=False)
+    table.columns[0].no_wrap = True  # an id is there to be copied
     for job in jobs:
         out.record(job)
         runs, trials = " ".join(job["run_ids"]), str(job["trials_ended"])

@@ -43,6 +43,7 @@ class Models:
     runs: list[Row]  # the oldest first
     refits: list[dict[str, Any]]  # see `describe_refit`
     unfinished: list[str]  # the ids of runs that are running, unfinished or damaged
+    downloaded: list[str]  # those of which there are only bundles, as a server's client has them
     promoted: dict[str, list[Change]]  # each name's history
     live: dict[str, Store]  # each name's current bundle
     last_bars: dict[str, str]
@@ -54,6 +55,7 @@ class Models:
             "runs": [row.fields() for row in self.runs],
             "refits": self.refits,
             "unfinished": self.unfinished,
+            "downloaded": self.downloaded,
             "promoted": {
                 name: [fields_of(asdict(change), _CHANGE_FIELDS) for change in past]
                 for name, past in self.promoted.items()
@@ -70,18 +72,26 @@ def list_models(store: Store) -> Models:
     described = list(map(Described.of, results, bundles))
     histories = {name: Promotions(store, name).history() for name in names(store)}
     live = {n: Promotions(store, n).bundle(past[-1]) for n, past in histories.items() if past}
+    lacking = [name for name, result in found.items() if result is None]
+    downloaded = [name for name in lacking if _has_only_bundles(store / name)]
     return Models(
         runs=[
             Row(run.result, bundle.root, run.group, own)
             for run, bundle, own in zip(described, bundles, differences(described), strict=True)
         ],
         refits=[refit for bundle in bundles for refit in refits_of(bundle.parent)],
-        unfinished=[name for name, result in found.items() if result is None],
+        unfinished=[name for name in lacking if name not in downloaded],
+        downloaded=downloaded,
         promoted=histories,
         live=live,
         last_bars={n: stamp for n, bundle in live.items() if (stamp := last_bar_of(bundle.read))},
         flagged={n: why for n, bundle in live.items() if (why := _objection(bundle, store))},
     )
+
+
+def _has_only_bundles(run: Store) -> bool:
+    names = run.list()
+    return bool(names) and all(name.startswith((BUNDLE, "refit")) for name in names)
 
 
 def standing(result: Result) -> str:

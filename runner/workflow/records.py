@@ -264,7 +264,7 @@ def resolve(run: str | None) -> tuple[JobRecord | None, str | None]:
         return None, None
     launches, current = record.launches(), record.facts()["launch"]
     names = [each.name for each in launches if not each.outcome or each.name == current]
-    if names and run in (each.name for each in launches):
+    if names and run in [each.name for each in launches]:
         return record, run
     return record, names[-1] if names else None
 

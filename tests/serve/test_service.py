@@ -114,7 +114,7 @@ def test_one_job_trains_and_one_is_rented_at_a_time_and_a_dying_one_is_given_up(
 def test_the_same_keys_in_another_order_attach():
     with service() as call:
         first = call("Submit", "seed=1", "search=none").job_id
-        assert call("Submit", "search=none", "seed=1", attach=True).job_id == first
+        assert call("Submit", "search=none", "approve=true", "seed=1", attach=True).job_id == first
 
 
 def test_a_cancel_is_tried_again_after_a_pause_and_never_given_up(monkeypatch):
@@ -158,6 +158,29 @@ def test_a_programs_bundle_arrives_with_its_files(in_a_bucket, bars, request, mo
     (last,) = Path(got["bundle"]).rglob("last")
     assert last.is_symlink() and last.read_text() == "w\n" and os.access(last, os.X_OK)
     assert last.with_name(".hidden").read_text() == "h\n"
+
+
+def test_logs_after_the_last_event_still_say_how_the_job_ended():
+    with service() as call:
+        with appending(record := JobRecord.find(call("Submit").job_id)) as stream:
+            stream.end(1, "failed", "a bug")
+        late = spotswarm("logs", f"server={call.address}", "output=events", "after=9")
+    assert (late.code, late.records) == (1, record.events()[-1:])
+
+
+@pytest.mark.parametrize("through_the_server", [False, True])
+def test_ctrl_c_in_a_watcher_says_that_the_job_goes_on(through_the_server, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("runner.console.view.View.show", interrupted)
+    with service() as call:
+        record = JobRecord.find(call("Submit").job_id)
+        with record.hold(), appending(record) as stream:
+            stream.emit("started")
+            words = [f"server={call.address}"] * through_the_server
+            (ended,) = spotswarm("task=logs", f"run={record.id}", "output=events", *words).records
+    assert (ended["job"], ended["state"], ended["exit_code"]) == (record.id, "detached", 130)
 
 
 def test_a_watcher_carries_on_from_any_seq():
@@ -254,6 +277,8 @@ def test_a_download_is_verified_at_both_ends_and_overwrites_nothing(folder, monk
         flip_a_bit(f"far/{RUN}/bundle/weights")
         assert call.refusal("Download", run_id=RUN)[0] == "DATA_LOSS"
     assert sorted(path.name for path in first.parent.iterdir()) == ["bundle", "bundle-2"]
+    listed = spotswarm("task=models", "output=json").record
+    assert (listed["downloaded"], listed["unfinished"]) == ([RUN], [])
 
 
 def test_the_client_gets_its_model_across_a_kill_and_a_stop_of_the_server(

@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -307,14 +308,17 @@ def test_clean_asks_and_leaves_a_job_that_is_recent_or_under_way(bars):
 def test_a_background_job_rents_only_within_what_was_approved(
     approved, rents, bars, folder, account, monkeypatch
 ):
-    def prepare(offers):
+    def reserve(ledger, launch, *_):
+        assert record.facts()["launches"] == [launch.name]  # or a cancel could miss it
         raise OutageError("It would rent now.")
 
     need("rsync")
     monkeypatch.setenv("HOME", str(folder / "home"))
     monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
     monkeypatch.setattr("runner.cloud.pricing.cards.cards_here", list)
-    monkeypatch.setattr("runner.renting.launch.backend_for", prepare)
+    backend = SimpleNamespace(prepare=lambda ledger, offers: offers)
+    monkeypatch.setattr("runner.renting.launch.backend_for", lambda offers: backend)
+    monkeypatch.setattr("runner.ledger.ledger.Ledger.reserve", reserve)
     write_catalogs(folder / "home")
     give_key(folder / "home")
     words = [TOY[2], bars, "gpu=rtx4090", "provider=runpod", "plan.hours=10"]
@@ -327,3 +331,15 @@ def test_a_background_job_rents_only_within_what_was_approved(
     assert planned["question"] == "Rent, for at most $10.00?"
     assert ("It would rent now." if rents else "Nothing was rented") in events[-1]["error"]
     assert "chosen" in drawn([planned])[1] and not Path("runs/jobs").exists()
+
+
+def test_ctrl_c_may_have_ended_the_reader_first(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cli, "_answer", interrupted)
+    for mode in ("json", "events"):
+        reading, writing = os.pipe()
+        os.close(reading)
+        with os.fdopen(writing, "w") as pipe, redirect_stdout(pipe):
+            assert cli.main([f"output={mode}"]) == 130

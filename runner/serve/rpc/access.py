@@ -107,6 +107,6 @@ class RequireToken(grpc.ServerInterceptor):
 def _refuse(requests: object, context: grpc.ServicerContext) -> Any:
     context.abort(
         grpc.StatusCode.UNAUTHENTICATED,
-        "This call lacks the server's token. Send it as `authorization: Bearer TOKEN`, or for "
-        f"spotswarm set {TOKEN}.",
+        "This call lacks the server's token, or has a wrong one. Send it as `authorization: Bearer "
+        f"TOKEN`, or for spotswarm set {TOKEN}.",
     )

@@ -185,7 +185,10 @@ class _Client:
         for text in dict.fromkeys([*(event["text"] for event in news), *job.warnings]):
             self._out.warn(text)
         self._record({"job": job.job_id, **{key: ended[key] for key in ("state", "cost_usd")}})
-        self._out.show(f"{job.job_id} is {ended['state']}. It cost about ${ended['cost_usd']:.4f}.")
+        verb = "was already" if before.state in FINAL else "is"
+        self._out.show(
+            f"{job.job_id} {verb} {ended['state']}. It cost about ${ended['cost_usd']:.4f}."
+        )
 
     def fetch(self) -> None:
         if "name" not in self._own and not RUN_ID.fullmatch(self._own.get("run", "")):
@@ -268,8 +271,10 @@ class _Client:
         out, began = self._out, None
         try:
             with closing(View(out)) as view:
-                for event in self._events(job_id, after):
+                for event in self._events(job_id, 0):
                     began = began or event["at"]
+                    if event["seq"] <= after and event["event"] != "ended":  # it has the exit code
+                        continue
                     if downloads and event["event"] == "result":
                         view.close()
                         self._bring_result(event["record"])
@@ -284,7 +289,7 @@ class _Client:
                         took = f"{duration(event['at'] - began)} and {cost_text(event['cost_usd'])}"
                         out.note(f"{job_id} is {event['state']}, after {took}.")
         except KeyboardInterrupt:
-            out.note(self._how_to_return(job_id))
+            out.interrupt("detached", self._how_to_return(job_id), job=job_id)
             raise
 
     def _events(self, job_id: str, after: int) -> Iterator[Json]:

@@ -64,8 +64,9 @@ class Training:
         words = _words(request)
         usd = request.approved_usd if request.HasField("approved_usd") else None
         require(usd is None or 0 <= usd < math.inf, "approved_usd", usd, "0 or more")
-        # Only the order within a space changes what a job does.
-        in_order = sorted(words, key=lambda word: key_of(word).partition(".space.")[0])
+        # Of the keys' order, only that within a space changes what a job does.
+        decisive = (word for word in words if key_of(word) not in ("approve", "output"))
+        in_order = sorted(decisive, key=lambda word: key_of(word).partition(".space.")[0])
         settings = sha256(to_json([in_order, request.multirun]))
         if earlier := self._queue.earlier(request.request_id, settings, request.attach):
             return _job(earlier)

@@ -92,7 +92,7 @@ class Output:
     def show(self, result: RenderableType) -> None:
         """Print a result, if output=text."""
         if not self.json:
-            self.results.print(redact(result) if isinstance(result, str) else result)
+            self.results.print(printable(result) if isinstance(result, str) else result)
 
     def show_whole(self, table: RenderableType) -> None:
         """`show`, for a table that must not be cut to the terminal's width."""
@@ -142,11 +142,11 @@ class Output:
         else:
             self.print_note(text, "red")
 
-    def interrupt(self, state: Literal["interrupted", "cancelled"] = "interrupted") -> None:
-        """Report, once, that the command was stopped."""
+    def interrupt(self, state: str = "interrupted", text: str = "", **more: str) -> None:
+        """Report, once, that the command was stopped. If it only watched a job, that goes on."""
         if self.ending.get("exit_code") != INTERRUPTED:
-            text = f"{state.capitalize()}. The same command carries on from here."
-            self.ending = {"exit_code": INTERRUPTED, "state": state, "error": text}
+            text = text or f"{state.capitalize()}. The same command carries on from here."
+            self.ending = {"exit_code": INTERRUPTED, "state": state, "error": text, **more}
             self.note(text)
             if not self.stream:
                 self.print_record(self.ending)

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from copy import deepcopy
 from typing import IO
 
-from runner.console.launches import launch_caller
+from runner.console.launches import launch_caller, still_held
 from runner.console.output import INTERRUPTED, Output
 from runner.console.stream import Queue, Stream
 from runner.console.view import View
@@ -111,8 +111,17 @@ def appending(
                 copy.close()
 
 
-def follow(record: JobRecord, view: View, after: int = 0) -> None:
+def follow(record: JobRecord, out: Output, after: int = 0) -> None:
     """Show a job's events as they come, until it has ended or has no process."""
+    try:
+        _follow(record, View(out), after)
+    except KeyboardInterrupt:
+        text = f"{record.id} goes on. To end it: spotswarm task=cancel run={record.id}"
+        out.interrupt("detached", text, job=record.id)
+        raise
+
+
+def _follow(record: JobRecord, view: View, after: int) -> None:
     reader, events = record.reader(after), list[Json]()
     with closing(view):
         while True:
@@ -208,10 +217,13 @@ def _end_machines(record: JobRecord, out: Output) -> None:
     out.stream.queue.drain()
     caller = launch_caller(out)
     try:
-        for name in record.facts()["launches"]:
+        for launch in record.launches():
             from runner.workflow.fetch import cancel_launch  # the ledger is slow to import
 
-            caller.on_event(LaunchSeen(cancel_launch(name, caller)[0]))
+            ended, state = cancel_launch(launch.name, caller)
+            caller.on_event(LaunchSeen(ended))
+            if state == "held":
+                out.warn(still_held(ended))
     except SpotswarmError as error:  # the job stays interrupted, to be cancelled again
         out.fail(error)
     else:

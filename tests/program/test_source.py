@@ -124,3 +124,10 @@ def test_a_file_that_has_taken_our_own_output_is_no_source(bars):
         finally:
             os.dup2(stdout, 1)
     assert first == redirected == run_of(bars).id
+
+
+def test_a_program_does_not_get_the_services_token(bars, monkeypatch):
+    monkeypatch.setenv("SPOTSWARM_TOKEN", "t" * 32)
+    bundle = spotswarm(*program("env > $1/env", "{dir}"), bars).record["bundle"]
+    seen = Path(bundle, "folder/env").read_text()
+    assert "PATH=" in seen and "t" * 32 not in seen

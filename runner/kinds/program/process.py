@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from runner import reaper
-from runner.credentials import redact
+from runner.credentials import TOKEN, redact
 from runner.errors import TrialError
 
 POLL_SECONDS = 0.02
@@ -90,6 +90,7 @@ class Process:
         self.on_log: Callable[[Sequence[str]], None] = lambda lines: None
         self._last, self._active, self._cpu = "", time.monotonic(), 0.0
         env = os.environ | _LIVE_OUTPUT | {_MARK: str(scratch)}
+        env.pop(TOKEN, None)  # the service's, with which it could rent
         env |= dict.fromkeys(_THREADS if threads else (), str(threads))
         path = (str(Path(sys.executable).parent), env.get("PATH", os.defpath), *_INSTALLED)
         env["PATH"] = ":".join(map(os.path.expanduser, path))

@@ -1,7 +1,7 @@
 """Runs or resumes a run's search, and returns the best trial's weights."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -81,7 +81,7 @@ def search(
         trials = [schedule.trials[number] for number in sorted(schedule.trials)]
         if not (done := ranked(trials)):
             raise nothing_trained(trials)
-        kept = [(t, _whole_weights(journal.run, t)) for t in (done if every else done[:1])]
+        kept = [(t, _whole_weights(journal.run, t, earlier)) for t in (done if every else done[:1])]
         if (damaged := next((trial for trial, weights in kept if not weights), None)) is None:
             measured = (monitor.engine, monitor.gpu_utilisation, monitor.steps_per_second)
             found = (trials, kept, layout, schedule.exhausted, bool(earlier))
@@ -93,12 +93,12 @@ def search(
         journal.reopen(damaged.number)
 
 
-def _whole_weights(run: Store, trial: Trial) -> dict[str, Tensor]:
+def _whole_weights(run: Store, trial: Trial, earlier: Container[int]) -> dict[str, Tensor]:
     """Empty if they are damaged. They may be the listing of a tree, whose files then count too."""
     weights = read_weights(run, trial) or {}
     try:
         if TREE in weights:
-            Tree.read(weights[TREE].numpy().tobytes(), run).verify()
+            Tree.read(weights[TREE].numpy().tobytes(), run).verify(fetching=trial.number in earlier)
     except DamagedError:
         return {}
     return weights

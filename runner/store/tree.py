@@ -68,11 +68,15 @@ class Tree:
         """The checksum of each regular file, by its path."""
         return {name: entry["sha256"] for name, entry in self.entries.items() if "sha256" in entry}
 
-    def verify(self) -> None:
-        """Plain files on this disk are checked in full. Others are checked as they are fetched."""
+    def verify(self, fetching: bool = False) -> None:
+        """Plain files on this disk are checked in full. Others only need to be there, unless
+        `fetching`, since each is checked whenever it is fetched."""
         sizes = cache(Store.sizes)
 
         def holds(store: Store, name: str, checksum: str) -> bool:
+            if fetching and (store.remote or cipher.is_on()):
+                with tempfile.TemporaryDirectory() as folder:
+                    return _download(store, name, Path(folder, "file"), checksum)
             if store.remote:
                 return name in sizes(store)
             file = Path(store.root, name)
@@ -165,18 +169,16 @@ class Tree:
             with _drafted(path) as draft:
                 if linking and not store.remote and _has(source, checksum):
                     _link_or_copy(source, draft)
-                elif not (store.download(stored, draft) and _opens(draft, checksum, store.root)):
-                    if stored == checksum:  # `verify` may not see the damage, but sees it missing
-                        store.delete(stored)
+                elif not _download(store, stored, draft, checksum):
                     continue
                 draft.chmod(mode)
                 draft.replace(path)
                 return
-        raise self._damaged(name)
+        raise self._damaged(name, " Repeat the run's command to make it again.")
 
-    def _damaged(self, name: str) -> DamagedError:
+    def _damaged(self, name: str, fix: str = "") -> DamagedError:
         where = next(self._copies(name), (Store("A tree"), ""))[0].root
-        return DamagedError(f"{where} is damaged: {name} is missing or fails its checksum.")
+        return DamagedError(f"{where} is damaged: {name} is missing or fails its checksum.{fix}")
 
 
 @contextmanager
@@ -216,6 +218,14 @@ def _has(path: Path, checksum: str) -> bool:
     if (stamp := stamp_of(path)) not in _checksums:
         _checksums[stamp] = sha256_of(path)
     return _checksums[stamp] == checksum
+
+
+def _download(store: Store, name: str, file: Path, checksum: str) -> bool:
+    if store.download(name, file) and _opens(file, checksum, store.root):
+        return True
+    if name == checksum:  # a damaged object must go, or it would never be stored anew
+        store.delete(name)
+    return False
 
 
 def _opens(file: Path, checksum: str, where: str) -> bool:

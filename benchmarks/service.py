@@ -93,7 +93,7 @@ def measure(search: list[str], watchers: int, queued: int) -> tuple[float, int, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"watchers": 50, "queued": 200, "rounds": 3, "trials": 8}.items():
+    for name, default in {"watchers": 50, "queued": 200, "rounds": 3, "trials": 16}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     search = ["model=mamba2", f"search.trials={options.trials}", "search.prune=false"]

@@ -21,7 +21,8 @@ def module_victim(tmp_path_factory):
     folder = tmp_path_factory.mktemp("victim")
     preload()
     job = (*JOB, "train.checkpoint_seconds=1e-6", bars_file(folder / "bars.parquet"))
-    return Victim(job, folder, folder / "stores", os.environ | {"SPOTSWARM_HOME": str(folder)})
+    environment = os.environ | {"SPOTSWARM_HOME": str(folder / "home")}
+    return Victim(job, folder, folder / "stores", environment)
 
 
 @pytest.fixture

@@ -68,7 +68,7 @@ def test_three_trials_share_the_card_and_each_trouble_ends_its_own_trial_alone(t
     at_start = []
 
     def watch(progress):
-        if not any(epoch for epoch, _ in progress.running.values()) and not progress.ended:
+        if not any(progress.running.values()) and not progress.ended:
             at_start.append(len(progress.running))
 
     effort = ("search.trials=8", "train.steps_per_epoch=4")
@@ -84,7 +84,7 @@ def test_a_stop_checkpoints_packed_trials_and_no_step_is_taken_twice(tmp_path):
     stop = threading.Event()
 
     def stop_with_three_under_way(progress):
-        if sum(epoch > 0 for epoch, _ in progress.running.values()) == 3:
+        if sum(map(bool, progress.running.values())) == 3:
             stop.set()
 
     # So many epochs that none can end before all three have begun; the resumed search has fewer.

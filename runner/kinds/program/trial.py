@@ -85,7 +85,7 @@ class Attempt:
         """The newest checkpoint whose files are all there."""
         while latest := self.checkpoints.latest():
             try:
-                (tree := tree_of(latest[0], self._run, self._objects)).verify()
+                (tree := tree_of(latest[0], self._run, self._objects)).verify(fetching=True)
                 return declared(tree, self.model), latest[1]
             except DamagedError:
                 self.checkpoints.folder.delete(self.checkpoints.folder.list()[-1])

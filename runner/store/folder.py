@@ -71,16 +71,22 @@ class Folder:
 
 def relink(link: Path, target: str) -> None:
     """Point a symbolic link elsewhere in one step, so that a reader finds the old or the new."""
-    draft = draft_of(link)
-    draft.symlink_to(target)
-    if _is_folder(link):  # a copy of the store has followed the link
-        shutil.rmtree(link)
-    draft.replace(link)
+    with drafted(link) as draft:
+        draft.symlink_to(target)
+        if _is_folder(link):  # a copy of the store has followed the link
+            shutil.rmtree(link)
+        draft.replace(link)
 
 
-def draft_of(path: Path) -> Path:
-    """A name beside `path` for a file that is not yet whole. Listings pass over it."""
-    return path.with_name(f".{uuid.uuid4().hex}.part")
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A hidden name for a file that the block renames to `path`. Otherwise it is removed."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):  # on a read-only disk this fails too, and would hide the cause
+            draft.unlink()
 
 
 def _is_folder(path: Path) -> bool:
@@ -91,16 +97,12 @@ def _is_folder(path: Path) -> bool:
 def _draft(path: Path, source: IO[bytes]) -> Iterator[Path]:
     """A synced temporary file beside `path`, for the caller to rename into place."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(path)
-    try:
+    with drafted(path) as draft:
         with draft.open("wb") as file:
             shutil.copyfileobj(source, file, _BLOCK_BYTES)
             file.flush()
             os.fsync(file.fileno())
         yield draft
-    finally:
-        with suppress(OSError):  # on a read-only disk this fails too, and would hide the cause
-            draft.unlink()
     # Or a power cut could undo the new name, yet keep the deletion of what it replaces.
     with suppress(OSError):
         folder = os.open(path.parent, os.O_RDONLY)

@@ -12,7 +12,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -21,7 +21,7 @@ from typing import Self, TypedDict
 from runner.errors import DamagedError, StoreError
 from runner.store import cipher
 from runner.store.files import Store, to_json
-from runner.store.folder import draft_of, relink
+from runner.store.folder import drafted, relink
 
 FORMAT = 1
 LISTING = "files.json"  # its name in a bundle
@@ -166,7 +166,7 @@ class Tree:
         checksum = self.entries[name]["sha256"]
         for store, stored in self._copies(name):
             source = Path(store.root, stored)
-            with _drafted(path) as draft:
+            with drafted(path) as draft:
                 if linking and not store.remote and _has(source, checksum):
                     _link_or_copy(source, draft)
                 elif not _download(store, stored, draft, checksum):
@@ -179,16 +179,6 @@ class Tree:
     def _damaged(self, name: str, fix: str = "") -> DamagedError:
         where = next(self._copies(name), (Store("A tree"), ""))[0].root
         return DamagedError(f"{where} is damaged: {name} is missing or fails its checksum.{fix}")
-
-
-@contextmanager
-def _drafted(path: Path) -> Iterator[Path]:
-    """A name for a file that the block renames to `path`. Otherwise it is removed."""
-    try:
-        yield (draft := draft_of(path))
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
@@ -232,7 +222,7 @@ def _opens(file: Path, checksum: str, where: str) -> bool:
     """Whether a downloaded file has this checksum, once it is decrypted in place if need be."""
     if sha256_of(file) == checksum:
         return True
-    with _drafted(file) as plain, file.open("rb") as source:
+    with drafted(file) as plain, file.open("rb") as source:
         with plain.open("wb") as sink:
             is_whole = cipher.is_encrypted_file(file) and cipher.decrypt_file(source, sink, where)
         return is_whole and sha256_of(plain.replace(file)) == checksum

@@ -20,7 +20,7 @@ from runner.kinds.program.workload import ProgramWorkload
 from runner.market.bars import Floats, iso
 from runner.market.dataset import Dataset
 from runner.space import Point
-from runner.store.tree import FOLDER, OUTPUTS, ROOTS, Tree
+from runner.store.tree import ROOTS, Tree
 
 Positions = NDArray[np.int8]
 Predict = Callable[[pa.Table, int], Positions]  # from bars, the positions from some row on
@@ -50,7 +50,7 @@ def try_predicting(workload: ProgramWorkload, dataset: Dataset) -> None:
             if path.parent.exists():  # or it has moved with its folder
                 (aside / name).parent.mkdir(parents=True, exist_ok=True)
                 path.rename(aside / name)
-        restore = partial(_copy, {root: aside / root for root in (FOLDER, OUTPUTS)})
+        restore = partial(_copy, {root: aside / root for root in ROOTS})
         rows = range(len(bars) - len(dataset.splits.validation) // 2, len(bars))
         causal_positions(partial(_positions, program, brief, restore), bars, dataset, rows)
 

@@ -8,6 +8,8 @@ Value: TypeAlias = bool | int | float | str
 Point: TypeAlias = dict[str, Value]
 Metric: TypeAlias = Literal["loss", "profit", "sharpe"]  # what settings are compared by
 
+POOL_SHARE = "pool_share"  # a forecaster's setting where it has a pool. At 0 it does without
+
 
 @dataclass(frozen=True)
 class Dimension:

@@ -53,6 +53,7 @@ class Bars:
     warnings: tuple[str, ...] = ()
     synthetic: bool = False
     instrument_from_name: bool = False  # only a file's name gives it, so it must set no terms
+    pool: tuple["Bars", ...] = ()  # other markets or earlier years, to train on as well
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -90,7 +91,9 @@ class Bars:
 
     def to_table(self) -> pa.Table:
         """The table with the other fields in its metadata. Slices, Parquet and pandas keep them."""
-        facts = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "table"}
+        facts = {
+            f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("table", "pool")
+        }
         facts |= {"terms": asdict(self.terms), "format": FORMAT, "span": _span(self.table)}
         # `to_pandas` makes these the frame's `attrs`, which pandas also keeps through `resample`.
         attrs = {_ATTRS_KEY: json.dumps(facts | {"interval_s": None})}

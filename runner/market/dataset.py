@@ -1,5 +1,6 @@
 """Bars made ready for learning: features, what followed them, and the splits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from runner.market.features import (
 )
 from runner.market.positions import fills
 from runner.market.spec import DatasetSpec
-from runner.market.splits import Splits, split, split_bars
+from runner.market.splits import WARM_UP, Splits, purge, split, split_bars
 from runner.market.trading_hours import ALWAYS, TradingHours
 from runner.space import Metric
 
@@ -35,6 +36,18 @@ class Target:
 
     def applied_to(self, features: Features) -> Features:
         return replace(features, unit=np.full_like(features.unit, self.spread))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A dataset's own rows to the end of training, and then those of each pooled market.
+
+    Each market's targets and unit are scaled to the dataset's own, so that all weigh alike.
+    """
+
+    features: Features
+    targets: NDArray[np.float32]
+    rows: NDArray[np.int64]  # the pooled rows to train on: their windows lie in one market
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,7 @@ class Dataset:
     target: Target | None = None  # if set, `targets` has its values, with NaN where it has none
     metric: Metric = "loss"  # what validation measures
     hours: TradingHours = ALWAYS
+    pool: Pool | None = None
 
     @property
     def can_mirror(self) -> bool:
@@ -101,13 +115,9 @@ def make_dataset(
     """Split the bars, fit the features on the training part, and add the targets."""
     splits = splits or split(len(bars), horizon)
     features, scaler = feature_set.fit(bars, splits.train)
-    returns, leads, target = log_returns(bars), leads_of(horizon), None
-    targets = np.zeros((len(bars), len(leads)), np.float32)
-    if target_name is None:
-        level = np.cumsum(returns)
-        for index, lead in enumerate(leads):
-            targets[:-lead, index] = level[lead:] - level[:-lead]
-    else:
+    returns, target = log_returns(bars), None
+    targets = _returns_ahead(returns, horizon)
+    if target_name is not None:
         target = Target(target_name, *centre_and_spread(bars, target_name, splits.train))
         for part in ("validation", "test"):
             rows = getattr(splits, part)
@@ -117,7 +127,41 @@ def make_dataset(
     multiples = tuple(best_multiples(each, features.unit[train]) for each in targets[train].T)
     arrays = (features, returns, targets, *fills(bars))
     market = (bars.terms, bars.instrument, bars.synthetic)
-    return Dataset(*arrays, splits, horizon, scaler, multiples, *market, feature_set, target)
+    dataset = Dataset(*arrays, splits, horizon, scaler, multiples, *market, feature_set, target)
+    return replace(dataset, pool=_pool(dataset, bars.pool))
+
+
+def _returns_ahead(returns: Floats, horizon: int) -> NDArray[np.float32]:
+    level, leads = np.cumsum(returns), leads_of(horizon)
+    targets = np.zeros((len(returns), len(leads)), np.float32)
+    for index, lead in enumerate(leads):
+        targets[:-lead, index] = level[lead:] - level[:-lead]
+    return targets
+
+
+def usable(market: Bars, last_stamp: int, horizon: int) -> tuple[Bars, range]:
+    """A pooled market's bars up to the training part's last, and the rows to train on, if any."""
+    count = int(np.searchsorted(market.stamps(), last_stamp, side="right"))
+    rows = range(WARM_UP, count - purge(horizon))
+    moves = len(rows) > 0 and log_returns(market)[rows.start : rows.stop].any()
+    return replace(market, table=market.table.slice(0, count)), rows if moves else range(0)
+
+
+def _pool(dataset: Dataset, markets: Sequence[Bars]) -> Pool | None:
+    train, own = dataset.splits.train, dataset.features
+    usual = own.unit[train.start : train.stop].mean()
+    parts, targets, rows = [own.first(train.stop)], [dataset.targets[: train.stop]], []
+    for market in markets:
+        bars, learnt = usable(market, own.stamps[train.stop - 1], dataset.horizon)
+        if learnt:
+            features, _ = dataset.feature_set.fit(bars, learnt)
+            scale = usual / features.unit[learnt.start : learnt.stop].mean()
+            rows.append(np.arange(learnt.start, learnt.stop) + sum(map(len, targets)))
+            parts.append(replace(features, unit=features.unit * scale))
+            targets.append(_returns_ahead(log_returns(bars), dataset.horizon) * scale)
+    if not rows:
+        return None
+    return Pool(Features.joined(parts), np.concatenate(targets), np.concatenate(rows))
 
 
 def best_multiples(target: NDArray[np.float32], unit: NDArray[np.float32]) -> tuple[float, ...]:

@@ -1,7 +1,8 @@
 """What a model sees of each bar: causal, free of scale, and made from `WINDOW` recent bars."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -20,6 +21,7 @@ SIGNED = ("return", "trend_4", "trend_16", "trend_64", "close_in_range")
 _UNSIGNED = ("range", "range_3", "volatility_40", "volatility_256", "tick", "volume", "volume_8")
 CLOCK = tuple(f"{wave}_{cycles}" for wave in ("sin", "cos") for cycles in CLOCK_CYCLES)
 NAMES = SIGNED + _UNSIGNED + CLOCK  # of the built-in features
+_ARRAYS = ("values", "volatility", "clock", "stamps", "unit", "tradable")  # of `Features`
 _BLOCK = 2**15
 LIMIT = 5.0  # standard deviations
 _OUTLYING = 0.001  # the share of an own column at each end, that does not count for its scale
@@ -53,6 +55,16 @@ class Features:
 
     def under(self, hours: TradingHours, zone: str) -> "Features":
         return replace(self, tradable=hours.tradable(self.stamps, self.interval_s, zone))
+
+    def first(self, count: int) -> "Features":
+        return replace(self, **{name: getattr(self, name)[:count] for name in _ARRAYS})
+
+    @staticmethod
+    def joined(parts: Sequence["Features"]) -> "Features":
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(p, name) for p in parts]) for name in _ARRAYS
+        }
+        return replace(parts[0], **arrays)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from runner.errors import InputError, require, require_positive
 COLUMNS = ("timestamp", "date", "time", "open", "high", "low", "close", "volume", "symbol")
 _ALWAYS_READ = ("timestamp", "open", "high", "low", "close", "volume")
 CHOICES = {
+    "feature_set": ("full", "basic"),
     "stamps": ("start", "close"),
     "date_order": ("dmy", "mdy", "ymd"),
     "decimal": ("point", "comma"),
@@ -35,6 +36,8 @@ class DatasetSpec:
     symbol: str | None = None  # one product or contract among several
     horizon: int = 5  # bars ahead that the forecasters look
     features: tuple[str, ...] = ()  # the file's own columns to learn from
+    feature_set: str = "full"  # of the built-in features
+    pool: tuple[str, ...] = ()  # files and folders of other markets or earlier years, to train on
     target: str | None = None  # a column to forecast in place of the return
     validation_days: int | None = None  # calendar days; None is 15% of the bars
     test_days: int | None = None

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from runner.kinds.network.predictor import NetworkPredictor
 from runner.market.bars import PRICES, SCHEMA, Bars, Terms
 from runner.market.clock import SECOND, to_wall
-from runner.market.features import FLOOR, NAMES
+from runner.market.features import FLOOR, Scaler
 from runner.market.sample import generate_bars
 from runner.result import ExportCheck
 
@@ -76,18 +76,16 @@ def generated_for(predictor: NetworkPredictor) -> Bars:
     facts, random = predictor.facts, np.random.default_rng(0)
     count, scaler = predictor.bars_needed + _CHECKED_BARS - 1, facts["scaler"]
     plain, terms = generate_bars(count, edge=0.3), Terms(**facts["terms"])
-    # The scaler knows the usual volatility, and the usual tick as a share of price times that.
-    volatility = scaler["floor"] / FLOOR
-    price = terms.tick_size / volatility / np.exp(scaler["centre"][NAMES.index("tick")])
+    volatility, usual = scaler["floor"] / FLOOR, Scaler(**scaler).usual_price(terms.tick_size)
     closes = plain.column("close")
     power, roll = volatility / np.diff(np.log(closes)).std(), count - _CHECKED_BARS // 2
-    price = price * np.where(np.arange(count) < roll, 1.0, 1.01)
+    price = usual * np.where(np.arange(count) < roll, 1.0, 1.01)
     steps = random.choice([1, 2, 61], count, p=[0.95, 0.048, 0.002])
     stamps = plain.stamps()[0] + np.cumsum(steps) * round(facts["interval_s"] * SECOND)
     columns = {"timestamp": pa.array(stamps, SCHEMA[0].type)}
     columns |= {name: price * (plain.column(name) / closes[0]) ** power for name in PRICES}
     columns["volume"] = plain.column("volume")
-    for place, name in enumerate(predictor.own_features, len(NAMES)):
+    for place, name in enumerate(predictor.own_features, -len(predictor.own_features)):
         values = random.normal(scaler["centre"][place], scaler["spread"][place], count)
         columns[name] = np.where(random.random(count) < 0.02, np.nan, values)
     rolls = (int(stamps[roll]),)

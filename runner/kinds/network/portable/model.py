@@ -4,13 +4,13 @@ import numpy as np
 import onnx
 import torch
 
-from runner.kinds.network.portable.features import Rows, features, waves
-from runner.kinds.network.portable.graph import Graph, Value, join, stack
 from runner.kinds.network.portable.networks import exportable, to_onnx
 from runner.kinds.network.predictor import NetworkPredictor
+from runner.kinds.portable.features import Rows, features, waves
+from runner.kinds.portable.graph import Graph, Value, join, stack
 from runner.market.clock import DAY_S
 from runner.market.dataset import leads_of
-from runner.market.features import CLOCK_CYCLES, Scaler
+from runner.market.features import CLOCK_CYCLES
 from runner.market.positions import MEMORY
 from runner.market.trading_hours import FIRST_DAY, closing_s, day_begins_s
 from runner.models.base import ACTIONS, Forecaster
@@ -27,9 +27,8 @@ def build_model(
     With `share`, a window that serves several rows is computed once. That needs a network which
     can be exported for any number of windows.
     """
-    graph, facts, own = Graph(), predictor.facts, len(predictor.own_features)
-    scaler, tick = Scaler(**facts["scaler"]), facts["terms"]["tick_size"]
-    rows = features(graph, predictor.bars_needed, own, scaler, tick)
+    graph, facts = Graph(), predictor.facts
+    rows = features(graph, predictor.bars_needed, facts)
     if isinstance(predictor.network, Forecaster):
         quantiles = _quantiles(predictor, rows, share)
         choices = _by_rule(predictor, quantiles)

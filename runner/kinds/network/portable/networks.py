@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from runner.kinds.network.ensemble import Mean, members_of
-from runner.kinds.network.portable.graph import OPSET
+from runner.kinds.portable.graph import OPSET
 from runner.models.base import Forecaster, Network
 from runner.models.mamba2 import _EPS, Block, Mamba2
 from runner.models.mamba2_large import LargeMamba2

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.kinds.network.portable.graph import Graph, Value, join, stack
+from runner.kinds.portable.graph import Graph, Value, join, stack
 from runner.market.bars import NO_VALUE
 from runner.market.clock import DAY_S
 from runner.market.features import CLOCK, CLOCK_CYCLES, LIMIT, NAMES, WINDOW, Scaler
+from runner.result import ModelFacts
 
 _FIRST = WINDOW - 1  # the first row with all its history
 
@@ -24,8 +25,10 @@ class Rows:
     wall_s: Value  # seconds since 1970 on the exchange's clock
 
 
-def features(graph: Graph, count: int, own: int, scaler: Scaler, tick: float) -> Rows:
-    """Declare the inputs for `count` bars and `own` columns, and make their features."""
+def features(graph: Graph, count: int, facts: ModelFacts) -> Rows:
+    """Declare the inputs for `count` bars, and make the features of the model with these facts."""
+    scaler, tick = Scaler(**facts["scaler"]), facts["terms"]["tick_size"]
+    own = len(facts["features"].get("own", ()))
     stamps = graph.input("timestamp", np.int64, [count])[_FIRST:]
     offset = graph.input("utc_offset", np.int64, [count])[_FIRST:]
     ohlcv = graph.input("ohlcv", np.float64, [count, 5])

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from benchmarks.models.timing import CPU, race
 from benchmarks.presets import preset
 from runner.market.dataset import Dataset
-from runner.market.features import CLOCK, NAMES
+from runner.market.features import NAMES
+from runner.market.formulas import CLOCK
 from runner.models import QUANTILES, Forecaster, Inputs, Settings, register
 from runner.models.tft import EMBEDDING, GRID, to_levels
 from runner.space import Point

@@ -13,11 +13,13 @@ params:
   input_dropout: 0.1
   mirror: true  # turn half of the windows upside down, so that a past drift is not learnt
   bf16: true  # train in bfloat16 where the card has it
+  pool_share: 0.9  # with dataset.pool: of the windows at first, and half of that from then on
 
 space:
   learning_rate: {low: 3.0e-5, high: 2.0e-3, log: true}
   weight_decay: {low: 1.0e-2, high: 3.0, log: true}
   input_dropout: {low: 0.0, high: 0.4}
+  pool_share: {choices: [0.0, 0.5, 0.9]}
 
 limits:
   lookback: {low: 2, high: 256, integer: true}
@@ -31,6 +33,7 @@ limits:
   input_dropout: {low: 0.0, high: 0.9}
   mirror: {choices: [true, false]}
   bf16: {choices: [true, false]}
+  pool_share: {low: 0.0, high: 1.0}
 
 memory:
   - {bytes: 100, per: [bars]}

@@ -10,6 +10,7 @@ params:
   weight_decay: 1.0e-2
   input_dropout: 0.0
   mirror: true  # turn half of the windows upside down, so that a past drift is not learnt
+  pool_share: 0.9  # with dataset.pool: of the windows at first, and half of that from then on
 
 space:
   lookback: {low: 8, high: 24, integer: true, step: 8}
@@ -17,6 +18,7 @@ space:
   dropout: {low: 0.0, high: 0.3}
   learning_rate: {low: 5.0e-4, high: 1.0e-2, log: true}
   weight_decay: {low: 1.0e-3, high: 1.0, log: true}
+  pool_share: {choices: [0.0, 0.5, 0.9]}
 
 limits:
   lookback: {low: 1, high: 256, integer: true}
@@ -28,6 +30,7 @@ limits:
   weight_decay: {low: 0.0, high: 10.0}
   input_dropout: {low: 0.0, high: 0.9}
   mirror: {choices: [true, false]}
+  pool_share: {low: 0.0, high: 1.0}
 
 memory:
   - {bytes: 100, per: [bars]}

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from runner.market.bars import Floats
 from runner.market.dataset import QUANTILES, Dataset, best_multiples
-from runner.market.features import SIGNED
 
 _MOMENTUM_BARS = 30
 _MOST_FITTED_ROWS = 100_000  # a dozen coefficients gain nothing from more
@@ -105,7 +104,8 @@ def _known(dataset: Dataset, part: range, most: int | None = None) -> NDArray[np
 
 
 def _design(dataset: Dataset, rows: NDArray[np.int64]) -> Floats:
-    columns = np.column_stack([np.ones(len(rows)), dataset.features.values[rows, len(SIGNED) :]])
+    unsigned = dataset.features.values[rows, dataset.feature_set.signed :]
+    columns = np.column_stack([np.ones(len(rows)), unsigned])
     return np.asarray(columns * dataset.features.unit[rows, None], np.float64)
 
 

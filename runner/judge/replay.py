@@ -11,7 +11,7 @@ from runner.judge.trades import fill_times, trades_of
 from runner.market.bars import SCHEMA, Bars, iso
 from runner.market.clock import DAY, SECOND
 from runner.market.dataset import Dataset, make_dataset
-from runner.market.features import WINDOW
+from runner.market.formulas import WINDOW
 from runner.market.profit import gross_profit, sides_traded
 from runner.market.splits import WARM_UP, Splits, purge
 from runner.predict.predictor import Predictor, predict_rows

@@ -24,6 +24,7 @@ from runner.space import Metric
 
 QUANTILES = (0.1, 0.5, 0.9)
 _MOST_LEADS = 5
+_EPOCH_BARS, _SCORED_BARS, _SCORED_BLOCK = 2**18, 2**16, 2**9
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,18 @@ class Dataset:
         """Whether training may mirror the market. We cannot know how own columns would change."""
         return not self.feature_set.own and self.target is None
 
+    @property
+    def epoch_bars(self) -> int:
+        """One pass over the training part, but with the full set no more than about nine months."""
+        count = len(self.splits.train)
+        return min(count, _EPOCH_BARS) if self.feature_set.is_full else count
+
+    def scored(self) -> Mask:
+        """The validation rows whose loss scores an epoch: of a long part, evenly spaced blocks."""
+        count = len(self.splits.validation)
+        every = -(-count // _SCORED_BARS) if self.feature_set.is_full else 1
+        return np.asarray(np.arange(count) // _SCORED_BLOCK % every == 0)
+
     def under(self, hours: TradingHours, zone: str | None = None) -> "Dataset":
         """Apply trading hours to the dataset. They are in `zone`, or else in its exchange's."""
         features = self.features.under(hours, zone or self.terms.exchange_zone)
@@ -100,7 +113,10 @@ def dataset_for(
     bars: Bars, spec: DatasetSpec, metric: Metric = "loss", hours: TradingHours = ALWAYS
 ) -> Dataset:
     """The dataset that a config asks for."""
-    splits, feature_set = split_bars(bars, spec), FeatureSet(spec.features)
+    splits, feature_set = (
+        split_bars(bars, spec),
+        FeatureSet(spec.features, spec.feature_set == "full"),
+    )
     dataset = make_dataset(bars, spec.horizon, feature_set, spec.target, splits)
     return replace(dataset.under(hours), metric=metric)
 
@@ -114,7 +130,7 @@ def make_dataset(
 ) -> Dataset:
     """Split the bars, fit the features on the training part, and add the targets."""
     splits = splits or split(len(bars), horizon)
-    features, scaler = feature_set.fit(bars, splits.train)
+    features, scaler = feature_set.fit(bars, splits.train, horizon)
     returns, target = log_returns(bars), None
     targets = _returns_ahead(returns, horizon)
     if target_name is not None:
@@ -154,11 +170,12 @@ def _pool(dataset: Dataset, markets: Sequence[Bars]) -> Pool | None:
     for market in markets:
         bars, learnt = usable(market, own.stamps[train.stop - 1], dataset.horizon)
         if learnt:
-            features, _ = dataset.feature_set.fit(bars, learnt)
-            scale = usual / features.unit[learnt.start : learnt.stop].mean()
+            features, _ = dataset.feature_set.fit(bars, learnt, dataset.horizon)
+            ahead = _returns_ahead(log_returns(bars), dataset.horizon)
+            scale = usual / features.unit[learnt].mean()
             rows.append(np.arange(learnt.start, learnt.stop) + sum(map(len, targets)))
             parts.append(replace(features, unit=features.unit * scale))
-            targets.append(_returns_ahead(log_returns(bars), dataset.horizon) * scale)
+            targets.append(ahead * scale)
     if not rows:
         return None
     return Pool(Features.joined(parts), np.concatenate(targets), np.concatenate(rows))

@@ -9,7 +9,7 @@ from torch import Tensor
 from runner.errors import InputError
 from runner.market.dataset import Dataset
 from runner.market.positions import sides
-from runner.market.tensors import coin_flips, mirror_, on_device
+from runner.market.tensors import coin_flips, on_device
 from runner.models.base import ACTIONS, Episodes
 
 
@@ -30,7 +30,7 @@ class TradingEnvironment:
         self._features = on_device(dataset.features.values[rows.start : rows.stop + 1], device)
         self._moves = on_device((moves / self.reward_usd).astype(np.float32), device)
         self._reopens = on_device(dataset.reopens[part], device)
-        self._mirror, self._device = mirror, device
+        self._mirror, self._signed, self._device = mirror, dataset.feature_set.signed, device
         tradable = dataset.features.tradable[part]
         self._tradable = None if tradable.all() else on_device(tradable, device)
         self._starts = on_device(np.flatnonzero(tradable), device)
@@ -61,7 +61,7 @@ class TradingEnvironment:
         moves = self._moves[rows]
         if self._mirror:
             signs = coin_flips(len(starts), self._device)
-            mirror_(observations, signs[:, None])
+            observations[..., : self._signed] *= signs[:, None]
             moves *= signs
         # Trades do not move prices, so only the position has to be stepped.
         positions = observations[..., -1]

@@ -1,6 +1,6 @@
 """What a model sees of each bar: causal, free of scale, and made from `WINDOW` recent bars."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -9,23 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.errors import InputError
+from runner.market import formulas, rhythm
 from runner.market.bars import PRICES, Bars, Floats, Mask, iso
-from runner.market.clock import DAY_S, to_wall
+from runner.market.clock import DAY_S, SECOND, to_wall
+from runner.market.formulas import BASIC, CLOCK, FLOOR, FULL, HISTORY, Recent, Series
 from runner.market.trading_hours import TradingHours
+from runner.result import ModelFacts
 from runner.wording import quoted
 
-VERSION = 1  # raise it when a feature changes: a bundle's weights fit only its own version
-WINDOW = 256  # a power of two, for `_recent`
-CLOCK_CYCLES = (1, 48)  # in a day: its own rhythm, and the half hours at which news comes
-SIGNED = ("return", "trend_4", "trend_16", "trend_64", "close_in_range")
-_UNSIGNED = ("range", "range_3", "volatility_40", "volatility_256", "tick", "volume", "volume_8")
-CLOCK = tuple(f"{wave}_{cycles}" for wave in ("sin", "cos") for cycles in CLOCK_CYCLES)
-NAMES = SIGNED + _UNSIGNED + CLOCK  # of the built-in features
-_ARRAYS = ("values", "volatility", "clock", "stamps", "unit", "tradable")  # of `Features`
-_BLOCK = 2**15
+VERSION = 2  # of the full set; the basic one is 1. A bundle's weights fit only its own version
 LIMIT = 5.0  # standard deviations
+_ARRAYS = ("values", "volatility", "clock", "stamps", "unit", "tradable")  # of `Features`
+_BLOCK = 2**12  # bars at once, to stay in the processor's cache
 _OUTLYING = 0.001  # the share of an own column at each end, that does not count for its scale
-FLOOR = 0.05  # of the usual volatility: keeps ratios finite where prices stand still
 
 
 @dataclass(frozen=True)
@@ -35,10 +31,16 @@ class Scaler:
     floor: float  # the least volatility
     centre: tuple[float, ...]
     spread: tuple[float, ...]  # both for the built-in features, and then for the own ones
+    rhythm: dict[str, Any] | None = None  # the fields of the full set's `Rhythm`
+    price: float | None = None  # the median close, with the full set
+
+    def tables(self, interval_s: float) -> list[tuple[Floats, int, int]]:
+        return rhythm.Rhythm(**self.rhythm).tables(interval_s) if self.rhythm else []
 
     def usual_price(self, tick_size: float) -> float:
-        """It knows the usual volatility, and the usual tick as a share of price times that."""
-        return float(tick_size / (self.floor / FLOOR) / np.exp(self.centre[NAMES.index("tick")]))
+        """The basic set knows the usual volatility, and the tick as a share of price times that."""
+        tick = self.centre[len(BASIC[0]) + BASIC[1].index("tick")]
+        return self.price or float(tick_size / (self.floor / FLOOR) / np.exp(tick))
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Features:
     clock: NDArray[np.float32]  # time of day at the exchange, from 0 to 1
     stamps: NDArray[np.int64]
     interval_s: float
-    unit: NDArray[np.float32]  # of a forecast: the volatility, or the spread of an own target
+    unit: NDArray[np.float32]  # of a forecast: the expected volatility, or an own target's spread
     tradable: Mask  # the rows that may choose a position other than flat
 
     def under(self, hours: TradingHours, zone: str) -> "Features":
@@ -72,45 +74,98 @@ class FeatureSet:
     """The built-in features and the user's own columns. The clock comes last, as models expect."""
 
     own: tuple[str, ...] = ()
+    is_full: bool = True
+
+    @classmethod
+    def of(cls, facts: ModelFacts) -> "FeatureSet":
+        return cls(tuple(facts["features"].get("own", ())), facts["features"]["version"] > 1)
 
     def __len__(self) -> int:
-        return len(NAMES) + len(self.own)
+        return len(self.names)
+
+    @property
+    def version(self) -> int:
+        return VERSION if self.is_full else 1
+
+    @property
+    def signed(self) -> int:
+        """How many of the first features a mirrored market turns upside down."""
+        return len((FULL if self.is_full else BASIC)[0])
 
     @property
     def names(self) -> tuple[str, ...]:
-        own = (f"{name} (own)" if name in NAMES else name for name in self.own)
-        return (*SIGNED, *_UNSIGNED, *own, *CLOCK)
+        signed, others = FULL if self.is_full else BASIC
+        own = (f"{n} (own)" if n in (*signed, *others, *CLOCK) else n for n in self.own)
+        return (*signed, *others, *own, *CLOCK)
 
-    def fit(self, bars: Bars, rows: range) -> tuple[Features, Scaler]:
-        """The features of all bars, with a scaler fitted on `rows` alone."""
-        returns, fitted = log_returns(bars), slice(rows.start, rows.stop)
-        floor = FLOOR * float(np.sqrt(np.mean(returns[fitted] ** 2)))
+    def unscaled(self, bars: Recent, tick: float, floor: float) -> tuple[Series, list[Series]]:
+        """A forecast's unit and the built-in features, as arrays or in a graph."""
+        return formulas.full(bars, tick) if self.is_full else formulas.basic(bars, tick, floor)
+
+    def fit(self, bars: Bars, rows: range, horizon: int) -> tuple[Features, Scaler]:
+        """The features of all bars, with a scaler fitted on no bar after `rows`."""
         require_movement(bars, rows)
-        features = _unscaled(bars, returns, floor)
-        centre, spread = [], []
-        for name, column in zip(NAMES, features.values[fitted].T, strict=True):
+        returns, fitted, count = log_returns(bars), slice(rows.start, rows.stop), len(self)
+        floor = FLOOR * float(np.sqrt(np.mean(returns[fitted] ** 2)))
+        centre, spread = [0.0] * (count - len(self.own)), [1.0] * (count - len(self.own))
+        scaler, learnt = Scaler(floor, (), ()), None
+        if self.is_full:
+            spans = np.abs(np.log(bars.column("high") / bars.column("low")))
+            past = (np.abs(returns[: rows.stop]), spans[: rows.stop], _wall_s(bars)[: rows.stop])
+            learnt, tables = rhythm.learn(*past, bars.interval_s, horizon)
+            price = float(np.median(bars.column("close")[fitted]))
+            scaler = replace(scaler, rhythm=vars(tables), price=price)
+        features = self._built_in(bars, returns, scaler, learnt)
+        for n in range(0 if self.is_full else len(centre) - len(CLOCK)):
+            column = features.values[fitted, n].copy()
             # Signed features keep their zero, so that a mirrored market is their negative.
-            middle = float(column.mean(dtype=np.float64)) if name in _UNSIGNED else 0.0
-            deviation = float(np.sqrt(np.mean((column.astype(np.float64) - middle) ** 2)))
-            centre.append(middle)
-            spread.append(1.0 if name in CLOCK or deviation < 1e-6 else deviation)
+            centre[n] = float(column.mean(dtype=np.float64)) if n >= self.signed else 0.0
+            deviation = float(np.sqrt(np.mean((column.astype(np.float64) - centre[n]) ** 2)))
+            spread[n] = 1.0 if deviation < 1e-6 else deviation
         for middle, deviation in (centre_and_spread(bars, name, rows) for name in self.own):
             centre.append(middle)
             spread.append(deviation)
-        scaler = Scaler(floor, tuple(centre), tuple(spread))
+        scaler = replace(scaler, centre=tuple(centre), spread=tuple(spread))
         return self._scaled(features, bars, scaler), scaler
 
     def make(self, bars: Bars, scaler: Scaler) -> Features:
         """The features of new bars, under the scaler of a trained model."""
-        return self._scaled(_unscaled(bars, log_returns(bars), scaler.floor), bars, scaler)
+        return self._scaled(self._built_in(bars, log_returns(bars), scaler, None), bars, scaler)
+
+    def _built_in(
+        self, bars: Bars, returns: Floats, scaler: Scaler, learnt: Floats | None
+    ) -> Features:
+        """`learnt` is the rhythm of the first bars. The others take the scaler's."""
+        stamps, wall_s = bars.stamps(), _wall_s(bars)
+        clock, tables = wall_s % DAY_S / DAY_S, scaler.tables(bars.interval_s)
+        usual = np.array([table[wall_s % period // slot] for table, period, slot in tables])
+        if learnt is not None:
+            usual[:, : learnt.shape[1]] = learnt
+        gap = np.diff(stamps, prepend=stamps[0] - 1) / (bars.interval_s * SECOND)
+        series = (
+            returns,
+            *map(bars.column, ("high", "low", "close", "volume")),
+            clock,
+            gap,
+            *usual,
+        )
+        values = np.empty((len(bars), len(self) - len(self.own)), np.float32)
+        volatility, unit = (np.empty(len(bars), np.float32) for _ in range(2))
+        for start in range(0, len(bars), _BLOCK):
+            rows = slice(start, min(start + _BLOCK, len(bars)))
+            reach = np.arange(start - HISTORY, rows.stop).clip(0)  # the first bar stands in
+            recent = Recent(*(each[reach] for each in series))
+            unit[rows], columns = self.unscaled(recent, bars.terms.tick_size, scaler.floor)
+            values[rows] = np.stack(columns, dtype=np.float32).T
+            volatility[rows] = formulas.ewma_volatility(recent.returns, scaler.floor)
+        times, always = clock.astype(np.float32), np.ones(len(bars), bool)
+        return Features(values, volatility, times, stamps, bars.interval_s, unit, always)
 
     def _scaled(self, features: Features, bars: Bars, scaler: Scaler) -> Features:
-        count = len(NAMES)
-        centre, spread = np.array([scaler.centre[:count], scaler.spread[:count]], np.float32)
-        values = np.empty(features.values.shape, np.float32)
-        for start in range(0, len(values), _BLOCK // 8):
-            rows = slice(start, start + _BLOCK // 8)
-            values[rows] = np.clip((features.values[rows] - centre) / spread, -LIMIT, LIMIT)
+        values, count = features.values, features.values.shape[1]
+        values -= np.array(scaler.centre[:count], np.float32)
+        values /= np.array(scaler.spread[:count], np.float32)
+        values.clip(-LIMIT, LIMIT, out=values)
         if self.own:  # in double precision, since their values may be large and differ little
             own = np.column_stack([bars.column(name) for name in self.own])
             own = np.nan_to_num((own - scaler.centre[count:]) / scaler.spread[count:])
@@ -163,64 +218,9 @@ def require_movement(bars: Bars, rows: range) -> None:
         )
 
 
-def _unscaled(bars: Bars, returns: Floats, floor: float) -> Features:
-    stamps = bars.stamps()
-    clock = _time_of_day(stamps, bars.terms.exchange_zone)
-    series = [returns, clock, *map(bars.column, ("high", "low", "close", "volume"))]
-    # The volatility, then the features: each in one piece, since they are fitted one at a time.
-    found = np.empty((1 + len(NAMES), len(bars)), np.float32)
-    for start in range(0, len(bars), _BLOCK):  # in blocks that fit the processor's cache
-        first, end = max(0, start - WINDOW), start + _BLOCK
-        block = [each[first:end] for each in series]
-        for row, column in zip(found, _columns(block, bars.terms.tick_size, floor), strict=True):
-            row[start:end] = column[start - first :]
-    volatility, times = found[0].copy(), clock.astype(np.float32)
-    always = np.ones(len(bars), bool)
-    return Features(found[1:].T, volatility, times, stamps, bars.interval_s, volatility, always)
-
-
-def _columns(block: list[Floats], tick: float, floor: float) -> Iterator[Floats]:
-    """The volatility, and then each feature in the order of `NAMES`."""
-    returns, clock, high, low, close, volume = block
-    volatility = np.sqrt(_recent(returns**2, 10) + floor**2)
-    yield volatility
-    slower = np.sqrt(_recent(returns**2, 40) + floor**2)
-    yield returns / volatility
-    for half_life in (4, 16, 64):
-        yield _recent(returns, half_life) / slower
-    yield np.log(close**2 / (high * low)) / volatility
-    span = np.abs(np.log(high / low))
-    yield np.log(span / volatility + 0.25)
-    yield np.log(_recent(span, 3) / volatility + 0.25)
-    yield np.log(slower / volatility)
-    yield np.log(np.sqrt(_recent(returns**2, np.inf) + floor**2) / volatility)
-    yield np.log(tick / close / volatility)
-    usual = _recent(volume, 40)
-    for traded in (volume, _recent(volume, 8)):
-        yield np.log(np.divide(traded, usual, out=np.ones(len(usual)), where=usual > 0) + 0.1)
-    for wave in (np.sin, np.cos):
-        for cycles in CLOCK_CYCLES:
-            yield wave(2 * np.pi * cycles * clock)
-
-
-def _recent(series: Floats, half_life: float) -> Floats:
-    """A weighted mean of the last values. The oldest bar of a window only starts a return.
-
-    Never apply it to its own result: that would reach back two windows.
-    """
-    keep, length = 0.5 ** (1 / half_life), 1
-    total, spare = series.copy(), np.empty_like(series)
-    # Two sums of n values, and the newest value, make a sum of 2n + 1: 1, 3, 7 and on to 255.
-    while length < WINDOW - 1:
-        total[length:] += np.multiply(total[:-length], keep**length, out=spare[:-length])
-        np.add(series[1:], np.multiply(total[:-1], keep, out=spare[1:]), out=total[1:])
-        length = 2 * length + 1
-    total /= np.sum(keep ** np.arange(length))
-    return total
-
-
-def _time_of_day(stamps: NDArray[np.int64], zone: str) -> Floats:
-    return np.asarray(to_wall(stamps, ZoneInfo(zone)) // 10**9 % DAY_S / DAY_S)
+def _wall_s(bars: Bars) -> NDArray[np.int64]:
+    """Seconds since 1970 on the exchange's clock."""
+    return to_wall(bars.stamps(), ZoneInfo(bars.terms.exchange_zone)) // SECOND
 
 
 def require_filled(name: str, column: Floats, what: str) -> None:

@@ -7,8 +7,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from runner.market.features import NAMES, SIGNED
-
 
 def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
     """Move an array to a device. On a CPU the tensor shares its memory, so never write to it."""
@@ -20,9 +18,3 @@ def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
 def coin_flips(count: int, device: torch.device) -> Tensor:
     """Draw random signs: 1 for the market as it was, and -1 for the market mirrored."""
     return torch.randint(2, (count,), device=device) * 2.0 - 1
-
-
-def mirror_(features: Tensor, signs: Tensor) -> None:
-    """Turn `features` (..., features) upside down where `signs` (..., 1) is -1."""
-    assert features.shape[-1] >= len(NAMES)
-    features[..., : len(SIGNED)] *= signs

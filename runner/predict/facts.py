@@ -9,7 +9,8 @@ from runner.errors import InputError
 from runner.ingest.leaks import suspicions
 from runner.market.bars import Bars, iso
 from runner.market.dataset import Dataset
-from runner.market.features import VERSION, WINDOW
+from runner.market.features import VERSION
+from runner.market.formulas import WINDOW
 from runner.predict.sanity import RefitCheck
 from runner.result import ModelFacts
 from runner.space import Point
@@ -27,7 +28,7 @@ def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> M
         "model": model,
         "params": dict(params),
         "features": {
-            "version": VERSION,
+            "version": dataset.feature_set.version,
             "names": dataset.feature_set.names,
             "own": dataset.feature_set.own,
             "window": WINDOW,
@@ -57,7 +58,7 @@ def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> M
 
 def read_facts(files: Mapping[str, bytes], folder: Store) -> ModelFacts:
     facts: ModelFacts = json.loads(files[FACTS])
-    if facts["format"] > FORMAT or facts["features"]["version"] != VERSION:
+    if facts["format"] > FORMAT or facts["features"]["version"] > VERSION:
         raise InputError(
             f"{folder.root} was made by a release of spotswarm that this one cannot follow. "
             "Use the release that made it, or train again."

@@ -32,7 +32,7 @@ class Predictor(ABC):
 
     def __init__(self, facts: ModelFacts) -> None:
         self.facts, self.history = facts, History()
-        self.feature_set = FeatureSet(tuple(facts["features"].get("own", ())))
+        self.feature_set = FeatureSet.of(facts)
         self.target = Target(**facts["target"]) if "target" in facts else None
 
     @property

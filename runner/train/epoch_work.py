@@ -14,7 +14,7 @@ from runner.market.dataset import Dataset
 from runner.train.device import private_randomness
 from runner.train.outcome import EpochWork
 from runner.train.spec import ModelSpec, TrainSpec
-from runner.train.step import Step, make_learner
+from runner.train.step import Step, make_learner, schedule
 
 _MOST_STEPS, _MOST_SECONDS = 40, 1.0
 _MOST_BYTES = 2**29  # a larger trial is measured on a part of its batch
@@ -49,13 +49,14 @@ def measure_epoch(model: ModelSpec, dataset: Dataset, spec: TrainSpec) -> EpochW
             validation_seconds = time.perf_counter() - began
     finally:
         torch.set_num_threads(threads)
-    steps = spec.epoch_steps(len(dataset.splits.train), round(learner.bars_per_step * scale))
+    on_pool, steps = schedule(learner, dataset, spec, scale)
     return EpochWork(
         steps,
         kernels=steps * stepping.kernels,
         flops=steps * scale * stepping.flops + scored * validating.flops,
         bytes=steps * scale * stepping.bytes + scored * validating.bytes,
         core_seconds=steps * scale * step_seconds + scored * validation_seconds,
+        pool_epochs=on_pool / steps,
     )
 
 

@@ -10,14 +10,16 @@ from runner.errors import InputError
 from runner.market.dataset import Dataset
 from runner.market.positions import with_memory
 from runner.market.profit import pinball
-from runner.market.tensors import coin_flips, mirror_, on_device
+from runner.market.tensors import coin_flips, on_device
 from runner.models.adam import Adam
 from runner.models.base import QUANTILES, Figures, Forecaster, Settings
+from runner.space import POOL_SHARE
 from runner.train.forecasts import Forecasts, Windows
 from runner.train.learner import Learner, Scalars
 from runner.train.rule import best_merit
 
 _CLIP = 1.0
+_POOL_PASSES = 4
 _AVERAGED_STEPS = 200
 _FEWEST_SCORED = 16  # windows at once
 _GPU_SCORED_BARS = 2**15  # at once, by a small network, whose time goes into launching kernels
@@ -43,22 +45,33 @@ class Forecasting(Learner[Forecaster]):
         covered = network.lookback if network.every_bar else len(dataset.multiples)
         self.bars_per_step = self._batch * covered
 
-        self._windows = Windows(dataset.features, dataset.horizon, network.lookback, device)
-        self._targets = on_device(dataset.targets, device)
-        self._unit = on_device(dataset.features.unit, device)
+        self._share = float(settings.get(POOL_SHARE, 0.0))
+        pool = dataset.pool if self._share else None
+        learnt, shape = pool or dataset, (dataset.horizon, network.lookback, device)
+        self._windows = Windows(learnt.features, *shape)
+        self._targets = on_device(learnt.targets, device)
+        self._unit = on_device(learnt.features.unit, device)
+        self._pooled_rows = on_device(pool.rows, device) if pool else None
+        self.pooled_bars = int(_POOL_PASSES * len(pool.rows)) if pool else 0
         self._multiples = torch.tensor(dataset.multiples, device=device)
         self._quantiles = torch.tensor(QUANTILES, device=device)
         train = dataset.splits.train
         self._usual = float(dataset.features.unit[train.start : train.stop].mean())
         rows = dataset.splits.validation
+        self._scored = dataset.scored() if dataset.metric == "loss" else slice(None)
         rows = rows if dataset.metric == "loss" else with_memory(rows)
-        multiples, at_once = dataset.multiples[-1], self._windows_at_once()
-        self._validation = Forecasts(self.average, self._windows, multiples, rows, at_once)
+        windows = Windows(dataset.features, *shape) if pool else self._windows
+        how = (dataset.multiples[-1], rows, self._windows_at_once(), self._scored)
+        self._validation = Forecasts(self.average, windows, *how)
 
     def step(self, scalars: Scalars) -> Figures:
         self.optimiser.rate = scalars.rate
         train = self._dataset.splits.train
         ends = torch.randint(train.start, train.stop, (self._batch,), device=self._device)
+        if (rows := self._pooled_rows) is not None:
+            others = rows[torch.randint(len(rows), ends.shape, device=self._device)]
+            luck = torch.rand(ends.shape, device=self._device)
+            ends = torch.where(luck < scalars.pooled * self._share, others, ends)
         loss = ends.new_zeros((), dtype=torch.float32)
         for part in ends.tensor_split(self._parts):
             share = self.loss(part) * (len(part) / self._batch)
@@ -74,7 +87,7 @@ class Forecasting(Learner[Forecaster]):
         past, future = self._windows.cut(rows)
         signs = coin_flips(len(ends), self._device)[:, None] if self._mirror else None
         if signs is not None:
-            mirror_(past, signs[..., None])
+            past[..., : self._dataset.feature_set.signed] *= signs[..., None]
         corrections = self.network(F.dropout(past, self._dropout), future)  # (batch, n, 3)
         self._check(corrections, len(ends))
         if self.network.every_bar:
@@ -99,7 +112,8 @@ class Forecasting(Learner[Forecaster]):
     def _score(self) -> float:
         dataset, quantiles = self._dataset, self._validation.quantiles()
         if dataset.metric == "loss":
-            return float(pinball(quantiles, dataset.outcomes(dataset.splits.validation)).mean())
+            outcomes = dataset.outcomes(dataset.splits.validation)[self._scored]
+            return float(pinball(quantiles, outcomes).mean())
         return 0.0 - best_merit(dataset, quantiles)
 
     def _windows_at_once(self) -> int:

@@ -8,9 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runner.market.bars import Mask
 from runner.market.clock import DAY_S
 from runner.market.dataset import leads_of
-from runner.market.features import CLOCK_CYCLES, Features
+from runner.market.features import Features
+from runner.market.formulas import CLOCK_CYCLES
 from runner.market.tensors import on_device
 from runner.models.base import QUANTILES, Forecaster
 
@@ -60,14 +62,16 @@ class Forecasts:
         multiples: Sequence[float],
         rows: range,
         batch: int,
+        chosen: Mask | slice = slice(None),
     ) -> None:
         self._network, self._windows, self._batch = network, windows, batch
         self._multiples = np.array(multiples)
         wanted = np.arange(rows.start, rows.stop)
-        self._unit = windows.features.unit[wanted, None]
         ahead = np.zeros_like(wanted)
         if network.every_bar:
             ahead = _bars_to_window_end(windows.features, rows, max(network.lookback // 2, 1))
+        wanted, ahead = wanted[chosen], ahead[chosen]
+        self._unit = windows.features.unit[wanted, None]
         ends, window = np.unique(wanted + ahead, return_inverse=True)
         kept, dtype = int(ahead.max()) + 1, next(network.parameters()).dtype
         self._ends, self._places = on_device(ends, windows.device), (window, kept - 1 - ahead)

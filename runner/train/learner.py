@@ -23,6 +23,7 @@ class Scalars(NamedTuple):
     rate: Any  # the learning rate
     average_weight: Any  # of the latest weights in the moving average
     cost_share: Any = 1.0  # of the trading costs, that an agent pays
+    pooled: Any = 0.0  # of the pool's share in a forecaster's windows, that holds at this step
 
 
 class Learner(ABC, Generic[Module]):
@@ -33,6 +34,7 @@ class Learner(ABC, Generic[Module]):
 
     optimiser: Adam
     bars_per_step: int
+    pooled_bars = 0  # to learn from before the first epoch
 
     def __init__(self, network: Module, averaged_steps: int, device: torch.device) -> None:
         self.network = network

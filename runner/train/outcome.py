@@ -46,6 +46,7 @@ class EpochWork:
     flops: float  # of matrix products
     bytes: float  # read and written
     core_seconds: float  # on one core of this machine
+    pool_epochs: float = 0.0  # how many epochs' worth of steps on the pool come before the first
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from torch import Tensor
 from runner.errors import InputError, require
 from runner.market.dataset import leads_of
 from runner.market.features import BUILT_IN as BUILT_IN_FEATURES
-from runner.market.features import CLOCK, WINDOW, FeatureSet
+from runner.market.features import FeatureSet
+from runner.market.formulas import CLOCK, WINDOW
 from runner.market.splits import WARM_UP
 from runner.models.base import Forecaster, Inputs, Network, Settings
 from runner.models.registry import BUILT_IN, PRESETS, find

@@ -36,8 +36,8 @@ class TrainSpec:
             return "graphs" if device_type == "cuda" else "eager"
         return self.engine
 
-    def epoch_steps(self, train_bars: int, bars_per_step: int) -> int:
-        return self.steps_per_epoch or max(-(-train_bars // bars_per_step), _FEWEST_STEPS)
+    def epoch_steps(self, bars: int, bars_per_step: int) -> int:
+        return self.steps_per_epoch or max(-(-bars // bars_per_step), _FEWEST_STEPS)
 
     def last_epoch(self, curve: Sequence[float]) -> int:
         """The epoch at which a trial with these validation scores ends, unless it improves."""

@@ -14,10 +14,11 @@ from runner.train.device import reseed, tensor_cores
 from runner.train.forecasting import Forecasting
 from runner.train.learner import Learner, Scalars, join
 from runner.train.registry import build
-from runner.train.spec import ModelSpec
+from runner.train.spec import ModelSpec, TrainSpec
 from runner.train.trading import Trading
 
 _WARM_UP_STEPS = 20
+_POOL_LATER = 0.5  # of its share, while a model is tuned: a short file alone is soon overfitted
 _LAST_RATE = 0.1  # of the highest
 
 
@@ -30,6 +31,15 @@ def make_learner(
     if isinstance(network, Forecaster):
         return Forecasting(network, params, dataset, device)
     return Trading(network, params, dataset, device)
+
+
+def schedule(
+    learner: Learner[Any], dataset: Dataset, spec: TrainSpec, scale: float = 1.0
+) -> tuple[int, int]:
+    """The steps on the pool, which come first, and those of an epoch. `scale` is of the batch."""
+    per_step = round(learner.bars_per_step * scale)
+    per_epoch = spec.epoch_steps(dataset.epoch_bars, per_step)
+    return min(learner.pooled_bars // per_step, spec.epochs * per_epoch), per_epoch
 
 
 def rate_share(step: int, total: int) -> float:
@@ -45,15 +55,23 @@ def validation_number(steps: int) -> int:
 
 class Step:
     def __init__(
-        self, learner: Learner[Any], peak_rate: float, total: int, seed: int, device: torch.device
+        self,
+        learner: Learner[Any],
+        peak_rate: float,
+        total: int,
+        seed: int,
+        device: torch.device,
+        on_pool: int = 0,
     ) -> None:
+        """The first `on_pool` of the `total` steps are mostly on the pool."""
         self.learner, self.seed, self.device = learner, seed, device
-        self._peak_rate, self._total = peak_rate, total
+        self._peak_rate, self._total, self._on_pool = peak_rate, total, on_pool
         self.sums: dict[str, Tensor] = {}  # of this epoch's figures, each changed in place
 
     def scalars(self, number: int) -> Scalars:
         rate = self._peak_rate * rate_share(number, self._total)
-        return self.learner.scalars(number, number / self._total, rate)
+        scalars = self.learner.scalars(number, number / self._total, rate)
+        return scalars._replace(pooled=1.0 if number < self._on_pool else _POOL_LATER)
 
     def take(self, number: int) -> None:
         """Queue step `number` on the device."""

@@ -20,7 +20,7 @@ from runner.train.learner import group_of, join
 from runner.train.outcome import Epoch
 from runner.train.snapshots import Snapshots
 from runner.train.spec import ModelSpec, TrainSpec
-from runner.train.step import Step, make_learner
+from runner.train.step import Step, make_learner, schedule
 from runner.train.stepper import Lane, Work
 from runner.train.tape import CaptureError
 
@@ -116,6 +116,10 @@ class Trainer:
     def close(self) -> None:
         self._lane.call(self._release)
 
+    def _end_of(self, epoch: int) -> int:
+        """The steps on the pool belong to the first epoch, so only tuned models are scored."""
+        return self._on_pool + epoch * self._per_epoch
+
     def _or_fall_back(self, action: Callable[[], T]) -> T | None:
         """The result of `action`, or None if it found that the trial has to train eagerly."""
         try:
@@ -147,7 +151,8 @@ class Trainer:
         else:
             (state,) = end.snapshots.to_cpu()
         weights, sums = group_of(state, "learner/average"), group_of(state, "sums")
-        means = {name: float(total) / self._per_epoch for name, total in sorted(sums.items())}
+        steps = self._per_epoch if self.epochs else self.steps
+        means = {name: float(total) / steps for name, total in sorted(sums.items())}
         if not all(map(math.isfinite, means.values())) or not _finite(weights):
             return False
         if not math.isfinite(objective := end.finish_validation()):
@@ -175,10 +180,9 @@ class Trainer:
     def _build(self, checkpoint: Checkpoint | None) -> None:
         reseed(self._seed, -1, self._device)
         learner = make_learner(self._model, self._params, self._dataset, self._device)
-        bars = len(self._dataset.splits.train)
-        self._per_epoch = self._spec.epoch_steps(bars, learner.bars_per_step)
-        rate, total = float(self._params["learning_rate"]), self._spec.epochs * self._per_epoch
-        self._step = Step(learner, rate, total, self._seed, self._device)
+        self._on_pool, self._per_epoch = schedule(learner, self._dataset, self._spec)
+        rate, total = float(self._params["learning_rate"]), self._end_of(self._spec.epochs)
+        self._step = Step(learner, rate, total, self._seed, self._device, self._on_pool)
         self.steps, self.epochs, self.best = 0, [], {}
         if checkpoint is not None:
             tensors, progress = checkpoint
@@ -200,7 +204,7 @@ class Trainer:
             self._graphed = GraphedStep(self._step, self.steps, trusted=self._model.code is None)
 
     def _train(self, should_stop: Callable[[], bool], save_at: float) -> Work[Pause | _EpochEnd]:
-        end = (self.steps // self._per_epoch + 1) * self._per_epoch
+        end = self._end_of(len(self.epochs) + 1)
         while self.steps < end:
             if should_stop():
                 return "interrupted"

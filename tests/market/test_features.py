@@ -7,7 +7,8 @@ import pytest
 from runner.errors import InputError
 from runner.market.bars import PRICES
 from runner.market.dataset import leads_of, make_dataset
-from runner.market.features import BUILT_IN, NAMES, SIGNED, WINDOW
+from runner.market.features import BUILT_IN, NAMES, SIGNED
+from runner.market.formulas import WINDOW
 from runner.market.sample import generate_bars
 from runner.market.splits import bars_needed, split
 from tests.learning import ROLL, edit, rolled, small_bars, small_market

@@ -17,7 +17,8 @@ from runner.kinds.network.probe import answers, same_answers
 from runner.kinds.network.quantise import dequantise, quantise
 from runner.market.bars import SCHEMA
 from runner.market.dataset import Dataset
-from runner.market.features import WINDOW, Features, FeatureSet, Scaler
+from runner.market.features import Features, FeatureSet, Scaler
+from runner.market.formulas import WINDOW
 from runner.market.positions import MEMORY, with_memory
 from runner.market.profit import pinball
 from runner.models.base import Forecaster, Network

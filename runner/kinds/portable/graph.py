@@ -16,6 +16,11 @@ from onnx import helper, numpy_helper
 
 OPSET, IR_VERSION = 18, 10
 _END = 2**31
+_UFUNCS = {np.log: "Log", np.exp: "Exp", np.sqrt: "Sqrt", np.abs: "Abs", np.sign: "Sign"} | {
+    np.sin: "Sin",
+    np.minimum: "Min",
+    np.divide: "Div",
+}
 
 
 class Graph:
@@ -99,6 +104,17 @@ class Value:
                 bounds = (self.graph.constant([end]) for end in ends)
                 value = self.graph.op("Slice", value, *bounds, dtype=self.dtype)
         return value
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any) -> "Value":
+        """With the next method, this lets code that is written for arrays build a graph."""
+        if ufunc is np.cos:  # older runtimes have no cosine in double precision
+            return (self + np.pi / 2).apply("Sin")
+        return self.graph.op(_UFUNCS[ufunc], *map(self.like, inputs))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> "Value":
+        if function is np.where:
+            return Value.where(args[1], args[0], args[2])
+        return {np.stack: stack, np.concatenate: join}[function](args[0], 0)
 
     def apply(self, kind: str, **more: Any) -> "Value":
         return self.graph.op(kind, self, **more)

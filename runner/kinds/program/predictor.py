@@ -12,7 +12,7 @@ from runner.kinds.program import library
 from runner.kinds.program.positions import predicting
 from runner.kinds.program.program import Program, table_for
 from runner.market.bars import SCHEMA
-from runner.market.features import WINDOW
+from runner.market.formulas import WINDOW
 from runner.market.positions import MEMORY
 from runner.predict.facts import FACTS, read_facts
 from runner.predict.history import History

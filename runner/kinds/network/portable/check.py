@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from runner.kinds.network.predictor import NetworkPredictor
 from runner.market.bars import PRICES, SCHEMA, Bars, Terms
 from runner.market.clock import SECOND, to_wall
-from runner.market.features import FLOOR, Scaler
+from runner.market.features import Scaler
+from runner.market.formulas import FLOOR
 from runner.market.sample import generate_bars
 from runner.result import ExportCheck
 

@@ -10,7 +10,7 @@ from runner.kinds.portable.features import Rows, features, waves
 from runner.kinds.portable.graph import Graph, Value, join, stack
 from runner.market.clock import DAY_S
 from runner.market.dataset import leads_of
-from runner.market.features import CLOCK_CYCLES
+from runner.market.formulas import CLOCK_CYCLES
 from runner.market.positions import MEMORY
 from runner.market.trading_hours import FIRST_DAY, closing_s, day_begins_s
 from runner.models.base import ACTIONS, Forecaster

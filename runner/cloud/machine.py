@@ -8,6 +8,7 @@ import ctypes
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -19,17 +20,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from runner.cloud.agent.card import BAD_CARD_EXIT_CODE
+from runner.cloud.agent.card import BAD_CARD_EXIT_CODE, CardError, compute_capability
 from runner.cloud.agent.guard import IDLE_SECONDS, JOB_PID, SET_UP_SECONDS, Deadlines, NodeState
-from runner.cloud.agent.install import (
-    UNFIT,
-    NodeError,
-    check_card,
-    cpu_allowed,
-    install_commands,
-    venv_python,
-)
+from runner.cloud.agent.install import UNFIT, cpu_allowed, install_commands, venv_python
 from runner.credentials import BUCKET_KEY, MACHINE_KEY
+from runner.errors import InputError
 
 ORDER = "order.json"
 INBOX = "inbox"  # what the store is to hold before work starts
@@ -106,27 +101,43 @@ def _deadlines() -> Deadlines:
 
 
 def _install(state: NodeState) -> int:
+    """Try the card, before minutes are spent on installing, and then install."""
     deadlines, env, stopped = state.deadlines(), dict(os.environ), _ended_from_outside.is_set
     stop_at = deadlines.deadline - SAVE_SECONDS
     limit = min(stop_at, deadlines.began + SET_UP_SECONDS)
     try:
-        commands = install_commands(check_card())
+        commands = install_commands(compute_capability())
+    except CardError as error:
         if not cpu_allowed():
-            commands.append([str(venv_python()), "-c", _TRY_TORCH])
-        for command in commands:
-            code = time.time() >= limit or _within(command, env, limit, limit, state, stopped)
-            if code == BAD_CARD_EXIT_CODE:
-                raise NodeError(f"{UNFIT} torch cannot use its GPU.")
-            if code and time.time() < limit:
-                raise NodeError("Installing failed.")
-            if code and limit < stop_at:
-                raise NodeError(f"{UNFIT} installing took over {SET_UP_SECONDS // 60} minutes.")
-            if code:
-                raise NodeError("Set-up ran out of time.")
-    except NodeError as error:
-        print(f"Error: {error}", flush=True)  # noqa: T201
-        return _end(state, None if stopped() else "stopped" if time.time() >= stop_at else "failed")
+            fault = f"it has no usable GPU ({error}), and we do not train on its CPU."
+            return _give_up(state, f"{UNFIT} {fault}")
+        commands = install_commands(None)
+    if not cpu_allowed():
+        commands.append([str(venv_python()), "-c", _TRY_TORCH])
+    for command in commands:
+        code = time.time() >= limit or _within(command, env, limit, limit, state, stopped)
+        if code == BAD_CARD_EXIT_CODE:
+            return _give_up(state, f"{UNFIT} torch cannot use its GPU.")
+        if code and time.time() < limit:
+            return _give_up(state, "Installing failed.")
+        if code and limit < stop_at:
+            return _give_up(state, f"{UNFIT} installing took over {SET_UP_SECONDS // 60} minutes.")
+        if code:
+            return _give_up(state, "Set-up ran out of time.")
     return 0
+
+
+def job_arguments() -> list[str]:
+    """What Python is to run. A staged folder says that, and any other is a plain checkout."""
+    if Path(ORDER).exists():
+        return ["-m", json.loads(Path(ORDER).read_bytes())["main"]]
+    if len(os.environ.get("SKYPILOT_NODE_IPS", "").split()) > 1:
+        raise InputError("For several nodes, write the task with task=plan plan.write=FOLDER.")
+    try:
+        overrides = shlex.split(os.environ.get("OVERRIDES", ""))  # nothing is expanded or run
+    except ValueError as error:
+        raise InputError(f"Could not read OVERRIDES: {error}. Check its quotes.") from None
+    return ["-m", "runner", *overrides, "gpu=local", "provider=auto"]  # it rents no other machine
 
 
 def run(state: NodeState) -> int:
@@ -134,9 +145,10 @@ def run(state: NodeState) -> int:
     if os.environ.get("SPOTSWARM_FETCHING"):
         return 0
     deadline, python, env = state.deadlines().deadline, str(venv_python()), job_environment(state)
-    # A staged folder says what to run in it. Any other is a plain checkout.
-    order = json.loads(Path(ORDER).read_bytes()) if Path(ORDER).exists() else {}
-    job = [python, "-m", order.get("main", "runner.cloud.agent.checkout")]
+    try:
+        job = [python, *job_arguments()]
+    except InputError as error:
+        return _give_up(state, str(error))
     if state.deadlines().head:
         # A worker node never reports a failure: SkyPilot would then kill the head node, and only
         # that one can record how the job ended.
@@ -149,13 +161,8 @@ def run(state: NodeState) -> int:
         _detach([python, "-m", "runner.cloud.agent.heartbeat"], env, state.folder / "heartbeat.log")
 
     signal.signal(signal.SIGTERM, lambda *_: _ended_from_outside.set())
-    stop_at = deadline - SAVE_SECONDS
-    code = _within(job, env, stop_at, deadline, state, _ended_from_outside.is_set)
-    if code == 0:
-        return _end(state, "done")
-    if _ended_from_outside.is_set():
-        return _end(state, None)
-    return _end(state, "stopped" if time.time() >= stop_at else "failed")
+    code = _within(job, env, deadline - SAVE_SECONDS, deadline, state, _ended_from_outside.is_set)
+    return _give_up(state) if code else _end(state, "done")
 
 
 def _within(
@@ -189,6 +196,14 @@ def _within(
 def _stop_with_parent() -> None:
     """Have the kernel stop the job if we die, since nothing else would keep its deadline."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def _give_up(state: NodeState, error: str | None = None) -> int:
+    """End unfinished work. It has failed, unless a signal or its deadline has stopped it."""
+    if error:
+        print(f"Error: {error}", flush=True)  # noqa: T201
+    is_late = time.time() >= state.deadlines().deadline - SAVE_SECONDS
+    return _end(state, None if _ended_from_outside.is_set() else "stopped" if is_late else "failed")
 
 
 def _end(state: NodeState, outcome: str | None) -> int:

@@ -217,7 +217,7 @@ def test_set_up_blames_the_host_only_if_torch_loads_and_cannot_use_the_card(
 ):
     (tmp_path / "torch.py").write_text(torch)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr(machine, "check_card", lambda: 8.9)
+    monkeypatch.setattr(machine, "compute_capability", lambda: 8.9)
     monkeypatch.setattr(machine, "install_commands", lambda _: [])
     monkeypatch.setattr(machine, "venv_python", lambda: sys.executable)
     state = NodeState(tmp_path / "state")

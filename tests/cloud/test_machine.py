@@ -1,6 +1,8 @@
 """What runs on a rented machine, as far as it can be tried without one."""
 
 import os
+import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -89,12 +91,35 @@ def test_set_up_needs_nothing_but_the_standard_library():
     subprocess.run([sys.executable, "-S", "-c", imports], cwd=ROOT, check=True)
 
 
-def test_a_machine_without_a_gpu_fails_unless_a_cpu_is_allowed(monkeypatch):
+def test_the_dockerfile_can_import_the_list_of_packages_alone(tmp_path):
+    shutil.copy(install.__file__, tmp_path)
+    command = [sys.executable, "-E", "-S", "-c", "from install import PACKAGES"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_a_machine_without_a_gpu_fails_unless_a_cpu_is_allowed(monkeypatch, tmp_path, capfd):
+    asked, state = [], NodeState(tmp_path)
+    state.open(Deadlines(time.time(), time.time() + 3600, 90))
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(install.NodeError, match="no usable GPU"):
-        install.check_card()
+    monkeypatch.setattr(machine, "install_commands", lambda card: asked.append(card) or [])
+    assert machine._install(state) == 1 and not asked
+    assert f"{install.UNFIT} it has no usable GPU" in capfd.readouterr().out
     monkeypatch.setenv(install.ALLOW_CPU, "1")
-    assert install.check_card() is None
+    assert machine._install(state) == 0 and asked == [None]
+
+
+def test_overrides_are_split_but_never_expanded(monkeypatch, tmp_path, capfd):
+    typed = ["store=a b 'c' \"d\"", "dataset.symbol=$(e);`f`$HOME"]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OVERRIDES", f"{shlex.join(typed)} store=$(e);f")
+    assert machine.job_arguments()[:5] == ["-m", "runner", *typed, "store=$(e);f"]
+    monkeypatch.setenv("OVERRIDES", "store='a")
+    state = NodeState(tmp_path)
+    state.open(Deadlines(time.time(), time.time() + 3600, 90))
+    assert machine.run(state) == 1 and state.read("ended")["outcome"] == "failed"
+    assert "Check its quotes" in capfd.readouterr().out
+    (tmp_path / machine.ORDER).write_text('{"main": "runner.node"}')
+    assert machine.job_arguments() == ["-m", "runner.node"]
 
 
 @pytest.fixture
@@ -118,15 +143,15 @@ def nvidia_smi(home, monkeypatch):
 )
 def test_torch_suits_the_driver_and_the_card(nvidia_smi, cards, build):
     nvidia_smi(cards)
-    command = install.install_commands(install.check_card())[-1]
+    command = install.install_commands(card.compute_capability())[-1]
     assert command[command.index("--torch-backend") + 1] == build
 
 
 @pytest.mark.parametrize("cards", ["8.6, 515.65.01\n", "[N/A], 570.1\n", "No devices\n", ""])
 def test_a_card_that_torch_cannot_use_fails_before_installing(nvidia_smi, cards):
     nvidia_smi(cards)
-    with pytest.raises(install.NodeError, match="no usable GPU"):
-        install.check_card()
+    with pytest.raises(card.CardError):
+        card.compute_capability()
 
 
 def test_a_machine_installs_every_dependency_that_is_not_the_clients_alone():

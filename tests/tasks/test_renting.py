@@ -1,6 +1,5 @@
 """All that happens before SkyPilot is started. What comes after is in tests/rehearsal."""
 
-import shlex
 import shutil
 import sys
 from types import SimpleNamespace
@@ -8,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from runner.cloud.agent.checkout import arguments_of
 from runner.cloud.backend import Heartbeat
 from runner.cloud.workdir import require_keys
 from runner.config.composer import Composer
@@ -316,12 +314,6 @@ def test_an_encrypted_launch_needs_its_key_to_be_carried_on(folder, monkeypatch)
         require_keys(folder / "plain")
         with pytest.raises(WrongKeyError, match="SPOTSWARM_KEYS lacks"):
             require_keys(folder / "encrypted")
-
-
-def test_overrides_are_split_but_never_expanded():
-    typed = ["store=a b 'c' \"d\"", "dataset.symbol=$(e);`f`$HOME"]
-    assert arguments_of(shlex.join(typed))[:2] == typed
-    assert arguments_of("store=$(e);f")[0] == "store=$(e);f"
 
 
 def test_each_whole_line_of_a_log_is_passed_on_once():

@@ -12,12 +12,12 @@ BAD_CARD_EXIT_CODE = 78
 _OLDEST_DRIVER = 525  # for CUDA 12; below it, uv would settle for torch's CPU build
 
 
-class NoCardError(Exception):
-    """The driver lists no card."""
+class CardError(Exception):
+    """The driver lists no card, or one that CUDA cannot use."""
 
 
-class BadCardError(Exception):
-    """The driver lists a card that CUDA cannot use."""
+class NoCardError(CardError):
+    """It lists none."""
 
 
 def compute_capability() -> float:
@@ -30,7 +30,7 @@ def compute_capability() -> float:
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
         raise NoCardError(str(error)) from None
     if version < _OLDEST_DRIVER:
-        raise BadCardError(f"its driver, {driver}, is older than {_OLDEST_DRIVER}")
+        raise CardError(f"its driver, {driver}, is older than {_OLDEST_DRIVER}")
     _open_cards()
     return capability
 
@@ -40,12 +40,12 @@ def _open_cards() -> None:
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        raise BadCardError(str(error)) from None
+        raise CardError(str(error)) from None
 
     def call(name: str, *arguments: object) -> None:
         code = getattr(cuda, name)(*arguments)
         if code:
-            raise BadCardError(f"{name} failed with CUDA error {code}")
+            raise CardError(f"{name} failed with CUDA error {code}")
 
     count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
     call("cuInit", 0)
@@ -61,6 +61,6 @@ if __name__ == "__main__":
         compute_capability()
     except NoCardError:
         pass  # set-up knows whether the job may do without one
-    except BadCardError as fault:
+    except CardError as fault:
         sys.stdout.write(f"{fault}\n")
         sys.exit(BAD_CARD_EXIT_CODE)

@@ -1,11 +1,9 @@
-"""On a rented machine: checks the card, and installs what the job needs. Python 3.10 will do."""
+"""On a rented machine: what the job needs installed. deploy/Dockerfile imports this file alone."""
 
 import os
 import shutil
 import sys
 from pathlib import Path
-
-from runner.cloud.agent.card import BadCardError, NoCardError, compute_capability
 
 ALLOW_CPU = "SPOTSWARM_ALLOW_CPU"
 REQUIREMENTS = "requirements.txt"
@@ -22,24 +20,8 @@ _OLDEST_FOR_CUDA_13 = 7.5  # compute capability
 UNFIT = "This machine is unfit for the job:"
 
 
-class NodeError(Exception):
-    """Set-up cannot go on."""
-
-
 def cpu_allowed() -> bool:
     return os.environ.get(ALLOW_CPU) == "1"
-
-
-def check_card() -> float | None:
-    """The card's compute capability, before minutes are spent on installing."""
-    try:
-        return compute_capability()
-    except (NoCardError, BadCardError) as error:
-        if cpu_allowed():
-            return None
-        raise NodeError(
-            f"{UNFIT} it has no usable GPU ({error}), and we do not train on its CPU."
-        ) from None
 
 
 def venv_python() -> Path:

@@ -1,7 +1,10 @@
+from subprocess import CompletedProcess
+
 import pytest
 
+from runner.cloud.agent.card import BAD_CARD_EXIT_CODE
 from runner.cloud.backends.skypilot import rent
-from runner.cloud.backends.skypilot.login import Login, Probe
+from runner.cloud.backends.skypilot.login import SSH_FAILED, Login
 from runner.cloud.providers import rest
 from tests.cloud.samples import VAST_KEY, give_key, write_catalogs
 
@@ -26,15 +29,15 @@ def keyed(home, account):
 def logins(account, monkeypatch):
     """These machines run no sshd, so a login finds what the host's fault says, and nobody waits."""
     answers = {
-        "dead card": Probe(True, "cuInit failed with CUDA error 999"),
-        "ignores keys": Probe(False, "Permission denied (publickey)"),
+        "dead card": (BAD_CARD_EXIT_CODE, "cuInit failed with CUDA error 999\n", ""),
+        "ignores keys": (SSH_FAILED, "", "Permission denied (publickey).\n"),
     }
 
-    def probe(login):
+    def run(login, command, stdin):
         (fault,) = (pod.fault for pod in account.pods() if pod.address == login.address[0])
-        return answers.get(fault, Probe(True))
+        return CompletedProcess(command, *answers.get(fault, (0, "", "")))
 
-    monkeypatch.setattr(Login, "probe", probe)
+    monkeypatch.setattr(Login, "run", run)
     monkeypatch.setattr(rest, "_PAUSES", (0,) * 4)
     for name in ("POLL_SECONDS", "_ADDRESS_SECONDS", "_DENIED_SECONDS"):
         monkeypatch.setattr(rent, name, 0.05)

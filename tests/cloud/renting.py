@@ -2,8 +2,8 @@
 
 import time
 
-from runner.cloud.backends.skypilot import rent as renting
 from runner.cloud.backends.skypilot.order import Order
+from runner.cloud.backends.skypilot.rent import Renting
 from runner.cloud.pricing.cards import cards
 from runner.cloud.pricing.offers import find_offers
 from runner.cloud.providers import PROVIDERS
@@ -30,4 +30,4 @@ def rent(offer, submission=1, deadline=None, launch=LAUNCH, **request):
     order = Order(offer, True, deadline or time.time() + 3600, 90, submission, receipts)
     order = Order.from_json(order.to_json())
     wanted = Request(f"{launch}-{submission}-head", offer, PUBLIC_KEY, **request)
-    return renting.rent(PROVIDERS[offer.provider].api, order, wanted, "key")
+    return Renting(PROVIDERS[offer.provider].api, order, "key").rent(wanted)

@@ -145,12 +145,6 @@ def same_name(one: str, other: str) -> bool:
     return re.sub(r"[\W_]", "", one).upper() == re.sub(r"[\W_]", "", other).upper()
 
 
-def has_offered_card(api: MarketApi, machine: Machine, offer: Offer) -> bool:
-    too_small = machine.vram_gb is not None and machine.vram_gb < least_vram_gb(offer.host.vram_gb)
-    is_same = api.is_card(offer.accelerator, machine.card) and not too_small
-    return is_same and machine.count >= offer.count
-
-
 def least_vram_gb(nominal: float) -> float:
     """The least memory that counts as `nominal`: a driver reports less than the data sheet."""
     return 0.85 * nominal

@@ -264,14 +264,14 @@ def _pull_disk(launch: Launch, submission: Submission, listed: Sequence[Machine]
     if address is None:
         return False
     login = Login(address, receipt.key_file)
-    if login.succeeds(f"test ! -e {KEPT_STORE}/launches"):
+    if login.run(f"test ! -e {KEPT_STORE}/launches").returncode == 0:
         return True
     if not _copy_home(launch, submission, login.command, KEPT_STORE):
         return False
     beats = heartbeats_of(launch.store, launch.name) or ()
     if any(beat.ended for beat in beats if beat.submission == renter.number):
         for _ in range(3):  # with this mark the machine ends itself, and without it only stops
-            if login.succeeds(f"touch {KEPT_STORE}/{FETCHED}"):
+            if login.run(f"touch {KEPT_STORE}/{FETCHED}").returncode == 0:
                 break
     return True
 

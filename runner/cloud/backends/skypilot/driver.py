@@ -12,7 +12,7 @@ from sky.provision.shadeform import shadeform_utils
 from sky.utils.status_lib import ClusterStatus
 
 from runner.cloud.backends.skypilot.order import Order
-from runner.cloud.backends.skypilot.rent import rent
+from runner.cloud.backends.skypilot.rent import Renting
 from runner.cloud.providers.market import Machine, MarketApi, Request
 
 _STATUSES = {
@@ -69,8 +69,8 @@ class Driver(ListingDriver):
         head = next((machine.id for machine in left if machine.state != "stopped"), None)
         if head is None:
             order = Order.from_json(config.provider_config["order"])
-            request = _request(f"{cluster_name_on_cloud}-head", order, config)
-            head = rent(self._api, order, request, config.authentication_config["ssh_private_key"])
+            renting = Renting(self._api, order, config.authentication_config["ssh_private_key"])
+            head = renting.rent(_request(f"{cluster_name_on_cloud}-head", order, config))
             created.append(head)
         allowed = config.provider_config.get("availability_zone")
         zone = None if "," in (allowed or "") else allowed

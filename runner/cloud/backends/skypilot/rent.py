@@ -4,14 +4,14 @@ SkyPilot's jobs controller also comes here while nobody watches, so the order's 
 """
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runner.cloud.agent import card
 from runner.cloud.agent.start import ssh_key_script, watchdog_script
-from runner.cloud.backends.skypilot.login import Login
+from runner.cloud.backends.skypilot.login import SSH_FAILED, Login
 from runner.cloud.backends.skypilot.order import Order
 from runner.cloud.pricing.billing import most_starts
 from runner.cloud.providers.market import (
@@ -23,11 +23,10 @@ from runner.cloud.providers.market import (
     MarketApi,
     Request,
     UnconfirmedError,
-    has_offered_card,
+    least_vram_gb,
 )
 from runner.cloud.receipts import Receipt, bad_hosts, read_receipts, write_receipt
 from runner.errors import OutageError
-from runner.ledger.records import Offer
 
 POLL_SECONDS = 4
 _START_SECONDS = 900  # to pull the image
@@ -45,137 +44,138 @@ class _DearerError(OutageError):
     """The machine costs more than its offer. Another host's would probably do so too."""
 
 
-def rent(api: MarketApi, order: Order, request: Request, key_file: str) -> str:
-    """Create a machine, and wait until we can log in and use its card. Any other is ended."""
-    file = Path(order.receipts) if order.receipts else None
-    earlier = read_receipts(file) if file else []
-    receipt = Receipt(order.submission, time.time())
+class Renting:
+    """One request for a machine. Each step is noted in its receipt."""
 
-    def note(**news: Any) -> None:
-        nonlocal receipt
-        receipt = replace(receipt, **news)
-        if file:
-            write_receipt(file, receipt)
+    def __init__(self, api: MarketApi, order: Order, key_file: str) -> None:
+        self._api, self._order, self._key_file = api, order, key_file
+        self._file = file = Path(order.receipts) if order.receipts else None
+        self._earlier = read_receipts(file) if file else []
+        self._avoid = {each.host for each in self._earlier if each.error and each.host}
+        self._avoid |= bad_hosts(file.parent) if file else set()
+        self._receipt = Receipt(order.submission, time.time())
 
-    _require_allowed(order, earlier, receipt.at)
-    script = _watchdog(api, order, receipt.at) + ssh_key_script(request.public_key)
-    avoid = {each.host for each in earlier if each.error and each.host}
-    avoid |= bad_hosts(file.parent) if file else set()
-    try:
-        machine = _create(api, replace(request, script=script, avoid=sorted(avoid)), note)
-        note(machine=machine)
-        _await(api, machine, order.offer, avoid, key_file, note)
-        note(key_file=key_file)
-    except Exception as error:
-        is_bad = isinstance(error, BadHostError)
-        note(
-            error=str(error),
-            bad_host=is_bad,
-            avoid_days=error.days if isinstance(error, BadHostError) else 0,
-            rejected=is_bad or isinstance(error, _DearerError),
-            no_credit=isinstance(error, AccountError),
-        )
-        if receipt.machine:
-            api.remove(receipt.machine)
-        raise
-    return machine
-
-
-def _watchdog(api: MarketApi, order: Order, now: float) -> str:
-    if not order.watchdog:
-        return ""
-    deadline = order.deadline or _NEVER
-    start_by = min(now + _SET_UP_BY_SECONDS, deadline)
-    end_by = deadline + order.linger + _GUARD_SECONDS
-    return watchdog_script(api.self_service(), start_by, end_by, order.offer.keeping == "disk")
-
-
-def _create(api: MarketApi, request: Request, note: Callable[..., None]) -> str:
-    """Ask for the machine. An unconfirmed request may have rented it, so look for its name."""
-    try:
-        return api.create(request)
-    except UnconfirmedError as error:
-        began = time.monotonic()
-        while time.monotonic() < began + _LISTED_SECONDS:
-            with suppress(OutageError):
-                for machine in api.machines():
-                    if machine.name == request.name:
-                        return machine.id
-            time.sleep(POLL_SECONDS)
-        if error.host is None:
-            raise
-        note(host=error.host)
-        raise BadHostError(str(error), DOUBTFUL_DAYS) from None
-
-
-def _await(
-    api: MarketApi,
-    key: str,
-    offer: Offer,
-    avoid: set[str],
-    key_file: str,
-    note: Callable[..., None],
-) -> None:
-    """Wait until the machine lets us in, and raise if it is not as offered."""
-    # The clock is monotonic, so that a host is not blamed for the time that this computer slept.
-    began, started, known = time.monotonic(), None, None
-    while True:
-        waited = time.monotonic() - began
+    def rent(self, request: Request) -> str:
+        """Create a machine, and wait until we can log in and use its card. Any other is ended."""
+        _require_allowed(self._order, self._earlier, self._receipt.at)
+        script = self._watchdog() + ssh_key_script(request.public_key)
         try:
-            machine = next((each for each in api.machines() if each.id == key), None)
-        except OutageError:  # one lost request is no reason to give up the machine
-            if waited > _START_SECONDS:
+            machine = self._create(replace(request, script=script, avoid=sorted(self._avoid)))
+            self._note(machine=machine)
+            self._await(machine)
+            self._note(key_file=self._key_file)
+        except Exception as error:
+            self._note(
+                error=str(error),
+                bad_host=isinstance(error, BadHostError),
+                avoid_days=error.days if isinstance(error, BadHostError) else 0,
+                rejected=isinstance(error, BadHostError | _DearerError),
+                no_credit=isinstance(error, AccountError),
+            )
+            if self._receipt.machine:
+                self._api.remove(self._receipt.machine)
+            raise
+        return machine
+
+    def _note(self, **news: Any) -> None:
+        self._receipt = replace(self._receipt, **news)
+        if self._file:
+            write_receipt(self._file, self._receipt)
+
+    def _watchdog(self) -> str:
+        order, deadline = self._order, self._order.deadline or _NEVER
+        start_by = min(self._receipt.at + _SET_UP_BY_SECONDS, deadline)
+        end_by, keep = deadline + order.linger + _GUARD_SECONDS, order.offer.keeping == "disk"
+        service = self._api.self_service()
+        return watchdog_script(service, start_by, end_by, keep) if order.watchdog else ""
+
+    def _create(self, request: Request) -> str:
+        """Ask for the machine. An unconfirmed request may have rented it, so look for its name."""
+        try:
+            return self._api.create(request)
+        except UnconfirmedError as error:
+            began = time.monotonic()
+            while time.monotonic() < began + _LISTED_SECONDS:
+                with suppress(OutageError):
+                    for machine in self._api.machines():
+                        if machine.name == request.name:
+                            return machine.id
+                time.sleep(POLL_SECONDS)
+            if error.host is None:
                 raise
-            started = None  # if our own network is down, ssh has failed for that reason
+            self._note(host=error.host)
+            raise BadHostError(str(error), DOUBTFUL_DAYS) from None
+
+    def _await(self, key: str) -> None:
+        """Wait until the machine lets us in, and raise if it is not as offered."""
+        # The clock is monotonic, so that a host is not blamed for the time this computer slept.
+        began, started, was_listed = time.monotonic(), None, False
+        while True:
+            waited = time.monotonic() - began
+            try:
+                machine = next((each for each in self._api.machines() if each.id == key), None)
+            except OutageError:  # one lost request is no reason to give up the machine
+                if waited > _START_SECONDS:
+                    raise
+                started = None  # if our own network is down, ssh has failed for that reason
+                time.sleep(POLL_SECONDS)
+                continue
+            if machine is None and (was_listed or waited > _LISTED_SECONDS):
+                raise OutageError("The machine vanished as it started.")
+            if machine is not None:
+                was_listed = True
+                self._require_as_offered(machine)
+                if machine.state == "running":
+                    started = started or time.monotonic()
+                    if self._lets_us_in(machine, time.monotonic() - started):
+                        return
+                elif machine.state == "stopped" or waited > _START_SECONDS:
+                    raise BadHostError("The machine did not start.", DOUBTFUL_DAYS)
             time.sleep(POLL_SECONDS)
-            continue
-        if machine is None and (known is not None or waited > _LISTED_SECONDS):
-            raise OutageError("The machine vanished as it started.")
-        if machine is not None:
-            # A bid is never billed above itself, whichever price is listed with it.
-            price = min(machine.usd_per_hour, offer.usd_per_hour if machine.bid else _NEVER)
-            if (price, machine.host) != known:
-                known = price, machine.host
-                note(usd_per_hour=price or None, host=machine.host)
-            _require_as_offered(api, replace(machine, usd_per_hour=price), offer, avoid)
-            if machine.state == "running":
-                started = started or time.monotonic()
-                if _lets_us_in(machine, key_file, time.monotonic() - started):
-                    return
-            elif machine.state == "stopped" or waited > _START_SECONDS:
-                raise BadHostError("The machine did not start.", DOUBTFUL_DAYS)
-        time.sleep(POLL_SECONDS)
 
-
-def _require_as_offered(api: MarketApi, machine: Machine, offer: Offer, avoid: set[str]) -> None:
-    got = (
-        f"We got {machine.count} × {machine.card} at ${machine.usd_per_hour:.3f} an hour, in place "
-        f"of {offer.count} × {offer.accelerator} at ${offer.usd_per_hour:.3f}, and ended it unused."
-    )
-    if not has_offered_card(api, machine, offer):
-        raise BadHostError(got)
-    if machine.usd_per_hour > offer.usd_per_hour + 1e-3:  # some round to a tenth of a cent
-        raise _DearerError(got)
-    if machine.host in avoid:  # RunPod chooses the host, so we learn of it only now
-        raise BadHostError(
-            "The machine is on a host that has failed before, so we ended it unused.", days=0
+    def _require_as_offered(self, machine: Machine) -> None:
+        offer = self._order.offer
+        # A bid is never billed above itself, whichever price is listed with it.
+        price = min(machine.usd_per_hour, offer.usd_per_hour if machine.bid else _NEVER)
+        if (price or None, machine.host) != (self._receipt.usd_per_hour, self._receipt.host):
+            self._note(usd_per_hour=price or None, host=machine.host)
+        got = (
+            f"We got {machine.count} × {machine.card} at ${price:.3f} an hour, in place of "
+            f"{offer.count} × {offer.accelerator} at ${offer.usd_per_hour:.3f}, and ended it "
+            "unused."
         )
+        is_same = self._api.is_card(offer.accelerator, machine.card)
+        fits = machine.vram_gb is None or machine.vram_gb >= least_vram_gb(offer.host.vram_gb)
+        if not (is_same and fits and machine.count >= offer.count):
+            raise BadHostError(got)
+        if price > offer.usd_per_hour + 1e-3:  # some round to a tenth of a cent
+            raise _DearerError(got)
+        if machine.host in self._avoid:  # RunPod chooses the host, so we learn of it only now
+            text = "The machine is on a host that has failed before, so we ended it unused."
+            raise BadHostError(text, days=0)
 
-
-def _lets_us_in(machine: Machine, key_file: str, running_seconds: float) -> bool:
-    """Whether ssh and the card work. Raises BadHostError if they have failed for too long."""
-    if machine.address is None:
+    def _lets_us_in(self, machine: Machine, running_seconds: float) -> bool:
+        """Whether ssh and the card work. Raises BadHostError if they have failed for too long."""
         fault, patience = "has no public address for ssh", _ADDRESS_SECONDS
-    elif (probe := Login(machine.address, key_file).probe()).reached:
-        if probe.fault is None:
-            return True
-        fault, patience = f"has a GPU that does not work ({probe.fault})", 0
-    else:
-        fault = f"does not let us log in ({probe.fault})"
-        patience = _DENIED_SECONDS if probe.denied else _SSHD_SECONDS
-    if running_seconds >= patience:
-        raise BadHostError(f"The machine {fault}, so we ended it unused.")
-    return False
+        if machine.address:
+            script = Path(card.__file__).read_text()
+            tried = Login(machine.address, self._key_file).run("python3 -", script)
+            if tried.returncode == SSH_FAILED:
+                fault = f"does not let us log in ({_last_line(tried.stderr)})"
+                patience = _DENIED_SECONDS if "Permission denied" in fault else _SSHD_SECONDS
+            elif tried.returncode == card.BAD_CARD_EXIT_CODE:
+                fault, patience = f"has a GPU that does not work ({_last_line(tried.stdout)})", 0
+            else:
+                return True  # an image without Python leaves the card to the job's set-up
+        if running_seconds >= patience:
+            raise BadHostError(f"The machine {fault}, so we ended it unused.")
+        return False
+
+
+def _last_line(output: str) -> str:
+    """The last line of a host's output, shortened and without control characters."""
+    line = output.strip().rpartition("\n")[2][:200]
+    return "".join(filter(str.isprintable, line)).rstrip(".")
 
 
 def _require_allowed(order: Order, earlier: list[Receipt], now: float) -> None:

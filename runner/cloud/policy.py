@@ -77,6 +77,11 @@ def result_of(launch: Launch) -> Ending | None:
     return "done" if "done" in heard else "failed" if "failed" in heard else None
 
 
+def is_over(launch: Launch) -> bool:
+    """Whether a machine's last word has come home, and its results with that."""
+    return any(rental.outcome in ("done", "failed") for rental in launch.rentals)
+
+
 def interruptions(launch: Launch) -> int:
     """Spot machines that ended in the middle of their work."""
     ended = (rental for rental in launch.rentals if rental.confirmed and not rental.running)
@@ -150,7 +155,7 @@ def _has_unseen_work(launch: Launch, submissions: list[Submission]) -> bool:
 
     A finished machine lingers, so one that ended within that time of a copy had not finished.
     """
-    if any(rental.outcome in ("done", "failed") for rental in launch.rentals):
+    if is_over(launch):
         return False
     on_disk = launch.offer_of(submissions[0]).keeping == "disk"
     linger = IDLE_SECONDS if on_disk else LINGER_SECONDS

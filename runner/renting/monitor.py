@@ -1,9 +1,11 @@
 """Supervises a launch from this process, and reports what happens."""
 
 import logging
+import shutil
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import cache
 
 from filelock import FileLock, Timeout
@@ -11,9 +13,11 @@ from wakepy import keep
 
 from runner.cloud.agent.heartbeat import heartbeats_of
 from runner.cloud.backend import Heartbeat
+from runner.cloud.backends import backend_for
 from runner.cloud.bills import settle
-from runner.cloud.retries import supervise
-from runner.cloud.supervisor import Intent, State
+from runner.cloud.policy import is_over
+from runner.cloud.providers import PROVIDERS
+from runner.cloud.supervisor import Intent, State, Supervisor
 from runner.cloud.workdir import require_keys, workspace_of
 from runner.errors import InputError, LedgerError, OutageError, RejectedError
 from runner.events import Caller, LaunchSeen, MachineEvent, Relayed
@@ -23,6 +27,8 @@ from runner.ledger.records import Event, Launch
 from runner.renting.relay import Relay
 
 AT_REST: tuple[State, ...] = ("kept", "held", "closed")
+_POLL_SECONDS = 8
+_OUTAGE_SECONDS = 900  # after which we leave the launch to its own deadline
 _CANCEL_SECONDS = 60
 _lock_at = cache(FileLock)
 logging.getLogger("wakepy").setLevel(logging.WARNING)  # SkyPilot has the root logger print INFO
@@ -127,12 +133,11 @@ def _supervise(
     if intent == "finish" and (workdir := workspace_of(name) / "workdir").is_dir():
         require_keys(workdir)
 
-    def tell(launch: Launch, event: Event) -> None:
-        caller.on_event(MachineEvent(launch, event))
-
-    steps, relay, told = supervise(ledger, launch, intent, tell), Relay(launch), False
+    steps, relay, told = _steps(ledger, launch, intent, caller), Relay(launch), False
     while True:
         supervisor, state = next(steps)
+        if state == "closed":
+            shutil.rmtree(workspace_of(name), ignore_errors=True)
         if following:
             if state == "working" and not told:
                 told = True
@@ -140,3 +145,56 @@ def _supervise(
             _pass_on(relay, supervisor.launch, supervisor.snapshot.heartbeats, caller)
         if state in until:
             return supervisor.launch, state
+        time.sleep(_POLL_SECONDS / 2 if state == "ending" else _POLL_SECONDS)
+
+
+def _steps(
+    ledger: Ledger, launch: Launch, intent: Intent, caller: Caller
+) -> Iterator[tuple[Supervisor, State]]:
+    """Step a supervisor through outages of the backend and the ledger, and yield each success."""
+    saved, backend = deepcopy(launch), backend_for(launch.offers)
+
+    def save(launch: Launch, happened: Sequence[Event]) -> None:
+        nonlocal saved
+        ledger.save(launch, happened)
+        saved = deepcopy(launch)
+        for event in happened:
+            caller.on_event(MachineEvent(launch, event))
+
+    supervisor, failures = Supervisor(launch, backend, save, time.time, intent), 0
+    while True:
+        with suppress(LedgerError):  # the step still brings the machine's files home
+            if intent != "discard" and ledger.is_cancelled(launch.name):
+                # What a cancelled launch left on its volume may still be fetched.
+                fetching = intent == "fetch" and (launch.active is None or launch.active.fetching)
+                supervisor.intent = "fetch" if fetching else "cancel"
+        try:
+            state = supervisor.step()
+        except (LedgerError, OutageError, RejectedError) as error:
+            is_owned = PROVIDERS[launch.offers[0].provider].owned
+            if is_owned and intent == "discard" and isinstance(error, OutageError):
+                supervisor.abandon()
+                continue
+            failures += 1
+            give_up = failures * _POLL_SECONDS > _OUTAGE_SECONDS
+            if isinstance(error, LedgerError):
+                # Nobody need wait for the ledger once the results are in the store.
+                give_up = is_over(launch) or (give_up and not _needs_us(launch))
+                # A supervisor saves before it acts, so what it could not save has not happened.
+                launch = deepcopy(saved)
+                supervisor = Supervisor(launch, backend, save, time.time, supervisor.intent)
+            if give_up or intent == "watch":  # an onlooker does not wait for an outage to pass
+                raise
+            if failures == 1:
+                log.warning("%s Trying again.", error)
+            time.sleep(_POLL_SECONDS)
+        else:
+            failures = 0
+            yield supervisor, state
+
+
+def _needs_us(launch: Launch) -> bool:
+    """Whether a machine is at work whose files reach the store only through us."""
+    if (submission := launch.active) is None:
+        return False
+    return launch.offer_of(submission).keeping != "bucket" and time.time() < submission.deadline

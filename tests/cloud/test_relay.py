@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import pytest
 
 from runner import node
-from runner.cloud import retries
 from runner.cloud.agent.heartbeat import events_folder, heartbeat_folder, write_heartbeat
 from runner.cloud.backend import Heartbeat
 from runner.cloud.keys import run_keys
@@ -122,8 +121,10 @@ def test_nothing_is_missed_or_seen_twice_across_preemptions_and_kills(run, launc
         kill()
         caller.on_event(event)
 
-    monkeypatch.setattr(retries, "time", SimpleNamespace(time=lambda: cloud.now, sleep=sleep))
-    monkeypatch.setattr(retries, "backend_for", lambda offers: cloud)
+    monkeypatch.setattr(
+        "runner.renting.monitor.time", SimpleNamespace(time=lambda: cloud.now, sleep=sleep)
+    )
+    monkeypatch.setattr("runner.renting.monitor.backend_for", lambda offers: cloud)
     ledger.reserve(launch, 100, 0)
     cloud.hook = kill
     watcher, seen, state = record.reader(), [], None
@@ -213,7 +214,9 @@ def test_the_logs_of_a_detached_launch_bring_its_record_up_to_date(run, launch):
 def test_a_cancel_ends_the_launch_and_the_record_and_no_other(run, launch, by, monkeypatch):
     ledger, other, record = Ledger(), a_launch("swarm-00000002"), record_of(launch)
     monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
-    monkeypatch.setattr(retries, "backend_for", lambda _: SimulatedCloud(random.Random(0), launch))
+    monkeypatch.setattr(
+        "runner.renting.monitor.backend_for", lambda _: SimulatedCloud(random.Random(0), launch)
+    )
     for each in (launch, other):
         ledger.reserve(each, 100, 0)
     with appending(record) as stream:
@@ -289,7 +292,9 @@ def test_a_cancel_finds_a_launch_that_was_only_reserved(launch, state, monkeypat
 
 
 def test_a_runs_open_launch_comes_before_an_old_job_of_it(run, launch, monkeypatch):
-    monkeypatch.setattr(retries, "backend_for", lambda _: SimulatedCloud(random.Random(0), launch))
+    monkeypatch.setattr(
+        "runner.renting.monitor.backend_for", lambda _: SimulatedCloud(random.Random(0), launch)
+    )
     with appending(record_of(launch)) as stream:
         stream.emit("log", run_id=run.id, text="It ran here.", source="spotswarm")
         stream.end(1, "failed", "a bug")

@@ -26,7 +26,7 @@ class ListingDriver:
     """Tells a cluster's status and ends it, by the provider's list. SkyPilot does the rest."""
 
     def __init__(self, listed: Callable[[], list[Machine]], remove: Callable[[str], None]) -> None:
-        self._listed, self._remove = listed, remove
+        self.listed, self._remove = listed, remove
 
     def terminate_instances(
         self, cluster_name_on_cloud: str, provider_config: Any = None, worker_only: bool = False
@@ -45,7 +45,7 @@ class ListingDriver:
         return {m.id: (_STATUSES[m.state], None) for m in self._machines(cluster_name_on_cloud)}
 
     def _machines(self, cluster: str) -> list[Machine]:
-        return [machine for machine in self._listed() if machine.name == f"{cluster}-head"]
+        return [machine for machine in self.listed() if machine.name == f"{cluster}-head"]
 
 
 class Driver(ListingDriver):

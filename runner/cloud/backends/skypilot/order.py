@@ -26,8 +26,7 @@ class Order:
     def from_json(cls, text: str) -> "Order":
         values = json.loads(text)
         volume = values["volume"] and tuple(values["volume"])
-        values.update(offer=Offer.from_dict(values["offer"]), volume=volume)
-        return cls(**values)
+        return cls(**values | {"offer": Offer.from_dict(values["offer"]), "volume": volume})
 
 
 def instance_type(cards: int) -> str:

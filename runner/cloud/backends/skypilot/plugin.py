@@ -16,7 +16,6 @@ from typing import Any
 
 from sky import authentication, clouds, provision
 from sky.catalog.common import LazyDataFrame
-from sky.provision.shadeform import shadeform_utils
 from sky.server import plugins
 from sky.skylet.constants import SKY_PYTHON_CMD
 from sky.utils import command_runner, registry
@@ -26,7 +25,7 @@ from runner.cloud.backends.skypilot.order import DRIVERS, VARIABLE, Order, insta
 from runner.cloud.pricing.billing import PRICE_MARGIN
 from runner.cloud.provider_keys import key_files
 from runner.cloud.providers import SKY_PROVIDERS
-from runner.cloud.providers.market import ANYWHERE, MarketApi
+from runner.cloud.providers.market import ANYWHERE
 from runner.errors import SpotswarmError
 from runner.ledger.records import HostFilter, Offer
 
@@ -62,7 +61,8 @@ class Drivers(plugins.BasePlugin):  # type: ignore[misc]
 def install_drivers() -> None:
     command_runner.ssh_options_list = partial(_without_agent, command_runner.ssh_options_list)
     clouds.Shadeform._REPR = "Shadeform"  # it lacks this, so a task that names a region would fail
-    clouds.Shadeform.check_credentials = staticmethod(_check_shadeform)
+    # SkyPilot's own check only sees that the key's file exists.
+    clouds.Shadeform.check_credentials = staticmethod(partial(_check_key, SHADEFORM.listed))
     for name, provider in SKY_PROVIDERS.items():
         cloud = provider.cloud
         # Without a driver of ours, SkyPilot uses its own.
@@ -71,26 +71,18 @@ def install_drivers() -> None:
         if provider.api is None:
             continue
         kind: Any = type(registry.CLOUD_REGISTRY.from_str(cloud))
-        kind._check_compute_credentials = staticmethod(partial(_check_key, provider.api))
+        kind._check_compute_credentials = staticmethod(partial(_check_key, provider.api.machines))
         # The start command lets our ssh key in, so the account need not keep it.
         setattr(authentication, f"setup_{cloud}_authentication", authentication.configure_ssh_info)
         catalog: Any = import_module(f"sky.catalog.{cloud}_catalog")
         catalog._df = _Catalog(catalog._df, provider.zoned_catalog)
 
 
-def _check_key(api: MarketApi) -> tuple[bool, str | None]:
+def _check_key(listed: Callable[[], object], *_: Any) -> tuple[bool, str | None]:
+    """Try a key, by listing the account's machines."""
     try:
-        api.machines()
-    except SpotswarmError as error:
-        return False, str(error)
-    return True, None
-
-
-def _check_shadeform(_: Any) -> tuple[bool, str | None]:
-    """Try the key at Shadeform. SkyPilot's own check only sees that the key's file exists."""
-    try:
-        shadeform_utils.get_instances()
-    except (OSError, ValueError) as error:
+        listed()
+    except (SpotswarmError, OSError, ValueError) as error:
         return False, str(error)
     return True, None
 
@@ -103,8 +95,12 @@ def _without_agent(options: Callable[..., list[str]], *args: Any, **kwargs: Any)
 def _template(name: str, task: Any, resources: Any, **_: Any) -> Any:
     """SkyPilot's own template for the cloud, with our order, and without the user's keys."""
     is_ours = "runner.cloud.machine" in str(task.setup)
-    order = _order_of(name, task, resources, is_ours)
-    if order is None and not is_ours:
+    order = None  # without one, SkyPilot's own driver rents
+    if SKY_PROVIDERS[name].api and VARIABLE in task.envs:
+        order = Order.from_json(task.envs[VARIABLE])
+    elif SKY_PROVIDERS[name].api and resources.accelerators and not resources.docker_login_config:
+        order = Order(_offer_of(name, resources), is_ours)
+    elif not is_ours:
         return None
     variables: dict[str, Any] = {"last_commands": []}
     if order:
@@ -118,17 +114,6 @@ def _template(name: str, task: Any, resources: Any, **_: Any) -> Any:
         commands = [f"{SKY_PYTHON_CMD} {step}" for step in steps if step]
         variables |= {"credentials": key_files(name), "last_commands": commands}
     return provision.TemplateSpec(str(_template_file(SKY_PROVIDERS[name].cloud)), variables)
-
-
-def _order_of(name: str, task: Any, resources: Any, is_ours: bool) -> Order | None:
-    """The order for our driver, or None where SkyPilot's own driver is to rent."""
-    if SKY_PROVIDERS[name].api is None:
-        return None
-    if VARIABLE in task.envs:
-        return Order.from_json(task.envs[VARIABLE])
-    if resources.accelerators and resources.docker_login_config is None:
-        return Order(_offer_of(name, resources), is_ours)
-    return None
 
 
 def _template_file(cloud: str) -> Path:
@@ -162,16 +147,13 @@ class _Catalog(LazyDataFrame):  # type: ignore[misc]
     def _load_df(self) -> Any:
         import pandas
 
-        rows = [
-            {
-                **{"InstanceType": instance_type(count), "Region": ANYWHERE, "GpuInfo": "{}"},
-                **{"AcceleratorName": "ORDERED", "AcceleratorCount": float(count)},
-                **{"vCPUs": 1.0, "MemoryGiB": 1.0, "Price": 0.0, "SpotPrice": 0.0},
-                **({"AvailabilityZone": ANYWHERE} if self._zoned else {}),
-            }
-            for count in range(1, _MOST_CARDS + 1)
-        ]
-        ours = pandas.DataFrame(rows)
+        counts = range(1, _MOST_CARDS + 1)
+        columns = {"InstanceType": [instance_type(n) for n in counts], "AcceleratorCount": counts}
+        ours = pandas.DataFrame(columns).astype({"AcceleratorCount": float})
+        ours = ours.assign(AcceleratorName="ORDERED", GpuInfo="{}", Region=ANYWHERE)
+        ours = ours.assign(vCPUs=1.0, MemoryGiB=1.0, Price=0.0, SpotPrice=0.0)
+        if self._zoned:
+            ours["AvailabilityZone"] = ANYWHERE
         try:
             return pandas.concat([self._theirs._load_df(), ours], ignore_index=True)
         except OSError:  # it could not be downloaded, and an order does not need it

@@ -13,7 +13,7 @@ from runner.cloud import machine, policy
 from runner.cloud.agent import card as card_check
 from runner.cloud.agent import install
 from runner.cloud.agent.guard import Deadlines, NodeState
-from runner.cloud.agent.start import ssh_key_script
+from runner.cloud.backends.skypilot.rent import LET_IN
 from runner.cloud.providers import rest, vast
 from runner.cloud.providers.market import MOST_BAD_HOSTS, AccountError, BadHostError
 from runner.cloud.receipts import (
@@ -177,8 +177,8 @@ def test_the_card_is_opened_by_a_script_that_needs_nothing_installed(tmp_path, d
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 def test_a_key_file_that_the_host_writes_as_another_user_is_taken_back(tmp_path):
-    file = tmp_path / ".ssh/authorized_keys"
-    script = ["sh", "-c", ssh_key_script(PUBLIC_KEY).replace("sleep 3", "sleep 0.05") + "wait"]
+    file, let_in = tmp_path / ".ssh/authorized_keys", LET_IN.format(key=f"'{PUBLIC_KEY}'")
+    script = ["sh", "-c", let_in.replace("sleep 3", "sleep 0.05") + "wait"]
     env = {"HOME": str(tmp_path), "PATH": os.defpath}
     with subprocess.Popen(script, env=env, start_new_session=True) as container:
         try:

@@ -3,19 +3,26 @@
 SkyPilot's jobs controller also comes here while nobody watches, so the order's limits hold here.
 """
 
+import ast
+import base64
+import gzip
+import json
+import re
+import shlex
 import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.cloud.agent import card
-from runner.cloud.agent.start import ssh_key_script, watchdog_script
+from runner.cloud.agent import card, watchdog
+from runner.cloud.agent.guard import WATCHDOG
 from runner.cloud.backends.skypilot.login import SSH_FAILED, Login
 from runner.cloud.backends.skypilot.order import Order
 from runner.cloud.pricing.billing import most_starts
 from runner.cloud.providers.market import (
     DOUBTFUL_DAYS,
+    KEPT_STORE,
     MOST_BAD_HOSTS,
     AccountError,
     BadHostError,
@@ -38,6 +45,19 @@ _SSHD_SECONDS = 300  # for it to install sshd, where the image has none
 _LISTED_SECONDS = 60  # for a new machine to appear in the provider's list
 _GUARD_SECONDS = 45  # for a guard's last words, after which the watchdog acts regardless
 _NEVER = 2**40
+# The two parts of the script that a container runs each time it starts.
+# The loop outlives a watchdog that is killed. An image without Python gets one.
+_WATCH = """mkdir -p ~/.spotswarm; echo {code} | base64 -d | gzip -d > ~/.spotswarm/{file}
+(while :; do command -v python3 || {{ apt-get update; apt-get install -y python3; }}
+python3 -I ~/.spotswarm/{file} {terms}; sleep 5
+done) >> ~/.spotswarm/watchdog.log 2>&1 < /dev/null &
+"""
+# Some hosts write authorized_keys under another owner, also later on, and sshd then ignores it.
+LET_IN = """mkdir -p ~/.ssh; (cd ~/.ssh; k={key}; f=authorized_keys
+while :; do [ -O $f ] && grep -qF "$k" $f || {{ {{ cat $f; echo; echo "$k"; }} > new; mv -f new $f
+chown "$(id -u)" ~ .; chmod go-w ~; chmod 700 .; chmod 600 $f; }}; sleep 3
+done) > /dev/null 2>&1 < /dev/null &
+"""
 
 
 class _DearerError(OutageError):
@@ -58,7 +78,8 @@ class Renting:
     def rent(self, request: Request) -> str:
         """Create a machine, and wait until we can log in and use its card. Any other is ended."""
         _require_allowed(self._order, self._earlier, self._receipt.at)
-        script = self._watchdog() + ssh_key_script(request.public_key)
+        script = self._watchdog() if self._order.watchdog else ""
+        script += LET_IN.format(key=shlex.quote(request.public_key.strip()))
         try:
             machine = self._create(replace(request, script=script, avoid=sorted(self._avoid)))
             self._note(machine=machine)
@@ -83,11 +104,18 @@ class Renting:
             write_receipt(self._file, self._receipt)
 
     def _watchdog(self) -> str:
-        order, deadline = self._order, self._order.deadline or _NEVER
-        start_by = min(self._receipt.at + _SET_UP_BY_SECONDS, deadline)
-        end_by, keep = deadline + order.linger + _GUARD_SECONDS, order.offer.keeping == "disk"
-        service = self._api.self_service()
-        return watchdog_script(service, start_by, end_by, keep) if order.watchdog else ""
+        """A script that ends the machine at `end_by`, or at `start_by` if no guard runs then."""
+        order, service = self._order, self._api.self_service()
+        deadline = order.deadline or _NEVER
+        start_by = int(min(self._receipt.at + _SET_UP_BY_SECONDS, deadline))
+        end_by = int(deadline + order.linger + _GUARD_SECONDS)
+        kept = KEPT_STORE if order.offer.keeping == "disk" else None  # work there only stops it
+        variables = service.id_variable, service.key_variable
+        terms = json.dumps([start_by, end_by, *variables, service.end, [service.stop], kept])
+        # Vast's start command has room for 4,048 characters, so comments and docstrings stay here.
+        source = re.sub(r'(?s)""".*?"""', "", Path(watchdog.__file__).read_text())
+        code = base64.b64encode(gzip.compress(ast.unparse(ast.parse(source)).encode())).decode()
+        return _WATCH.format(code=code, file=WATCHDOG, terms=shlex.quote(terms))
 
     def _create(self, request: Request) -> str:
         """Ask for the machine. An unconfirmed request may have rented it, so look for its name."""

@@ -75,6 +75,7 @@ class Backend(Protocol):
 
     def pull(self, launch: Launch, submission: Submission) -> bool:
         """Called twice a minute if there is no bucket: copy the files home. False if it failed."""
+        return False
 
     def end(self, launch: Launch, submission: Submission) -> None:
         """Take a step towards ending its machines. Called until a poll shows that none is left."""

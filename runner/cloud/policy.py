@@ -91,7 +91,8 @@ def interruptions(launch: Launch) -> int:
 
 def choose(launch: Launch, since: float) -> Choice | None:
     """The best offer that the budget allows, and that has not refused us `since` then."""
-    failed = _bad_hosts(launch, since)
+    lately = (each for each in launch.submissions if (each.ended or 0) >= since)
+    failed = [each.offer for each in lately if each.ending == "bad host"]
     if len(failed) >= MOST_BAD_HOSTS or (launch.stopped and unfetched(launch)):
         return None
     options = _options(launch, since)
@@ -196,12 +197,6 @@ def _silence(
 
 def _was_used(rental: Rental) -> bool:
     return rental.confirmed and rental.outcome != "rejected"
-
-
-def _bad_hosts(launch: Launch, since: float) -> list[int]:
-    """For each host that has failed `since` then, the index of its offer."""
-    failed = (each for each in launch.submissions if each.ending == "bad host")
-    return [each.offer for each in failed if (each.ended or 0) >= since]
 
 
 def _options(launch: Launch, since: float) -> list[Choice]:

@@ -49,7 +49,12 @@ def run_remotely(
             _leave(launch, todo, caller)
             return "detached"
         todo = [run for run in todo if not run.is_finished()]
-        _tell_what_remains(launch, state)
+        if state == "kept":
+            log.info(
+                "The machine is kept, and ends after 10 idle minutes. To log in: sky status && ssh "
+                f"{launch.name_of(launch.submissions[-1])}\n"
+                f"To end it now: spotswarm task=cancel run={name}"
+            )
         # What an earlier command left undone gets a launch of its own, with today's limits.
         is_anothers = earlier and name != caller.launch
         if todo and not (is_anothers and launch.outcome in ("done", "stopped", "interrupted")):
@@ -89,15 +94,6 @@ def read_kept(ledger: Ledger, launch: Launch, job: Job, caller: Caller) -> Launc
     if lacking > 0:
         ledger.top_up(launch, lacking, job.budget.month_usd)
     return monitor(ledger, launch.name, "fetch", caller)[0]
-
-
-def _tell_what_remains(launch: Launch, state: State) -> None:
-    if state == "kept":
-        name = launch.name_of(launch.submissions[-1])
-        log.info(
-            f"The machine is kept, and ends after 10 idle minutes. To log in: sky status && ssh "
-            f"{name}\nTo end it now: spotswarm task=cancel run={launch.name}"
-        )
 
 
 def why_unfinished(launch: Launch, state: State) -> SpotswarmError:

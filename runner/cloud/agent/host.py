@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -55,17 +55,13 @@ def receive_files(stream: IO[bytes], root: Path, folders: Iterable[str] = ("",))
 def listing(root: Path, folders: Iterable[str]) -> dict[str, list[int]]:
     """The size and time of each file that is not hidden."""
     found = {}
-    for file in (file for folder in folders for file in _files(root / folder)):
-        with suppress(FileNotFoundError):
-            stat = file.stat()
-            found[file.relative_to(root).as_posix()] = [stat.st_size, stat.st_mtime_ns]
-    return found
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    for parent, children, names in os.walk(folder):
+    for parent, children, names in (each for folder in folders for each in os.walk(root / folder)):
         children[:] = [name for name in children if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if not name.startswith("."))
+        for file in (Path(parent, name) for name in names if not name.startswith(".")):
+            with suppress(FileNotFoundError):
+                stat = file.stat()
+                found[file.relative_to(root).as_posix()] = [stat.st_size, stat.st_mtime_ns]
+    return found
 
 
 def describe(home: Path, request: Request) -> Any:

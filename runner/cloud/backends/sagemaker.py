@@ -83,10 +83,6 @@ class SageMakerBackend(Backend):
                 | ({"MaxWaitTimeInSeconds": seconds} if offer.spot else {}),
             )
 
-    def pull(self, launch: Launch, submission: Submission) -> bool:
-        """Never called, because a job always has a bucket."""
-        return False
-
     def end(self, launch: Launch, submission: Submission) -> None:
         job = _describe(launch, submission)
         if job and job["TrainingJobStatus"] == "InProgress":

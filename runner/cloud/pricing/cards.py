@@ -1,7 +1,6 @@
 """The cards that can be rented, and the ones in this machine."""
 
 import re
-import shutil
 import subprocess
 from functools import cache
 from importlib.resources import files
@@ -39,8 +38,6 @@ def card_called(title: str, vram_gb: float | None = None) -> GpuSpec | None:
 
 def cards_here() -> list[tuple[str, float]]:
     """The title and gigabytes of each card here. torch would take seconds to tell."""
-    if not shutil.which(_NVIDIA_SMI[0]):
-        return []
     try:
         listed = subprocess.run(_NVIDIA_SMI, capture_output=True, text=True, timeout=20).stdout
     except (OSError, subprocess.TimeoutExpired):

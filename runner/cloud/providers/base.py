@@ -41,14 +41,11 @@ class Provider:
     host_of: Callable[[str, int], str] | None = None  # card and count to a host, priced apart
     usable: Callable[[Path], Callable[[Row], bool]] | None = None  # a catalog to a test of its rows
 
-    def has_key(self) -> bool:
-        in_environment = self.key_variable is not None and self.key_variable in os.environ
-        on_disk = any(Path(key).expanduser().is_file() for key in self.keys)
-        return in_environment or on_disk or not self.keys
-
     def lacks(self) -> str | None:
         """The next step in setting it up, if any. This looks at files only, so it is quick."""
-        if not self.has_key():
+        in_environment = self.key_variable is not None and self.key_variable in os.environ
+        on_disk = any(Path(key).expanduser().is_file() for key in self.keys)
+        if self.keys and not (in_environment or on_disk):
             return self.sign_in
         has_sdk = self.sdk is None or find_spec(self.sdk) is not None
         return None if has_sdk else f'run: pip install "skypilot[{self.cloud}]"'

@@ -169,8 +169,6 @@ class SkyPilotBackend(Backend):
         if submission.fetching or (beats and time.time() < max(beats) + 9 * BEAT_SECONDS):
             return "active"
         status = client.cluster_job(launch.name_of(submission))
-        if status is None:
-            client.refresh(launch.name_of(submission))
         return "failed" if status in ("FAILED", "FAILED_SETUP") and not beats else "active"
 
     def _diagnose(

@@ -290,17 +290,13 @@ def launch_request(cluster: str) -> tuple[bool, BaseException | None]:
 
 
 def cluster_job(cluster: str) -> str | None:
-    """The status of a plain cluster's job; None if it cannot be had."""
+    """The status of a plain cluster's job. Failing that, SkyPilot asks whether it still exists."""
     with suppress(OutageError), calling("read the job's status"):
-        status = next(iter(sky.get(sky.job_status(cluster)).values()))
-        return str(status.value) if status else None
-    return None
-
-
-def refresh(cluster: str) -> None:
-    """Have SkyPilot ask the provider whether the cluster still exists."""
+        if status := next(iter(sky.get(sky.job_status(cluster)).values())):
+            return str(status.value)
     with calling("refresh the cluster"):
         sky.get(sky.status([cluster], refresh=sky.StatusRefreshMode.FORCE))
+    return None
 
 
 def down(cluster: str, *, purge: bool = False) -> None:

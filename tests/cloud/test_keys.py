@@ -26,13 +26,13 @@ from runner.cloud import keys
 from runner.cloud.agent.guard import NodeState
 from runner.cloud.agent.install import ALLOW_CPU
 from runner.cloud.backends import sagemaker
-from runner.cloud.backends.skypilot.environment import bypassing_proxy
+from runner.cloud.backends.skypilot.environment import bypassing_proxy, server_environment
 from runner.cloud.keys import bucket_secrets, cluster_token, require_key_set_aside
 from runner.cloud.machine import guard_environment, job_environment
 from runner.cloud.spec import ProviderSpec
 from runner.cloud.workdir import submission_environment, submission_secrets, workspace_of
 from runner.config.composer import Composer
-from runner.credentials import BUCKET_KEY, MACHINE_KEY, MACHINE_ROLE, redact
+from runner.credentials import BUCKET_KEY, KEYS, MACHINE_KEY, MACHINE_ROLE, TOKEN, redact
 from runner.errors import InputError, OutageError, StoreError
 from runner.ingest.load import load_bars
 from runner.ledger.records import Submission
@@ -475,3 +475,9 @@ def test_a_badly_pasted_key_is_named_as_such(store, no_sts, monkeypatch, pasted)
 def test_the_doctor_says_which_key_machines_get(store, keyed):
     checks = spotswarm("task=doctor", "provider=lambda", f"store={store.root}", "output=json")
     assert any("Machines get minted keys" in each["text"] for each in checks.records[0]["checks"])
+
+
+def test_skypilots_server_gets_none_of_our_own_secrets(monkeypatch):
+    for name in (KEYS, MACHINE_KEY, TOKEN):
+        monkeypatch.setenv(name, "ours")
+    assert "ours" not in server_environment().values()

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping
 
-from runner.credentials import KEYS, LEDGER_URL, MACHINE_KEY, MLFLOW, NOTIFY, RUN_KEYS
+from runner.credentials import KEYS, LEDGER_URL, MACHINE_KEY, MLFLOW, NOTIFY, RUN_KEYS, TOKEN
 
 _NOT_FOR_SKYPILOT = (
-    *(KEYS, RUN_KEYS, MACHINE_KEY, LEDGER_URL, NOTIFY),
+    *(KEYS, RUN_KEYS, MACHINE_KEY, LEDGER_URL, NOTIFY, TOKEN),
     *("PGPASSWORD", "VAULT_TOKEN", *MLFLOW),
 )
 

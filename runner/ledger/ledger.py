@@ -5,15 +5,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from filelock import FileLock
 from sqlalchemy import ColumnElement, Connection, select
 
-from runner.errors import AlreadyLaunchedError, BudgetError, InputError
+from runner.credentials import LEDGER_URL
+from runner.errors import AlreadyLaunchedError, BudgetError, InputError, LedgerError
 from runner.ledger import rows
 from runner.ledger.database import Database
-from runner.ledger.home import identity, ledger_file, ledger_url
-from runner.ledger.move import move_in
+from runner.ledger.home import identity, ledger_file, ledger_url, moved_marker
 from runner.ledger.records import CostRow, Entry, Event, Launch, Offer, month_of
-from runner.ledger.tables import costs, events, launches, shares
+from runner.ledger.tables import costs, events, launches, marks, metadata, shares
 
 _IS_OPEN = launches.c.outcome.is_(None)
 
@@ -30,7 +31,7 @@ class Ledger:
         with self._db.explained():
             self._home = identity(home or file.parent)
             if place is None and not self._db.file:
-                move_in(self._db, file, self._home)
+                _move_in(self._db, file, self._home)
         self._ours = (launches.c.home == self._home) | launches.c.home.is_(None)
 
     def reserve(self, launch: Launch, month_usd: float, needs_usd: float) -> None:
@@ -215,3 +216,46 @@ def _held_usd(db: Connection, moment: float) -> float:
 def _of_runs(db: Connection, run_ids: Collection[str], store: str | None) -> list[Launch]:
     sharing = launches.c.name.in_(select(shares.c.launch).where(shares.c.run_id.in_(run_ids)))
     return [launch for launch in rows.load(db, sharing) if store in (None, launch.store)]
+
+
+def _move_in(server: Database, file: Path, home: str) -> None:
+    """Take a home's SQLite file to PostgreSQL, once. From then on it refuses any other ledger."""
+    sign, key = moved_marker(file.parent), f"home {home}"
+    with FileLock(sign.with_suffix(".lock")):
+        if not sign.exists():
+            old = Database(file)
+            old.migrate()
+            # The sign goes up while the file is locked, so that no later write can miss it.
+            with old.writing() as source:
+                with server.writing() as target:
+                    _copy(source, target, home)
+                    rows.mark(target, key)
+                draft = sign.with_suffix(".new")
+                draft.write_text(server.where)
+                draft.replace(sign)
+    with server.reading() as db:
+        if not rows.is_marked(db, key):
+            raise LedgerError(
+                f"{server.where} does not hold what this computer has recorded at "
+                f"{sign.read_text()}, so nothing new is rented. Restore it there with pg_dump, or "
+                f"correct {LEDGER_URL}.\nTo carry on without those costs, delete {sign}."
+            )
+
+
+def _copy(source: Connection, target: Connection, home: str) -> None:
+    """Copy the rows that the target lacks, so that an interrupted move can be repeated."""
+    there = set(target.scalars(select(launches.c.name)))
+    for row in rows.by_key(source, select(launches)):
+        if row["name"] not in there:
+            target.execute(launches.insert(), row | {"home": row["home"] or home})
+    for part in (table for table in metadata.sorted_tables if table.foreign_keys):
+        for row in rows.by_key(source, select(part)):
+            if row["launch"] not in there:
+                target.execute(part.insert(), row)
+    for key in source.scalars(select(marks.c.key)):
+        rows.mark(target, key)
+
+    noted = set(map(tuple, target.execute(rows.ENTRIES)))
+    for event in source.execute(rows.ENTRIES.order_by(events.c.id)):
+        if tuple(event) not in noted:
+            target.execute(events.insert(), event._asdict())

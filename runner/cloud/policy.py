@@ -77,6 +77,11 @@ def result_of(launch: Launch) -> Ending | None:
     return "done" if "done" in heard else "failed" if "failed" in heard else None
 
 
+def is_over(launch: Launch) -> bool:
+    """Whether a machine's last word has come home, and its results with that."""
+    return any(rental.outcome in ("done", "failed") for rental in launch.rentals)
+
+
 def interruptions(launch: Launch) -> int:
     """Spot machines that ended in the middle of their work."""
     ended = (rental for rental in launch.rentals if rental.confirmed and not rental.running)
@@ -86,7 +91,8 @@ def interruptions(launch: Launch) -> int:
 
 def choose(launch: Launch, since: float) -> Choice | None:
     """The best offer that the budget allows, and that has not refused us `since` then."""
-    failed = _bad_hosts(launch, since)
+    lately = (each for each in launch.submissions if (each.ended or 0) >= since)
+    failed = [each.offer for each in lately if each.ending == "bad host"]
     if len(failed) >= MOST_BAD_HOSTS or (launch.stopped and unfetched(launch)):
         return None
     options = _options(launch, since)
@@ -150,7 +156,7 @@ def _has_unseen_work(launch: Launch, submissions: list[Submission]) -> bool:
 
     A finished machine lingers, so one that ended within that time of a copy had not finished.
     """
-    if any(rental.outcome in ("done", "failed") for rental in launch.rentals):
+    if is_over(launch):
         return False
     on_disk = launch.offer_of(submissions[0]).keeping == "disk"
     linger = IDLE_SECONDS if on_disk else LINGER_SECONDS
@@ -191,12 +197,6 @@ def _silence(
 
 def _was_used(rental: Rental) -> bool:
     return rental.confirmed and rental.outcome != "rejected"
-
-
-def _bad_hosts(launch: Launch, since: float) -> list[int]:
-    """For each host that has failed `since` then, the index of its offer."""
-    failed = (each for each in launch.submissions if each.ending == "bad host")
-    return [each.offer for each in failed if (each.ended or 0) >= since]
 
 
 def _options(launch: Launch, since: float) -> list[Choice]:

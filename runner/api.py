@@ -120,7 +120,6 @@ def _run(
     on_event: Listener | None,
     several: bool,
 ) -> list[RunResult]:
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command line does
     words, out = [word for text in overrides for word in _words(text)], Output()
     with ExitStack() as stack:
         if bars is not None:

@@ -1,6 +1,5 @@
 """The command line: it turns arguments into frozen jobs, and hands them to a file in `tasks/`."""
 
-import argparse
 import errno
 import io
 import os
@@ -14,9 +13,9 @@ from itertools import pairwise
 import yaml
 
 from runner import credentials
-from runner.config import completion, schema, spelling
+from runner.config import schema, spelling
 from runner.config.composer import Composer
-from runner.config.usage import usage
+from runner.config.usage import option_parser, usage
 from runner.console.output import Output
 from runner.console.recording import streaming
 from runner.errors import InputError, SpotswarmError
@@ -26,14 +25,11 @@ from runner.store import cipher
 from runner.version import __version__
 
 _OWN_STREAM = ("run", "logs")  # the tasks whose events are those of a recorded job
-_FLAGS = ("--cfg", "--config-dir", "--help", "--multirun", "--shell-completion", "--version")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     argv = list(sys.argv[1:] if argv is None else argv)
-    # Read when torch loads. Threads that spin while they wait collapse on a busy machine.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # an ASCII terminal, or a name that is no UTF-8
             stream.reconfigure(errors="backslashreplace")
@@ -75,24 +71,29 @@ def _answer(argv: list[str], out: Output) -> None:
             raise InputError(
                 f"{shown} is not UTF-8 text. Rename the file, or put * in place of that character."
             )
-    parser = _parser()
-    args, unknown = parser.parse_known_intermixed_args(argv)
+    if "_ARGCOMPLETE" in os.environ:  # the tab key was pressed
+        from runner.config.completion import Finder
+
+        Finder()(option_parser(), always_complete_options=False)
+    args, unknown = option_parser().parse_known_intermixed_args(argv)
     composer = Composer(args.config_dir)
     server = dict(word.partition("=")[::2] for word in args.overrides).get("server")
     if args.help or args.version or args.cfg or args.shell_completion:
         out.mode = "text"
     if args.help or args.overrides == ["help"]:
-        out.write(usage(composer.files, parser.format_help()))
+        out.write(usage(composer.files))
     elif unknown:
         following = dict(pairwise(argv)).get(unknown[0])
         raise spelling.stray_flag(unknown[0], following, composer.files.keys())
     elif args.version:
         out.write(f"spotswarm {__version__}")
     elif args.shell_completion:
-        if text := completion.answer(args.overrides, _FLAGS):
-            out.write(text)
+        from runner.config.completion import script
+
+        out.write(script(args.overrides))
     elif args.cfg:
-        out.write(_as_yaml(checked_jobs(composer, args.overrides, args.multirun)))
+        jobs = checked_jobs(composer, args.overrides, args.multirun)
+        out.write("---\n".join(map(_as_yaml, jobs)).rstrip())
     elif server not in (None, "null"):
         from runner.serve.rpc import client  # gRPC is slow to import
 
@@ -106,6 +107,8 @@ def _answer(argv: list[str], out: Output) -> None:
 
 def checked_jobs(composer: Composer, overrides: Sequence[str], multirun: bool) -> list[Job]:
     """Load the secrets and compose a command's jobs, refusing a config that holds a secret."""
+    # Read when torch loads, also in our children. Threads that spin collapse on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     credentials.load()
     jobs = composer.jobs(overrides, multirun)
     for job in jobs:
@@ -133,37 +136,13 @@ def _execute(jobs: list[Job], out: Output) -> None:
         task.execute(jobs, out)
 
 
-def _as_yaml(jobs: list[Job]) -> str:
-    def tidy(job: Job) -> dict[str, object]:
-        values = job.to_dict()
-        del values["origin"]
-        for key in schema.FILLED_IN_MODEL:
-            del values["model"][key]
-        for part in ("space", "limits"):
-            dimensions = values["model"][part]
-            for name, fields in dimensions.items():
-                given = {key: value for key, value in fields.items() if value is not None}
-                dimensions[name] = {k: v for k, v in given.items() if v is not False}
-        return values
-
-    return yaml.safe_dump_all(map(tidy, jobs), sort_keys=False, allow_unicode=True).rstrip()
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="spotswarm",
-        usage="spotswarm [options] [key=value ...]",
-        description="Train and tune trading models on the cheapest spot GPU that fits.",
-        add_help=False,
-        allow_abbrev=False,
-    )
-    add = parser.add_argument
-    add("overrides", nargs="*", help=argparse.SUPPRESS)
-    add("-h", "--help", action="store_true", help="show this text")
-    add("-m", "--multirun", action="store_true", help="run every combination of key=a,b,c")
-    add("-c", "--cfg", choices=["job"], metavar="job", help="show the composed config; run nothing")
-    add("--resolve", action="store_true", help=argparse.SUPPRESS)  # --cfg always resolves
-    add("-cd", "--config-dir", metavar="DIR", help="a folder of your own configs and models")
-    add("-sc", "--shell-completion", action="store_true", help="install=bash, zsh or fish")
-    add("--version", action="store_true", help="show the version")
-    return parser
+def _as_yaml(job: Job) -> str:
+    values = job.to_dict()
+    del values["origin"]
+    model = values["model"]
+    for key in schema.FILLED_IN_MODEL:
+        del model[key]
+    for dimensions in (model["space"], model["limits"]):
+        for name, fields in dimensions.items():
+            dimensions[name] = {k: v for k, v in fields.items() if v is not None and v is not False}
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from itertools import product
+from typing import get_origin
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Quote, QuotedString, RangeSweep
@@ -85,14 +86,15 @@ def _values(key: str, typed: str, groups: Groups, multirun: bool) -> list[str]:
         return typed.split(",")  # ES=F and ES1! are beyond Hydra's grammar
     if choices := schema.choices(key):
         typed = ",".join(spelling.match(key, text, choices) or text for text in typed.split(","))
-    if schema.is_text(key) and not _is_quoted(typed):
+    kind = schema.types().get(key)
+    if kind in (str, str | None) and not _is_quoted(typed):  # a path, a symbol, an id
         whole = not multirun or key in _HOLD_COMMAS or _exists(typed)
         return [_as_text(text) for text in ([typed] if whole else typed.split(","))]
-    if schema.types().get(key) == tuple[str, ...] and not typed.startswith("${"):
+    if kind == tuple[str, ...] and not typed.startswith("${"):
         items = split_list(typed)
         is_sweep = re.fullmatch(r"\[.*] *, *\[.*]", typed)
         return [_as_list(each) for each in (map(split_list, items) if is_sweep else [items])]
-    if schema.is_list(key) and not typed.startswith(("[", "${")):
+    if get_origin(kind) is tuple and not typed.startswith(("[", "${")):
         typed = f"[{typed}]"
     try:
         parsed = OverridesParser.create().parse_override(f"{key}={typed}")

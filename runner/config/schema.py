@@ -32,15 +32,6 @@ def types() -> dict[str, Any]:
     return dict(_keys(Job))
 
 
-def is_text(key: str) -> bool:
-    """Whether its value is text, whatever that looks like: a path, a symbol, an id."""
-    return types().get(key) in (str, str | None)
-
-
-def is_list(key: str) -> bool:
-    return get_origin(types().get(key)) is tuple
-
-
 def choices(key: str) -> tuple[str, ...]:
     """The values of a key that has a fixed set of them; empty for any other key."""
     kind = types().get(key)

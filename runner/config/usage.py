@@ -1,5 +1,6 @@
-"""The text of --help."""
+"""The command line's options, and the text of --help."""
 
+import argparse
 from textwrap import fill
 
 from runner.config.files import ConfigFiles
@@ -23,7 +24,28 @@ Common keys (--cfg job shows all, with their values):
 Exit codes: 0 done, 1 the job failed, 2 bad config or input, 3 budget."""
 
 
-def usage(files: ConfigFiles, flags: str) -> str:
+def option_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="spotswarm",
+        usage="spotswarm [options] [key=value ...]",
+        description="Train and tune trading models on the cheapest spot GPU that fits.",
+        add_help=False,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("overrides", nargs="*", help=argparse.SUPPRESS)
+    add("-h", "--help", action="store_true", help="show this text")
+    add("-m", "--multirun", action="store_true", help="run every combination of key=a,b,c")
+    add("-c", "--cfg", choices=["job"], metavar="job", help="show the composed config; run nothing")
+    add("--resolve", action="store_true", help=argparse.SUPPRESS)  # --cfg always resolves
+    add("-cd", "--config-dir", metavar="DIR", help="a folder of your own configs and models")
+    add("-sc", "--shell-completion", action="store_true", help="install=bash, zsh or fish")
+    add("--version", action="store_true", help="show the version")
+    return parser
+
+
+def usage(files: ConfigFiles) -> str:
+    flags = option_parser().format_help()
     tasks = {name: files.option("task", name).get("about", "") for name in files.groups["task"]}
     groups = {name: ", ".join(options) for name, options in files.groups.items() if name != "task"}
     of_tasks = _section("Tasks (task=NAME, or NAME as the first word; run is the default):", tasks)

@@ -26,10 +26,7 @@ def notify(title: str, body: str, *, good: bool = False) -> None:
 
 
 def announce_results(runs: Sequence[Mapping[str, Any]], out: Output) -> None:
-    """Send one message about all that a command has finished, promoted and failed at.
-
-    `runs` are the records of its `result` events.
-    """
+    """Send one message about all that a command has finished, promoted and failed at."""
     if not runs and not out.errors:
         return
     costs = [run["cost_usd"] for run in runs]

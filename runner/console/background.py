@@ -9,11 +9,12 @@ import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from runner import credentials
 from runner.console.launches import launch_caller
 from runner.console.output import INTERRUPTED, Output
-from runner.console.recording import appending, recorded
+from runner.console.recording import CANCELLED, close, recorded
 from runner.errors import Stopped
 from runner.events import LaunchSeen
 from runner.job import Job
@@ -23,23 +24,25 @@ from runner.store.cipher import require_key
 from runner.workflow.records import JobRecord
 
 
+def spawn(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[Any]":
+    """Run one of our modules in a session of its own, which no Ctrl-C here reaches.
+
+    With -P, a file such as secrets.py in the user's folder does not hide the module of that name.
+    """
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    env = credentials.own_environment() | {"SPOTSWARM_HOME": str(home())}
+    options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.Popen(command, env=env, start_new_session=True, **options)
+
+
 def start(record: JobRecord) -> bool:
     """Begin a job, or carry it on. False if it is running or over."""
     if (lock := record.hold()) is None:
         return False
     record.mark("background")
-    # With -P, a file such as secrets.py in the user's folder does not hide the module of that name.
-    command = [sys.executable, "-P", "-m", __name__, record.id, str(lock.fileno())]
-    with lock, (record.folder / "output.txt").open("ab") as output:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            env=credentials.own_environment() | {"SPOTSWARM_HOME": str(home())},
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-        )
+    with lock, (record.folder / "output.txt").open("ab") as log:
+        held = lock.fileno()
+        process = spawn(__name__, record.id, str(held), stdout=log, stderr=log, pass_fds=[held])
     record.name_process(process.pid)
     threading.Thread(target=process.wait, daemon=True).start()
     return True
@@ -53,27 +56,14 @@ def cancel(record: JobRecord) -> None:
     if record.facts()["launches"]:
         start(record)
     else:
-        close(record)
-
-
-def close(record: JobRecord) -> None:
-    """End the record of a cancelled job that has no process to do so."""
-    if lock := record.hold():
-        with lock, appending(record) as stream:
-            stream.end(INTERRUPTED, "cancelled")
-
-
-def stop(record: JobRecord) -> None:
-    """Have a job save its work and exit, to be started again. Its rented machines work on."""
-    if process := record.process():
-        process.terminate()
+        close(record, CANCELLED)
 
 
 def _carry_on(record: JobRecord, jobs: Sequence[Job], out: Output) -> None:
     """A job that is started again must not undo a cancel, pay for a bug twice, or forget a cost."""
     from runner.console.reporter import run_and_tell  # slow to import, and `start` needs none
 
-    launches, approved = record.launches(), record.about["approved_usd"]
+    launches, approved = record.launches(), record.approved_usd
     last = launches[-1] if launches else None
     if last and last.outcome in ("failed", "cancelled", "stopped"):
         from runner.renting.rental import why_unfinished
@@ -88,11 +78,9 @@ def _carry_on(record: JobRecord, jobs: Sequence[Job], out: Output) -> None:
 
 
 def main(id: str, descriptor: int) -> int:
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command line does
     os.set_inheritable(descriptor, False)
-    record, out = JobRecord.find(id), Output()
+    record, out = JobRecord.find(id), Output("silent")
     assert record is not None
-    out.mode = "silent"
     jobs = [replace(job, detach=False, after=None) for job in record.jobs]
     held = (record, os.fdopen(descriptor, "rb"))
     try:
@@ -100,7 +88,7 @@ def main(id: str, descriptor: int) -> int:
             credentials.load()
             if record.has("cancel"):
                 raise Stopped
-            os.chdir(record.about["cwd"])
+            os.chdir(record.cwd)
             require_key(any(job.encrypt for job in jobs))
             _carry_on(record, jobs, out)
     except KeyboardInterrupt:

@@ -30,8 +30,8 @@ class Output:
     While it has a `stream`, each record and message becomes an event, which a `View` then prints.
     """
 
-    def __init__(self, json: bool = False) -> None:
-        self.mode: Literal["text", "json", "events", "silent"] = "json" if json else "text"
+    def __init__(self, mode: Literal["text", "json", "events", "silent"] = "text") -> None:
+        self.mode = mode
         self.stream: Stream | None = None
         self.before_asking: Sequence[Callable[[], None]] = ()  # they wait for the plan to be drawn
         self.stop = threading.Event()

@@ -5,8 +5,8 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from typing import IO
 
@@ -25,15 +25,35 @@ from runner.workflow.records import FINAL, JobRecord, folder_in
 
 POLL_SECONDS = 0.2
 _COPY_SECONDS = 30
-_ABANDONED = "No process is working on it. The same command carries on from here."
+_LEFT = "No process is working on it. The same command carries on from here."
+_ABANDONED = {"exit_code": INTERRUPTED, "state": "interrupted", "error": _LEFT}
+CANCELLED = {"exit_code": INTERRUPTED, "state": "cancelled"}
 log = logging.getLogger(__name__)
 
+Teller = Callable[[Stream], object]
 
-def streaming(
-    jobs: Sequence[Job], out: Output, job: str | None = None
-) -> AbstractContextManager[None]:
-    """For a command that leaves no record."""
-    return _told(jobs, out, Stream(View(out).show, job))
+
+@contextmanager
+def streaming(jobs: Sequence[Job], out: Output, stream: Stream | None = None) -> Iterator[None]:
+    """Tell all that the block says as events. Without a `stream`, they are only drawn."""
+    out.stream = stream = stream or Stream(View(out).show)
+    try:
+        stream.emit("started", label=jobs[0].label, jobs=len(jobs), version=__version__)
+        yield
+    except SpotswarmError as error:
+        out.fail(error)
+    except KeyboardInterrupt:
+        out.interrupt()
+        raise
+    except BaseException as error:
+        crash = f"{type(error).__name__}: {error}"
+        out.ending = {"exit_code": 1, "state": "failed", "error": crash}
+        raise
+    finally:
+        with stop_on_signals(threading.Event()):  # a late signal must not cut this short
+            stream.end(**out.how_it_ended())
+            stream.queue.drain()
+            out.stream, out.before_asking = None, ()
 
 
 @contextmanager
@@ -52,7 +72,7 @@ def recorded(
     with ExitStack() as stack:
         watchers = [stack.enter_context(closing(Queue(each))) for each in listeners if each]
 
-        def watch(event: Json) -> None:
+        def pass_on(event: Json) -> None:
             for watcher in watchers:
                 watcher.put(event)
 
@@ -60,12 +80,12 @@ def recorded(
         if record and lock:
             stack.enter_context(lock)
             for event in record.events(jobs[0].after) if jobs[0].after is not None else ():
-                watch(event)
-            stream = stack.enter_context(appending(record, watch, repeat_results=not held))
+                pass_on(event)
+            stream = stack.enter_context(appending(record, pass_on, repeat_results=not held))
         else:
-            stream = Stream(watch)
+            stream = Stream(pass_on)
         out.before_asking = [stream.queue.drain, watchers[0].drain]
-        with _told(jobs, out, stream), _obeying(record, out):
+        with streaming(jobs, out, stream), _obeying(record, out) if record else nullcontext():
             yield record
 
 
@@ -92,7 +112,7 @@ def appending(
         uncopied.append(kept)
         # A command that is refused, or has nothing to do, leaves the store as it is.
         has_begun = any(each["event"] in ("trial_started", "machine") for each in uncopied)
-        if not copy and has_begun and (cipher.is_on() or not record.about["encrypted"]):
+        if not copy and has_begun and (cipher.is_on() or not record.encrypted):
             copy = BatchWriter(folder_in(record.store, record.id), _COPY_SECONDS)
         if copy:
             for each in uncopied:
@@ -111,41 +131,53 @@ def appending(
                 copy.close()
 
 
-def follow(record: JobRecord, out: Output, after: int = 0) -> None:
-    """Show a job's events as they come, until it has ended or has no process."""
-    try:
-        _follow(record, View(out), after)
-    except KeyboardInterrupt:
-        text = f"{record.id} goes on. To end it: spotswarm task=cancel run={record.id}"
-        out.interrupt("detached", text, job=record.id)
-        raise
+def close(record: JobRecord, ending: Json, last_words: Teller = lambda stream: None) -> None:
+    """End the stream of a job that has no process to do so. An interruption is marked only once."""
+    if lock := record.hold():
+        with lock, appending(record) as stream:
+            last_words(stream)
+            stream.queue.drain()
+            if ending["state"] in FINAL or "ending" not in record.last_event():
+                stream.end(**ending)
 
 
-def _follow(record: JobRecord, view: View, after: int) -> None:
-    reader, events = record.reader(after), list[Json]()
-    with closing(view):
+def follow(
+    record: JobRecord, out: Output, after: int | None, catch_up: Teller = lambda stream: None
+) -> None:
+    """Show a job's events as they come, until it has ended or has no process.
+
+    In that case, `catch_up` first records what has happened to the job since its process left.
+    """
+
+    def events() -> Iterator[Json]:
+        tail, held_back = record.tail(), list[Json]()
         while True:
-            state = record.state()
-            events += reader.news()
-            if state == "interrupted" and (lock := record.hold()):
-                with lock:
-                    if "ending" not in record.last_event():
-                        with appending(record) as stream:
-                            stream.end(INTERRUPTED, state, _ABANDONED)
-                    events += reader.news()
-                    stopped = record.last_event()
-            else:
-                stopped = record.last_event() if state in FINAL else {}
+            if is_left := record.state() == "interrupted":
+                close(record, record.last_event().get("ending", _ABANDONED), catch_up)
+            news = held_back + next(tail)
             # The mark of an interruption ends this stream only if nothing follows it.
-            held_back = [events.pop()] if events and "ending" in events[-1] else []
-            for event in events:
-                view.show(event)
-                if event["event"] == "ended":
-                    return
-            if stopped:
-                return view.show(stopped.get("ending", stopped))
-            events = held_back
+            held_back = [news.pop()] if news and "ending" in news[-1] else []
+            yield from news
+            if is_left and held_back:
+                yield held_back[0]["ending"]
             time.sleep(POLL_SECONDS)
+
+    goes_on = f"{record.id} goes on. To end it: spotswarm task=cancel run={record.id}"
+    watch(events(), out, after or 0, record.id, goes_on)
+
+
+def watch(events: Iterable[Json], out: Output, after: int, job: str, goes_on: str) -> None:
+    """Show the events of a job that runs elsewhere, up to `ended`. Ctrl-C leaves it running."""
+    try:
+        with closing(View(out)) as view:
+            for event in events:
+                if event["event"] == "ended":  # whatever its `seq`, since it has the exit code
+                    return view.show(event)
+                if event["seq"] > after:
+                    view.show(event)
+    except KeyboardInterrupt:
+        out.interrupt("detached", goes_on, job=job)
+        raise
 
 
 def _take(jobs: Sequence[Job]) -> tuple[JobRecord, IO[bytes]] | None:
@@ -161,33 +193,11 @@ def _take(jobs: Sequence[Job]) -> tuple[JobRecord, IO[bytes]] | None:
 
 
 @contextmanager
-def _told(jobs: Sequence[Job], out: Output, stream: Stream) -> Iterator[None]:
-    out.stream = stream
-    try:
-        stream.emit("started", label=jobs[0].label, jobs=len(jobs), version=__version__)
-        yield
-    except SpotswarmError as error:
-        out.fail(error)
-    except KeyboardInterrupt:
-        out.interrupt()
-        raise
-    except BaseException as error:
-        crash = f"{type(error).__name__}: {error}"
-        out.ending = {"exit_code": 1, "state": "failed", "error": crash}
-        raise
-    finally:
-        with stop_on_signals(threading.Event()):  # a late signal must not cut this short
-            stream.end(**out.how_it_ended())
-            stream.queue.drain()
-            out.stream, out.before_asking = None, ()
-
-
-@contextmanager
-def _obeying(record: JobRecord | None, out: Output) -> Iterator[None]:
+def _obeying(record: JobRecord, out: Output) -> Iterator[None]:
     """A job stops itself when its record is marked, so no signal can reach a stranger."""
     done, worker = threading.Event(), threading.current_thread()
 
-    def look(record: JobRecord) -> None:
+    def look() -> None:
         while not record.has("cancel"):
             if done.wait(POLL_SECONDS):
                 return
@@ -195,10 +205,7 @@ def _obeying(record: JobRecord | None, out: Output) -> Iterator[None]:
         if worker is threading.main_thread() and worker.ident:
             signal.pthread_kill(worker.ident, signal.SIGTERM)
 
-    if record is None:
-        yield
-        return
-    looker = threading.Thread(target=look, args=(record,), daemon=True)
+    looker = threading.Thread(target=look, daemon=True)
     try:
         try:
             looker.start()

@@ -19,6 +19,7 @@ from runner.search.journal import ranked
 from runner.search.monitor import Progress
 
 _HALF_A_CENT = 0.005  # a sum is approved as it was shown, in cents
+_OF_AN_ENDED_TRIAL = ("status", "objective", "error", "resumed_step")
 
 
 def run_and_tell(
@@ -31,7 +32,7 @@ def run_and_tell(
     outcome = run(jobs, events.Caller(reporter.tell, reporter.approve, out.stop, launch))
     announce_budget(jobs[0].budget.month_usd)
     if outcome.is_news:
-        announce_results(reporter.records, out)
+        announce_results(outcome.results, out)
     return outcome
 
 
@@ -45,7 +46,6 @@ class _Reporter:
         self._stream = out.stream or Stream(self._view.show)
         self._approved_usd, self._plan_is_approved = approved_usd, False
         self._search: _Search | None = None
-        self.records: list[events.Json] = []  # of the `result` events of finished runs
 
     def approve(self, question: str) -> bool | None:
         """A sum that was approved beforehand answers the question of one plan, and no other."""
@@ -94,11 +94,8 @@ class _Reporter:
                 tell_of_launch(out, stream, event)
 
     def _tell_result(self, result: Delivered, job: Job | None, place: events.Json) -> None:
-        self.records.append(record := with_overrides(result_fields(result), job))
-        summary = summary_of(result)
-        self._stream.emit(
-            "result", run_id=result["run_id"], record=record, summary=summary, **place
-        )
+        told = {"record": with_overrides(result_fields(result), job), "summary": summary_of(result)}
+        self._stream.emit("result", run_id=result["run_id"], **told, **place)
 
 
 class _Search:
@@ -148,14 +145,8 @@ class _Search:
             for index in range(told or 0, len(curve)):
                 emit("epoch", **fields, epoch=index + 1, objective=curve[index])
             if trial.ended:
-                end = {key: getattr(trial, key) for key in ("status", "objective", "error")}
-                emit(
-                    "trial_ended",
-                    **fields,
-                    **end,
-                    epoch=len(curve),
-                    resumed_step=trial.resumed_step,
-                )
+                end = {key: getattr(trial, key) for key in _OF_AN_ENDED_TRIAL}
+                emit("trial_ended", **fields, **end, epoch=len(curve))
 
     def _introduce(self, progress: Progress) -> None:
         packing, unit = progress.packing, UNITS[self._score]

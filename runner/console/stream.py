@@ -53,15 +53,14 @@ class Stream:
         self.queue.drain()
         if not self._costs and self.job and state in ("done", "failed"):
             self.emit("cost", usd=0.0, launch=None, reserved_usd=0.0)
-        self.emit(
-            "ended",
-            exit_code=exit_code,
-            state="cancelled" if self._cancelled and state == "failed" else state,
-            error=error and printable(error)[:_LONGEST_ERROR],
-            seconds=round(time.monotonic() - self._began, 3),
-            cost_usd=sum(self._costs.values(), 0.0),
-            **{"report": None} | more,
-        )
+        ending = {
+            "exit_code": exit_code,
+            "state": "cancelled" if self._cancelled and state == "failed" else state,
+            "error": error and printable(error)[:_LONGEST_ERROR],
+            "seconds": round(time.monotonic() - self._began, 3),
+            "cost_usd": sum(self._costs.values(), 0.0),
+        }
+        self.emit("ended", **{"report": None} | more | ending)
 
     def _is_allowed(self, fields: Json) -> bool:
         source, relayed = fields.get("source", "warning"), "origin" in fields
@@ -78,16 +77,16 @@ class Stream:
         for (source, _), allowance in self._allowances.items():
             if allowance.refused:
                 whose = "program" if source == "program" else "machine"
-                self.queue.put(
-                    {"event": "log", "text": left_out(allowance.refused), "source": whose}
-                )
+                notice = {"event": "log", "text": left_out(allowance.refused), "source": whose}
+                self.queue.put(notice)
                 allowance.refused, allowance.told = 0, allowance.clock
 
     def _publish(self, fields: Json) -> None:
         if self._is_new(fields):
             self._seq += 1
-            head = {"event": None, "seq": self._seq, "at": round(time.time(), 3), "job": self.job}
-            self._listener(head | printable(fields))
+            head = {"seq": self._seq, "at": round(time.time(), 3), "job": self.job}
+            # The head is printed first, and replaces that of an `ended` which is told again.
+            self._listener({"event": None} | head | printable(fields) | head)
 
     def _is_new(self, event: Json) -> bool:
         """A process that carries a job on says again much of what the one before it said."""
@@ -98,10 +97,8 @@ class Stream:
             self._reached[name] = number
         match kind := event["event"]:
             case "cost":
-                before, self._costs[event["launch"]] = (
-                    self._costs.get(event["launch"]),
-                    event["usd"],
-                )
+                before = self._costs.get(event["launch"])
+                self._costs[event["launch"]] = event["usd"]
                 return bool(before != event["usd"])
             case "trial_started" | "epoch" | "trial_ended":
                 step = event["epoch"] if kind == "epoch" else event.get("status")

@@ -1,8 +1,10 @@
 """One slot of a schedule: run the jobs that have new bars, and tell the user."""
 
+import logging
 import shutil
 import time
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 
 from filelock import FileLock
 
@@ -10,9 +12,10 @@ from runner.console.announce import announce_budget, announce_results
 from runner.console.output import Output
 from runner.console.reporter import console_caller
 from runner.credentials import VaultDownError
-from runner.errors import LedgerError, OutageError, RejectedError, StoreError
+from runner.errors import DamagedError, LedgerError, OutageError, RejectedError, StoreError
 from runner.ingest.load import load_bars
 from runner.job import Job
+from runner.ledger.home import home
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 from runner.market.bars import Bars
@@ -21,14 +24,53 @@ from runner.renting.placement import would_rent
 from runner.renting.rental import why_unfinished
 from runner.result import Delivered
 from runner.runs import Run, best_points
-from runner.serve.job_history import JobHistory
 from runner.serve.timetable import Slot, SlotOutcome, Timetable
-from runner.store.files import Store
+from runner.space import Point
+from runner.store.files import Store, sha256, to_json
 from runner.study import Study
 from runner.workflow.run import run_studies
 
 # As when a laptop wakes before its network does.
 PASSING = (LedgerError, OutageError, RejectedError, StoreError, VaultDownError)
+FORMAT = 1  # of a job's history
+log = logging.getLogger(__name__)
+
+
+class JobHistory:
+    """What a job remembers between slots: its best settings, and its last run's inputs."""
+
+    def __init__(self, job: Job, before: Sequence[Job]) -> None:
+        """Its key is its store, its name, and its position among the jobs that share both."""
+        names = [(Store.at(each.store).root, each.subject) for each in (*before, job)]
+        self.job, self.key = job, sha256(to_json([names[-1], names.count(names[-1])]))[:12]
+        self._folder, self._file = Store.at(home() / "schedules" / "jobs"), f"{self.key}.json"
+        try:
+            self._last = self._folder.read_record(self._file, FORMAT) or {}
+        except DamagedError as error:
+            log.warning("%s %s starts from its defaults.", error, job.label)
+            self._last = {}
+
+    def trained_on(self, bars: Bars) -> str | None:
+        """The id of the job's last run, if that run had the same settings and the same bars."""
+        return self._last["run_id"] if self._last.get("work") == self._work(bars) else None
+
+    def warmed(self) -> Job:
+        """The job, warm-started from those of the last run's best settings that fit its space."""
+        job, space = self.job, self.job.model.space
+        inside = (
+            {name: value for name, value in point.items() if name in space and value in space[name]}
+            for point in self._last.get("points", ())
+        )
+        points = (*filter(None, inside), *job.search.points)
+        return replace(job, search=replace(job.search, points=points))
+
+    def keep(self, run_id: str, bars: Bars, points: Sequence[Point]) -> None:
+        body = {"run_id": run_id, "work": self._work(bars), "points": list(points)}
+        self._folder.write_record(self._file, FORMAT, body)
+
+    def _work(self, bars: Bars) -> list[object]:
+        """What identifies the job's work on these bars, without the points of the warm start."""
+        return [Run.of(self.job, bars).id, self.job.search.count, asdict(self.job.judge)]
 
 
 def run_slot(jobs: Sequence[Job], last_try: bool, out: Output) -> None:
@@ -42,7 +84,7 @@ def run_slot(jobs: Sequence[Job], last_try: bool, out: Output) -> None:
     with FileLock(timetable.folder / "slot.lock"):
         if (slot := timetable.unfinished()) is None:
             return
-        work = _new_work(jobs, _pinned_bars(timetable, slot), out)
+        work = _new_work(jobs, Store.at(timetable.folder / "bars" / f"{slot.due:.0f}"), out)
         if may_pass():
             return  # for all jobs to share one machine, and one budget.run_usd
         results = _train([study for _, study in work], slot, timetable, out)
@@ -83,18 +125,15 @@ def _ended_for_good(runs: Sequence[Run], slot: Slot) -> Launch | None:
 def _new_work(jobs: Sequence[Job], pinned: Store, out: Output) -> list[tuple[JobHistory, Study]]:
     """A job whose bars cannot be read fails alone."""
     work, shelf = [], Shelf()
-    for (job, guard), history in zip(out.each(jobs), JobHistory.of_each(jobs), strict=True):
+    for number, (job, guard) in enumerate(out.each(jobs)):
         with guard:
+            history = JobHistory(job, jobs[:number])
             bars = _bars_of(history, pinned, out)
             if earlier := history.trained_on(bars):
                 out.note(f"{job.label} has no new bars since run {earlier}.")
             else:
                 work.append((history, Study.of(history.warmed(), shelf.put(bars))))
     return work
-
-
-def _pinned_bars(timetable: Timetable, slot: Slot) -> Store:
-    return Store.at(timetable.folder / "bars" / f"{slot.due:.0f}")
 
 
 def _bars_of(history: JobHistory, pinned: Store, out: Output) -> Bars:

@@ -136,10 +136,8 @@ class Server:
 
 def _has_a_job(launch: str) -> bool:
     """Whether a job is about to supervise it, as a restarted one is, or to cancel it."""
-    states = ((record, record.state()) for record in JobRecord.all())
-    busy = (
-        r
-        for r, state in states
-        if state == "running" or (state == "interrupted" and r.has("cancel"))
-    )
-    return any(launch in record.facts()["launches"] for record in busy)
+    for record in JobRecord.all():
+        is_busy = record.is_held() or (record.has("cancel") and record.state() == "interrupted")
+        if is_busy and launch in record.facts()["launches"]:
+            return True
+    return False

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from runner import credentials
 from runner.console.announce import announce_results
+from runner.console.background import spawn
 from runner.console.output import Output
 from runner.errors import SpotswarmError
 from runner.job import Job
@@ -23,12 +24,7 @@ TRY_AGAIN = 75  # EX_TEMPFAIL
 
 
 def start(work: str, jobs: Sequence[Job]) -> "subprocess.Popen[bytes]":
-    """Start a child in its own session, so that a Ctrl-C reaches it only through the server.
-
-    With -P, a file such as secrets.py in the user's folder does not hide the module of that name.
-    """
-    command, env = [sys.executable, "-P", "-m", __name__, work], credentials.own_environment()
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, env=env, start_new_session=True)
+    process = spawn(__name__, work, stdin=subprocess.PIPE)
     assert process.stdin is not None
     with suppress(BrokenPipeError), process.stdin as pipe:
         pipe.write(json.dumps([job.to_dict() for job in jobs]).encode())
@@ -39,7 +35,7 @@ def main(work: str) -> int:
     from runner.serve.scheduled import PASSING, run_slot
 
     jobs = [Job.from_dict(values) for values in json.load(sys.stdin)]
-    out = Output(json=jobs[0].output == "json")
+    out = Output("json" if jobs[0].output == "json" else "text")
     try:
         with stop_at_once(), out.capturing():
             credentials.load()

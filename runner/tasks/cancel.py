@@ -10,7 +10,7 @@ import psutil
 from runner.console import background
 from runner.console.launches import launch_caller, still_held
 from runner.console.output import Output
-from runner.console.recording import POLL_SECONDS
+from runner.console.recording import CANCELLED, POLL_SECONDS, close
 from runner.errors import InputError, SpotswarmError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
@@ -43,7 +43,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         if record and (not launch or (not current and record.is_held())):
             _cancel_here(record, out)
         elif record and launch == current:
-            background.close(record)
+            close(record, CANCELLED)
 
 
 def _cancel_here(record: JobRecord, out: Output) -> None:

@@ -3,11 +3,10 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rich.table import Table
 
@@ -31,13 +30,11 @@ from runner.store.files import Store
 
 _STYLES = {"ok": "green", "absent": "dim", "old": "yellow", "broken": "red"}
 _OLDEST_DAYS = 90
-State = Literal["ok", "absent", "old", "broken"]  # an absent part is optional
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     name: str
-    state: State
+    state: Literal["ok", "absent", "old", "broken"]  # an absent part is optional
     text: str
 
 
@@ -47,7 +44,7 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
     for check in checks:
         table.add_row(check.name, check.state, redact(check.text), style=_STYLES[check.state])
     out.show(table)
-    out.record({"checks": [asdict(check) for check in checks]})
+    out.record({"checks": [check._asdict() for check in checks]})
     if broken := [check.name for check in checks if check.state == "broken"]:
         raise InputError(f"These need a fix: {', '.join(broken)}.")
 
@@ -76,9 +73,8 @@ def _tried(name: str, check: Callable[[], str]) -> Check:
 def _gpu() -> Check:
     cards = cards_here()
     if not cards and not driver_awaits_restart():
-        return Check(
-            "gpu", "absent", "nvidia-smi lists no card. If there is one, install its driver."
-        )
+        text = "nvidia-smi lists no card. If there is one, install its driver."
+        return Check("gpu", "absent", text)
     import torch  # it takes seconds
 
     from runner.train.unusable_card import is_hidden, why_unusable
@@ -122,8 +118,8 @@ def _controller() -> Check:
 
 def _provider(name: str, job: Job) -> Check:
     if step := PROVIDERS[name].lacks():
-        state: State = "broken" if name == job.provider.name else "absent"
-        return Check(name, state, f"To set it up, {step}")
+        is_chosen = name == job.provider.name
+        return Check(name, "broken" if is_chosen else "absent", f"To set it up, {step}")
     return _tried(name, partial(check_provider, name, job.gpu, job.provider, job.store, job.image))
 
 

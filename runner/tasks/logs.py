@@ -7,9 +7,9 @@ from runner.cloud.agent.heartbeat import heartbeat_folder, read_heartbeats
 from runner.cloud.backends import backend_for
 from runner.console.launches import launch_caller
 from runner.console.output import Output
-from runner.console.recording import appending, follow, streaming
-from runner.console.stream import printable
-from runner.console.view import View, line_of
+from runner.console.recording import follow, streaming, watch
+from runner.console.stream import Stream, printable
+from runner.console.view import line_of
 from runner.errors import InputError, OutageError
 from runner.events import Json
 from runner.job import Job
@@ -20,16 +20,14 @@ from runner.renting.monitor import reconcile, retell
 from runner.renting.relay import Relay
 from runner.workflow.records import ID, JobRecord, resolve, stored_events
 
-_RENEWED = {"event", "seq", "at", "job", "seconds", "cost_usd"}
-
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     job, run = jobs[0], jobs[0].run
     record, launch = resolve(run) if run else _likeliest()
     if record and not launch and out.mode == "events":
-        follow(record, out, job.after or 0)
+        follow(record, out, job.after)
     elif record and not launch:
-        _show({"job": record.id}, _entries(record.events(job.after or 0)), out)
+        _show({"job": record.id}, _entries(record.events(), job.after), out)
     elif run and ID.fullmatch(run) and not record:
         _from_store(job, run, out)
     else:
@@ -47,30 +45,28 @@ def _likeliest() -> tuple[JobRecord | None, str | None]:
 def _from_store(job: Job, id: str, out: Output) -> None:
     if not (events := stored_events(job.store, id)):
         raise InputError(f"There is no job {id}, here or in {job.store}. See task=status.")
-    news = [event for event in events if event["seq"] > (job.after or 0)]
     if out.mode != "events":
-        return _show({"job": id}, _entries(news), out)
-    view, last = View(out), events[-1].get("ending", events[-1])
-    for event in news[:-1]:
-        view.show(event)
-    view.show(last)
+        return _show({"job": id}, _entries(events, job.after), out)
+    out.ending = {"state": "detached", "job": id}  # for a copy that has no end yet
+    watch([*events[:-1], events[-1].get("ending", events[-1])], out, job.after or 0, id, "")
 
 
 def _of_launch(jobs: Sequence[Job], run: str | None, record: JobRecord | None, out: Output) -> None:
     ledger = Ledger()
     launch = latest_launch(ledger, run)
+
+    def catch_up(stream: Stream | None) -> None:
+        retell(ledger, launch, launch_caller(out, stream))
+
     if launch.active and launch.offer_of(launch.active).keeping != "bucket":
         reconcile(ledger, launch.name, launch_caller(Output()))  # which copies the log home
     if out.mode == "events" and record:
-        if record.state() == "interrupted" and (lock := record.hold()):
-            with lock:
-                _catch_up(record, ledger, launch, out)
-        return follow(record, out, jobs[0].after or 0)
+        return follow(record, out, jobs[0].after, catch_up)
     if jobs[0].after is not None:
         raise InputError(f"For {launch.name}, after= needs output=events and its job's record.")
     if out.mode == "events":
         with streaming(jobs, out):
-            return retell(ledger, launch, launch_caller(out))
+            return catch_up(out.stream)
     heartbeats = read_heartbeats(heartbeat_folder(launch.store, launch.name))
     entries = [(event.at, event.text) for event in ledger.events(launch.name)]
     entries += [(beat.began, f"The machine's log:\n{beat.log.rstrip()}") for beat in heartbeats]
@@ -80,18 +76,9 @@ def _of_launch(jobs: Sequence[Job], run: str | None, record: JobRecord | None, o
     _show({"launch": launch.name}, sorted(entries, key=lambda entry: entry[0]), out)
 
 
-def _catch_up(record: JobRecord, ledger: Ledger, launch: Launch, out: Output) -> None:
-    """Record what has come since a job's command left. It still ends as that command did."""
-    ending = record.last_event().get("ending")
-    with appending(record) as stream:
-        retell(ledger, launch, launch_caller(out, stream))
-        stream.queue.drain()
-        if ending and "ending" not in record.last_event():
-            stream.end(**{key: ending[key] for key in ending.keys() - _RENEWED})
-
-
-def _entries(events: Iterable[Json]) -> list[tuple[float, str]]:
-    return [(event["at"], line) for event in events if (line := line_of(event))]
+def _entries(events: Iterable[Json], after: int | None = None) -> list[tuple[float, str]]:
+    news = (event for event in events if not after or event["seq"] > after)
+    return [(event["at"], line) for event in news if (line := line_of(event))]
 
 
 def _show(name: Json, entries: Iterable[tuple[float, str]], out: Output) -> None:

@@ -1,6 +1,7 @@
 """task=models: the store's finished runs side by side, and what is promoted."""
 
 from collections.abc import Container, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,25 +14,30 @@ from runner.job import Job
 from runner.judge.score_kinds import unit_of
 from runner.store.files import Store
 from runner.store.promotions import Change, rolled_back
+from runner.store.results import BUNDLE
+from runner.workflow.choose import describing_keys, differing_key
 from runner.workflow.going_live import age_of
-from runner.workflow.models import Row, best_score, list_models, standing
+from runner.workflow.models import Models, Row, best_score, list_models, standing
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
     for job, guard in out.each(jobs):
         with guard:
-            _list(Store.at(job.store), out)
+            _list(job, out)
 
 
-def _list(store: Store, out: Output) -> None:
+def _list(job: Job, out: Output) -> None:
+    store, keys = Store.at(job.store), describing_keys(job)
     models = list_models(store)
+    if keys:
+        models = _only(models, job, keys)
     out.record(models.fields())
     groups = sorted({row.group for row in models.runs})  # by market, and then by period
     for group in groups:
         out.show("\n" * (group != groups[0]) + group)
         out.show(_runs([row for row in models.runs if row.group == group]))
     if not groups:
-        out.show(f"{store.root} holds no finished run.")
+        out.show(f"{store.root} holds no finished run{' with these settings' * bool(keys)}.")
     if models.refits:
         out.show("")
         out.show_whole(_refits(models.refits))
@@ -46,6 +52,20 @@ def _list(store: Store, out: Output) -> None:
         out.show(f"{name}'s {age_of(models.live[name].read)}.")
     for name, why in models.flagged.items():
         out.show(f"Warning: {name} is live, but would be refused today: {why}.")
+
+
+def _only(models: Models, job: Job, keys: list[str]) -> Models:
+    """The runs, refits and names whose bundles agree with the job in these keys."""
+    store, ids = Store.at(job.store), [row.result["run_id"] for row in models.runs]
+    ids = [run_id for run_id in ids if not differing_key(job, store / run_id / BUNDLE, keys)]
+    others = {name for name, bundle in models.live.items() if differing_key(job, bundle, keys)}
+    by_name: dict[str, Any] = {
+        field: {name: value for name, value in getattr(models, field).items() if name not in others}
+        for field in ("promoted", "live", "last_bars", "flagged")
+    }
+    runs = [row for row in models.runs if row.result["run_id"] in ids]
+    refits = [refit for refit in models.refits if refit["run_id"] in ids]
+    return replace(models, runs=runs, refits=refits, **by_name)
 
 
 def _runs(rows: Sequence[Row]) -> Table:

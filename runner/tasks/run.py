@@ -8,6 +8,8 @@ from runner.console.launches import launch_caller
 from runner.console.output import Output
 from runner.console.recording import follow, recorded, streaming
 from runner.console.reporter import run_and_tell
+from runner.console.stream import Stream
+from runner.console.view import View
 from runner.errors import InputError
 from runner.events import Detached
 from runner.job import Job
@@ -34,8 +36,8 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
 def _attach(record: JobRecord, jobs: Sequence[Job], out: Output) -> None:
     """The same command is running in the background. Ctrl-C leaves it so."""
     if jobs[0].detach:
-        with streaming(jobs, out, record.id):
+        with streaming(jobs, out, Stream(View(out).show, record.id)):
             launch_caller(out).on_event(Detached(None, record.facts()["run_ids"]))
         return
     out.note(f"Attaching to {record.id}. To end it: spotswarm task=cancel run={record.id}")
-    follow(record, out, jobs[0].after or 0)
+    follow(record, out, jobs[0].after)

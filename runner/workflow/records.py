@@ -12,10 +12,9 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -39,37 +38,22 @@ _LOCK_TRIES = 20
 _FILES = ("lock", "events.jsonl")
 
 
-class Reader:
-    """Gives each event of a record once, from after a `seq`."""
-
-    def __init__(self, file: Path, after: int) -> None:
-        self._file, self._after, self._offset = file, after, 0
-
-    def news(self) -> list[Json]:
-        try:
-            if self._file.stat().st_size <= self._offset:
-                return []
-            with self._file.open("rb") as file:
-                file.seek(self._offset)
-                *lines, rest = file.read().split(b"\n")
-                self._offset = file.tell() - len(rest)
-        except FileNotFoundError:
-            return []
-        return [event for event in map(_parsed, lines) if event.get("seq", 0) > self._after]
-
-
 @dataclass(frozen=True)
 class JobRecord:
     folder: Path
+    label: str  # this field and those below are in about.json
+    created: float
+    cwd: str
+    store: str
+    settings: str  # see `_digest`
+    approved_usd: float | None  # it may rent without a question if its worst case is within this
+    encrypted: bool
 
     @classmethod
     def create(
         cls, jobs: Sequence[Job], id: str | None = None, approved_usd: float | None = None
     ) -> "JobRecord":
-        """A queued job, or the record that has this id already.
-
-        It may rent without a question if the plan's worst case is within `approved_usd`.
-        """
+        """A queued job, or the record that has this id already."""
         id = id or f"job-{secrets.token_hex(4)}"
         assert ID.fullmatch(id)
         about = {
@@ -81,30 +65,32 @@ class JobRecord:
             "approved_usd": approved_usd,
             "encrypted": cipher.is_on(),
         }
-        record = cls(home() / JOBS / id)
-        record.folder.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=record.folder.parent))  # only its owner can read it
+        (home() / JOBS).mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=home() / JOBS))  # only its owner can read it
         try:
             (draft / "about.json").write_bytes(to_json(about))
             # Not sorted, since the order of a model's space decides what a search samples.
             (draft / "jobs.json").write_text(json.dumps([job.to_dict() for job in jobs]))
             for name in _FILES:
                 (draft / name).touch()
-            draft.rename(record.folder)
+            return cls._read(draft.rename(home() / JOBS / id))
         except OSError:
             shutil.rmtree(draft)
-            if not record.folder.is_dir():
-                raise
-        return record
+            if record := cls.find(id):
+                return record
+            raise
 
     @classmethod
     def find(cls, id: str) -> "JobRecord | None":
-        record = cls(home() / JOBS / id)
+        folder = home() / JOBS / id
         with suppress(OSError, ValueError):  # a power cut or a clean-up may have left a part of it
-            is_whole = all((record.folder / name).exists() for name in _FILES)
-            if ID.fullmatch(id) and is_whole and record.about:
-                return record
+            if ID.fullmatch(id) and all((folder / name).exists() for name in _FILES):
+                return cls._read(folder)
         return None
+
+    @classmethod
+    def _read(cls, folder: Path) -> "JobRecord":
+        return cls(folder, **json.loads((folder / "about.json").read_bytes()))
 
     @classmethod
     def all(cls) -> list["JobRecord"]:
@@ -116,7 +102,7 @@ class JobRecord:
     def unfinished(cls, jobs: Sequence[Job]) -> list["JobRecord"]:
         """Those of the same command that have begun, and neither ended nor been cancelled."""
         digest, begun = _digest(jobs), ("running", "interrupted")
-        same = (each for each in cls.all() if each.about["settings"] == digest)
+        same = (each for each in cls.all() if each.settings == digest)
         return [each for each in same if each.state() in begun and not each.has("cancel")]
 
     @classmethod
@@ -138,25 +124,9 @@ class JobRecord:
         active = (each for each in cls.all() if each.state() in ("queued", "running"))
         return [each for each in active if not each.facts()["launch"]]
 
-    @cached_property
-    def about(self) -> Json:
-        return dict(json.loads((self.folder / "about.json").read_bytes()))
-
     @property
     def id(self) -> str:
         return self.folder.name
-
-    @property
-    def label(self) -> str:
-        return str(self.about["label"])
-
-    @property
-    def created(self) -> float:
-        return float(self.about["created"])
-
-    @property
-    def store(self) -> str:
-        return str(self.about["store"])
 
     @property
     def jobs(self) -> list[Job]:
@@ -178,11 +148,19 @@ class JobRecord:
     def has(self, name: Literal["cancel", "background"]) -> bool:
         return (self.folder / name).exists()
 
-    def reader(self, after: int = 0) -> Reader:
-        return Reader(self.file, after)
+    def tail(self) -> Iterator[list[Json]]:
+        """Each step gives the events that have been written since the step before."""
+        offset = 0
+        while True:
+            lines: list[bytes] = []
+            with suppress(FileNotFoundError), self.file.open("rb") as file:
+                file.seek(offset)
+                *lines, unfinished = file.read().split(b"\n")
+                offset = file.tell() - len(unfinished)
+            yield [event for event in map(_parsed, lines) if "seq" in event]
 
     def events(self, after: int = 0) -> list[Json]:
-        return self.reader(after).news()
+        return [event for event in next(self.tail()) if event["seq"] > after]
 
     def state(self) -> State:
         running = self.is_held()  # first, or a job that ends just now would seem interrupted

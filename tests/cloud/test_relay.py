@@ -126,14 +126,14 @@ def test_nothing_is_missed_or_seen_twice_across_preemptions_and_kills(run, launc
     monkeypatch.setattr(retries, "backend_for", lambda offers: cloud)
     ledger.reserve(launch, 100, 0)
     cloud.hook = kill
-    watcher, seen, state = record.reader(), [], None
+    watcher, seen, state = record.tail(), [], None
     while state != "closed":
         kills += 1
         with suppress(Killed), record.hold(), appending(record) as stream:
             caller = launch_caller(Output(), stream)
             doomed = replace(caller, on_event=dying) if kills % 2 else caller
             ended, state = monitor(ledger, launch.name, "finish", doomed)
-        seen += watcher.news()
+        seen += next(watcher)
 
     def told(kind, key, **wanted):
         own = (e for e in seen if e["event"] == kind and wanted.items() <= e.items())

@@ -1,3 +1,4 @@
+import io
 import os
 import pty
 import select
@@ -7,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from runner.config.completion import candidates
-from tests.drive import TOY, need, spotswarm, wait_for
+from runner.config.completion import Finder
+from runner.config.usage import option_parser
+from tests.drive import ROOT, TOY, need, spotswarm, wait_for
 
 SHELLS = {
     "bash": (["--norc", "--noprofile"], 'eval "$(spotswarm -sc install=bash)"'),
@@ -17,7 +19,7 @@ SHELLS = {
 }
 # The console script answers the shell's questions. Any other call shows what the line became.
 PROGRAM = """#!/bin/sh
-[ "$1" = -sc ] && exec "{script}" "$@"
+[ "$1" = -sc ] || [ -n "$_ARGCOMPLETE" ] && exec "{script}" "$@"
 printf '%s\\n' "$@" >arguments.new && mv arguments.new arguments
 """
 
@@ -27,25 +29,34 @@ printf '%s\\n' "$@" >arguments.new && mv arguments.new arguments
     [
         ("gpu=rtx", "gpu=rtx3090 gpu=rtx4090 gpu=rtx5090"),
         ("-m model=tft,d", "model=tft,dqn"),
-        ("mod", "model. model= models"),
-        ("seed=1 mod", "model. model="),
-        ("model.s", "model.score= model.setup= model.source= model.space."),
+        ("seed=1 -m model=tft,d", "model=tft,dqn"),
+        ("pre", "predict predictions="),
+        ("seed=1 pre", "predictions="),
+        ("model.so", "model.source="),
         ("train.ep", "train.epochs="),
-        ("model=TFT gpu=RTX-4090 model.params.h", "model.params.heads= model.params.hidden="),
+        ("gpu=RTX-4090 -m model=TFT model.params.h", "model.params.heads= model.params.hidden="),
         ("output=", "output=events output=json output=text"),
         ("approve=t", "approve=true"),
         ("dataset.date_order=d", "dataset.date_order=dmy"),
         (f"--config-dir {TOY[1]} model=to", "model=toy"),
         ("--c", "--cfg --config-dir"),
         ("--cfg ", "job"),
-        ("--config-dir ", ""),
-        ("dataset.path=b", ""),
-        ("dataset.path='my b", ""),
+        ("--config-dir b", "bars/"),
+        ("dataset.path=b", "dataset.path=bars/"),
+        ("dataset.path=~/bars/", "dataset.path=~/bars/es.csv"),
         ("hyd", ""),
     ],
 )
-def test_the_candidates_for_a_word(line, words):
-    assert candidates(f"spotswarm {line}", ["--cfg", "--config-dir", "--help"]) == words.split()
+def test_the_candidates_for_a_word(line, words, folder, monkeypatch):
+    (folder / "bars").mkdir()
+    (folder / "bars/es.csv").touch()
+    line, answer = f"spotswarm {line}", io.StringIO()
+    asked = {"_ARGCOMPLETE": "1", "COMP_LINE": line, "COMP_POINT": str(len(line))}
+    for name, value in (asked | {"HOME": str(folder)}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(Finder, "_init_debug_stream", lambda _: None)  # it takes over file 9
+    Finder()(option_parser(), False, lambda code: None, answer)
+    assert sorted(answer.getvalue().split()) == words.split()
 
 
 def test_an_unknown_shell_is_told_the_known_ones():
@@ -62,6 +73,7 @@ def test_the_tab_key_completes_in_a_real_shell(folder, shell):
     program.chmod(0o755)
     options, install = SHELLS[shell]
     environment = {"HOME": str(folder), "PATH": f"{program.parent}:{os.defpath}", "TERM": "dumb"}
+    environment["PYTHONPATH"] = str(ROOT)
     keyboard, terminal = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
     process = subprocess.Popen(

@@ -33,7 +33,7 @@ class Schedule:
             self.timetable.begin_due(0.0) if self.timetable.last() is None else None
             assert self.timetable.begin_due(float(next(self._weeks) * WEEK))
         with redirect_stdout(io.StringIO()) as printed:
-            out = Output(json=True)
+            out = Output("json")
             with out.capturing():
                 scheduled.run_slot(jobs, last_try, out)
         records = map(json.loads, printed.getvalue().splitlines())

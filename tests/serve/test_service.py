@@ -214,7 +214,7 @@ def test_the_client_shows_the_plan_and_submits_the_approved_sum(folder, account,
         assert refused.code == 2 and "Worst case" in refused.err and not JobRecord.all()
         accepted = spotswarm(f"server={call.address}", *words, "output=json").record
     assert questions == ["Rent, for at most $3.00?"] * 2
-    assert JobRecord.find(accepted["job"]).about["approved_usd"] == 3
+    assert JobRecord.find(accepted["job"]).approved_usd == 3
 
 
 def test_a_tree_arrives_with_its_links_and_modes_in_small_chunks(folder):

@@ -22,6 +22,7 @@ from runner.serve.rpc import service as methods
 from runner.serve.rpc.access import client_token, server_token, token_file
 from runner.serve.rpc.guard import Guard
 from runner.serve.rpc.listener import MOST_REQUEST_BYTES, listening
+from runner.workflow.choose import describing_keys
 from runner.workflow.records import JobRecord
 from tests.cloud.samples import give_key
 from tests.drive import ROOT, spotswarm, wait_for
@@ -32,7 +33,8 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 
 def composed(own, *words, multirun=False, **options):
-    return Guard(own_jobs(*own, **options)).compose("run", words, multirun).jobs[0]
+    jobs, _ = Guard(own_jobs(*own, **options)).compose("run", words, multirun)
+    return jobs[0]
 
 
 def test_every_call_needs_the_token_even_on_loopback():
@@ -136,6 +138,7 @@ FORBIDDEN = [
     "model.outputs=[x]",
     "dataset.path=bars.csv",
     "dataset.dir=elsewhere",
+    "dataset.pool=[elsewhere]",
     "store=elsewhere",
     "image=mine",
     "plan.write=elsewhere",
@@ -233,6 +236,15 @@ def test_a_job_gets_the_servers_bars_but_not_what_its_schedule_does():
     assert composed(weekly).dataset.name == "sample"
 
 
+def test_the_servers_pool_goes_with_its_bars_and_hides_no_model():
+    own = ("dataset=es", "dataset.path=es.csv", "dataset.pool=[nq.csv,old bars/*.csv]")
+    dataset = composed(own, "dataset.feature_set=basic").dataset
+    assert (dataset.pool, dataset.feature_set) == (("nq.csv", "old bars/*.csv"), "basic")
+    assert composed(own, "dataset=nq").dataset.pool == ()
+    (listing,), _ = Guard(own_jobs(*own)).compose("models", [], False)
+    assert describing_keys(listing) == []
+
+
 def test_a_rental_needs_an_approval(folder, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
     give_key(folder)
@@ -245,7 +257,7 @@ def test_a_rental_needs_an_approval(folder, monkeypatch):
     with service("approve=true") as call:
         assert JobRecord.find(call("Submit", **rent).job_id).jobs[0].approve
         bound = JobRecord.find(call("Submit", **rent, approved_usd=2).job_id)
-        assert not bound.jobs[0].approve and bound.about["approved_usd"] == 2
+        assert not bound.jobs[0].approve and bound.approved_usd == 2
 
 
 def test_what_is_beyond_a_limit_is_refused_at_once(monkeypatch):

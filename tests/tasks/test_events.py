@@ -27,7 +27,7 @@ from runner.errors import OutageError
 from runner.store import cipher
 from runner.store.files import Store
 from runner.tasks import cancel
-from runner.workflow.records import JobRecord
+from runner.workflow.records import JobRecord, folder_in
 from tests.cloud.samples import give_key, write_catalogs
 from tests.drive import ONCE, ROOT, TOY, need, spotswarm, wait_for
 
@@ -253,13 +253,13 @@ def test_a_queued_job_is_made_once_and_cancelled_without_a_process(bars):
 
 def test_a_line_that_a_kill_has_torn_is_never_read(bars):
     record = a_record(bars)
-    reader = record.reader()
+    tail = record.tail()
     for text in ("one", "two"):
         with appending(record) as events:
             events.emit("warning", text=text)
         with record.file.open("a") as file:
             file.write('{"event": "warning", "seq": 99')
-        assert [event["text"] for event in reader.news()] == [text]
+        assert [event["text"] for event in next(tail)] == [text]
     assert [event["seq"] for event in record.events()] == [1, 2]
 
 
@@ -289,6 +289,13 @@ def test_a_bucket_has_the_events_encrypted_for_another_computer(bars, bucket, mo
     assert spotswarm(*logs, "after=2").records == events[2:]
     assert spotswarm("task=clean", f"store={bucket}", "keep_days=0", "approve=true").code == 0
     assert not jobs.sizes()
+
+
+def test_a_stored_copy_without_an_end_does_not_say_that_the_job_is_done():
+    started = {"event": "started", "seq": 1, "at": 1.0, "job": "job-0123abcd"}
+    folder_in("runs", started["job"]).write_record("000000001.json", 1, [started])
+    first, ended = spotswarm("task=logs", "run=job-0123abcd", "output=events").records
+    assert (first, ended["state"], ended["job"]) == (started, "detached", started["job"])
 
 
 def test_clean_asks_and_leaves_a_job_that_is_recent_or_under_way(bars):

@@ -42,6 +42,22 @@ def altered(run_id, new_id, config=lambda config: None, **fields):
     return new_id
 
 
+def test_it_lists_only_the_model_and_the_dataset_that_are_named():
+    real = saved(frame_with_flow(4000, edge=0), "real.csv")[:3]
+    sample, own = train("promote=true", "name=a"), train(*real, "promote=true", "name=b")
+
+    def shown(*words):
+        record = spotswarm(*TOY[:2], "task=models", *words, "output=json").record
+        return [run["run_id"] for run in record["runs"]], [*record["promoted"]]
+
+    assert shown() == shown("model=toy") == ([sample, own], ["a", "b"])
+    assert shown("model=toy", "dataset=sample") == ([sample], ["a"])
+    assert shown("dataset.path=real.csv") == ([own], ["b"])
+    assert shown("model=tft") == shown("dataset=nq") == ([], [])
+    said = " ".join(spotswarm("task=models", "model=tft").out.split())
+    assert "no finished run with these settings" in said
+
+
 def test_only_runs_of_one_market_target_horizon_and_period_share_a_table():
     frame = frame_with_flow(4000, edge=0)
     frame["calm"] = (frame["high"] - frame["low"]).shift(-3)

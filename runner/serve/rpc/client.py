@@ -6,8 +6,9 @@ import secrets
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from rich.table import Table
 
 from runner.config import spelling
 from runner.console.output import Output, cost_text, duration
+from runner.console.recording import watch
 from runner.console.stream import Stream
 from runner.console.view import View, line_of
 from runner.errors import InputError, SpotswarmError, require
@@ -31,18 +33,17 @@ from runner.store.files import MANIFEST, Store
 from runner.store.results import BUNDLE
 from runner.workflow.records import FINAL, ID
 
-# The keys that each task reads here. Only the first four tasks send others to the server.
-_TASKS = {
+_COMPOSED = ("run", "plan", "models", "costs")  # the tasks whose other keys go to the server
+_TASKS: dict[str, tuple[str, ...]] = {  # the keys that each task reads here
+    **dict.fromkeys(_COMPOSED, ()),
     "run": ("detach",),
-    "plan": (),
-    "models": (),
-    "costs": (),
     "status": ("run",),
     "logs": ("run", "after"),
     "cancel": ("run",),
     "fetch": ("run", "name", "refit"),
     "export": ("run", "name", "refit", "export"),
 }
+_OF_A_JOB = ("label", "state", "created", "cost_usd", "seq")
 _CUT_OFF = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED)
 _FAILURES = (*_CUT_OFF, StatusCode.INTERNAL, StatusCode.UNKNOWN, StatusCode.RESOURCE_EXHAUSTED)
 _PATIENCE_SECONDS = 600  # with a server that has gone away in the middle of a job
@@ -67,18 +68,19 @@ def execute(words: Sequence[str], groups: spelling.Groups, multirun: bool, out: 
     mode: Any = own.get("output", "text").lower()
     require(mode in ("text", "json", "events"), "output", mode, "text, json or events")
     out.mode = mode
-    for key in sent if task not in list(_TASKS)[:4] else ():
-        raise InputError(
-            f"With server=, task={task} takes only {', '.join(_TASKS[task])}: no {key}."
-        )
-    request = {"overrides": [f"{key}={value}" for key, value in sent.items()]}
-    with _channel(own["server"], own.get("serve.tls_cert")) as (channel, token):
-        client = _Client(channel, token, own, out)
+    for key in () if task in _COMPOSED else sent:
+        takes = ", ".join(_TASKS[task])
+        raise InputError(f"With server=, task={task} takes only {takes}: no {key}.")
+    if multirun and task not in ("run", "plan"):
+        raise InputError(f"With server=, task={task} takes no --multirun.")
+    overrides = [f"{key}={value}" for key, value in sent.items()]
+    with _connected(own["server"], own.get("serve.tls_cert")) as call:
+        client = _Client(call, own, out)
         if task == "run":
-            client.run(request | {"multirun": multirun})
-        elif task in ("plan", "models", "costs"):
-            request["overrides"].append(f"output={mode}")
-            client.print_reply(task.title(), request | ({"multirun": True} if multirun else {}))
+            client.run(overrides, multirun)
+        elif task in _COMPOSED:
+            sweep = {"multirun": True} if multirun else {}
+            _print(call(task.title(), overrides=[*overrides, f"output={mode}"], **sweep), out)
         else:
             getattr(client, task)()
     if out.stream:
@@ -86,25 +88,24 @@ def execute(words: Sequence[str], groups: spelling.Groups, multirun: bool, out: 
 
 
 @contextmanager
-def _channel(address: str, cert: str | None) -> Iterator[tuple[grpc.Channel, str]]:
-    """TLS, unless the server is on this machine and no certificate is named."""
-    parts = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+]):\d{1,5}", address)
-    require(parts is not None, "server", address, "host:port, such as 127.0.0.1:9478")
-    assert parts
-    here, token = is_loopback(parts[1]), client_token(parts[1])
+def _connected(address: str, cert: str | None) -> Iterator[Callable[..., Any]]:
+    """Gives the function that calls a method. It uses TLS, unless the server is on this machine
+    and no certificate is named."""
+    is_address = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+]):\d{1,5}", address) is not None
+    require(is_address, "server", address, "host:port, such as 127.0.0.1:9478")
+    host, file = address.rpartition(":")[0], None if cert is None else Path(cert).expanduser()
+    here, token = is_loopback(host), client_token(host)
     options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", int(not here))]
-    if here and cert is None:
+    if here and not file:
         channel = grpc.insecure_channel(f"dns:///{address}", options)
     else:
-        is_file = cert is None or Path(cert).expanduser().is_file()
-        require(is_file, "serve.tls_cert", cert, "the PEM file of the certificate to trust")
-        trusted = grpc.ssl_channel_credentials(
-            Path(cert).expanduser().read_bytes() if cert else None
-        )
+        rule = "the PEM file of the certificate to trust"
+        require(not file or file.is_file(), "serve.tls_cert", cert, rule)
+        trusted = grpc.ssl_channel_credentials(file.read_bytes() if file else None)
         channel = grpc.secure_channel(f"dns:///{address}", trusted, options)
     try:
         with channel:
-            yield channel, token
+            yield partial(protocol.call, channel, token)
     except grpc.RpcError as error:
         text = str(error.details())
         if error.code() in _CUT_OFF:
@@ -115,48 +116,47 @@ def _channel(address: str, cert: str | None) -> Iterator[tuple[grpc.Channel, str
         raise (SpotswarmError if error.code() in _FAILURES else InputError)(text) from None
 
 
+def _print(reply: Any, out: Output) -> None:
+    if out.mode == "events":
+        for line in reply.printed.stdout.splitlines():
+            View(out).show(json.loads(line))
+    else:
+        sys.stderr.write(reply.printed.stderr)
+        sys.stdout.write(reply.printed.stdout)
+
+
 class _Client:
-    def __init__(self, channel: grpc.Channel, token: str, own: dict[str, str], out: Output) -> None:
-        self._channel, self._token, self._own, self._out = channel, token, own, out
+    def __init__(self, call: Callable[..., Any], own: dict[str, str], out: Output) -> None:
+        self._call, self._own, self._out = call, own, out
         self._plan_is_shown = False
 
-    def run(self, request: Json) -> None:
+    def run(self, overrides: list[str], multirun: bool) -> None:
         detach = self._is_true("detach")
         # The server's own approve=true is no reason to spare this user the question.
-        request = request | {"overrides": ["approve=false", *request["overrides"]]}
-        submit = request | {"request_id": secrets.token_hex(16), "attach": True}
+        overrides = ["approve=false", *overrides]
+        request = {"multirun": multirun, "request_id": secrets.token_hex(16), "attach": True}
         try:
-            job = self._call("Submit", **submit)
+            job = self._call("Submit", overrides=overrides, **request)
         except grpc.RpcError as error:
             if error.code() != StatusCode.FAILED_PRECONDITION:
                 raise
-            job = self._call("Submit", **submit, approved_usd=self._approved_usd(request))
+            plan = self._call("Plan", overrides=[*overrides, "output=events"], multirun=multirun)
+            usd = self._approved_usd(plan)
+            job = self._call("Submit", overrides=overrides, **request, approved_usd=usd)
         if detach:
             self._record({"job": job.job_id, "detached": True})
             self._out.write(f"{job.job_id} is {job.state}. {self._how_to_return(job.job_id)}")
         else:
             self._out.note(f"{job.job_id} is {job.state} at {self._own['server']}.")
-            self._follow(job.job_id, downloads=True)
-
-    def print_reply(self, method: str, request: Json) -> None:
-        if "multirun" in request and method != "Plan":
-            raise InputError(f"With server=, task={method.lower()} takes no --multirun.")
-        printed = self._call(method, **request).printed
-        if self._out.mode == "events":
-            for line in printed.stdout.splitlines():
-                View(self._out).show(json.loads(line))
-        else:
-            sys.stderr.write(printed.stderr)
-            sys.stdout.write(printed.stdout)
+            self._watch(job.job_id, self._delivered(job.job_id))
 
     def status(self) -> None:
         table = Table("job", "", "state", "runs", "cost", box=None, pad_edge=False)
         for job in self._jobs():
-            fields = {field.name: getattr(job, field.name) for field in job.DESCRIPTOR.fields}
-            del fields["warnings"]
+            fields = {key: getattr(job, key) for key in _OF_A_JOB}
             fields |= {"run_ids": [*job.run_ids], "launches": [*job.launches]}
-            fields |= {"exit_code": job.exit_code if job.state in FINAL else None}
-            self._record({"job": fields.pop("job_id"), **fields})
+            exit_code = job.exit_code if job.state in FINAL else None
+            self._record({"job": job.job_id, **fields, "exit_code": exit_code})
             cells = (job.label, job.state, " ".join(job.run_ids), cost_text(job.cost_usd))
             table.add_row(job.job_id, *cells)
         self._out.show(table if table.rows else "The server has no jobs.")
@@ -165,11 +165,12 @@ class _Client:
         """The log so far or, with output=events, the events until the job ends."""
         after = self._own.get("after", "0")
         require(after.isdecimal(), "after", after, "0 or more")
-        job = self._one_of(self._jobs()[-1:])
+        job = self._latest()
+        events = self._events(job.job_id)
         if self._out.mode == "events":
-            return self._follow(job.job_id, downloads=False, after=int(after))
-        events = islice(self._events(job.job_id, int(after)), max(0, job.seq - int(after)))
-        text = "\n".join(filter(None, map(line_of, events)))
+            return self._watch(job.job_id, events, int(after))
+        so_far = [*islice(events, job.seq)]
+        text = "\n".join(filter(None, map(line_of, so_far[int(after) :])))
         self._record({"job": job.job_id, "log": text})
         self._out.write(text)
 
@@ -178,21 +179,24 @@ class _Client:
         unfinished = [job for job in jobs if job.state not in FINAL]
         if not unfinished and "run" not in self._own:
             return self._out.note("The server has no unfinished job.")
-        before = self._one_of(unfinished or jobs[-1:])
+        if len(unfinished) > 1:
+            ids = ", ".join(job.job_id for job in unfinished[:10])
+            raise InputError(f"Say which, with run=: {ids}.")
+        before = (unfinished or jobs)[-1]
         job = self._call("Cancel", job_id=before.job_id)
-        *events, ended = self._events(job.job_id, 0)
+        *events, ended = self._events(job.job_id)
         news = [e for e in events[before.seq :] if e["event"] == "warning" and "origin" not in e]
         for text in dict.fromkeys([*(event["text"] for event in news), *job.warnings]):
             self._out.warn(text)
         self._record({"job": job.job_id, **{key: ended[key] for key in ("state", "cost_usd")}})
         verb = "was already" if before.state in FINAL else "is"
-        self._out.show(
-            f"{job.job_id} {verb} {ended['state']}. It cost about ${ended['cost_usd']:.4f}."
-        )
+        cost = f"It cost about ${ended['cost_usd']:.4f}."
+        self._out.show(f"{job.job_id} {verb} {ended['state']}. {cost}")
 
     def fetch(self) -> None:
         if "name" not in self._own and not RUN_ID.fullmatch(self._own.get("run", "")):
-            return self._follow(self._one_of(self._jobs()[-1:]).job_id, downloads=True)
+            job_id = self._latest().job_id
+            return self._watch(job_id, self._delivered(job_id))
         folder = self._bring_bundle(**self._model())
         self._record({"run_id": folder.parent.name, "bundle": str(folder)})
         self._out.write(f"Bundle   {folder}")
@@ -207,9 +211,6 @@ class _Client:
         onnx = str(folder / "model.onnx")
         self._record({"run_id": run_id, "export": str(folder), "onnx": onnx})
         self._out.write(f"Export   {folder}")
-
-    def _call(self, method: str, /, **fields: Any) -> Any:
-        return protocol.call(self._channel, self._token, method, **fields)
 
     def _record(self, fields: Json) -> None:
         if self._out.mode == "events" and not self._out.stream:
@@ -229,12 +230,10 @@ class _Client:
             raise InputError(f"The server has no job of {run}. task=status lists its jobs.")
         return named
 
-    def _one_of(self, jobs: Sequence[Any]) -> Any:
-        if not jobs:
+    def _latest(self) -> Any:
+        if not (jobs := self._jobs()):
             raise InputError("The server has no jobs.")
-        if len(jobs) > 1:
-            raise InputError(f"Say which, with run=: {', '.join(job.job_id for job in jobs[:10])}.")
-        return jobs[0]
+        return jobs[-1]
 
     def _model(self) -> Json:
         if ("run" in self._own) == ("name" in self._own):
@@ -251,10 +250,9 @@ class _Client:
             f"run={job_id} {words}\nTo end it: spotswarm task=cancel run={job_id} {words}"
         )
 
-    def _approved_usd(self, request: Json) -> float:
+    def _approved_usd(self, reply: Any) -> float:
         """Show the plan and ask its question. The job then rents for no more than that."""
-        request = request | {"overrides": [*request["overrides"], "output=events"]}
-        events = [*map(json.loads, self._call("Plan", **request).printed.stdout.splitlines())]
+        events = [*map(json.loads, reply.printed.stdout.splitlines())]
         for event in events if self._out.mode != "events" else ():  # those are the job's alone
             if event["event"] in ("planned", "warning"):
                 self._plan_is_shown |= event["event"] == "planned"
@@ -267,38 +265,35 @@ class _Client:
             raise InputError(f"Nothing was rented.{fix}")
         return float(usd)
 
-    def _follow(self, job_id: str, downloads: bool, after: int = 0) -> None:
-        out, began = self._out, None
-        try:
-            with closing(View(out)) as view:
-                for event in self._events(job_id, 0):
-                    began = began or event["at"]
-                    if event["seq"] <= after and event["event"] != "ended":  # it has the exit code
-                        continue
-                    if downloads and event["event"] == "result":
-                        view.close()
-                        self._bring_result(event["record"])
-                    for holder in (event, event.get("record", {})) if out.mode == "text" else ():
-                        there = filter(holder.get, ("report", "onnx"))
-                        holder |= {key: f"{holder[key]} (on the server)" for key in there}
-                    if event["event"] == "planned" and self._plan_is_shown:
-                        self._plan_is_shown = False
-                        continue
-                    view.show(event)
-                    if event["event"] == "ended" and out.mode != "events":
-                        took = f"{duration(event['at'] - began)} and {cost_text(event['cost_usd'])}"
-                        out.note(f"{job_id} is {event['state']}, after {took}.")
-        except KeyboardInterrupt:
-            out.interrupt("detached", self._how_to_return(job_id), job=job_id)
-            raise
+    def _watch(self, job_id: str, events: Iterator[Json], after: int = 0) -> None:
+        watch(events, self._out, after, job_id, self._how_to_return(job_id))
 
-    def _events(self, job_id: str, after: int) -> Iterator[Json]:
+    def _delivered(self, job_id: str) -> Iterator[Json]:
+        """A job's events as this user is to see them, each result with its bundles brought here."""
+        out, began = self._out, None
+        for event in self._events(job_id):
+            began, record = began or event["at"], event.get("record", {})
+            if "bundle" in record:
+                record["bundle"] = str(self._bring_bundle(run_id=record["run_id"]))
+            if refit := record.get("refit"):
+                refit["bundle"] = str(self._bring_bundle(run_id=record["run_id"], refit=True))
+            for holder in (event, record) if out.mode == "text" else ():
+                there = filter(holder.get, ("report", "onnx"))
+                holder |= {key: f"{holder[key]} (on the server)" for key in there}
+            if event["event"] == "ended" and out.mode != "events":
+                took = f"{duration(event['at'] - began)} and {cost_text(event['cost_usd'])}"
+                out.note(f"{job_id} is {event['state']}, after {took}.")
+            if event["event"] == "planned" and self._plan_is_shown:
+                self._plan_is_shown = False
+            else:
+                yield event
+
+    def _events(self, job_id: str) -> Iterator[Json]:
         """Each event once, across restarts of the server."""
-        lost_at = None
+        after, lost_at = 0, None
         while True:
             try:
-                stream = self._call("Watch", job_id=job_id, after=after)
-                for message in stream:
+                for message in self._call("Watch", job_id=job_id, after=after):
                     after, lost_at = message.seq, None
                     yield json.loads(message.json)
                 return
@@ -310,12 +305,6 @@ class _Client:
                     self._out.note(self._how_to_return(job_id))
                     raise
                 time.sleep(1)
-
-    def _bring_result(self, record: Json) -> None:
-        if "bundle" in record:
-            record["bundle"] = str(self._bring_bundle(run_id=record["run_id"]))
-        if record.get("refit"):
-            record["refit"]["bundle"] = str(self._bring_bundle(run_id=record["run_id"], refit=True))
 
     def _download(self, **request: Any) -> tuple[str, Iterator[bytes]]:
         stream = self._call("Download", **request)

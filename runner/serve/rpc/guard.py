@@ -5,7 +5,6 @@ import math
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -27,7 +26,8 @@ _SECTIONS = {
         output""",
     "dataset.": """symbol horizon features target validation_days test_days encoding timezone stamps
         date_order clock_change decimal price_scale columns bad_rows conflicts spikes rolls start
-        end last_days resample tick_size point_value fee_usd slippage_ticks exchange_zone hours""",
+        end last_days resample tick_size point_value fee_usd slippage_ticks exchange_zone hours
+        feature_set""",
     "search.": "trials parallel threads metric prune ensemble warm_start points",
     "train.": "epochs steps_per_epoch patience checkpoint_seconds engine",
     "trading.": "hours flat_at_close require_evidence",
@@ -46,12 +46,6 @@ _CAPS = ("budget.month_usd", "budget.run_usd", "budget.hours", "provider.max_usd
 _OF_THE_SERVER = ("approve", "encrypt", "image", "search.address", "serve.cron", "tracking.")
 
 
-@dataclass(frozen=True)
-class Command:
-    jobs: list[Job]
-    arguments: list[str]  # of the command line that has these jobs
-
-
 class Guard:
     def __init__(self, own: Sequence[Job]) -> None:
         """`own` are the jobs of the server's command."""
@@ -59,7 +53,8 @@ class Guard:
         self._caps = {key: min(_limit(job, key) for job in own) for key in _CAPS}
         self._composing = threading.Lock()  # Hydra's state belongs to the whole process
 
-    def compose(self, task: str, words: Sequence[str], multirun: bool = False) -> Command:
+    def compose(self, task: str, words: list[str], multirun: bool) -> tuple[list[Job], list[str]]:
+        """A caller's jobs, and the overrides with which our command line has the same ones."""
         if len(words) > MOST_OVERRIDES or any(len(word) > MOST_CHARACTERS for word in words):
             raise InputError(
                 f"A request may have {MOST_OVERRIDES} overrides of {MOST_CHARACTERS:,} characters. "
@@ -70,7 +65,9 @@ class Guard:
         with self._composing:
             composer = Composer(self._own.origin.config_dir)  # which may have gained files
             groups = composer.files.groups
-            words = [*self._defaults(words, groups), *words, *self.place(task)]
+            # To task=models, the server's own bars would say which runs to list.
+            defaults = () if task == "models" else self._defaults(words, groups)
+            words = [*defaults, *words, *self.place(task)]
             if len(expand(words, groups, multirun)) > MOST_JOBS:
                 raise InputError(f"A request may sweep over {MOST_JOBS} jobs. Split this one.")
             jobs = composer.jobs(words, multirun)
@@ -80,7 +77,7 @@ class Guard:
                 jobs = composer.jobs(words := [*words, *bounds], multirun)
         for job in jobs:
             credentials.refuse_secrets(job.to_dict())
-        return Command(jobs, [*["--multirun"] * multirun, *words])
+        return jobs, words
 
     def place(self, task: str) -> list[str]:
         """The overrides that have a task work on the server's store."""

@@ -5,16 +5,16 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from typing import TypedDict
 
 from grpc import StatusCode
 
 from runner.console import background
-from runner.console.recording import appending
+from runner.console.recording import close
 from runner.job import Job
 from runner.serve.rpc.protocol import Refused
 from runner.store.files import Store, sha256, to_json
-from runner.workflow.records import FINAL, JobRecord, State
+from runner.workflow.records import FINAL, JobRecord
 
 FORMAT = 1
 MOST_UNFINISHED = 256
@@ -23,8 +23,7 @@ _MOST_STARTS = 4  # of a job whose process keeps dying, as it would for lack of 
 _CANCEL_PAUSE_SECONDS = 10  # between two tries to end a job's machines
 
 
-@dataclass(frozen=True)
-class Submitted:
+class Submitted(TypedDict):
     settings: str  # a checksum of the request
     rents: bool
 
@@ -36,11 +35,7 @@ class JobQueue:
         self._store, self._lock = Store.at(store).root, threading.RLock()
         self._starts: Counter[str] = Counter()
         self._next_cancel = 0.0
-        self._unfinished = {
-            record.id: (record, submitted)
-            for record in JobRecord.all()
-            if record.state() not in FINAL and (submitted := self._submitted(record))
-        }
+        self._jobs = {each: how for each in JobRecord.all() if (how := self._submitted(each))}
 
     def all(self) -> list[JobRecord]:
         return [record for record in JobRecord.all() if self._submitted(record)]
@@ -56,17 +51,15 @@ class JobQueue:
         with self._lock:
             record = JobRecord.find(self._id(request_id))
             if record and (submitted := self._submitted(record)):
-                if submitted.settings == settings:
+                if submitted["settings"] == settings:
                     return record
                 text = f"{record.id} has this request_id and other settings. Take a new one."
                 raise Refused(StatusCode.ALREADY_EXISTS, text)
-            if attach or len(self._unfinished) >= MOST_UNFINISHED:
-                for record, _ in list(self._unfinished.values()):
-                    self._state(record)
-            for record, submitted in self._unfinished.values():
-                if attach and submitted.settings == settings:
+            unfinished = self._unfinished()
+            for record, submitted in unfinished.items():
+                if attach and submitted["settings"] == settings:
                     return record
-            if len(self._unfinished) >= MOST_UNFINISHED:
+            if len(unfinished) >= MOST_UNFINISHED:
                 text = f"The queue is full with {MOST_UNFINISHED} jobs. Wait, or cancel some."
                 raise Refused(StatusCode.RESOURCE_EXHAUSTED, text)
         return None
@@ -81,25 +74,20 @@ class JobQueue:
     ) -> JobRecord:
         """`audit` gets the new job's id, and may still refuse it."""
         with self._lock:
-            if record := self.earlier(request_id, submitted.settings, attach=False):
+            if record := self.earlier(request_id, submitted["settings"], attach=False):
                 return record
             audit(job_id := self._id(request_id))
             record = JobRecord.create(jobs, job_id, approved_usd)
-            Store.at(record.folder).write_record(_FILE, FORMAT, asdict(submitted))
-            self._unfinished[record.id] = record, submitted
+            Store.at(record.folder).write_record(_FILE, FORMAT, submitted)
+            self._jobs[record] = submitted
             return record
 
     def tick(self) -> None:
         """Start the oldest unfinished job of each kind, or start it again if its process died."""
         with self._lock:
-            busy = set()
-            for record, submitted in list(self._unfinished.values()):
-                if submitted.rents in busy:
-                    continue
-                if (state := self._state(record)) in FINAL:
-                    continue
-                busy.add(submitted.rents)
-                if state == "running":
+            oldest = {how["rents"]: record for record, how in reversed(self._unfinished().items())}
+            for record in oldest.values():
+                if record.is_held():
                     continue
                 if record.has("cancel"):  # never given up, since its machines would work on
                     if time.monotonic() >= self._next_cancel:
@@ -113,33 +101,31 @@ class JobQueue:
 
     def stop(self) -> None:
         """Have the running jobs checkpoint, and wait for that. Rented machines keep working."""
-        records = [record for record, _ in self._unfinished.values()]
-        started = [record for record in records if self._state(record) == "running"]
-        for record in started:
-            background.stop(record)
-        while any(record.state() == "running" for record in started):
+        running = [record for record in self._unfinished() if record.is_held()]
+        for process in filter(None, map(JobRecord.process, running)):
+            process.terminate()
+        while any(record.is_held() for record in running):
             time.sleep(0.1)
 
-    def _state(self, record: JobRecord) -> State:
-        """It also drops a job that has ended, or whose record has been cleaned away."""
-        state = record.state() if record.folder.exists() else "cancelled"
-        if state in FINAL:
-            del self._unfinished[record.id], self._starts[record.id]
-        return state
+    def _unfinished(self) -> dict[JobRecord, Submitted]:
+        """Oldest first. It forgets each job that has ended, or whose record was cleaned away."""
+        for record in list(self._jobs):
+            if not record.folder.exists() or record.state() in FINAL:
+                del self._jobs[record]
+        return self._jobs
 
     def _id(self, request_id: str) -> str:
         return "job-" + sha256(to_json([self._store, request_id or secrets.token_hex()]))[:16]
 
     def _submitted(self, record: JobRecord) -> Submitted | None:
         """None for a job of the command line, or of a server with another store."""
-        body = Store.at(record.folder).read_record(_FILE, FORMAT)
-        return Submitted(**body) if body and record.store == self._store else None
+        is_ours = record.store == self._store
+        return Store.at(record.folder).read_record(_FILE, FORMAT) if is_ours else None
 
 
 def _give_up(record: JobRecord) -> None:
     """End a job as failed. The server then sees through any launch that it has left open."""
     text = f"The job's process died {_MOST_STARTS} times, perhaps for lack of memory."
-    if lock := record.hold():
-        with lock, appending(record) as stream:
-            stream.emit("warning", text=f"Error: {text}", error=text, exit_code=1)
-            stream.end(1, "failed", text)
+    error = {"error": text, "exit_code": 1}
+    warning = {"text": f"Error: {text}", **error}
+    close(record, error | {"state": "failed"}, lambda stream: stream.emit("warning", **warning))

@@ -3,16 +3,17 @@
 import os
 import socket
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 import grpc
+from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from runner import credentials
+from runner import credentials, errors
 from runner.console.output import Output
 from runner.cron import ServeSpec
 from runner.errors import InputError, SpotswarmError
@@ -26,6 +27,12 @@ MOST_REQUEST_BYTES = 2**16
 _THREADS = 2 * MOST_STREAMS  # so that watchers cannot keep a Cancel out
 _LONGEST_ERROR = 2000  # characters: a status travels in a header, which clients limit
 _KEYS = ("grpc_host", "grpc_port", "tls_cert", "tls_key")
+_CODES: dict[Any, StatusCode] = {  # the first that fits an error is its status
+    errors.DamagedError: StatusCode.DATA_LOSS,
+    InputError: StatusCode.INVALID_ARGUMENT,
+    (errors.OutageError, errors.StoreError, errors.LedgerError): StatusCode.UNAVAILABLE,
+    SpotswarmError: StatusCode.INTERNAL,
+}
 _OPTIONS = {
     "grpc.max_receive_message_length": MOST_REQUEST_BYTES,
     "grpc.so_reuseport": 0,  # or two servers would share a port, and each get some of the calls
@@ -91,34 +98,33 @@ def _address(spec: ServeSpec) -> str:
     return f"[{host}]:{spec.grpc_port}" if ":" in host else f"{host}:{spec.grpc_port}"
 
 
-def _add_services(server: grpc.Server, training: Training, out: Output) -> None:
-    @contextmanager
-    def explained(context: grpc.ServicerContext) -> Iterator[None]:
+def _handler(training: Training, method: Any, out: Output) -> Any:
+    """On the wire, a single reply is a stream of one, so each method has this kind of handler."""
+    answer, (request, reply) = getattr(training, method.name.lower()), protocol.types_of(method)
+
+    def replies(message: Any, context: grpc.ServicerContext) -> Iterator[Any]:
         try:
-            yield
+            answered = answer(message, context)
+            yield from answered if method.server_streaming else [answered]
         except SpotswarmError as error:
+            code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
             text = credentials.redact(str(error))[:_LONGEST_ERROR]
-            context.abort(protocol.code_of(error), text)
+            context.abort(error.code if isinstance(error, protocol.Refused) else code, text)
         except Exception:
             out.warn(f"A call failed.\n{traceback.format_exc()}")
-            context.abort(grpc.StatusCode.INTERNAL, "The server failed. Its log has the cause.")
+            context.abort(StatusCode.INTERNAL, "The server failed. Its log has the cause.")
 
-    def behaviour(name: str, streams: bool) -> Callable[..., Any]:
-        method = getattr(training, name.lower())
+    return grpc.unary_stream_rpc_method_handler(
+        replies, request.FromString, reply.SerializeToString
+    )
 
-        def reply(request: Any, context: grpc.ServicerContext) -> Any:
-            with explained(context):
-                return method(request, context)
 
-        def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with explained(context):
-                yield from method(request, context)
-
-        return stream if streams else reply
-
-    server.add_generic_rpc_handlers([protocol.handlers(behaviour)])
+def _add_services(server: grpc.Server, training: Training, out: Output) -> None:
+    ours = protocol.SERVICE.full_name
+    handlers = {each.name: _handler(training, each, out) for each in protocol.SERVICE.methods}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(ours, handlers)])
     checks = health.HealthServicer()
-    checks.set(protocol.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+    checks.set(ours, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    names = (protocol.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
+    names = (ours, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(names, server)

@@ -4,14 +4,13 @@ import json
 import math
 import re
 import shlex
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import grpc
@@ -22,6 +21,7 @@ from runner.config.overrides import key_of, quoted
 from runner.console import background
 from runner.console.launches import still_held
 from runner.errors import InputError, require
+from runner.events import Json
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.records import Event
@@ -30,7 +30,7 @@ from runner.search.spec import RUN_ID
 from runner.serve.rpc import archive
 from runner.serve.rpc.guard import Guard
 from runner.serve.rpc.job_queue import JobQueue, Submitted
-from runner.serve.rpc.protocol import Refused, filled, messages
+from runner.serve.rpc.protocol import Refused, messages
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.files import MANIFEST, Store, sha256, to_json
 from runner.store.promotions import Promotions
@@ -53,12 +53,9 @@ class Training:
         self._children = _Limit(MOST_CHILDREN, "plans, listings and exports")
 
     def plan(self, request: Any, context: Context) -> Any:
-        command = self._guard.compose("plan", ["output=json", *_words(request)], request.multirun)
-        printed = self._printed(command.arguments, context)
-        records = _records(printed) if command.jobs[0].output == "json" else []
-        totals = records[0]["command"] if records else {}
-        rents = any(map(would_rent, command.jobs))
-        return filled(messages.PlanReply, totals, printed=printed, rents=rents)
+        jobs, printed, record = self._answer("plan", _words(request), context, request.multirun)
+        totals, rents = record.get("command", {}), any(map(would_rent, jobs))
+        return _filled(messages.PlanReply, totals, printed=printed, rents=rents)
 
     def submit(self, request: Any, context: Context) -> Any:
         words = _words(request)
@@ -71,7 +68,7 @@ class Training:
         if earlier := self._queue.earlier(request.request_id, settings, request.attach):
             return _job(earlier)
         bound = ["approve=false"] * (usd is not None)  # or the job would not ask for the sum
-        jobs = self._guard.compose("run", [*words, *bound], request.multirun).jobs
+        jobs, _ = self._guard.compose("run", [*words, *bound], request.multirun)
         rented = [job for job in jobs if would_rent(job)]
         if usd is None and not all(job.approve for job in rented):
             raise Refused(
@@ -84,17 +81,16 @@ class Training:
         def audit(job_id: str) -> None:
             _audit(f"Submit {job_id} from {context.peer()}: {asked or 'the defaults'}")
 
-        submitted = Submitted(settings, bool(rented))
+        submitted = Submitted(settings=settings, rents=bool(rented))
         return _job(self._queue.add(request.request_id, submitted, jobs, usd, audit))
 
     def watch(self, request: Any, context: Context) -> Iterator[Any]:
         record, gone = self._queue.require(request.job_id), threading.Event()
         with self._streams.taken():
-            # From the start, since the caller may have seen `ended` already.
-            reader = record.reader()
+            tail = record.tail()  # from the start, since the caller may have seen `ended` already
             is_open = context.add_callback(gone.set)
             while is_open:
-                for event in reader.news():
+                for event in next(tail):
                     if event["seq"] > request.after:
                         yield _event(event)
                     if event["event"] == "ended":
@@ -131,14 +127,21 @@ class Training:
                 yield messages.Chunk(data=data, run_id=run_id)
 
     def models(self, request: Any, context: Context) -> Any:
-        command = self._guard.compose("models", ["output=json", *request.overrides])
-        return messages.ModelsReply(printed=self._printed(command.arguments, context))
+        _, printed, _ = self._answer("models", request.overrides, context)
+        return messages.ModelsReply(printed=printed)
 
     def costs(self, request: Any, context: Context) -> Any:
-        command = self._guard.compose("costs", ["output=json", *request.overrides])
-        printed = self._printed(command.arguments, context)
-        figures = _records(printed)[0] if command.jobs[0].output == "json" else {}
-        return filled(messages.CostsReply, figures, printed=printed)
+        _, printed, figures = self._answer("costs", request.overrides, context)
+        return _filled(messages.CostsReply, figures, printed=printed)
+
+    def _answer(
+        self, task: str, words: Sequence[str], context: Context, multirun: bool = False
+    ) -> tuple[Sequence[Job], Any, Json]:
+        """A task's jobs, what it has printed, and its first record unless that was no JSON."""
+        jobs, arguments = self._guard.compose(task, ["output=json", *words], multirun)
+        printed = self._printed([*["--multirun"] * multirun, *arguments], context)
+        first = printed.stdout.partition("\n")[0]
+        return jobs, printed, json.loads(first) if jobs[0].output == "json" else {}
 
     def _bundle(self, request: Any) -> Store:
         """Only an id or a name chooses it, and never a path."""
@@ -164,16 +167,8 @@ class Training:
         """Run our own command line, and end it if the caller leaves."""
         own = ["--config-dir", self._config_dir] if self._config_dir else []
         with self._children.taken():
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "runner", *own, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=credentials.own_environment(),
-                text=True,
-                errors="replace",
-                start_new_session=True,
-            )
+            options = {"stdout": PIPE, "stderr": PIPE, "errors": "replace"}
+            child = background.spawn("runner", *own, *arguments, **options)
             if not context.add_callback(child.terminate):
                 child.terminate()
             stdout, stderr = child.communicate()
@@ -209,20 +204,22 @@ def _words(request: Any) -> list[str]:
     return [*(f"{key}={value}" for key, value in typed.items() if value), *request.overrides]
 
 
-def _records(printed: Any) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in printed.stdout.splitlines()]
+def _filled(message: Any, values: Json, **more: Any) -> Any:
+    """A message with those of the values that it has fields for. None leaves a field unset."""
+    fields = message.DESCRIPTOR.fields_by_name
+    return message(**{name: values[name] for name in values if name in fields} | more)
 
 
-def _event(event: dict[str, Any]) -> Any:
+def _event(event: Json) -> Any:
     try:
-        return filled(messages.Event, event, json=json.dumps(event))
+        return _filled(messages.Event, event, json=json.dumps(event))
     except (TypeError, ValueError):  # a rented machine wrote it, and it must not stop a watcher
         head = {key: event[key] for key in ("event", "seq", "at")}
         return messages.Event(**head, json=json.dumps(event))
 
 
 def _job(record: JobRecord, warnings: Sequence[str] = ()) -> Any:
-    return filled(messages.Job, record.facts(), job_id=record.id, warnings=warnings)
+    return _filled(messages.Job, record.facts(), job_id=record.id, warnings=warnings)
 
 
 def _only_run(record: JobRecord) -> str:

@@ -14,7 +14,7 @@ from runner.search.order import Span, ended_before
 from runner.search.sizing import Packing
 from runner.search.spec import OPENING, SearchSpec
 from runner.search.workload import Workload
-from runner.space import Point
+from runner.space import POOL_SHARE, Point
 
 _MOST_CRASHES = 3  # of one trial's process, before the trial counts as failed
 _MOST_FAILURES = 5  # when this many trials fail and none trains, the rest would only cost money
@@ -181,6 +181,9 @@ class Schedule:
         """Warm-start points, then the defaults, so that a search ends no worse than those."""
         given = () if self._search.name == "none" else self._search.points
         points = [self._model.params | point for point in (*given, {})]
+        if POOL_SHARE in self._model.space:
+            # This pair shows what the pool adds. It is never pruned: that takes 3 earlier trials.
+            points.insert(1, points[0] | {POOL_SHARE: 0.0})
         return [point for i, point in enumerate(points) if point not in points[:i]]
 
     def _suggest(self, earlier: Sequence[Trial], known: set[int]) -> Point | None:

@@ -10,7 +10,7 @@ from runner.search.journal import Journal
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec
-from runner.space import Dimension
+from runner.space import POOL_SHARE, Dimension
 from runner.store.files import Store
 from runner.train.spec import ModelSpec, TrainSpec
 from tests.drive import flip_a_bit
@@ -86,6 +86,43 @@ def test_a_warm_start_tries_the_earlier_best_and_then_the_defaults(tmp_path):
     assert later == [*sorted(earlier, key=lambda x: abs(x - 0.3))[:3], 0.5]
     with pytest.raises(InputError, match="another model"):
         best_points(Store.at(tmp_path / "a"), ModelSpec("other", {"y": 1}))
+
+
+POOLED = ModelSpec(
+    "m",
+    {"x": 0.5, POOL_SHARE: 0.5},
+    {"x": Dimension(0.0, 1.0), POOL_SHARE: Dimension(choices=(0.0, 0.5, 0.8))},
+)
+
+
+@pytest.mark.parametrize("name", ["pso", "random", "tpe"])
+@pytest.mark.parametrize(
+    ("points", "first"),
+    [
+        ((), [(0.5, 0.5), (0.5, 0)]),
+        (({"x": 0.1, POOL_SHARE: 0.8},), [(0.1, 0.8), (0.1, 0), (0.5, 0.5)]),
+        (({"x": 0.1, POOL_SHARE: 0},), [(0.1, 0), (0.5, 0.5)]),
+        (({}, {"x": 0.1}, {POOL_SHARE: 0}), [(0.5, 0.5), (0.5, 0), (0.1, 0.5)]),
+    ],
+)
+def test_the_second_trial_is_the_first_without_its_pool(tmp_path, name, points, first):
+    schedule, journal = schedule_in(tmp_path, trials=4, model=POOLED, name=name, points=points)
+    run_out(schedule, journal)
+    tried = [(t.params["x"], t.params[POOL_SHARE]) for t in journal.read().values()]
+    assert tried[: len(first)] == first and len(set(tried)) == 4
+
+
+def test_an_ensembles_seeds_all_keep_the_winners_pool(tmp_path):
+    winner, seeds = POOLED.fixed_at(POOLED.params), ({"seed": 1}, {"seed": 2})
+    schedule, journal = schedule_in(tmp_path, trials=2, model=winner, points=seeds)
+    run_out(schedule, journal)
+    assert [trial.params[POOL_SHARE] for trial in journal.read().values()] == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("first", [Rival([0.0] * 50, "ended"), Rival([], "training")])
+def test_the_first_two_trials_are_never_pruned(first):
+    for rung in rungs(50):
+        assert [should_prune([9.0] * rung, rivals, 50) for rivals in ([], [first])] == [False] * 2
 
 
 def test_a_small_space_ends_the_search_early(tmp_path):

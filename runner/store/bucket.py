@@ -9,6 +9,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
+from io import BytesIO
 from typing import IO, Protocol
 
 TIMEOUTS = (10, 60)  # in seconds: to connect, and for an answer
@@ -30,15 +31,11 @@ def failure(status: int, text: str) -> OSError:
 class Backend(Protocol):
     """Every failure is an OSError. A path that is not there is no failure."""
 
-    def read(self, path: str) -> bytes | None: ...
-
-    def write(self, path: str, data: bytes) -> None: ...
-
     def download(self, path: str, sink: IO[bytes]) -> bool:
-        """`read`, for a file of any size. Returns whether there is one."""
+        """Copy a file of any size into `sink`. Returns whether there is one."""
 
     def upload(self, path: str, source: IO[bytes]) -> None:
-        """`write`, for a file of any size."""
+        """Write a file of any size, entirely or not at all."""
 
     def create(self, path: str, data: bytes) -> bool:
         """Write a file only if there is none."""
@@ -50,6 +47,12 @@ class Backend(Protocol):
         """The bytes of each file anywhere below a folder."""
 
     def delete(self, path: str) -> None: ...
+
+    def read(self, path: str) -> bytes | None:
+        return sink.getvalue() if self.download(path, sink := BytesIO()) else None
+
+    def write(self, path: str, data: bytes) -> None:
+        self.upload(path, BytesIO(data))
 
 
 class Bucket(Backend):

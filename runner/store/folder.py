@@ -10,19 +10,13 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
+from runner.store.bucket import Backend
+
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _BLOCK_BYTES = 2**20
 
 
-class Folder:
-    def read(self, path: str) -> bytes | None:
-        with suppress(*_ABSENT):
-            return Path(path).read_bytes()
-        return None
-
-    def write(self, path: str, data: bytes) -> None:
-        self.upload(path, BytesIO(data))
-
+class Folder(Backend):
     def download(self, path: str, sink: IO[bytes]) -> bool:
         with suppress(*_ABSENT), Path(path).open("rb") as file:
             shutil.copyfileobj(file, sink)

@@ -48,15 +48,6 @@ class Gcs(Bucket):
         with _translated():
             self._bucket = Client(project=None, credentials=account or None).bucket(bucket)
 
-    def read(self, path: str) -> bytes | None:
-        with _translated(), suppress(NotFound):
-            return bytes(self._bucket.blob(path).download_as_bytes(**_ONCE))
-        return None
-
-    def write(self, path: str, data: bytes) -> None:
-        with _translated():
-            self._bucket.blob(path).upload_from_string(data, **_ONCE)
-
     def download(self, path: str, sink: IO[bytes]) -> bool:
         with _translated(), suppress(NotFound):
             self._bucket.blob(path).download_to_file(sink, **_ONCE)

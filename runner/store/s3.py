@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from http import HTTPStatus
-from io import BytesIO
 from typing import IO, Any
 
 from runner.credentials import BUCKET_KEY
@@ -95,9 +94,6 @@ class S3(Bucket):
             self._client = session.client(
                 "s3", region_name=s3_region(), endpoint_url=s3_endpoint(), config=config
             )
-
-    def read(self, path: str) -> bytes | None:
-        return sink.getvalue() if self.download(path, sink := BytesIO()) else None
 
     def download(self, path: str, sink: IO[bytes]) -> bool:
         with translated():

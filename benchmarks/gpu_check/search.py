@@ -12,7 +12,7 @@ from benchmarks.gpu_check.rig import CPU, Rig
 from benchmarks.gpu_check.speed import eager_trial_rate, new_processes
 from runner.hardware import MOST_STREAMS, cores
 from runner.search.journal import Journal, Trial
-from runner.search.messages import Link, TrialContext
+from runner.search.messages import Link
 from runner.search.on_ray.card import CardWorker
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
@@ -27,6 +27,13 @@ _MOST_SECONDS = 150  # for the search, so that a slow card too is through in eig
 _KILLED = SearchSpec("random", trials=4, parallel=4, prune=False)
 
 
+class WithoutCurves(NetworkWorkload):
+    """Writes no curves, so that the check needs no tensorboardX."""
+
+    def train(self, params, **options):
+        return super().train(params, **options | {"curves": None})
+
+
 def run_search(
     rig: Rig, worker: CardWorker, search: SearchSpec, folder: str, should_stop: Callable[[], bool]
 ) -> list[Trial]:
@@ -34,14 +41,13 @@ def run_search(
     packing = Packing(parallel, parallel * (rig.device != CPU), 1, "", shared=True)
     with claimed(run) as claim, ThreadPoolExecutor(MOST_STREAMS) as threads:
         journal, spec = Journal(run, claim.attempt), replace(rig.train, engine="graphs")
-        workload = NetworkWorkload(rig.model(MODEL), rig.dataset, spec)
-        context = TrialContext(journal, threads=1, curves=False)
+        workload = WithoutCurves(rig.model(MODEL), rig.dataset, spec)
         schedule, running = Schedule(workload, journal, search, packing), {}
         while True:
             while not should_stop() and (assignment := schedule.next()):
                 number = assignment.trial.number
                 link = Link(partial(schedule.reported, number), schedule.rivals, should_stop)
-                training = threads.submit(worker.train, context, workload, assignment, link, {})
+                training = threads.submit(worker.train, workload, assignment, link, {})
                 running[training] = number
             if not running:
                 return list(schedule.trials.values())

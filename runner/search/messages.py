@@ -11,21 +11,14 @@ Setback = Literal["interrupted", "out_of_memory", "crashed"]
 
 
 @dataclass(frozen=True)
-class TrialContext:
-    """What all trials of one attempt at a run have in common."""
-
-    journal: Journal
-    threads: int
-    curves: bool = True  # whether to write them for TensorBoard
-
-
-@dataclass(frozen=True)
 class Assignment:
     """A trial that the schedule hands to a worker."""
 
     trial: Trial
-    slots: int  # how many ordinary trials' room it takes
+    journal: Journal
     prune: bool  # whether it may be stopped early
+    slots: int  # how many ordinary trials' room it takes
+    threads: int
 
 
 @dataclass(frozen=True)

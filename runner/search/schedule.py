@@ -34,9 +34,9 @@ class Schedule:
     def __init__(
         self, workload: Workload, journal: Journal, search: SearchSpec, packing: Packing
     ) -> None:
-        self._model, self._train, self._seed = workload.model, workload.spec, workload.seed
-        self._journal, self._search, self._packing = journal, search, packing
-        self.trials = self._journal.read()
+        self.workload, self._model, self._train = workload, workload.model, workload.spec
+        self.journal, self.search, self._packing = journal, search, packing
+        self.trials = self.journal.read()
         self.running: dict[int, int] = {}  # the slots of each trial under way
         self.reports: dict[int, Report] = {}  # the latest of each trial that began in this attempt
         self.log: list[tuple[int, str]] = []  # programs' lines that nobody has taken yet
@@ -76,7 +76,7 @@ class Schedule:
         if (trial := self.trials.get(number) or self._ask(number)) is None:
             return self.next() if self.exhausted else None
         self.running[number] = slots
-        return Assignment(trial, slots, self._search.prune)
+        return Assignment(trial, self.journal, self.search.prune, slots, self._packing.threads)
 
     def reported(self, number: int, report: Report) -> None:
         self.reports[number] = report
@@ -112,7 +112,7 @@ class Schedule:
         doubled = min(2 * slots, self.card_slots)
         if setback == "crashed":
             # It may have finished just before its process died.
-            if (recorded := self._journal.read().get(number, trial)).ended:
+            if (recorded := self.journal.read().get(number, trial)).ended:
                 self.trials[number] = recorded
                 return
             if self._packing.shared and slots < self.card_slots:
@@ -160,14 +160,14 @@ class Schedule:
         return [t for t in unfinished if t.number not in self.running]
 
     def _unasked(self) -> list[int]:
-        numbers = range(0 if self.exhausted else self._search.count)
+        numbers = range(0 if self.exhausted else self.search.count)
         return [number for number in numbers if number not in self.trials]
 
     def _ask(self, number: int) -> Trial | None:
         first, earlier = self._first_points(), [self.trials[n] for n in range(number)]
         known: set[int] | None = set()
-        if self._search.guided and number >= max(OPENING, len(first)):
-            lanes = self._search.parallel or self._packing.parallel
+        if self.search.guided and number >= max(OPENING, len(first)):
+            lanes = self.search.parallel or self._packing.parallel
             known = ended_before([self._span(trial) for trial in earlier], lanes)
         if known is None:
             return None
@@ -179,7 +179,7 @@ class Schedule:
 
     def _first_points(self) -> list[Point]:
         """Warm-start points, then the defaults, so that a search ends no worse than those."""
-        given = () if self._search.name == "none" else self._search.points
+        given = () if self.search.name == "none" else self.search.points
         points = [self._model.params | point for point in (*given, {})]
         if POOL_SHARE in self._model.space:
             # This pair shows what the pool adds. It is never pruned: that takes 3 earlier trials.
@@ -193,10 +193,10 @@ class Schedule:
         done = [t.curve for t in earlier if t.number in known and t.status == "done"]
         losses = {t.number: _loss(t, done) for t in earlier if t.number in known}
         history = [Observation(trial.params, losses.get(trial.number)) for trial in earlier]
-        return suggest(self._search.name, self._model.space, self._seed, history)
+        return suggest(self.search.name, self._model.space, self.workload.seed, history)
 
     def _record(self, trial: Trial) -> Trial:
-        self._journal.write(trial)
+        self.journal.write(trial)
         self.trials[trial.number] = trial
         return trial
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from runner.errors import DamagedError, Stopped, StoreError
 from runner.search.journal import Journal, Trial, ranked
-from runner.search.messages import TrialContext
 from runner.search.monitor import Monitor, Progress
 from runner.search.schedule import Schedule, nothing_trained
 from runner.search.sizing import Layout
@@ -65,7 +64,6 @@ def search(
                 journal.reopen(trial.number)
     layout = workers.lay_out(workload, spec)
     workload = workload.with_engine(layout.engine)
-    context = TrialContext(journal, layout.packing.threads)
     monitor = Monitor(workload.model.name, spec.count, layout, watch)
     retrained: set[int] = set()
     while True:
@@ -74,7 +72,7 @@ def search(
         on_change()
         if not schedule.finished:
             with monitor.utilization.sampling():
-                workers.run(layout, schedule, context, workload, should_stop, on_change)
+                workers.run(layout, schedule, should_stop, on_change)
         on_change()
         if not schedule.finished:
             raise Stopped

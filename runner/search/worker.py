@@ -1,9 +1,10 @@
 """Trains one trial and writes its result to the journal, in this process or in a Ray worker."""
 
 import gc
+import os
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
@@ -13,7 +14,7 @@ import torch
 from runner.errors import DamagedError, SpotswarmError, StoreError, TrialError
 from runner.search.algorithms.pruning import Curve, rungs, should_prune, yet_to_reach
 from runner.search.journal import Journal, Trial
-from runner.search.messages import Assignment, Link, Report, TrialContext, Unfinished
+from runner.search.messages import Assignment, Link, Report, Unfinished
 from runner.search.workload import Workload
 from runner.store.bundle import WEIGHTS
 from runner.store.checkpoints import Checkpoints, pack, unpack
@@ -34,19 +35,18 @@ class DeviceLostError(SpotswarmError):
     """CUDA has failed, and will do no more work in this process."""
 
 
-def require_store(journal: Journal) -> None:
-    """Raise unless this worker, which may be on another machine, sees the search's store."""
+def open_store(journal: Journal, keys: Mapping[str, str]) -> None:
+    """Give a Ray worker, which may be on another machine, the variables that open a run's files."""
+    os.environ.update(keys)
     if last_attempt(journal.run) < journal.attempt:
         raise StoreError(
             f"A node of the Ray cluster cannot see {journal.run.root}. Use a bucket as the store."
         )
 
 
-def work_alone(
-    context: TrialContext, workload: Workload, assignment: Assignment, link: Link
-) -> Trial | Unfinished:
+def work_alone(workload: Workload, assignment: Assignment, link: Link) -> Trial | Unfinished:
     """Train a trial that has its process to itself, and then free its GPU memory."""
-    end = work(context, workload, assignment, link, Stepper(best_device()))
+    end = work(workload, assignment, link, Stepper(best_device()))
     if torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()
@@ -54,10 +54,10 @@ def work_alone(
 
 
 def work(
-    context: TrialContext, workload: Workload, assignment: Assignment, link: Link, stepper: Stepper
+    workload: Workload, assignment: Assignment, link: Link, stepper: Stepper
 ) -> Trial | Unfinished:
     """Train one trial, and record its end. Only a fault of the store or the device is raised."""
-    trial, journal = assignment.trial, context.journal
+    trial, journal = assignment.trial, assignment.journal
     name = f"trials/{trial.name}"
     folder = journal.run / name
     # Do not prune a trial that finished once and is only retraining lost weights.
@@ -78,13 +78,13 @@ def work(
         return _survives(trial.number, curve, workload.spec.epochs, link)
 
     link.report(report)
-    stepper.call(partial(torch.set_num_threads, context.threads))
+    stepper.call(partial(torch.set_num_threads, assignment.threads))
     try:
         outcome = workload.train(
             trial.params,
             device=stepper,
             checkpoints=Checkpoints(folder / "checkpoints", journal.attempt),
-            curves=journal.run / f"curves/{trial.number:05d}" if context.curves else None,
+            curves=journal.run / f"curves/{trial.number:05d}",
             on_epoch=on_epoch,
             on_fallback=on_fallback,
             on_log=link.log,

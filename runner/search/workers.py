@@ -1,14 +1,14 @@
 """Where trials run: in this process if there is only one, otherwise on Ray, started once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runner import hardware
 from runner.errors import InputError
-from runner.search.messages import Link, Report, TrialContext
+from runner.search.messages import Link
 from runner.search.on_ray.cluster import joined_ray, local_ray
 from runner.search.schedule import Schedule
 from runner.search.sizing import Layout, Machine, pack
@@ -65,8 +65,6 @@ class Workers(ExitStack):
         self,
         layout: Layout,
         schedule: Schedule,
-        context: TrialContext,
-        workload: Workload,
         should_stop: Callable[[], bool],
         on_change: Callable[[], None],
     ) -> None:
@@ -74,26 +72,20 @@ class Workers(ExitStack):
             on_change()
             return not should_stop()
 
+        def tell(record: Callable[[int, Any], None], number: int, news: object) -> None:
+            record(number, news)
+            on_change()
+
         if layout.on_ray:
             from runner.search.on_ray.tuner import run_on_tune
 
-            pool = self._pool if layout.engine == "graphs" else None
-            run_on_tune(schedule, context, workload, layout, pool, tick)
+            run_on_tune(schedule, layout, self._pool if layout.engine == "graphs" else None, tick)
             return
-
-        def report(number: int, report: Report) -> None:
-            schedule.reported(number, report)
-            on_change()
-
-        def log(number: int, lines: Sequence[str]) -> None:
-            if lines:
-                schedule.logged(number, lines)
-                on_change()
-
         while tick() and (assignment := schedule.next()):
             number = assignment.trial.number
-            link = Link(partial(report, number), schedule.rivals, should_stop, partial(log, number))
-            schedule.returned(number, work_alone(context, workload, assignment, link))
+            report, log = (partial(tell, to, number) for to in (schedule.reported, schedule.logged))
+            link = Link(report, schedule.rivals, should_stop, log)
+            schedule.returned(number, work_alone(schedule.workload, assignment, link))
 
     def _start(self, address: str | None) -> None:
         if self._joined and self._joined != [address]:

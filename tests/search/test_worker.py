@@ -7,7 +7,7 @@ from runner.market.dataset import make_dataset
 from runner.market.sample import generate_bars
 from runner.search.algorithms.pruning import Rival
 from runner.search.journal import Journal, Trial
-from runner.search.messages import Assignment, Link, TrialContext, Unfinished
+from runner.search.messages import Assignment, Link, Unfinished
 from runner.search.worker import read_weights, work_alone
 from runner.store.files import Store
 from runner.train.registry import check_model
@@ -24,11 +24,13 @@ def train(tmp_path):
     workload = NetworkWorkload(job.model, make_dataset(generate_bars(3000), 5), job.train)
 
     def train(attempt, rivals=()):
-        context = TrialContext(Journal(Store.at(tmp_path), attempt), 1)
+        journal = Journal(Store.at(tmp_path), attempt)
         # The trial is number 3, so a fourth rival is a later one.
         standings = dict(zip((0, 1, 2, 4), rivals, strict=False))
         link = Link(report=id, rivals=lambda: standings, should_stop=lambda: False)
-        return work_alone(context, workload, Assignment(Trial(3, job.model.params), 1, True), link)
+        return work_alone(
+            workload, Assignment(Trial(3, job.model.params), journal, True, 1, 1), link
+        )
 
     return train
 

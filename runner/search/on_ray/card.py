@@ -11,9 +11,9 @@ from collections.abc import Mapping
 import torch
 
 from runner.search.journal import Trial
-from runner.search.messages import Assignment, Link, TrialContext, Unfinished
+from runner.search.messages import Assignment, Link, Unfinished
 from runner.search.on_ray.cluster import restore_home
-from runner.search.worker import DeviceLostError, require_store, work
+from runner.search.worker import DeviceLostError, open_store, work
 from runner.search.workload import Workload
 from runner.train.device import best_device, device_lost
 from runner.train.outcome import Probe
@@ -24,7 +24,7 @@ _SWITCH_SECONDS = 2e-4
 
 
 class CardWorker:
-    """Call `train` from a thread for each trial, and the other methods between searches."""
+    """Call `train` from a thread for each trial, and `probe` between searches."""
 
     def __init__(self, device: torch.device | None = None) -> None:
         restore_home()
@@ -40,21 +40,11 @@ class CardWorker:
             os._exit(1)
         return found, fault
 
-    def useful_trials(self, workload: Workload, most: int) -> int:
-        return workload.useful_trials(self.stepper, most)
-
     def train(
-        self,
-        context: TrialContext,
-        workload: Workload,
-        assignment: Assignment,
-        link: Link,
-        keys: Mapping[str, str],
+        self, workload: Workload, assignment: Assignment, link: Link, keys: Mapping[str, str]
     ) -> Trial | Unfinished:
-        """`keys` is what the environment needs to open the run's files."""
-        os.environ.update(keys)
-        require_store(context.journal)
+        open_store(assignment.journal, keys)
         try:
-            return work(context, workload, assignment, link, self.stepper)
+            return work(workload, assignment, link, self.stepper)
         except DeviceLostError:
             os._exit(1)  # only a new process can use the card. The search finds the guilty trial.

@@ -61,7 +61,7 @@ class Dispatcher(FIFOScheduler):
                 taken[other["card"]] += other["slots"]
             if not (card := self._pool.place(slots, taken, self._schedule.card_slots)):
                 return None
-        config = {"params": trial.params, "number": trial.number, "prune": self._next.prune}
+        config = {"params": trial.params, "number": trial.number, "assignment": self._next}
         self._configs[trial_id], self._next = config | {"slots": slots, "card": card}, None
         return self._configs[trial_id]
 

@@ -14,7 +14,7 @@ from runner.search.on_ray.board import Board
 
 
 class CardActor:
-    """Passes each call on to a `CardWorker`.
+    """A `CardWorker` as an actor.
 
     Ray imports an actor's class in every process that calls it. This one's module needs no torch,
     which saves each Tune trial that follows a card two seconds and hundreds of megabytes.
@@ -28,16 +28,15 @@ class CardActor:
     def ready(self) -> None:
         """Returns once the process has started."""
 
-    def probe(self, *arguments: Any) -> object:
-        return self._worker.probe(*arguments)
+    def probe(self, workload: Any) -> object:
+        return self._worker.probe(workload)
 
-    def useful_trials(self, *arguments: Any) -> object:
-        return self._worker.useful_trials(*arguments)
+    def useful_trials(self, workload: Any, most: int) -> object:
+        return workload.useful_trials(self._worker.stepper, most)
 
-    def train(self, board: Board, keys: Any, *arguments: Any) -> Iterator[object]:
+    def train(self, board: Board, keys: Any, workload: Any, assignment: Any) -> Iterator[object]:
         """Yields the trial's reports, and then its end."""
-        train: Any = self._worker.train
-        yield from board.follow(partial(train, *arguments, keys=keys))
+        yield from board.follow(partial(self._worker.train, workload, assignment, keys=keys))
 
 
 class CardPool:

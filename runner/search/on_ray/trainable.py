@@ -5,7 +5,6 @@ card's worker and passes on its epochs, so this module must not import torch: th
 processes.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,7 @@ from ray import tune
 
 from runner.errors import StoreError
 from runner.search.journal import Trial
-from runner.search.messages import Assignment, Link, Report, TrialContext, Unfinished
+from runner.search.messages import Assignment, Link, Report, Unfinished
 from runner.search.on_ray.board import Board
 from runner.search.on_ray.cluster import restore_home
 from runner.search.sizing import Layout
@@ -27,23 +26,21 @@ from runner.store.cipher import WrongKeyError
 class Trainable:
     """What the Tune trials of one search share."""
 
-    context: TrialContext
     layout: Layout
     board: Board
     workload: Any  # references to Ray's objects: one copy on each node, which its workers map
     keys: Any  # a cluster's nodes need the run's key. Tune would write a config to disk.
 
     def run(self, config: dict[str, Any]) -> None:
-        """Train at `config["params"]`, and report to Tune at the start and after each epoch.
+        """Train `config["assignment"]`, and report to Tune at the start and after each epoch.
 
         The last result also has `end`: the trial, why it is unfinished, or a fault of the store.
         """
-        trial = Trial(config["number"], config["params"])
-        assignment = Assignment(trial, config["slots"], config["prune"])
+        assignment = config["assignment"]
         if config["card"]:
-            card = ray.get_actor(config["card"])
-            arguments = (self.board, self.keys, self.context, self.workload, assignment)
-            events: Iterator[Any] = map(ray.get, card.train.remote(*arguments))
+            card: Any = ray.get_actor(config["card"])
+            stream = card.train.remote(self.board, self.keys, self.workload, assignment)
+            events: Iterator[Any] = map(ray.get, stream)
         else:
             events = self.board.follow(partial(self._train_here, assignment))
         result: dict[str, Any] = {}
@@ -58,7 +55,7 @@ class Trainable:
     def _train_here(self, assignment: Assignment, link: Link) -> Trial | Unfinished:
         import torch
 
-        from runner.search.worker import require_store, work_alone
+        from runner.search.worker import open_store, work_alone
 
         restore_home()
         slots, per_card = assignment.slots, self.layout.packing.per_card
@@ -66,9 +63,8 @@ class Trainable:
             # Ray only counts shares. Without this, a greedy trial would make a neighbour fail.
             share = 1.0 if slots >= per_card else self.layout.card_fraction * slots
             torch.cuda.set_per_process_memory_fraction(share)
-        os.environ.update(ray.get(self.keys))
-        require_store(self.context.journal)
-        return work_alone(self.context, ray.get(self.workload), assignment, link)
+        open_store(assignment.journal, ray.get(self.keys))
+        return work_alone(ray.get(self.workload), assignment, link)
 
 
 def _result_of(report: Report) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from ray import tune
 
 from runner.credentials import RUN_KEYS
 from runner.errors import SpotswarmError
-from runner.search.messages import TrialContext
 from runner.search.on_ray.board import Board
 from runner.search.on_ray.cluster import environment
 from runner.search.on_ray.dispatcher import Dispatcher
@@ -21,7 +20,6 @@ from runner.search.on_ray.searcher import SwarmSearch
 from runner.search.on_ray.trainable import Trainable
 from runner.search.schedule import Schedule
 from runner.search.sizing import Layout
-from runner.search.workload import Workload
 from runner.store.cipher import grant
 
 # Tune would start one worker at a time, and drop it whenever a trial ends first: so short trials
@@ -30,25 +28,17 @@ _ALL_WORKERS_AT_ONCE = {"TUNE_MAX_PENDING_TRIALS_PG": "10000"}
 
 
 def run_on_tune(
-    schedule: Schedule,
-    context: TrialContext,
-    workload: Workload,
-    layout: Layout,
-    pool: CardPool | None,
-    on_tick: Callable[[], bool],
+    schedule: Schedule, layout: Layout, pool: CardPool | None, on_tick: Callable[[], bool]
 ) -> None:
     """Run until the schedule is finished, or `on_tick` returns False and all have checkpointed.
 
     With a `pool`, its workers train the trials, and Tune's own processes only follow them.
     """
-    board, run = Board(), context.journal.run
+    board, run = Board(), schedule.journal.run
     dispatcher = Dispatcher(schedule, board, pool, on_tick)
     keys = {RUN_KEYS: grant([run.scope]) if run.scope and run.encrypts else ""}
-    trainable = Trainable(context, layout, board, ray.put(workload), ray.put(keys))
+    trainable = Trainable(layout, board, ray.put(schedule.workload), ray.put(keys))
     per_card = 0 if pool else layout.packing.per_card
-
-    def trial(config: dict[str, Any]) -> None:
-        trainable.run(config)
 
     def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
         # Ray counts in ten-thousandths: rounding up would pack one trial fewer.
@@ -63,7 +53,7 @@ def run_on_tune(
         ):
             # Not a Tuner: that pickles its searcher, to restore what the journal restores for us.
             tune.run(
-                tune.with_resources(trial, resources),
+                tune.with_resources(trainable.run, resources),
                 search_alg=SwarmSearch.following(dispatcher.next_config),
                 scheduler=dispatcher,
                 num_samples=-1,

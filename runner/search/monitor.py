@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from runner.hardware import Utilization
 from runner.search.journal import Trial
 from runner.search.messages import Report
 from runner.search.schedule import Schedule
@@ -45,46 +44,31 @@ class Progress:
 
 class Monitor:
     def __init__(
-        self, model: str, count: int, layout: Layout, watch: Callable[[Progress], None]
+        self, schedule: Schedule, layout: Layout, watch: Callable[[Progress], None]
     ) -> None:
-        self._model, self._count, self._layout, self._watch = model, count, layout, watch
-        self.utilization = Utilization([card.uuid for card in layout.cards])
+        self._schedule, self._layout, self._watch = schedule, layout, watch
+        self._before = {number for number, trial in schedule.trials.items() if trial.ended}
+        self._began: float | None = None
+        self._fallback: str | None = None  # once the user has been warned of it
         self.engine = layout.engine  # "eager" too if no trial could use graphs
         self.steps_per_second: float | None = None
-        self._told = False
-        self._tell(layout.fallback)
 
-    @property
-    def gpu_utilisation(self) -> float | None:
-        percent = self.utilization.take()
-        return None if percent is None else round(percent / 100, 3)
-
-    def watcher_of(self, schedule: Schedule) -> Callable[[], None]:
-        """The function to call whenever the schedule may have changed."""
-        before = {number for number, trial in schedule.trials.items() if trial.ended}
-        began: float | None = None
-
-        def on_change() -> None:
-            nonlocal began
-            elapsed = 0.0
-            if schedule.reports:
-                began = began or time.monotonic()
-                elapsed = time.monotonic() - began
-                reasons = [report.fallback for report in schedule.reports.values()]
-                self._tell(next(filter(None, reasons), None))
-                self.engine = "eager" if all(reasons) else self._layout.engine
-            trials = tuple(schedule.trials.values())
-            new = (trial for trial in trials if trial.number not in before)
-            if elapsed and (steps := sum(trial.steps - trial.resumed_step for trial in new)):
-                self.steps_per_second = steps / elapsed
-            running = {n: schedule.reports.get(n, Report()).curve for n in schedule.running}
-            layout = (self._count, self._layout.packing, self._layout.device)
-            log, schedule.log = schedule.log, []
-            self._watch(Progress(trials, running, *layout, elapsed, len(before), log=log))
-
-        return on_change
-
-    def _tell(self, fallback: str | None) -> None:
-        if fallback and not self._told:
-            self._told = True
-            warn_of_fallback(self._model, fallback)
+    def update(self) -> None:
+        """Call this whenever the schedule may have changed."""
+        schedule, layout, elapsed = self._schedule, self._layout, 0.0
+        reasons = [report.fallback for report in schedule.reports.values()]
+        if not self._fallback and (reason := layout.fallback or next(filter(None, reasons), None)):
+            self._fallback = reason
+            warn_of_fallback(schedule.workload.model.name, reason)
+        if schedule.reports:
+            self._began = self._began or time.monotonic()
+            elapsed = time.monotonic() - self._began
+            self.engine = "eager" if all(reasons) else layout.engine
+        trials = tuple(schedule.trials.values())
+        new = (trial for trial in trials if trial.number not in self._before)
+        if elapsed and (steps := sum(trial.steps - trial.resumed_step for trial in new)):
+            self.steps_per_second = steps / elapsed
+        running = {n: schedule.reports.get(n, Report()).curve for n in schedule.running}
+        fixed = (schedule.search.count, layout.packing, layout.device)
+        log, schedule.log = schedule.log, []
+        self._watch(Progress(trials, running, *fixed, elapsed, len(self._before), log=log))

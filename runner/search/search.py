@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from runner.errors import DamagedError, Stopped, StoreError
+from runner.hardware import Utilization
 from runner.search.journal import Journal, Trial, ranked
 from runner.search.monitor import Monitor, Progress
 from runner.search.schedule import Schedule, nothing_trained
@@ -64,16 +65,16 @@ def search(
                 journal.reopen(trial.number)
     layout = workers.lay_out(workload, spec)
     workload = workload.with_engine(layout.engine)
-    monitor = Monitor(workload.model.name, spec.count, layout, watch)
+    utilization = Utilization([card.uuid for card in layout.cards])
     retrained: set[int] = set()
     while True:
         schedule = Schedule(workload, journal, spec, layout.packing)
-        on_change = monitor.watcher_of(schedule)
-        on_change()
+        monitor = Monitor(schedule, layout, watch)
+        monitor.update()
         if not schedule.finished:
-            with monitor.utilization.sampling():
-                workers.run(layout, schedule, should_stop, on_change)
-        on_change()
+            with utilization.sampling():
+                workers.run(layout, schedule, should_stop, monitor.update)
+        monitor.update()
         if not schedule.finished:
             raise Stopped
         trials = [schedule.trials[number] for number in sorted(schedule.trials)]
@@ -81,7 +82,8 @@ def search(
             raise nothing_trained(trials)
         kept = [(t, _whole_weights(journal.run, t, earlier)) for t in (done if every else done[:1])]
         if (damaged := next((trial for trial, weights in kept if not weights), None)) is None:
-            measured = (monitor.engine, monitor.gpu_utilisation, monitor.steps_per_second)
+            busy = None if (percent := utilization.take()) is None else round(percent / 100, 3)
+            measured = (monitor.engine, busy, monitor.steps_per_second)
             found = (trials, kept, layout, schedule.exhausted, bool(earlier))
             return SearchResult(journal.run, *found, *measured)
         if damaged.number in retrained:

@@ -45,6 +45,8 @@ _NO_METRICS = {
     "RAY_task_events_report_interval_ms": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "3600000",
 }
+# Ray's autoscaler, dashboard server and log reader, which have no switch.
+_UNUSED_SERVICES = ("start_monitor", "start_api_server", "start_log_monitor")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -69,9 +71,12 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
 def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     os.environ.update(QUIET | LOOPBACK)
     import ray
-    from ray._private import ray_constants
+    from ray._private import node, ray_constants, services
 
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before we set LOOPBACK
+    # Outside our process group, Ray outlasts a signal while the trials save.
+    apart = partial(services.ConsolePopen, start_new_session=True)
+    skipped: dict[str, Any] = dict.fromkeys(_UNUSED_SERVICES, lambda *_, **__: None)
     with enclosure() as (scratch, private):
         try:
             # Workers find this package through a folder that holds nothing else.
@@ -80,8 +85,8 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
             with (
                 environment(private | _NO_IDLE_WORKERS | {"RAY_AUTH_TOKEN": _TOKEN}),
                 _signals_kept(),
-                _own_process_groups(),
-                _without_unused_services(),
+                patch.object(services, "ConsolePopen", apart),
+                patch.multiple(node.Node, **skipped),
             ):
                 ray.init(
                     job_config=_importing_from(Path(scratch, "code")),
@@ -163,27 +168,6 @@ def _importing_from(*folders: Path) -> Any:
     job = JobConfig()
     job._py_driver_sys_path = Closed(map(str, folders))
     return job
-
-
-@contextmanager
-def _own_process_groups() -> Iterator[None]:
-    """Start Ray outside our process group, so that it outlasts a signal while the trials save."""
-    from ray._private import services
-
-    spawn = partial(services.ConsolePopen, start_new_session=True)
-    with patch.object(services, "ConsolePopen", spawn):
-        yield
-
-
-@contextmanager
-def _without_unused_services() -> Iterator[None]:
-    """Skip Ray's autoscaler, dashboard server and log reader, which have no switch."""
-    from ray._private.node import Node
-
-    starters = ("start_monitor", "start_api_server", "start_log_monitor")
-    skipped: dict[str, Any] = dict.fromkeys(starters, lambda *_, **__: None)
-    with patch.multiple(Node, **skipped):
-        yield
 
 
 @contextmanager

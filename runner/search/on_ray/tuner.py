@@ -4,7 +4,7 @@ import io
 import logging
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 import ray
@@ -81,14 +81,8 @@ def run_on_tune(
 @contextmanager
 def _silenced() -> Iterator[None]:
     """Hide Tune's tables, and its tracebacks of crashes that we retry and report ourselves."""
-    logger = logging.getLogger("ray")
-    loggers = [logger, logger.getChild("tune"), logger.getChild("air")]
-    levels = [each.level for each in loggers]
-    for each in loggers:
-        each.setLevel(logging.CRITICAL)
-    try:
-        with redirect_stdout(io.StringIO()):
-            yield
-    finally:
-        for each, level in zip(loggers, levels, strict=True):
-            each.setLevel(level)
+    with redirect_stdout(io.StringIO()), ExitStack() as levels:
+        for logger in map(logging.getLogger, ("ray", "ray.tune", "ray.air")):
+            levels.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield

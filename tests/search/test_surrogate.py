@@ -3,8 +3,7 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal, norm
 
-from runner.search.algorithms.gaussian import _Kernel
-from runner.search.algorithms.surrogate import Surrogate, warp
+from runner.search.algorithms.surrogate import Surrogate, _Kernel, warp
 
 
 def fitted(rows, losses, running=(), unordered=()):

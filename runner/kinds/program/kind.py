@@ -141,7 +141,8 @@ class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
         if job.model.files_sha256:  # it is known already
             return
         with suppress(InputError):  # the bundle may need another state of it, or none
-            pinned = replace(job.model, files_sha256=source.Source.of(job).digest())
+            _, checksums = source.Source.of(job).pack()
+            pinned = replace(job.model, files_sha256=sha256(to_json(checksums)))
             if library.key_of(replace(job, model=pinned)) == facts.get("program", {}).get("key"):
                 library.add(job)
 

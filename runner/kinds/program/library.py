@@ -35,10 +35,8 @@ def add(job: Job) -> ModelSpec:
         return model
     if _archive_name(model) not in library.list():
         (source := Source.of(job)).require_named_files()
-        model = replace(model, files_sha256=sha256(to_json(checksums := source.checksums())))
-        archive = source.archive()
-        if source.digest() != model.files_sha256:
-            raise InputError(f"The files in {source.root} are changing. Repeat the command.")
+        archive, checksums = source.pack()
+        model = replace(model, files_sha256=sha256(to_json(checksums)))
         library.write(_archive_name(model), archive)
         _tell_changes(library, model, checksums)
     entry = {"job": Job(model).to_dict(), "texts": _texts(job)}

@@ -16,8 +16,7 @@ from runner.credentials import holds_secret, redact
 from runner.errors import InputError
 from runner.kinds.program.arguments import named_paths
 from runner.ledger.home import home
-from runner.store.files import sha256, to_json
-from runner.store.tree import sha256_of
+from runner.store.files import sha256
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -73,24 +72,19 @@ class Source:
             raise InputError(f"Could not read the program's files: {error}") from error
         return source
 
-    def checksums(self) -> dict[str, str]:
-        """What counts in run ids, by name. Folders and times play no part."""
-        found = {name: sha256_of(path) for name, path in self.paths.items() if path.is_file()}
-        if not self.job.model.source:
-            found.pop(f"{self.job.model.name}.yaml", None)  # its settings count, not its comments
-        return found | self.links
+    def pack(self) -> tuple[bytes, dict[str, str]]:
+        """A tar archive, which marks the files that are private, and the checksums of its files.
 
-    def digest(self) -> str:
-        return sha256(to_json(self.checksums()))
-
-    def archive(self) -> bytes:
-        """A tar archive, which marks the files that are private."""
-        sink = io.BytesIO()
+        Those count in run ids. Folders and times play no part.
+        """
+        sink, checksums = io.BytesIO(), dict[str, str]()
         with tarfile.open(fileobj=sink, mode="w", dereference=True) as archive:
             for name, path in self.paths.items():
                 entry = archive.gettarinfo(path, name)
                 data = path.read_bytes() if entry.isfile() else b""
                 entry.size = len(data)
+                if entry.isfile():
+                    checksums[name] = sha256(data)
                 if reason := self._why_private(name, path, data):
                     entry.pax_headers = {_PRIVATE: reason}
                 archive.addfile(entry, io.BytesIO(data))
@@ -98,7 +92,9 @@ class Source:
                 link = tarfile.TarInfo(name)
                 link.type, link.linkname = tarfile.SYMTYPE, target
                 archive.addfile(link)
-        return sink.getvalue()
+        if not self.job.model.source:
+            checksums.pop(f"{self.job.model.name}.yaml", None)  # only its settings count
+        return sink.getvalue(), checksums | self.links
 
     def _collect(self) -> None:
         model, size = self.job.model, 0

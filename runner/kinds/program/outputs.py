@@ -2,15 +2,20 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from runner.kinds.program.build import Build, names_in
 from runner.store.files import Store
 from runner.store.tree import FOLDER, OUTPUTS, Entry, Tree, sha256_of, stamp_of
 from runner.train.spec import ModelSpec
+
+
+def names_in(root: Path) -> Iterator[str]:
+    """All files, links and folders below `root`. No link is followed."""
+    for parent, folders, files in os.walk(root):
+        yield from (os.path.relpath(Path(parent, name), root) for name in (*folders, *files))
 
 
 def declared(tree: Tree, model: ModelSpec) -> Tree:
@@ -35,7 +40,8 @@ def declared(tree: Tree, model: ModelSpec) -> Tree:
 class Outputs:
     roots: Mapping[str, Path]  # {dir} and the working copy, by their names in a tree
     patterns: tuple[str, ...]  # of its outputs in the working copy
-    build: Build  # that the working copy was made from
+    built: Path  # the folder that the working copy was made from
+    sources: set[str]  # the names that were in it before the build
     _known: dict[Path, tuple[tuple[int, ...], str]] = field(default_factory=dict)  # checksums
 
     def paths(self, strays: bool = False) -> dict[str, Path]:
@@ -55,8 +61,8 @@ class Outputs:
         cwd, kept = self.roots[OUTPUTS], {*self.paths().values()}
 
         def is_stray(name: str) -> bool:
-            path, before, parts = cwd / name, self.build.files / name, Path(name).parts
-            is_built = parts[0] not in self.build.sources and (self.build.files / parts[0]).exists()
+            path, before, parts = cwd / name, self.built / name, Path(name).parts
+            is_built = parts[0] not in self.sources and (self.built / parts[0]).exists()
             if is_built or "__pycache__" in parts or path in kept or not path.is_file():
                 return False
             return not before.exists() or before.stat().st_mtime_ns != path.stat().st_mtime_ns

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from runner.errors import InputError, TrialError
 from runner.kinds.program.arguments import PATHS, places
-from runner.kinds.program.build import mirror
 from runner.kinds.program.outputs import declared
 from runner.kinds.program.process import how_it_ended, scratch_folder
-from runner.kinds.program.program import Program, Restore
+from runner.kinds.program.program import Program, Restore, mirror
 from runner.kinds.program.workload import ProgramWorkload
 from runner.market.bars import Floats, iso
 from runner.market.dataset import Dataset

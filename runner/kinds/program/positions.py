@@ -19,6 +19,7 @@ from runner.kinds.program.workload import ProgramWorkload
 from runner.market.bars import Floats, iso
 from runner.market.dataset import Dataset
 from runner.space import Point
+from runner.store.files import Store
 from runner.store.tree import ROOTS, Tree
 
 Positions = NDArray[np.int8]
@@ -30,9 +31,14 @@ _LEADS = (1, 10)  # the bars over which luck is measured
 @contextmanager
 def predicting(program: Program, params: Point, tree: Tree) -> Iterator[Predict]:
     """Fetch a trial's files once, for any number of calls."""
-    with scratch_folder() as scratch:
-        declared(tree, program.model).restore(saved := {root: scratch / root for root in ROOTS})
-        yield partial(_positions, program, params, partial(_copy, saved))
+
+    def restore(roots: Mapping[str, Path]) -> None:
+        for root in (root for root in ROOTS if (saved / root).exists()):
+            mirror(saved / root, roots[root])
+
+    with scratch_folder() as saved:
+        declared(tree, program.model).restore({root: saved / root for root in ROOTS})
+        yield partial(_positions, program, params, restore)
 
 
 def try_predicting(workload: ProgramWorkload, dataset: Dataset) -> None:
@@ -45,13 +51,10 @@ def try_predicting(workload: ProgramWorkload, dataset: Dataset) -> None:
     with program.start(model.command, brief, bars) as (process, outputs), scratch_folder() as aside:
         if process.wait(model.hang_seconds) != 0:
             return  # the trials themselves will say what is wrong
-        for name, path in outputs.paths().items():
-            if path.parent.exists():  # or it has moved with its folder
-                (aside / name).parent.mkdir(parents=True, exist_ok=True)
-                path.rename(aside / name)
-        restore = partial(_copy, {root: aside / root for root in ROOTS})
+        tree = outputs.store(outputs.snapshot(), Store.at(aside), "objects")
         rows = range(len(bars) - len(dataset.splits.validation) // 2, len(bars))
-        causal_positions(partial(_positions, program, brief, restore), bars, dataset, rows)
+        with predicting(program, brief, tree) as predict:
+            causal_positions(predict, bars, dataset, rows)
 
 
 def causal_positions(predict: Predict, bars: pa.Table, dataset: Dataset, rows: range) -> Positions:
@@ -83,11 +86,6 @@ def _cuts(positions: Positions, moves: Floats) -> list[int]:
     for rows in (np.flatnonzero(change), np.arange(len(positions) - 1)):
         cuts += [rows[n * (len(rows) - 1) // (_SPREAD - 1)] for n in range(_SPREAD) if len(rows)]
     return list(dict.fromkeys(map(int, cuts)))
-
-
-def _copy(saved: Mapping[str, Path], roots: Mapping[str, Path]) -> None:
-    for root in (root for root in ROOTS if saved[root].exists()):
-        mirror(saved[root], roots[root])
 
 
 def _positions(

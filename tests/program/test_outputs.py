@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from runner.errors import DamagedError
-from runner.kinds.program.saved import as_tensor
-from runner.kinds.program.trial import Attempt
+from runner.kinds.program.trial import Attempt, as_tensor
 from runner.search.journal import Journal
 from runner.store.bundle import read_bundle, write_bundle
 from runner.store.checkpoints import Checkpoints, pack

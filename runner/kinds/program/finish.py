@@ -15,8 +15,8 @@ from runner.kinds.program import library
 from runner.kinds.program.positions import causal_positions, predicting
 from runner.kinds.program.predictor import ProgramPredictor
 from runner.kinds.program.program import table_for
-from runner.kinds.program.saved import STRAYS, tree_of
 from runner.kinds.program.scores import no_score
+from runner.kinds.program.trial import STRAYS, tree_of
 from runner.kinds.program.workload import ProgramWorkload, sees_validation
 from runner.market.bars import Bars, iso
 from runner.market.dataset import Dataset, make_dataset

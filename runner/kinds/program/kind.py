@@ -12,8 +12,7 @@ from runner.errors import InputError, TrialError, UnsuitedError, require
 from runner.job import Job
 from runner.kinds.base import Finished, Kind, ShouldStop
 from runner.kinds.program import library, source
-from runner.kinds.program.arguments import check_commands, named_paths, places
-from runner.kinds.program.remote import require_portable
+from runner.kinds.program.arguments import check_commands, named_paths, places, require_portable
 from runner.signals import stop_at_once
 from runner.store.files import Store, sha256, to_json
 from runner.wording import listed

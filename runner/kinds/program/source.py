@@ -14,15 +14,14 @@ from typing import TYPE_CHECKING
 
 from runner.credentials import holds_secret, redact
 from runner.errors import InputError
+from runner.job import Job
 from runner.kinds.program.arguments import named_paths
 from runner.ledger.home import home
 from runner.store.files import sha256
+from runner.train.spec import ModelSpec
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
-
-    from runner.job import Job
-    from runner.train.spec import ModelSpec
 
 _PRIVATE = "spotswarm.private"  # in an archive's entry: why it must not go to another machine
 _MOST_BYTES, _MOST_FILES = 2**28, 10_000

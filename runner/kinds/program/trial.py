@@ -3,29 +3,31 @@
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from runner.errors import DamagedError, TrialError
 from runner.kinds.program.arguments import places
 from runner.kinds.program.outputs import Outputs, declared
 from runner.kinds.program.process import POLL_SECONDS, Process, how_it_ended
-from runner.kinds.program.saved import STRAYS, as_tensor, tree_of
 from runner.kinds.program.scores import Curve, no_score
 from runner.search.algorithms.pruning import rungs
 from runner.store.checkpoints import Checkpoints
 from runner.store.claim import last_attempt
-from runner.store.files import Store
+from runner.store.files import Store, sha256
 from runner.store.results import FAILED
-from runner.store.tree import LISTING, TREE, Tree
+from runner.store.tree import FOLDER, LISTING, TREE, Entry, Tree
 from runner.train.outcome import Epoch, Outcome, Status
 from runner.train.spec import ModelSpec, TrainSpec
 from runner.wording import listed
 
+STRAYS = "/strays"  # beside the listing: what the program wrote elsewhere, a name on each line
 _STOP_SECONDS = 20.0  # how long a program may take to save after SIGTERM
 _WRITE_SECONDS = 30.0  # how long a checkpoint waits for a file to be closed
 _NOTICE_SECONDS = 2.0  # A machine that shuts down may signal the program before it signals us.
@@ -227,3 +229,20 @@ class Attempt:
             return
         for name in {*objects.list()}.difference(*(tree.files.values() for tree in self._trees)):
             objects.delete(name)
+
+
+def as_tensor(data: bytes) -> Tensor:
+    """The store keeps checkpoints and weights as tensors, and so a tree's listing too."""
+    return torch.tensor(np.frombuffer(data, np.uint8))
+
+
+def tree_of(tensors: Mapping[str, Tensor], run: Store, objects: str) -> Tree:
+    """The tree that the tensors list. In the first format, they are the files themselves."""
+    if TREE in tensors:
+        return Tree.read(tensors[TREE].numpy().tobytes(), run)
+    entries: dict[str, Entry] = {}
+    for name, data in ((name, tensor.numpy().tobytes()) for name, tensor in tensors.items()):
+        entry: Entry = {"sha256": sha256(data), "executable": False, "mtime_ns": time.time_ns()}
+        entries[str(Path(FOLDER, name))] = {} if name.endswith("/") else entry
+        (run / objects).write(sha256(data), data)
+    return Tree.read(Tree(entries, objects).listing(), run)

@@ -2,23 +2,25 @@
 
 import logging
 import re
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import psutil
 import pyarrow as pa
 import torch
 
 from runner.credentials import redact
-from runner.errors import InputError, StoreError
+from runner.errors import InputError, Stopped, StoreError
 from runner.hardware import GB, gpu_memory_in_use
 from runner.job import Job
 from runner.kinds.program.arguments import places
+from runner.kinds.program.process import Process
 from runner.kinds.program.program import Program, table_for
-from runner.kinds.program.scores import no_score
+from runner.kinds.program.scores import Curve, no_score
 from runner.kinds.program.trial import Attempt
-from runner.kinds.program.usage import Usage, measure
 from runner.market.bars import Bars
 from runner.market.splits import split_bars
 from runner.space import Point
@@ -31,8 +33,17 @@ from runner.train.spec import Engine, ModelSpec, TrainSpec
 from runner.train.stepper import Stepper
 from runner.wording import quoted
 
+_MOST_SECONDS, _POLL_SECONDS = 60.0, 0.05  # of a measurement
 _LIKE_A_SCORE = re.compile(r"\bval\w*[ _/.]?\w*\s*[=:]\s*-?\d", re.IGNORECASE)
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Usage:
+    host_gb: float = 0.0
+    gpu_gb: float = 0.0
+    epoch_seconds: float | None = None  # None if it gave no score in time
+    whole_seconds: float | None = None  # if it ended well without giving any
 
 
 def sees_validation(job: Job) -> bool:
@@ -49,7 +60,7 @@ class ProgramWorkload:
     seed: int
     bars: pa.Table  # without the test part
     needs_score: bool = False
-    usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
+    usage: Usage = Usage()
     model: ModelSpec = field(init=False)
 
     def __post_init__(self) -> None:
@@ -85,7 +96,7 @@ class ProgramWorkload:
         for params in (model.largest_params(), model.params):
             baseline = gpu_memory_in_use()[0]
             with self.program.start(model.command, params, self.bars) as (process, _):
-                usage = measure(process, baseline, model, should_stop)
+                usage = _measure(process, baseline, model, should_stop)
                 if usage.epoch_seconds or process.exit_code is None:
                     break
         if self.needs_score and usage.whole_seconds:
@@ -143,3 +154,39 @@ class ProgramWorkload:
         if curves is not None and outcome.epochs:
             write_curves(curves, params, outcome.epochs)
         return outcome
+
+
+def _measure(
+    process: Process, baseline: int, model: ModelSpec, should_stop: Callable[[], bool]
+) -> Usage:
+    """Watch the program and its children until its first score. `baseline` is the GPU memory that
+    was in use before it started."""
+    began, curve, host, gpu = time.monotonic(), Curve(model), 0, 0
+    while time.monotonic() < began + min(_MOST_SECONDS, model.hang_seconds):
+        if should_stop():
+            raise Stopped
+        ended, family = process.exit_code is not None, process.family()
+        used, by_process = gpu_memory_in_use()
+        own = sum(by_process.get(member.pid, 0) for member in family)
+        # In a container, NVML gives the host's process ids. Then the card's increase is used.
+        gpu = max(gpu, own or used - baseline)
+        if (held := sum(map(_share_of_memory, family))) > host:
+            # Read it twice: the share of a worker that ends during a reading may count double.
+            host = max(host, min(held, sum(map(_share_of_memory, family))))
+        if curve.read(process.lines()):
+            return Usage(host / GB, gpu / GB, time.monotonic() - began)
+        if ended and process.exit_code == 0 and not (curve.diverged or curve.unreadable):
+            return Usage(host / GB, gpu / GB, None, time.monotonic() - began)
+        if ended or curve.diverged:
+            break
+        time.sleep(_POLL_SECONDS)
+    return Usage(host / GB, gpu / GB)
+
+
+def _share_of_memory(process: psutil.Process) -> int:
+    """A process's proportional set size (PSS), which counts pages that workers share once."""
+    with suppress(psutil.Error, AttributeError):  # only Linux has it
+        return int(process.memory_full_info().pss)
+    with suppress(psutil.Error):
+        return int(process.memory_info().rss)
+    return 0

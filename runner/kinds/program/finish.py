@@ -30,10 +30,8 @@ from runner.store.claim import claimed
 from runner.store.files import Store
 from runner.store.results import BUNDLE
 from runner.store.tree import Tree
-from runner.train.device import best_device
 from runner.train.rule import Candidates, choose_rule
 from runner.train.spec import TrainSpec
-from runner.train.stepper import Stepper
 from runner.wording import listed
 
 
@@ -106,16 +104,10 @@ def refit(
     config = json.loads(judged["config.json"])
     workload = ProgramWorkload(program, TrainSpec(**config["train"]), 0, table_for(bars))
     with claimed(folder) as claim:
+        checkpoints = Checkpoints(folder / "checkpoints", claim.attempt)
         try:
             outcome = workload.train(
-                parent.settings,
-                device=Stepper(best_device()),
-                checkpoints=Checkpoints(folder / "checkpoints", claim.attempt),
-                curves=None,
-                on_epoch=lambda epochs: True,
-                on_fallback=lambda reason: None,
-                on_log=lambda lines: None,
-                should_stop=should_stop,
+                parent.settings, checkpoints=checkpoints, should_stop=should_stop
             )
         except MemoryError as error:
             raise TrialError(str(error)) from None

@@ -131,25 +131,24 @@ class ProgramWorkload:
         self,
         params: Point,
         *,
-        device: Stepper,
         checkpoints: Checkpoints,
-        curves: Store | None,
-        on_epoch: Callable[[Sequence[Epoch]], bool | None],
-        on_fallback: Callable[[str], None],
-        on_log: Callable[[Sequence[str]], None],
         should_stop: Callable[[], bool],
+        curves: Store | None = None,
+        on_epoch: Callable[[Sequence[Epoch]], bool | None] = lambda epochs: True,
+        on_log: Callable[[Sequence[str]], None] = lambda lines: None,
+        **for_networks: object,
     ) -> Outcome:
         model, threads = self.model, torch.get_num_threads()
         attempt = Attempt(model, self.spec, self.needs_score, checkpoints, on_epoch, should_stop)
         restore = attempt.saved.restore if attempt.saved else None
         how = (restore, threads, attempt.name)
-        with self.program.start(model.command, params, self.bars, *how) as started:
-            started[0].on_log = on_log
+        with self.program.start(model.command, params, self.bars, *how) as (process, outputs):
+            process.on_log = on_log
             try:
-                outcome = attempt.follow(*started)
+                outcome = attempt.follow(process, outputs)
             finally:
                 with suppress(StoreError):  # a log is no reason to lose a trial
-                    text = redact("".join(f"{line}\n" for line in started[0].log))
+                    text = redact("".join(f"{line}\n" for line in process.log))
                     attempt.folder.write(f"log-{checkpoints.attempt:04d}.txt", text.encode())
         if curves is not None and outcome.epochs:
             write_curves(curves, params, outcome.epochs)

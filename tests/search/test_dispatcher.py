@@ -10,7 +10,7 @@ from ray.tune.search import Searcher
 from runner.errors import StoreError
 from runner.search.journal import Journal
 from runner.search.messages import Unfinished
-from runner.search.on_ray.dispatcher import Dispatcher
+from runner.search.on_ray.tuner import Dispatcher
 from runner.search.schedule import Schedule
 from runner.search.sizing import Packing
 from runner.search.spec import SearchSpec
@@ -59,7 +59,7 @@ class Tune:
 @pytest.fixture
 def tune(tmp_path, monkeypatch):
     """Three at a time. Trial 7 is late, so 8 and 9 have ended and have no successors yet."""
-    monkeypatch.setattr("runner.search.on_ray.dispatcher._TICK_SECONDS", 0)
+    monkeypatch.setattr("runner.search.on_ray.tuner._TICK_SECONDS", 0)
     tune = Tune(tmp_path, parallel=3)
     tune.step()
     for index in range(10):
@@ -84,7 +84,7 @@ def test_a_trial_whose_hand_over_fails_unreported_is_started_again(tune):
     tune.finish(7)
     heir = tune.step()
     heir.status, heir.get_error = "ERROR", lambda: None
-    with patch("runner.search.on_ray.dispatcher._last_words"):
+    with patch("runner.search.on_ray.tuner._last_words"):
         tune.step()
     for _ in range(3):
         for trial in tune.trials:

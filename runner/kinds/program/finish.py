@@ -12,8 +12,7 @@ from runner.job import Job
 from runner.judge.scores import showing
 from runner.kinds.base import Finished
 from runner.kinds.program import library
-from runner.kinds.program.positions import causal_positions, predicting
-from runner.kinds.program.predictor import ProgramPredictor
+from runner.kinds.program.predictor import ProgramPredictor, causal_positions, predicting
 from runner.kinds.program.program import table_for
 from runner.kinds.program.scores import no_score
 from runner.kinds.program.trial import STRAYS, tree_of

@@ -116,7 +116,7 @@ class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
     def workload(
         self, job: Job, bars: Bars, dataset: Dataset, is_new: bool, should_stop: ShouldStop
     ) -> ProgramWorkload:
-        from runner.kinds.program.positions import try_predicting
+        from runner.kinds.program.predictor import try_predicting
         from runner.kinds.program.workload import ProgramWorkload
 
         workload = ProgramWorkload.of(job, bars)

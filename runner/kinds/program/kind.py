@@ -12,8 +12,7 @@ from runner.errors import InputError, TrialError, UnsuitedError, require
 from runner.job import Job
 from runner.kinds.base import Finished, Kind, ShouldStop
 from runner.kinds.program import library, source
-from runner.kinds.program.arguments import check_commands, named_paths, places
-from runner.kinds.program.remote import require_portable
+from runner.kinds.program.arguments import check_commands, named_paths, places, require_portable
 from runner.signals import stop_at_once
 from runner.store.files import Store, sha256, to_json
 from runner.wording import listed
@@ -117,7 +116,7 @@ class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
     def workload(
         self, job: Job, bars: Bars, dataset: Dataset, is_new: bool, should_stop: ShouldStop
     ) -> ProgramWorkload:
-        from runner.kinds.program.positions import try_predicting
+        from runner.kinds.program.predictor import try_predicting
         from runner.kinds.program.workload import ProgramWorkload
 
         workload = ProgramWorkload.of(job, bars)
@@ -141,7 +140,8 @@ class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
         if job.model.files_sha256:  # it is known already
             return
         with suppress(InputError):  # the bundle may need another state of it, or none
-            pinned = replace(job.model, files_sha256=source.Source.of(job).digest())
+            _, checksums = source.Source.of(job).pack()
+            pinned = replace(job.model, files_sha256=sha256(to_json(checksums)))
             if library.key_of(replace(job, model=pinned)) == facts.get("program", {}).get("key"):
                 library.add(job)
 

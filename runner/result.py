@@ -75,6 +75,23 @@ class Equity(TypedDict):
     usd: dict[str, list[float]]
 
 
+class ForecastDay(TypedDict):
+    """The forecast range on the test's last day, at few enough bars to draw."""
+
+    stamps: list[str]
+    q10: list[float]
+    q90: list[float]
+    outcomes: list[float]
+
+
+class Pooled(TypedDict):
+    """One market of a pool."""
+
+    name: str
+    bars: int  # that a search trains on
+    text: str  # both in words, with their period
+
+
 class Showing(TypedDict):
     """How one model traded over some bars."""
 
@@ -203,6 +220,10 @@ class Result(Judgement):
     withheld: NotRequired[Showing | None]  # the test of a profitable rule that lacked evidence
     trading: NotRequired[dict[str, str | None]]  # the fields of `TradingHours`
     ensemble: NotRequired[list[float]]  # each member's objective, the best trial's first
+    pool: NotRequired[list[Pooled]]
+    # Each input's rise in validation loss when it is shuffled, as a share of that loss.
+    input_effects: NotRequired[dict[str, float] | None]
+    forecast_day: NotRequired[ForecastDay | None]
 
 
 class Delivered(Result, FollowUp):

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from runner.errors import InputError
+from runner.ingest.pool import in_training
 from runner.job import Job
 from runner.kinds import kind_of
 from runner.market.bars import Bars
@@ -12,7 +13,7 @@ from runner.market.features import require_movement
 from runner.market.splits import split_bars
 from runner.market.trading_hours import TradingHours, session_of
 from runner.search.journal import Journal, ranked
-from runner.space import Point, Value
+from runner.space import POOL_SHARE, Point, Value
 from runner.store.files import Store, sha256, to_json
 from runner.store.promotions import usual_name
 from runner.store.results import BUNDLE, finished
@@ -35,16 +36,20 @@ class Run:
         """Refuses bars that are too short or too still, and turns a warm start into its points."""
         _hours(job, bars).require_fit(bars)
         require_movement(bars, split_bars(bars, job.dataset).train)
+        pool = tuple(filter(None, in_training(bars, job.dataset))) if job.dataset.pool else ()
+        if job.dataset.pool and not pool:
+            job = _without_pool(job)
         if job.search.warm_start:
             earlier = best_points(Store.at(job.store) / job.search.warm_start, job.model)
             search = replace(job.search, warm_start=None, points=job.search.points + earlier)
             job = replace(job, search=search)
         job = _in_types_of_defaults(replace(job, model=kind_of(job.model).pinned(job)))
-        return cls(job, lambda: bars, run_id(job, bars.digest()))
+        return cls(job, lambda: bars, run_id(job, replace(bars, pool=pool).digest()))
 
     @property
     def bars(self) -> Bars:
-        return self.source()
+        bars = self.source()
+        return bars if self.job.dataset.pool else replace(bars, pool=())
 
     @property
     def hours(self) -> TradingHours:
@@ -81,6 +86,13 @@ def _hours(job: Job, bars: Bars) -> TradingHours:
     return TradingHours.of(job.trading, session)
 
 
+def _without_pool(job: Job) -> Job:
+    points = ({k: v for k, v in point.items() if k != POOL_SHARE} for point in job.search.points)
+    search = replace(job.search, points=tuple(points))
+    job = replace(job, dataset=replace(job.dataset, pool=()), search=search)
+    return kind_of(job.model).checked(job, among_others=True)  # which removes the model's setting
+
+
 def _in_types_of_defaults(job: Job) -> Job:
     """Each whole number as the model's own file writes that setting: 0.0 for 0, or 8 for 8.0."""
     model = job.model
@@ -109,8 +121,10 @@ def _deciding(job: Job, bars_digest: str) -> dict[str, Any]:
     model, search, train = job.model, job.search, job.train
     space = {name: asdict(dimension) for name, dimension in model.space.items()}
     hours = {"hours": job.trading.hours, "flat_at_close": job.trading.flat_at_close}
+    feature_set = job.dataset.feature_set
     optional = kind_of(model).identity(job) | {  # a new key goes here, so that ids stay
         "features": job.dataset.features,
+        "feature_set": not model.command and feature_set != "basic" and feature_set,
         "target": job.dataset.target,
         "validation_days": job.dataset.validation_days,
         "test_days": job.dataset.test_days,
@@ -134,7 +148,7 @@ def best_points(run: Store, model: ModelSpec) -> tuple[Point, ...]:
     best = ranked(Journal(run).read().values())[:_WARM_POINTS]
     if not best:
         raise InputError(f"{run.root} has no finished trial to start from. Check the id and store.")
-    if best[0].params.keys() != model.params.keys():
+    if best[0].params.keys() - {POOL_SHARE} != model.params.keys() - {POOL_SHARE}:
         raise InputError(f"{run.root} tuned another model. Start from a run of {model.name}.")
-    inside = ({k: t.params[k] for k, d in model.space.items() if t.params[k] in d} for t in best)
-    return tuple(inside)
+    space = {name: each for name, each in model.space.items() if name in best[0].params}
+    return tuple({k: t.params[k] for k, d in space.items() if t.params[k] in d} for t in best)

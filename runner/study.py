@@ -1,5 +1,6 @@
 """The runs that one job asks for: one, or one for each walk-forward fold and seed."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -7,6 +8,7 @@ from importlib.util import find_spec
 
 from runner.errors import InputError
 from runner.ingest.load import load_bars
+from runner.ingest.pool import PoolReader, tell_use
 from runner.job import Job
 from runner.judge.looks import Look, count_looks, read_looks
 from runner.judge.spec import JudgeSpec
@@ -16,6 +18,8 @@ from runner.market.spec import DatasetSpec
 from runner.market.splits import bars_needed, split_bars
 from runner.runs import Run
 from runner.store.files import Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,23 +46,27 @@ class Study:
                 # Only the first run gives the job's bundle, so no other is refitted.
                 own = replace(job, seed=seed, judge=single, refit=job.refit and not runs)
                 run = Run.of(own, bars)
-                periods.append(_look(run))
+                periods.append(_look(run, bars))
                 runs.append(replace(run, source=partial(first_bars, len(bars), source)))
             bars = first_bars(split_bars(bars, job.dataset).test.start, source)
         return cls(job, tuple(runs), tuple(periods))
 
 
 def dataset_reader(
-    jobs: Sequence[Job], warn: Callable[[str], None]
+    jobs: Sequence[Job], quiet: bool = False
 ) -> Callable[[DatasetSpec], Callable[[], Bars]]:
-    """Reads each dataset of the jobs once. Of several, none stays in memory."""
+    """Reads each dataset of the jobs once, with its pool. Of several, none stays in memory."""
     shelf, several = Shelf(), len({job.dataset for job in jobs}) > 1
+    pools = PoolReader(shelf)
 
     @cache
     def read(dataset: DatasetSpec) -> Callable[[], Bars]:
-        bars = load_bars(dataset)
-        for warning in bars.warnings:
-            warn(warning if len(jobs) == 1 else f"{dataset.path or dataset.name}: {warning}")
+        bars = pools.added_to(load_bars(dataset), dataset)
+        if not quiet:
+            label = f"{dataset.path or dataset.name}: " * (len(jobs) > 1)
+            for warning in bars.warnings:
+                log.warning(label + warning)
+            tell_use(bars, dataset, label)
         return shelf.put(bars) if several else lambda: bars
 
     return read
@@ -105,7 +113,7 @@ def _looks(job: Job, look: Look, others: Iterable[Look]) -> int:
     return job.judge.looks or count_looks(look, others)
 
 
-def _look(run: Run) -> Look:
-    rows, stamps = split_bars(run.bars, run.job.dataset).test, run.bars.stamps()
+def _look(run: Run, bars: Bars) -> Look:
+    rows, stamps = split_bars(bars, run.job.dataset).test, bars.stamps()
     start, end = iso(stamps[rows[0]]), iso(stamps[rows[-1]])
-    return Look(run.id, run.job.search.count, start, end, run.bars.synthetic)
+    return Look(run.id, run.job.search.count, start, end, bars.synthetic)

@@ -13,6 +13,7 @@ from runner.job import Job, as_words
 from runner.judge.score_kinds import unit_of
 from runner.judge.significance import trading_text
 from runner.judge.verdict import dollars, in_brief
+from runner.report.importance import pool_text
 from runner.result import Backtest, Delivered, FollowUp, Result, Scores, TradeScores, fields_of
 from runner.store.promotions import title_of
 
@@ -24,7 +25,7 @@ _FIELDS = (
     *("parallel_limit", "resumed", "best_trial", "test", "verdict", "verdict_text"),
     *("forecast_text", "looks", "last_trained_bar", "warnings"),
     *("clear_loss", "too_good", "stays_flat", "features", "trades", "rule", "trading"),
-    *("significance", "ensemble", *FollowUp.__annotations__),
+    *("significance", "ensemble", "pool", "input_effects", *FollowUp.__annotations__),
 )
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
 _EWMA = 6  # its column in a sweep's table
@@ -95,6 +96,8 @@ def summary_of(result: Delivered) -> Rows:
         settings = " ".join(f"{name}={value}" for name, value in best["params"].items())
         score = unit_of(result).of(best["objective"])
         rows.add_row("Best", f"score {score}, with {settings or 'no settings'}")
+    if pool := pool_text(result):
+        rows.add_row("Pool", pool)
     rows.add_row("Trained", f"on bars up to {result['last_trained_bar']}")
     trials = f"trial {result['best_trial']} was best of {len(result['trials'])}"
     if (members := len(result.get("ensemble", ()))) > 1:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ SCHEMA = pa.schema(
 NO_VALUE = 9.2e18  # Databento writes the largest int64 where there is no value
 FORMAT = 1
 METADATA_KEY = b"spotswarm"
+_POOL_KEY = b"spotswarm.pool"
 _ATTRS_KEY = "spotswarm"  # in a pandas frame's `attrs`
 
 
@@ -54,6 +55,7 @@ class Bars:
     synthetic: bool = False
     instrument_from_name: bool = False  # only a file's name gives it, so it must set no terms
     pool: tuple["Bars", ...] = ()  # other markets or earlier years, to train on as well
+    name: str = ""  # of a pooled market, for people to read
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -73,6 +75,11 @@ class Bars:
     def column(self, name: str) -> Floats:
         return np.asarray(self.table[name])
 
+    def until(self, stamp: int) -> "Bars":
+        """Without the bars and the rolls that are later than `stamp`."""
+        table = self.table.slice(0, np.searchsorted(self.stamps(), stamp, side="right"))
+        return replace(self, table=table, rolls=tuple(roll for roll in self.rolls if roll <= stamp))
+
     def starts_contract(self) -> Mask:
         """True where the bar before is of another contract, so that no return may span the two."""
         contract = np.searchsorted(np.array(self.rolls, np.int64), self.stamps(), side="right")
@@ -87,14 +94,14 @@ class Bars:
             digest.update(self.column(name).tobytes())
         for name in self.own_columns:
             digest.update(name.encode() + self.column(name).tobytes())
+        for market in self.pool:
+            if earlier := market.until(self.stamps()[-1]):  # no later bar is ever trained on
+                digest.update(earlier.digest().encode())
         return digest.hexdigest()
 
     def to_table(self) -> pa.Table:
         """The table with the other fields in its metadata. Slices, Parquet and pandas keep them."""
-        facts = {
-            f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("table", "pool")
-        }
-        facts |= {"terms": asdict(self.terms), "format": FORMAT, "span": _span(self.table)}
+        facts = self._facts() | {"format": FORMAT, "span": _span(self.table)}
         # `to_pandas` makes these the frame's `attrs`, which pandas also keeps through `resample`.
         attrs = {_ATTRS_KEY: json.dumps(facts | {"interval_s": None})}
         pandas = {"index_columns": [], "columns": [], "attributes": attrs}
@@ -102,22 +109,38 @@ class Bars:
         return self.table.replace_schema_metadata(metadata)
 
     def to_parquet(self) -> bytes:
-        sink = pa.BufferOutputStream()
-        pq.write_table(self.to_table(), sink, compression="zstd")
+        """The rows of a pool follow the market's own, and only `from_parquet` tells them apart."""
+        table, sink = self.to_table(), pa.BufferOutputStream()
+        if self.pool:
+            markets = [[len(each), each._facts() | {"name": each.name}] for each in self.pool]
+            metadata = table.schema.metadata | {_POOL_KEY: json.dumps(markets)}
+            tables = [table, *(each.table for each in self.pool)]
+            table = pa.concat_tables(tables).replace_schema_metadata(metadata)
+        pq.write_table(table, sink, compression="zstd")
         return bytes(sink.getvalue())
 
     @classmethod
     def from_parquet(cls, data: bytes) -> "Bars":
         """The inverse of `to_parquet`."""
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
-        return cls(table.replace_schema_metadata(None), **facts_of(table))
+        saved = pq.ParquetFile(pa.BufferReader(data)).read()
+        table, pool = saved.replace_schema_metadata(None), list[Bars]()
+        for count, facts in json.loads((saved.schema.metadata or {}).get(_POOL_KEY, "[]"))[::-1]:
+            pool.insert(0, cls(table.slice(len(table) - count), **_as_fields(facts)))
+            table = table.slice(0, len(table) - count)
+        return cls(table, **facts_of(saved), pool=tuple(pool))
+
+    def _facts(self) -> dict[str, Any]:
+        names = (each.name for each in fields(self) if each.name not in ("table", "pool", "name"))
+        return {name: getattr(self, name) for name in names} | {"terms": asdict(self.terms)}
 
 
 def facts_of(table: pa.Table) -> dict[str, Any]:
     """The fields that `Bars.to_table` put in the metadata; empty for any other table."""
     facts = {key: value for key, value in _saved(table).items() if key not in ("format", "span")}
-    if not facts:
-        return {}
+    return facts and _as_fields(facts)
+
+
+def _as_fields(facts: dict[str, Any]) -> dict[str, Any]:
     tuples = {key: tuple(facts[key]) for key in ("rolls", "warnings")}
     return facts | tuples | {"terms": Terms(**facts["terms"])}
 

@@ -16,6 +16,9 @@ from runner.market.bars import Bars
 class Shelf:
     """Stores bars in an unnamed temporary file, which is removed with the last reference to it."""
 
+    def __init__(self) -> None:
+        self._places: dict[str, tuple[int, int]] = {}  # each table's size and start, by digest
+
     @cached_property
     def _file(self) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the shelf)
@@ -23,15 +26,17 @@ class Shelf:
         return file
 
     def put(self, bars: Bars) -> Callable[[], Bars]:
-        """Returns a function that reads these bars again, unchanged."""
-        start = self._file.tell()
-        with pa.ipc.new_stream(self._file, bars.table.schema) as writer:
-            writer.write_table(bars.table)
-        self._file.flush()
-        size, rest = self._file.tell() - start, replace(bars, table=None)
+        """Returns a function that reads these bars again, unchanged. A shared pool is kept once."""
+        pool, rest = [*map(self.put, bars.pool)], replace(bars, table=None, pool=())
+        if (digest := replace(bars, pool=()).digest()) not in self._places:
+            start = self._file.tell()
+            with pa.ipc.new_stream(self._file, bars.table.schema) as writer:
+                writer.write_table(bars.table)
+            self._file.flush()
+            self._places[digest] = self._file.tell() - start, start
 
         def take() -> Bars:
-            data = os.pread(self._file.fileno(), size, start)
-            return replace(rest, table=pa.ipc.open_stream(data).read_all())
+            table = pa.ipc.open_stream(os.pread(self._file.fileno(), *self._places[digest]))
+            return replace(rest, table=table.read_all(), pool=tuple(each() for each in pool))
 
         return take

@@ -17,6 +17,7 @@ from runner.cloud.providers import set_up
 from runner.cloud.spec import GpuSpec
 from runner.errors import InputError
 from runner.hardware import GB
+from runner.ingest.pool import in_training
 from runner.job import Job
 from runner.kinds import kind_of
 from runner.ledger.lookup import existing_ledger
@@ -83,14 +84,15 @@ def estimate_work(runs: Sequence[Run]) -> list[WorkEstimate]:
 
 
 def _estimate(run: Run, records: list[Result]) -> WorkEstimate:
-    job, count = run.job, run.job.search.count
+    job, bars, count = run.job, run.bars, run.job.search.count
     ended = sum(trial.ended for trial in Journal(run.folder).read().values())
     prunable = max(0, count - _UNPRUNED) if job.search.prune else 0
     epochs = job.train.epochs * (1 - prunable / count * (1 - _PRUNED_SHARE))
     search = replace(job.search, trials=max(1, count - ended))
-    trial_gb = job.model.peak_bytes(job.model.largest_params(), len(run.bars)) / GB
+    rows = len(bars) + sum(map(len, in_training(bars, job.dataset)))
+    trial_gb = job.model.peak_bytes(job.model.largest_params(), rows) / GB
     work = WorkEstimate(search, trial_gb, job.plan.hours, epochs=epochs)
-    return kind_of(job.model).estimate(job, run.bars, work, records)
+    return kind_of(job.model).estimate(job, bars, work, records)
 
 
 def local_hours(estimates: Sequence[WorkEstimate]) -> float | None:

@@ -4,8 +4,10 @@ import json
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
+from typing import Any
 
 from runner.cloud.agent.install import PACKAGES, REQUIREMENTS
 from runner.cloud.machine import INBOX, ORDER
@@ -41,23 +43,32 @@ def stage(folder: Path, runs: Sequence[Run]) -> None:
         shutil.copytree(source, folder / "runner" / name, ignore=SKIPPED)
     (folder / REQUIREMENTS).write_text("".join(f"{pin}\n" for pin in _pins(runs)))
 
-    runs = [replace(r, job=replace(r.job, tracking=TrackingSpec())) for r in runs]  # stays here
-    order = [{"id": r.id, "job": r.job.to_dict(), "bars": _name_of(r.bars)} for r in runs]
-    (folder / ORDER).write_bytes(to_json({"format": FORMAT, "main": _MAIN, "runs": order}))
+    store, order = Store.at(runs[0].job.store), []
+    uploads = (store if store.remote else Store.at(folder / INBOX)) / "bars"
+    send = partial(_put_bars, uploads, {*uploads.list()})
     for run in runs:
-        kind_of(run.job.model).stage(run.job, folder)
-    store = Store.at(runs[0].job.store)
-    _put_bars(store if store.remote else Store.at(folder / INBOX), runs)
+        job, bars = replace(run.job, tracking=TrackingSpec()), run.bars  # tracking stays here
+        kind_of(job.model).stage(job, folder)
+        # Each market has a file of its own, so jobs share it whatever else they pool.
+        pool = [[each.name, send(each)] for each in bars.pool if each.until(bars.stamps()[-1])]
+        own = send(replace(bars, pool=()))
+        order.append({"id": run.id, "job": job.to_dict(), "bars": own, "pool": pool})
+    (folder / ORDER).write_bytes(to_json({"format": FORMAT, "main": _MAIN, "runs": order}))
 
 
 def unstage(folder: Path, store: str) -> list[Run]:
     """On the machine: the runs as the client had them, but in `store`."""
-    order = json.loads((folder / ORDER).read_bytes())
-    shelf, names = Shelf(), {run["bars"] for run in order["runs"]}
-    bars = {name: shelf.put(_get_bars(store, name)) for name in names}
+    order, shelf = json.loads((folder / ORDER).read_bytes())["runs"], Shelf()
+    names = {name for run in order for _, name in [("", run["bars"]), *run["pool"]]}
+    shelved = {name: shelf.put(_get_bars(store, name)) for name in names}
+
+    def bars_of(run: dict[str, Any]) -> Bars:
+        pool = tuple(replace(shelved[file](), name=name) for name, file in run["pool"])
+        return replace(shelved[run["bars"]](), pool=pool)
+
     return [
-        Run(replace(job, store=store), bars[run["bars"]], run["id"])
-        for job, run in zip(staged_jobs(folder), order["runs"], strict=True)
+        Run(replace(job, store=store), partial(bars_of, run), run["id"])
+        for job, run in zip(staged_jobs(folder), order, strict=True)
     ]
 
 
@@ -67,17 +78,14 @@ def staged_jobs(folder: Path) -> list[Job]:
     return [replace(job, model=kind_of(job.model).unstage(job.model, folder)) for job in jobs]
 
 
-def _put_bars(store: Store, runs: Sequence[Run]) -> None:
-    folder = store / "bars"
-    by_name = {_name_of(run.bars): run for run in runs}
-    for name in by_name.keys() - folder.list():
-        data = by_name[name].bars.to_parquet()
+def _put_bars(folder: Store, there: set[str], bars: Bars) -> str:
+    """Returns their file's name. It holds the key's id, so that each key writes its own copy."""
+    name = ".".join(filter(None, (bars.digest(), cipher.newest_key_id(), "parquet")))
+    if name not in there:
+        there.add(name)
+        data = bars.to_parquet()
         folder.write(name, cipher.encrypt(data, name) if cipher.is_on() else data)
-
-
-def _name_of(bars: Bars) -> str:
-    """The bars' file name. It holds the key's id, so that each key writes its own copy."""
-    return ".".join(filter(None, (bars.digest(), cipher.newest_key_id(), "parquet")))
+    return name
 
 
 def _get_bars(store: str, name: str) -> Bars:

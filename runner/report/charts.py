@@ -16,7 +16,7 @@ class Series:
     name: str
     points: Sequence[XY]
     tone: str  # a class in the style sheet
-    mark: Literal["line", "dots", "bars"] = "line"
+    mark: Literal["line", "dots", "bars", "area"] = "line"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from runner.judge.score_kinds import UNITS, unit_of
 from runner.market.clock import DAY_S
 from runner.report.charts import Chart, Series, plot, short_dollars
 from runner.report.sweep import Fold, Together, epoch_s, over_time
-from runner.result import Equity, Result, Rivals, Scores, TradeScores
+from runner.result import Equity, ForecastDay, Result, Rivals, Scores, TradeScores
 
 NAMES = {
     "model": "This model",
@@ -91,8 +91,9 @@ def _dated(
     title: str,
     seconds_at: Callable[[float], float] = float,
     dividers: Sequence[float] = (),
+    y_label: Callable[[float], str] = short_dollars,
 ) -> Chart | None:
-    """Plot dollars against dates, with labels whose precision suits the period."""
+    """Plot against dates, with labels whose precision suits the period."""
     xs = [x for each in series for x, _ in each.points]
     first, last = min(xs), max(xs)
     days = (seconds_at(last) - seconds_at(first)) / DAY_S
@@ -103,7 +104,7 @@ def _dated(
         return datetime.fromtimestamp(seconds_at(x), UTC).strftime(form)
 
     marks = sorted({first + (last - first) * share for share in shares})
-    return plot(series, title, label, short_dollars, marks, dividers)
+    return plot(series, title, label, y_label, marks, dividers)
 
 
 def calibration_chart(test: Scores) -> Chart | None:
@@ -113,6 +114,21 @@ def calibration_chart(test: Scores) -> Chart | None:
         misses = [(q, 100 * share - q) for q, share in shares]
         series += [Series(NAMES[name], misses, _TONES[name], mark) for mark in ("dots", "line")]
     return plot(series, "quantile", "{:g}%".format, lambda y: f"{y:+g}" if y else "0", _QUANTILES)
+
+
+def day_chart(day: ForecastDay, factor: float) -> Chart | None:
+    """The forecast range as a band, and each outcome as a dot. `factor` gives the axis's unit."""
+    low, high, outcomes = factor * np.array([day["q10"], day["q90"], day["outcomes"]])
+    is_inside = (low <= outcomes) & (outcomes <= high)
+    dots = list(enumerate(outcomes))
+    series = [
+        Series("q10 to q90", [*enumerate(low), *reversed([*enumerate(high)])], "main", "area"),
+        Series("Outside", [*compress(dots, ~is_inside)], "second", "dots"),
+        Series(f"Inside, {is_inside.mean():.0%}", [*compress(dots, is_inside)], "total", "dots"),
+    ]
+    return _dated(
+        series, _BY_BAR, lambda x: epoch_s(day["stamps"][round(x)]), y_label="{:,g}".format
+    )
 
 
 def learning_chart(result: Result) -> Chart | None:

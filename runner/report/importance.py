@@ -1,10 +1,16 @@
-"""Which settings mattered in a search. A rough guide: the trials are few, and not drawn evenly."""
+"""What mattered in a search: its settings and its pool. With so few trials, a rough guide."""
 
 from collections.abc import Mapping, Sequence
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from runner.judge.score_kinds import unit_of
+from runner.result import Result
+from runner.space import POOL_SHARE
+from runner.wording import counted
 
 FEWEST_TRIALS = 8
 
@@ -17,6 +23,28 @@ def importance(trials: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dic
     order = _ranks([trial["objective"] for trial in scored])
     shares = {name: _explained([t["params"][name] for t in scored], order) for name in names}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def pool_text(result: Result) -> str | None:
+    """What the pool added, by the first two trials that differ only in using it."""
+    if not (used := [market["bars"] for market in result.get("pool", ()) if market["bars"]]):
+        return None
+    trials, unit = result["trials"], unit_of(result)
+    text = f"{sum(used):,} bars of {counted(len(used), 'market')}."
+    done = [t for t in trials if t["status"] == "done" and POOL_SHARE in t["params"]]
+    for pooled, alone in permutations(done, 2):
+        if pooled["params"][POOL_SHARE] and alone["params"] == pooled["params"] | {POOL_SHARE: 0}:
+            ours, theirs = pooled["objective"], alone["objective"]
+            text += f" The same settings scored {unit.of(ours)} on validation with it"
+            text += f" and {unit.of(theirs)} without"
+            if unit.better == "lower" and theirs > 0:
+                gain = 1 - ours / theirs
+                text += f", so it {'added' if gain < 0 else 'took off'} {abs(gain):.2%} of the loss"
+            text += "."
+            break
+    best = next(trial for trial in trials if trial["number"] == result["best_trial"])
+    uses_it = best["params"].get(POOL_SHARE) != 0
+    return f"{text} The winner {'used' if uses_it else 'did without'} the pool."
 
 
 def _explained(values: list[Any], order: NDArray[np.float64]) -> float:

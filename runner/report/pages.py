@@ -15,9 +15,10 @@ from runner.judge.significance import trading_text
 from runner.judge.verdict import dollars, in_brief
 from runner.report import figures
 from runner.report.figures import NAMES
-from runner.report.importance import FEWEST_TRIALS, importance
+from runner.report.importance import FEWEST_TRIALS, importance, pool_text
 from runner.report.sweep import folds_of, together
 from runner.result import Backtest, Result
+from runner.wording import counted
 
 
 def run_page(result: Result, rentals: Sequence[Mapping[str, Any]] = ()) -> str:
@@ -34,6 +35,7 @@ def run_page(result: Result, rentals: Sequence[Mapping[str, Any]] = ()) -> str:
         trading_text=trading_text(result),
         best=next(t for t in result["trials"] if t["number"] == result["best_trial"]),
         importance=importance(result["trials"], result["searched"]),
+        pool_text=pool_text(result),
         fewest_trials=FEWEST_TRIALS,
         timeline=_timeline(result, rentals),
     )
@@ -56,15 +58,13 @@ def sweep_page(
         name = " ".join([result["model"], "on", result["instrument"] or result["dataset"]])
         row = {"run": result, "name": " ".join([name, *(own or ())])}
         rows.append(row | {"link": quote(PurePath(link).as_posix())})
-    edges = sum(result["verdict"] == "edge" for result in results)
-    count = f"Evidence of an edge in {edges} of" if edges else "No evidence of an edge in any of"
     # Jobs that compete for one name have the same live model.
     lives = (live for row in rows if (live := row["run"].get("live")))
     return _render(
         "sweep.html",
         rows=rows,
         unfinished=unfinished,
-        headline=headline or f"{count} {len(results)} finished runs.",
+        headline=headline or _count_of_edges(results),
         synthetic=any(result["synthetic"] for result in results),
         lives=list({(live["name"], live["text"]): live for live in lives}.values()),
         pooled=bool(headline),
@@ -76,6 +76,16 @@ def sweep_page(
 def backtest_page(backtest: Backtest) -> str:
     """How a stored model did on some bars, and which of them it had learnt from."""
     return _render("backtest.html", run=backtest, test=backtest["test"])
+
+
+def _count_of_edges(results: Sequence[Result]) -> str:
+    """A program that writes no positions is not judged, so it is evidence neither way."""
+    verdicts = [result["verdict"] for result in results if result["verdict"]]
+    edges, unjudged = verdicts.count("edge"), len(results) - len(verdicts)
+    found = f"Evidence of an edge in {edges} of" if edges else "No evidence of an edge in any of"
+    judged = f"{found} {counted(len(verdicts), 'judged run')}." * bool(verdicts)
+    others = f" {counted(unjudged, 'run')} gave no positions to judge." * bool(unjudged)
+    return (judged + others).strip()
 
 
 def _timeline(result: Result, rentals: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from rich.table import Table
 
 from runner.console.output import Output
 from runner.ingest.load import Reading, read_dataset
+from runner.ingest.pool import PoolReader, pool_lines, pool_use
 from runner.job import Job, as_words
 from runner.market.bars import PRICES, Bars, iso
 from runner.market.features import require_movement
@@ -24,10 +25,13 @@ _FEWEST_STILL_BARS = 100  # fewer bars without a price change may just be a quie
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
+    pools = PoolReader()
     for job, guard in out.each(jobs):
         with guard:
             reading = read_dataset(job.dataset)
             fields = _fields(reading, job.dataset)
+            if job.dataset.pool and fields["splits"]:
+                fields["pool"] = pool_use(pools.added_to(reading.bars, job.dataset), job.dataset)
             out.record(fields)
             if job is not jobs[0]:
                 out.show("")
@@ -107,6 +111,7 @@ def _view(reading: Reading, fields: dict[str, Any], overrides: Sequence[str]) ->
     for name, part in (fields["splits"] or {}).items():
         period = f"{_time(part['first']).removesuffix(' UTC')} to {_time(part['last'])}"
         table.add_row(name.title(), f"{period}, {counted(part['bars'], 'bar')}")
+    section("Pool", pool_lines(fields["pool"]) if "pool" in fields else [])
     for heading in dict.fromkeys(_HEADINGS.values()):
         texts = [finding.text for finding in reading.findings if _HEADINGS[finding.kind] == heading]
         if texts or heading == "Changed":

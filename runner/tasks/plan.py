@@ -15,10 +15,13 @@ from runner.console.output import Output
 from runner.console.plan import plan_event, plan_fields, plan_view
 from runner.credentials import MACHINE_KEY
 from runner.errors import BudgetError, InputError
+from runner.ingest.pool import pool_lines, pool_use
 from runner.job import Job
+from runner.market.spec import DatasetSpec
 from runner.renting.placement import rental_options
 from runner.renting.planning import estimate_work, market_of, propose
 from runner.renting.staging import stage
+from runner.result import Pooled
 from runner.runs import Run
 from runner.store import cipher
 from runner.store.backends import is_bucket
@@ -28,18 +31,20 @@ _TOTALS = ("hours", "local_hours", "sooner_here", "expected_usd", "worst_case_us
 
 
 def execute(jobs: Sequence[Job], out: Output) -> None:
-    studies, bars_of = [], dataset_reader(jobs, warn=lambda text: None)
+    studies, pools, bars_of = [], {}, dataset_reader(jobs, quiet=True)
     for job, guard in out.each(jobs):
         with guard:
             studies.append(Study.of(job, bars_of(job.dataset)))
+            if job.dataset.pool:
+                pools[job.dataset] = pool_use(bars_of(job.dataset)(), job.dataset)
     studies = [] if out.exit_code else with_looks(studies)
     while studies:
         options = rental_options(studies[0].job)
-        _plan([study for study in studies if rental_options(study.job) == options], out)
+        _plan([study for study in studies if rental_options(study.job) == options], pools, out)
         studies = [study for study in studies if rental_options(study.job) != options]
 
 
-def _plan(studies: Sequence[Study], out: Output) -> None:
+def _plan(studies: Sequence[Study], pools: dict[DatasetSpec, list[Pooled]], out: Output) -> None:
     """Show the plan for jobs that would share one machine."""
     job = studies[0].job
     runs: list[Run] = list({run.id: run for study in studies for run in study.runs}.values())
@@ -52,7 +57,7 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
         for study in studies:
             alone = propose(study.runs, [estimates[r.id] for r in study.runs], market)
             fields = {"run_id": study.runs[0].id, **plan_fields(alone), "command": command}
-            out.record(fields, study.job)
+            out.record(fields | {"pool": pools.get(study.job.dataset, [])}, study.job)
 
     shown = whole.plan.shown
     if shown is None:
@@ -63,6 +68,9 @@ def _plan(studies: Sequence[Study], out: Output) -> None:
     synthetic = " (synthetic bars)" if any(run.bars.synthetic for run in runs) else ""
     out.show(f"{', '.join(study.job.label for study in studies)}{synthetic}\n")
     planned = plan_event(whole, shown)
+    for dataset in dict.fromkeys(s.job.dataset for s in studies if s.job.dataset.pool):
+        title = [f"Of {dataset.path or dataset.name}:"] * (len(studies) > 1)
+        planned["facts"].add_row("Pool", "\n".join(title + pool_lines(pools[dataset])))
     if out.stream:
         out.stream.emit("planned", **planned)
     out.show(plan_view(planned))

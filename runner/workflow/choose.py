@@ -8,11 +8,11 @@ from runner.errors import InputError, require
 from runner.job import Job
 from runner.result import Result
 from runner.search.spec import RUN_ID
-from runner.store.files import Store
+from runner.store.files import Store, to_json
 from runner.store.promotions import Promotions, find_bundle, title_of, usual_name
 from runner.store.refits import refits_of
 from runner.store.results import BUNDLE, finished
-from runner.workflow.stored import OpenedModel, open_model
+from runner.workflow.stored import OpenedModel, open_model, settings_in
 
 # The groups that a bundle's config.json has. Typed, their keys say which model is meant.
 DESCRIBING = ("model", "dataset", "search", "train", "trading", "seed")
@@ -21,7 +21,12 @@ _HOW = (
     *("dataset.", "trading.", "train.checkpoint_seconds"),
     *("search.threads", "search.parallel", "search.address", "search.warm_start", "search.points"),
 )
-_OF_THE_MODEL = ("dataset.horizon", "dataset.target", "trading.require_evidence")
+_OF_THE_MODEL = (
+    "dataset.horizon",
+    "dataset.target",
+    "dataset.feature_set",
+    "trading.require_evidence",
+)
 _UNSET = object()
 log = logging.getLogger(__name__)
 
@@ -121,20 +126,17 @@ def describing_keys(job: Job) -> list[str]:
 
 def differing_key(job: Job, bundle: Store, keys: Iterable[str]) -> str | None:
     """The first of these config keys and groups in which a stored model is not the job's."""
-    config, facts = (json.loads(bundle.read(f"{n}.json") or b"{}") for n in ("config", "model"))
-    wanted, defaults = (json.loads(json.dumps(each.to_dict())) for each in (job, Job(job.model)))
+    config, wanted = settings_in(bundle.read("config.json")), json.loads(to_json(job.to_dict()))
 
     def agrees(key: str) -> bool:
         path = f"{key}.name" if key in ("model", "dataset", "search") else key
         own, given = _at(config, path), _at(wanted, path)
         if key == "dataset":
-            return given in (own, str(facts.get("instrument")).lower())
+            return given in (own, str(_instrument(bundle)).lower())
         if key in ("dataset.path", "dataset.dir"):
             return Store.at(str(own)).root == Store.at(str(given)).root
         if key.partition(".")[0] not in DESCRIBING or key == "train.engine":
             return bool(config)  # no bundle records these
-        if own is _UNSET and config and not key.startswith("model."):  # a key that came later
-            own = False if key == "trading.require_evidence" else _at(defaults, path)
         return own == given
 
     return next((key for key in keys if not agrees(key)), None)
@@ -221,10 +223,13 @@ def _is_alike(job: Job, bundle: Store, keys: list[str], other_file: bool) -> boo
 
     It may be an `other_file` if the model knows its instrument, since the file is checked for that.
     """
-    if job.dataset.name == "file":
-        facts = json.loads(bundle.read("model.json") or b"{}")
-        keys = keys if other_file and facts.get("instrument") else [*keys, "dataset.path"]
+    if job.dataset.name == "file" and not (other_file and _instrument(bundle)):
+        keys = [*keys, "dataset.path"]
     return differing_key(job, bundle, keys) is None
+
+
+def _instrument(bundle: Store) -> object:
+    return json.loads(bundle.read("model.json") or b"{}").get("instrument")
 
 
 def _at(values: object, key: str) -> object:

@@ -14,6 +14,7 @@ from runner.result import Result
 from runner.store.files import Store, sha256, to_json
 from runner.train.spec import ModelSpec
 from runner.wording import counted, duration
+from runner.workflow.stored import settings_in
 
 # These say how a run was executed, and leave its result as it is.
 _HOW = (
@@ -37,8 +38,8 @@ class Described:
 
     @classmethod
     def of(cls, result: Result, bundle: Store) -> "Described":
-        config, facts = (json.loads(bundle.read(f"{n}.json") or b"{}") for n in ("config", "model"))
-        settings = _settings(config)
+        settings = _settings(settings_in(bundle.read("config.json")))
+        facts = json.loads(bundle.read("model.json") or b"{}")
         path, instrument = settings["dataset.path"], result["instrument"]
         market = instrument or path or result["dataset"]
         if instrument and root_in_name(path) not in (None, instrument.upper()):
@@ -102,8 +103,8 @@ def differences(runs: Sequence[Described]) -> list[dict[str, str]]:
 
 
 def _settings(config: Mapping[str, Any]) -> dict[str, str]:
-    """A bundle's config by dotted keys. A key that came after the bundle has its old meaning."""
-    settings = _defaults(None) | {"trading.require_evidence": "false"} | _flat(config)
+    """A bundle's config by dotted keys."""
+    settings = _defaults(None) | _flat(config)
     model, is_search = config.get("model", {}), settings["search.name"] != "none"
     for name, value in model.get("params", {}).items():
         space = is_search and model.get("space", {}).get(name)

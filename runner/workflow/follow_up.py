@@ -1,6 +1,7 @@
 """After a run's verdict: how the live model has done, the refit, and the promotion."""
 
 import logging
+from dataclasses import replace
 from itertools import takewhile
 
 from runner.errors import SpotswarmError
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmError | None]:
     """Each step finds its own work if that is done, so a repeated command carries on."""
-    job, bars, history = run.job, run.bars, promotions.history()
+    job, bars, history = run.job, replace(run.bars, pool=()), promotions.history()
     if "model.json" not in (run.folder / BUNDLE).list():  # a program's bundle of the first format
         return {}, None
     challenger = open_model(job, run.folder / BUNDLE)
@@ -31,7 +32,7 @@ def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmErro
     contest = failure = None
     try:
         if job.refit:
-            bundle = refit_at_home(job, challenger, bars)
+            bundle = refit_at_home(job, challenger, run.bars)
             challenger = open_model(job, bundle)
             week["refit"] = describe_refit(bundle, challenger.files)
         if job.promote:

@@ -8,15 +8,16 @@ from typing import Any, Literal
 from runner.errors import InputError
 from runner.ingest.frames import FRAME
 from runner.ingest.load import load_bars
+from runner.ingest.pool import PoolReader
 from runner.ingest.symbols import root_in_name
 from runner.job import Job
 from runner.market.bars import Bars
 from runner.market.spec import DatasetSpec, TradingSpec
 from runner.market.trading_hours import TradingHours, session_of
 from runner.workflow.choose import chooses_by_job
-from runner.workflow.stored import OpenedModel
+from runner.workflow.stored import OpenedModel, settings_in
 
-Purpose = Literal["train", "predict", "backtest"]
+Purpose = Literal["train", "contest", "predict", "backtest"]
 _OF_THE_INSTRUMENT = (
     *("name", "tick_size", "point_value", "fee_usd", "slippage_ticks"),
     *("exchange_zone", "hours", "resample", "spikes", "rolls"),
@@ -29,7 +30,10 @@ log = logging.getLogger(__name__)
 def bars_for(
     job: Job, model: OpenedModel, purpose: Purpose = "train", rival: OpenedModel | None = None
 ) -> Bars:
-    return read_bars(dataset_of(job, model, purpose, rival), check_leaks=purpose != "predict")
+    """Only bars to train on have the model's pool, so nothing else needs its files."""
+    dataset = dataset_of(job, model, purpose, rival)
+    bars = read_bars(dataset, check_leaks=purpose != "predict")
+    return PoolReader().added_to(bars, dataset) if purpose == "train" else bars
 
 
 def bars_with(job: Job, rival: OpenedModel, bars: Bars) -> Bars:
@@ -82,7 +86,7 @@ def dataset_of(
     Bars to predict on go beyond the `dataset.end` of its training, and need no target. A backtest
     keeps nothing of that period. With a `rival`, they have that model's columns too.
     """
-    own = model.read("config.json")["dataset"]
+    own = trained = settings_in(model.files["config.json"])["dataset"]
     typed = _typed(job, "dataset", DatasetSpec())
     if chooses_by_job(job):
         keys = (key for key in typed if f"dataset.{key}" in job.origin.given)
@@ -97,8 +101,11 @@ def dataset_of(
         if taken := [k for k in kept if own.get(k) not in (None, [], ["auto"]) and k not in typed]:
             settings = " ".join(f"dataset.{key}={own[key]}" for key in taken)
             log.info(f"Reading them as the model's own bars were read: {settings}")
-    if purpose != "train":
+    if purpose in ("predict", "backtest"):
         own["end"] = None
+    # The command may say where the pool is now, but not whether the model has one.
+    typed["pool"] = trained["pool"] and (typed.get("pool") or trained["pool"])
+    typed["feature_set"] = trained["feature_set"]
     typed |= _own_columns(model, rival, with_target=purpose != "predict")
     # Either of these takes the other's place.
     if typed.get("start") or typed.get("last_days") or purpose == "backtest":

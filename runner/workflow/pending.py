@@ -32,7 +32,9 @@ def save(launch: str, studies: Sequence[Study]) -> None:
     for number, study in enumerate(studies):
         runs = [[_anywhere(run.job), run.id, len(run.bars)] for run in study.runs]
         body = [_anywhere(study.job), runs, [asdict(look) for look in study.periods], study.looks]
-        files = {_STUDY: to_json(body), _BARS: study.runs[0].bars.to_parquet()}
+        bars = study.runs[0].bars
+        bars = bars if study.job.refit else replace(bars, pool=())
+        files = {_STUDY: to_json(body), _BARS: bars.to_parquet()}
         seal(_folder() / f"{launch}.{number:04d}.{_key(study)}", FORMAT, files)
 
 

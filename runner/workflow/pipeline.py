@@ -7,20 +7,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import torch
 
 from runner.errors import SpotswarmError, Stopped
 from runner.events import Caller, RunEnded, RunStarted, Searching
 from runner.ingest.leaks import suspicions
+from runner.ingest.pool import pool_use
 from runner.judge.conclusions import judgement
-from runner.judge.scores import block_profits, equity_curves, score
+from runner.judge.scores import block_profits, equity_curves, score, trading_days
 from runner.judge.trades import trade_scores
 from runner.judge.verdict import UNJUDGED, decide
 from runner.kinds import kind_of
 from runner.kinds.base import Finished
 from runner.market.bars import iso
 from runner.market.dataset import Dataset, dataset_for
-from runner.result import Result, fields_of
+from runner.result import ForecastDay, Result, fields_of
 from runner.runs import RESULTS_VERSION, Run
 from runner.search.journal import Journal, Trial
 from runner.search.members import train_members
@@ -34,6 +37,8 @@ from runner.store.files import to_json
 from runner.store.results import record_result
 from runner.train.spec import MEMBER
 from runner.version import __version__
+
+_FEWEST_DRAWN, _MOST_DRAWN = 50, 300  # bars in the chart of forecasts
 
 
 def execute_all(
@@ -116,7 +121,7 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "instrument": bars.instrument,
         "synthetic": bars.synthetic,
         "bars": len(bars),
-        "bars_sha256": bars.digest(),
+        "bars_sha256": replace(bars, pool=()).digest(),
         "side_usd": bars.terms.side_usd,
         "warnings": list(bars.warnings),
         "remarks": [*_failures(found.trials), *finished.remarks],
@@ -150,6 +155,9 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "test": test,
         **judged,
         "variable_weights": finished.variable_weights,
+        "input_effects": getattr(finished, "input_effects", None),
+        "forecast_day": _forecast_day(finished.predictions, dataset),
+        "pool": pool_use(bars, run.job.dataset),
         "block_profits": profits,
         "equity": equity,
         "trades": trades,
@@ -159,6 +167,19 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "trading": asdict(dataset.hours),
         "ensemble": [min(trial.curve) for trial, _ in found.kept if trial.curve],
     }
+
+
+def _forecast_day(predictions: pa.Table | None, dataset: Dataset) -> ForecastDay | None:
+    """Always the test's last day, so that no choice of a day can flatter the model."""
+    if predictions is None or "q10" not in predictions.column_names:
+        return None
+    rows = dataset.splits.test
+    outcomes, stamps = dataset.outcomes(rows), dataset.features.stamps[rows.start : rows.stop]
+    count = max(len(rows) // trading_days(dataset, rows), _FEWEST_DRAWN)
+    shown = np.flatnonzero(~np.isnan(outcomes))[-count :: -(-count // _MOST_DRAWN)]
+    low, high = (np.asarray(predictions[name])[shown].tolist() for name in ("q10", "q90"))
+    times = [iso(stamp) for stamp in stamps[shown]]
+    return {"stamps": times, "q10": low, "q90": high, "outcomes": outcomes[shown].tolist()}
 
 
 def _failures(trials: Sequence[Trial]) -> list[str]:

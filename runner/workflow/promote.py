@@ -117,7 +117,9 @@ def _refit_fault(job: Job, model: OpenedModel, bars: Bars | None) -> str | None:
         return fault
     if (parent := _judged(job, model)) is model or (job.force and not job.promote):
         return None
-    return check_refit(model.predictor, parent.predictor, bars or bars_for(job, model))["fault"]
+    return check_refit(model.predictor, parent.predictor, bars or bars_for(job, model, "contest"))[
+        "fault"
+    ]
 
 
 def about_live_refit(job: Job, model: OpenedModel, name: str, bars: Bars | None) -> str:
@@ -151,7 +153,9 @@ def _compete(
         return None, "it has neither files nor positions" if is_empty else None
     try:
         if rival and (current := open_model(job, rival)).predictor.gives_positions:
-            contest = contest_of(job, model, current, bars or bars_for(job, model, rival=current))
+            contest = contest_of(
+                job, model, current, bars or bars_for(job, model, "contest", current)
+            )
             return contest, contest.worse
     except (InputError, TrialError) as error:
         return None, f"it could not be compared with the current model. {error}".rstrip(".")

@@ -1,6 +1,5 @@
 """Takes a command's jobs to their results: it reads their bars, places them and concludes them."""
 
-import logging
 from collections.abc import Sequence
 
 from runner.errors import InputError, SpotswarmError
@@ -15,8 +14,6 @@ from runner.study import Study, dataset_reader, with_looks
 from runner.workflow import pending
 from runner.workflow.choose import require_own_names
 from runner.workflow.sweep import Sweep
-
-log = logging.getLogger(__name__)
 
 
 def run(jobs: Sequence[Job], caller: Caller) -> Outcome:
@@ -39,7 +36,7 @@ def load_studies(jobs: Sequence[Job]) -> tuple[list[Study], dict[int, SpotswarmE
         )
     if any(job.promote for job in jobs):
         require_own_names(jobs)
-    studies, refused, bars_of = [], {}, dataset_reader(jobs, log.warning)
+    studies, refused, bars_of = [], {}, dataset_reader(jobs)
     for number, job in enumerate(jobs):
         try:
             studies.append(Study.of(job, bars_of(job.dataset)))

@@ -9,7 +9,7 @@ from runner.job import Job
 from runner.kinds import kind_in, kind_of
 from runner.result import ModelFacts
 from runner.store.bundle import PARENT, parent_files, read_bundle, without_export
-from runner.store.files import Store
+from runner.store.files import Store, to_json
 from runner.store.promotions import title_of
 from runner.train.own_code import read_own_model
 from runner.train.spec import ModelSpec
@@ -43,6 +43,16 @@ class OpenedModel:
 
     def read(self, name: str) -> dict[str, Any]:
         return dict(json.loads(self.files[name]))
+
+
+def settings_in(config: bytes | None) -> dict[str, Any]:
+    """A bundle's `config.json`, if any. A key that came after it has the meaning of that time."""
+    if config is None:
+        return {}
+    stored, usual = json.loads(config), json.loads(to_json(Job(ModelSpec("any")).to_dict()))
+    usual["dataset"]["feature_set"], usual["trading"]["require_evidence"] = "basic", False
+    groups = ("dataset", "search", "train", "trading")
+    return {**stored, **{group: usual[group] | stored.get(group, {}) for group in groups}}
 
 
 def open_model(job: Job, bundle: Store) -> OpenedModel:

@@ -58,7 +58,8 @@ def test_a_built_in_model_keeps_its_run_id_also_with_a_copy_of_its_yaml(name, tm
     (tmp_path / "model").mkdir()
     (tmp_path / f"model/{name}.yaml").write_text((ROOT / f"conf/model/{name}.yaml").read_text())
     for composer in (Composer(), Composer(str(tmp_path))):
-        (job,) = composer.jobs([f"model={name}", "trading.require_evidence=false"])
+        released = ("trading.require_evidence=false", "dataset.feature_set=basic")
+        (job,) = composer.jobs([f"model={name}", *released])
         assert run_id(job, "bars") == RECORDED[name][1]
 
 

@@ -60,7 +60,7 @@ def test_the_pages_open_offline_and_users_text_stays_text(pages, width):
         page.click("table a")
         page.wait_for_url("**/a%20run.html")
         check()
-        assert page.locator("svg").count() == 8
+        assert page.locator("svg").count() == 9
         assert {"Variable weights", "Which settings mattered"} <= {
             *page.locator("h3").all_inner_texts()
         }

@@ -63,3 +63,10 @@ def test_a_sweep_opens_with_each_live_model_once(trained):
         "The live models, since their promotion es · It has made $700 since. cl · It has lost $5."
     )
     assert "promoted Promoted as es." in text and "not promoted It did not beat cl." in text
+
+
+def test_a_program_without_positions_counts_neither_for_nor_against_an_edge(trained):
+    unjudged = traded(trained) | {"test": None, "equity": None, "verdict": None}
+    text = text_of([traded(trained), unjudged, unjudged])
+    assert "in any of 1 judged run. 2 runs gave no positions to judge." in text
+    assert "No evidence" not in text_of([unjudged, unjudged])

@@ -1,7 +1,7 @@
 """The runs that one job asks for: one, or one for each walk-forward fold and seed."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib.util import find_spec
@@ -100,17 +100,15 @@ def first_bars(count: int, source: Callable[[], Bars]) -> Bars:
 
 def _counted(study: Study, known: set[Look]) -> Study:
     def told(run: Run, look: Look) -> Run:
-        judge = JudgeSpec(looks=_looks(study.job, look, known))
+        judge = JudgeSpec(looks=study.job.judge.looks or count_looks(look, known))
         return replace(run, job=replace(run.job, judge=judge))
 
     own = study.periods
     whole = replace(own[0], start=own[-1].start)
     runs = tuple(map(told, study.runs, own))
-    return replace(study, runs=runs, looks=_looks(study.job, whole, known - {*own}))
-
-
-def _looks(job: Job, look: Look, others: Iterable[Look]) -> int:
-    return job.judge.looks or count_looks(look, others)
+    return replace(
+        study, runs=runs, looks=study.job.judge.looks or count_looks(whole, known - {*own})
+    )
 
 
 def _look(run: Run, bars: Bars) -> Look:

@@ -63,12 +63,13 @@ def plan_view(event: Json) -> RenderableType:
 def plan_event(proposal: Proposal, shown: Quote) -> Json:
     """The fields of `planned`: the table of offers, and the facts about the one that is `shown`."""
     plan, offer = proposal.plan, shown.offer
-    vram = max(estimate.trial_vram_gb for estimate in proposal.estimates)
-    facts = Rows()
+    fields, facts = plan_fields(proposal), Rows()
     facts.add_row("Prices", f"Estimates, from {proposal.market.about}.")
     facts.add_row("Time", _time(proposal, shown))
     facts.add_row("Here", _here(proposal, shown))
-    facts.add_row("Trials", f"{shown.parallel} at a time, each up to {vram:.1f} GB.")
+    facts.add_row(
+        "Trials", f"{shown.parallel} at a time, each up to {fields['trial_vram_gb']:.1f} GB."
+    )
     if (idle := offer.nodes - shown.parallel) > 0:
         facts.add_row("Idle", f"{idle} of the nodes, paid all the same. Lower gpu.nodes.")
     facts.add_row("Expected", f"${shown.total_usd:.2f} for {offer.label}.")
@@ -92,14 +93,14 @@ def plan_event(proposal: Proposal, shown: Quote) -> Json:
         tops = sorted({"".join(name.partition("/")[:2]) for name in sent})
         size = f"{counted(len(sent), 'file')}, {sum(sent.values()) / 1e6:.2f} MB"
         facts.add_row("Travels", f"{listed_names(tops, 20)} ({size}).")
-    if withheld := plan_fields(proposal)["withheld"]:
+    if withheld := fields["withheld"]:
         names = "; ".join(f"{name} ({why})" for name, why in list(withheld.items())[:8])
         more = f"; and {len(withheld) - 8:,} more" * (len(withheld) > 8)
         facts.add_row("Stays here", f"{names}{more}. To send one, name it under include.")
     if cipher.is_on():
         facts.add_row("Encrypted", "Bars and results. The machine gets keys for these alone.")
     table, question = _table(plan, proposal.local_hours), question_of(plan)
-    return {"plan": plan_fields(proposal), "question": question, "table": table, "facts": facts}
+    return {"plan": fields, "question": question, "table": table, "facts": facts}
 
 
 def _time(proposal: Proposal, quote: Quote) -> str:

@@ -1,7 +1,6 @@
 """Finished runs, as text that fits 80 columns and as JSON."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,42 +27,21 @@ _FIELDS = (
     *("significance", "ensemble", "pool", "input_effects", *FollowUp.__annotations__),
 )
 _TRIAL_FIELDS = ("params", "objective", "status", "steps", "resumed_step", "seconds", "error")
-_EWMA = 6  # its column in a sweep's table
-
-
-def _empty_table(rows: Sequence[Sequence[str]], comparable: bool) -> Table:
-    notes = ["* synthetic bars"] * any(row[2].endswith("*") for row in rows)
-    notes += ["= the same as buy and hold"] * any(row[4].startswith("=") for row in rows)
-    caption = "; ".join(notes) or None
-    table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
-    for title in ("run", "model", "bars", "verdict"):
-        table.add_column(title, no_wrap=True)
-    for title in ("net", "Sharpe", *["/EWMA"] * comparable, "cost"):
-        table.add_column(title, justify="right", no_wrap=True)
-    return table
-
-
-def _cells(result: Result) -> list[str]:
-    bars = result["dataset"] + "*" * result["synthetic"]
-    named = [result["run_id"], result["model"], bars, in_brief(result)]
-    return [*named, *(figures(result).values() or [""] * 3)]
+_FIGURES = ("net", "Sharpe", "/EWMA", "cost")
+_TITLES = ("run", "model", "bars", "verdict", *_FIGURES, "overrides")  # of a sweep's table
 
 
 def figures(result: Result) -> dict[str, str]:
     """A run's test in a table's cells, by their titles. Empty if it has no test."""
     if (test := result["test"]) is None:
         return {}
-    ewma = test.get("baselines", {}).get("ewma")
+    ewma, equity = test.get("baselines", {}).get("ewma"), result["equity"]
+    only_held = bool(equity and equity["usd"]["model"] == equity["usd"]["buy_and_hold"])
     return {
-        "net": "=" * _only_held(result) + dollars(test["net_pnl_usd"]),
+        "net": "=" * only_held + dollars(test["net_pnl_usd"]),
         "Sharpe": f"{test['sharpe']:.1f}" if test["sides"] else "",
         "/EWMA": f"{test['pinball'] / ewma:.3f}" if ewma else "",
     }
-
-
-def _only_held(result: Result) -> bool:
-    equity = result["equity"]
-    return bool(equity and equity["usd"]["model"] == equity["usd"]["buy_and_hold"])
 
 
 def result_fields(result: Delivered) -> dict[str, Any]:
@@ -124,14 +102,6 @@ def show_result(event: Json, out: Output) -> None:
         out.write(f"Live     {short_path(onnx)}")
 
 
-def _follow_up_lines(result: Delivered) -> Iterator[str]:
-    """What became of one job of a sweep."""
-    if refit := result.get("refit"):
-        yield f"The refit of run {result['run_id']} {refit_text(refit)}."
-    if text := result.get("promotion_text"):
-        yield text
-
-
 def refit_text(refit: Mapping[str, Any]) -> str:
     check = f"fails its check: {refit['fault']}" if refit["fault"] else "passes its check"
     if not (refit["checked"] or refit["fault"]):
@@ -184,29 +154,39 @@ def _add_test(rows: Rows, test: Scores, trades: TradeScores | None, title: str =
 
 
 def sweep_row(job: Job, run_id: str | None, result: Delivered | None) -> list[str]:
-    cells = [run_id or "", job.model.name, job.dataset.name, "unfinished", *[""] * 4]
+    """A job's cells under `_TITLES`."""
+    cells = [job.dataset.name, "unfinished", *[""] * 4]
     if result:
-        cells = [*_cells(result), cost_text(result["cost_usd"], "?")]
-    return [*cells, " ".join(as_words(job.particulars))]
+        cells = [result["dataset"] + "*" * result["synthetic"], in_brief(result)]
+        cells += [*(figures(result).values() or [""] * 3), cost_text(result["cost_usd"], "?")]
+    return [run_id or "", job.model.name, *cells, " ".join(as_words(job.particulars))]
 
 
 def show_sweep(events: Sequence[Json], report: str, out: Output) -> None:
     """The `result` events of several jobs in one table, each with its cost if it finished."""
     results = [each["record"] for each in events if "summary" in each]
+    rows = [dict(zip(_TITLES, each["row"], strict=True)) for each in events]
     # Losses on other targets, horizons or bar lengths cannot be compared.
-    comparable = len({str(each.get("forecast")) for each in events if each["row"][_EWMA]}) < 2
-    table = _empty_table([each["row"] for each in events], comparable)
-    if varied := any(each["row"][-1] for each in events):
-        table.add_column("overrides", no_wrap=True)
-    for each in events:
-        cells = each["row"] if varied else each["row"][:-1]
-        cells = cells if comparable else cells[:_EWMA] + cells[_EWMA + 1 :]
-        table.add_row(*cells, style=None if "summary" in each else "red")
+    forecasts = {
+        str(e.get("forecast")) for e, row in zip(events, rows, strict=True) if row["/EWMA"]
+    }
+    shown = {"/EWMA": len(forecasts) < 2, "overrides": any(row["overrides"] for row in rows)}
+    titles = [title for title in _TITLES if shown.get(title, True)]
+    notes = ["* synthetic bars"] * any(row["bars"].endswith("*") for row in rows)
+    notes += ["= the same as buy and hold"] * any(row["net"].startswith("=") for row in rows)
+    table = Table(box=None, pad_edge=False, caption="; ".join(notes), caption_justify="left")
+    for title in titles:
+        table.add_column(title, justify="right" if title in _FIGURES else "left", no_wrap=True)
+    for each, row in zip(events, rows, strict=True):
+        table.add_row(*(row[title] for title in titles), style=None if "summary" in each else "red")
     for live in filter(None, (result.get("live") for result in results)):
         out.show(live["text"])
     out.show_whole(table)
-    for text in chain.from_iterable(map(_follow_up_lines, results)):
-        out.show(text)
+    for result in results:
+        if refit := result.get("refit"):
+            out.show(f"The refit of run {result['run_id']} {refit_text(refit)}.")
+        if text := result.get("promotion_text"):
+            out.show(text)
     home = short_path(Path(results[0]["bundle"]).parents[1])
     out.write(f"Bundles  {home}/<run>/bundle\nReport   {short_path(report)}")
 

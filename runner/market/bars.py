@@ -19,6 +19,7 @@ SCHEMA = pa.schema(
     + [(name, pa.float64()) for name in (*PRICES, "volume")]
 )
 NO_VALUE = 9.2e18  # Databento writes the largest int64 where there is no value
+SUSPECT = "may hold the future"  # marks a warning, also in stored files, so it must not change
 FORMAT = 1
 METADATA_KEY = b"spotswarm"
 _POOL_KEY = b"spotswarm.pool"
@@ -63,6 +64,11 @@ class Bars:
     @property
     def own_columns(self) -> list[str]:
         return list(self.table.column_names[len(SCHEMA) :])
+
+    @property
+    def suspects(self) -> list[str]:
+        """A warning for each own column that foretells too well."""
+        return [warning for warning in self.warnings if SUSPECT in warning]
 
     def stamps(self) -> NDArray[np.int64]:
         """Nanoseconds since 1970."""

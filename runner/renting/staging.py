@@ -29,15 +29,11 @@ _LINKED_PACKAGES = ("conf", "models")
 
 def stage(folder: Path, runs: Sequence[Run]) -> None:
     """Copy the code and the jobs, so that a later edit or upgrade cannot change a recovery."""
-    package = Path(__file__).parents[1]
 
     def skipped(parent: str, names: list[str]) -> set[str]:
-        return {
-            *SKIPPED(parent, names),
-            *((*_LINKED_PACKAGES, "sky") if Path(parent) == package else ()),
-        }
+        return {*SKIPPED(parent, names), *_LINKED_PACKAGES, "sky"}
 
-    shutil.copytree(package, folder / "runner", ignore=skipped)
+    shutil.copytree(Path(__file__).parents[1], folder / "runner", ignore=skipped)
     for name in _LINKED_PACKAGES:
         source = next(iter(import_module(f"runner.{name}").__path__))
         shutil.copytree(source, folder / "runner" / name, ignore=SKIPPED)

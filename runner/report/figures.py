@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, compress, cycle, pairwise
 
 import numpy as np
 
@@ -73,15 +73,12 @@ def folds_chart(folds: Sequence[Fold]) -> Chart | None:
 
 
 def together_chart(together: Together) -> Chart | None:
-    """Plot all runs, coloured by run if the palette suffices, else by instrument, else alike."""
+    """Plot all runs, coloured by run if the palette suffices, and else by instrument."""
     groups = [(curve.name, [curve]) for curve in together.curves]
     if len(groups) > len(_PALETTE):
         groups = [(holding.instrument, holding.curves) for holding in together.holdings]
-    if len(groups) > len(_PALETTE):
-        series = [Series("Each run", curve.points, "faint") for curve in together.curves]
-    else:
-        toned = zip(groups, _PALETTE, strict=False)
-        series = [Series(name, c.points, tone) for (name, curves), tone in toned for c in curves]
+    toned = zip(groups, cycle(_PALETTE))
+    series = [Series(name, c.points, tone) for (name, curves), tone in toned for c in curves]
     total = [] if together.obstacle else [Series("Total", together.total(), "total")]
     return _dated([*reversed(series), *total], "UTC date")
 

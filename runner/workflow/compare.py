@@ -1,11 +1,11 @@
 """Which finished runs can be compared with each other, and in which settings they differ."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from runner.ingest.symbols import root_in_name
 from runner.job import Job
@@ -32,74 +32,70 @@ class Described:
     """A finished run, with what its bundle says of how it was made."""
 
     result: Result
-    settings: dict[str, str]  # by config key; a setting that is not set has the empty text
+    bundle: str
     market: str
     subject: str  # its market, bar length, target and horizon
+    group: str  # a heading that only the runs whose figures can be compared have in common
+    settings: dict[str, str]  # by config key; a setting that is not set has the empty text
+    differences: dict[str, str] = field(default_factory=dict)  # see `compared`
 
     @classmethod
-    def of(cls, result: Result, bundle: Store) -> "Described":
+    def of(cls, result: Result, bundle: Store) -> Self:
         settings = _settings(settings_in(bundle.read("config.json")))
-        facts = json.loads(bundle.read("model.json") or b"{}")
+        interval_s = json.loads(bundle.read("model.json") or b"{}").get("interval_s")
         path, instrument = settings["dataset.path"], result["instrument"]
         market = instrument or path or result["dataset"]
         if instrument and root_in_name(path) not in (None, instrument.upper()):
             market += f" from {path}"  # dataset=es reads any file as ES
         market += " (synthetic)" * result["synthetic"]
-        bars = f", bars of {duration(facts['interval_s'])}" if facts.get("interval_s") else ""
+        bars = f", bars of {duration(interval_s)}" if interval_s else ""
         horizon = counted(int(settings["dataset.horizon"]), "bar")
         subject = f"{market}{bars}, {settings['dataset.target'] or 'return'} {horizon} ahead"
-        return cls(result, settings, market, subject)
-
-    @property
-    def group(self) -> str:
-        """A heading that only the runs whose figures can be compared have in common."""
-        result = self.result
         if test := result["test"]:
             period = f"{_minute(test['start'])} to {_minute(test['end'])} UTC"
-            return f"{self.subject}\ntested from {period}, on {test['bars']:,} bars"
-        # Without a test there is only a program's own score, which no other program shares.
-        trained = f"to {_minute(result['last_trained_bar'])} UTC, of {result['bars']:,} bars"
-        return f"{self.subject}\nuntested: {result['model']}, trained {trained}"
+            tested = f"tested from {period}, on {test['bars']:,} bars"
+        else:  # there is only a program's own score, which no other program shares
+            trained = f"to {_minute(result['last_trained_bar'])} UTC, of {result['bars']:,} bars"
+            tested = f"untested: {result['model']}, trained {trained}"
+        return cls(result, bundle.root, market, subject, f"{subject}\n{tested}", settings)
 
 
-def differences(runs: Sequence[Described]) -> list[dict[str, str]]:
-    """For each run, its settings that the runs on its market do not all share, less the defaults.
+def compared(results: Sequence[Result], bundles: Sequence[Store]) -> list[Described]:
+    """Each run with its settings that the runs on its market do not all share, less the defaults.
 
     A model's own settings are held only against runs of that model. Runs that would still look
     the same are told apart by the checksum of their bars, or else of their weights.
     """
-    found: list[dict[str, str]] = [{} for _ in runs]
-
-    def add(peers: Callable[[Described], object], wanted: Callable[[str], bool]) -> None:
-        groups = defaultdict(list)
-        for run, own in zip(runs, found, strict=True):
-            groups[peers(run)].append((run, own))
-        for group in groups.values():
-            counts = Counter(item for run, _ in group for item in run.settings.items())
-            for run, own in group:
-                usual = _defaults(run.result["dataset"])
-                own |= {
-                    key: value
-                    for key, value in run.settings.items()
-                    if wanted(key) and counts[key, value] < len(group) and value != usual.get(key)
-                }
-
-    add(lambda run: run.market, lambda key: not key.startswith(_OF_THE_MODEL + _IN_THE_GROUP))
-    add(
-        lambda run: (run.market, run.result["model"], run.result["search"] == "none"),
-        lambda key: key.startswith(_OF_THE_MODEL),
-    )
-    twins = defaultdict(list)
-    for run, own in zip(runs, found, strict=True):
-        twins[run.group, run.result["model"], *own.items()].append((run.result, own))
-    for alike in (each for each in twins.values() if len(each) > 1):
-        same_bars = len({result["bars_sha256"] for result, _ in alike}) == 1
-        for result, own in alike:
+    rows = list(map(Described.of, results, bundles))
+    for peers in _grouped(rows, lambda row: row.market):
+        _add_differences(peers, lambda key: not key.startswith(_OF_THE_MODEL + _IN_THE_GROUP))
+        for alike in _grouped(peers, lambda r: (r.result["model"], r.result["search"] == "none")):
+            _add_differences(alike, lambda key: key.startswith(_OF_THE_MODEL))
+    for twins in _grouped(rows, lambda r: (r.group, r.result["model"], *r.differences.items())):
+        same_bars = len({row.result["bars_sha256"] for row in twins}) == 1
+        for row in twins:
             if same_bars:  # the model's code or our release has changed
-                own["weights"] = result["weights_sha256"][:8]
+                row.differences["weights"] = row.result["weights_sha256"][:8]
             else:
-                own["bars"] = result["bars_sha256"][:8]
-    return found
+                row.differences["bars"] = row.result["bars_sha256"][:8]
+    return rows
+
+
+def _grouped(
+    rows: Sequence[Described], key: Callable[[Described], object]
+) -> list[list[Described]]:
+    """The groups of two or more rows that share a key."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _add_differences(peers: Sequence[Described], wanted: Callable[[str], bool]) -> None:
+    shared = set.intersection(*({*row.settings.items()} for row in peers))
+    for row in peers:
+        usual = shared | _defaults(row.result["dataset"]).items()
+        row.differences.update(sorted((k, v) for k, v in row.settings.items() - usual if wanted(k)))
 
 
 def _settings(config: Mapping[str, Any]) -> dict[str, str]:

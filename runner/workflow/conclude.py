@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import cast
 
 from runner.errors import SpotswarmError
-from runner.ingest.leaks import suspicions
 from runner.judge.conclusions import conclude, pool
 from runner.judge.looks import Look, note_look
 from runner.ledger.lookup import rentals_of
@@ -38,7 +37,7 @@ def conclude_study(
     first, result = study.runs[0], results[0]
     # Its own look is in the store by now, so of two commands at once the later counts both.
     looks = recounted(study, sweep) if fresh else study.looks
-    suspects = suspicions(first.bars.warnings) if study.job.dataset.features else []
+    suspects = first.bars.suspects if study.job.dataset.features else []
     if revised := conclude(results, study.job.judge, looks, fresh, suspects):
         revise_verdict(first.folder, revised)
         result = collect(first.folder, total_cost(results))
@@ -72,8 +71,7 @@ def collect(folder: Store, cost_usd: float | None) -> Delivered:
     if test := result["test"]:
         look = Look(folder.name, result["asked"], test["start"], test["end"], result["synthetic"])
         note_look(folder.parent, look)
-    bundle, report = (home / BUNDLE).root, (home / REPORT).root
-    places = {"bundle": bundle, "report": report}
+    places = {"bundle": (home / BUNDLE).root, "report": (home / REPORT).root}
     here = cast(Delivered, {**result, **places, "cost_usd": cost_usd, "evidence": []})
     _write_report(here)
     return here

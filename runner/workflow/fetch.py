@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 def fetch(job: Job, caller: Caller) -> Outcome:
     """Deliver each finished run of the launch that `job.run` names, and report the others."""
     if job.run and RUN_ID.fullmatch(job.run) and not _is_in_ledger(job.run):
-        sweep = Sweep([], caller)
-        _deliver(collect(run_folder(job.store, job.run), None), job, sweep, caller)
+        sweep = Sweep(caller)
+        _deliver(collect(run_folder(job.store, job.run), None), job, sweep)
         return sweep.close()
     ledger = Ledger()
     reconcile(ledger, latest_launch(ledger, job.run).name, caller)
@@ -41,14 +41,14 @@ def fetch(job: Job, caller: Caller) -> Outcome:
     studies = _to_conclude(launch, {share.run_id for share in shares})
     if job.tracking.mlflow:
         studies = [replace(s, job=replace(s.job, tracking=job.tracking)) for s in studies]
-    sweep = Sweep.of(studies, caller)
-    sweep.outcome.is_news = bool(sweep.studies)
+    sweep = Sweep(caller, [study.job for study in studies], studies)
+    sweep.outcome.is_news = bool(studies)
     sweep.costs |= costs_of(ledger, [share.run_id for share in launch.runs], launch.store)
     concluded = {run.id for study in sweep.studies for run in study.runs}
     for share in (share for share in shares if share.run_id not in concluded):
         folder = run_folder(launch.store, share.run_id)
         if launch.outcome == "done" or finished(folder, share.trials):
-            _deliver(collect(folder, sweep.costs[share.run_id]), job, sweep, caller)
+            _deliver(collect(folder, sweep.costs[share.run_id]), job, sweep)
         elif launch.active is None:
             sweep.fail(why_unfinished(launch, "closed" if launch.outcome else "held"), share.run_id)
         else:
@@ -82,10 +82,10 @@ def _to_conclude(launch: Launch, run_ids: set[str]) -> list[Study]:
     return [study for study in studies if all(run.is_finished() for run in study.runs)]
 
 
-def _deliver(result: Delivered, job: Job, sweep: Sweep, caller: Caller) -> None:
+def _deliver(result: Delivered, job: Job, sweep: Sweep) -> None:
     track(job.tracking.mlflow, [result])
     sweep.outcome.results.append(result)
-    caller.on_event(Fetched(result))
+    sweep.caller.on_event(Fetched(result))
 
 
 def _is_in_ledger(run_id: str) -> bool:

@@ -5,9 +5,8 @@ from dataclasses import replace
 from itertools import takewhile
 
 from runner.errors import SpotswarmError
-from runner.judge.contest import Contest
 from runner.judge.live import live_record
-from runner.result import FollowUp
+from runner.result import FollowUp, Rivals
 from runner.runs import Run
 from runner.store.promotions import Promotions
 from runner.store.refits import describe_refit
@@ -24,11 +23,12 @@ log = logging.getLogger(__name__)
 
 def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmError | None]:
     """Each step finds its own work if that is done, so a repeated command carries on."""
-    job, bars, history = run.job, replace(run.bars, pool=()), promotions.history()
+    job, name, history = run.job, promotions.name, promotions.history()
+    bars = replace(run.bars, pool=())  # only the refit trains
     if "model.json" not in (run.folder / BUNDLE).list():  # a program's bundle of the first format
         return {}, None
     challenger = open_model(job, run.folder / BUNDLE)
-    week: FollowUp = {"name": promotions.name}
+    week: FollowUp = {"name": name}
     contest = failure = None
     try:
         if job.refit:
@@ -51,20 +51,16 @@ def follow_up(run: Run, promotions: Promotions) -> tuple[FollowUp, SpotswarmErro
             if not (same_market(new, old) and live.predictor.gives_positions):
                 return week, failure
             bars = bars_with(job, live, bars)
-            week["live"] = live_record(promotions.name, before, live.predictor, bars)
+            week["live"] = live_record(name, before, live.predictor, bars)
             if not challenger.predictor.gives_positions:
                 return week, failure
             if not (contest and contest.showings) or before != history:
                 contest = contest_of(job, challenger, live, bars)
-            week |= _rivals(promotions.name, contest)
+            assert contest.showings is not None
+            ours, theirs = contest.showings
+            week["rivals"] = Rivals(
+                name=name, by_parent=contest.by_parent, new=ours, promoted=theirs
+            )
         except SpotswarmError as error:
-            log.warning(f"The report lacks some figures of {promotions.name}. {error}")
+            log.warning(f"The report lacks some figures of {name}. {error}")
     return week, failure
-
-
-def _rivals(name: str, contest: Contest) -> FollowUp:
-    assert contest.showings is not None
-    new, promoted = contest.showings
-    return {
-        "rivals": {"name": name, "by_parent": contest.by_parent, "new": new, "promoted": promoted}
-    }

@@ -4,13 +4,13 @@ import json
 import logging
 import time
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from runner.errors import LedgerError
-from runner.ingest.leaks import suspicions
 from runner.ingest.symbols import root_in_name
 from runner.judge.verdict import is_too_good
 from runner.ledger.records import Event
+from runner.market.bars import SUSPECT
 from runner.market.features import Scaler
 from runner.store.bundle import PARENT, last_bar_of
 from runner.store.files import Store
@@ -53,10 +53,6 @@ def candidate_of(files: Mapping[str, bytes], store: Store) -> Candidate:
     )
     judged = json.loads(files.get(f"{PARENT}/provenance.json", files["provenance.json"]))
     result = finished(store / provenance["run_id"])
-    warnings = [
-        *(result["warnings"] if result else ()),
-        (result or judged).get("verdict_text") or "",
-    ]
     terms, target, path = facts["terms"], facts.get("target"), config["dataset"]["path"]
     named = path and root_in_name(path)
     instrument = (facts["instrument"] or named or "").upper()
@@ -79,6 +75,12 @@ def candidate_of(files: Mapping[str, bytes], store: Store) -> Candidate:
         is_refit="refit" in provenance,
         too_good=bool(test and not facts["synthetic"] and is_too_good(test)),
         suspects=tuple(
-            provenance.get("suspects") or judged.get("suspects") or suspicions(warnings)
+            provenance.get("suspects") or suspects_in(judged) or suspects_in(result or {})
         ),
     )
+
+
+def suspects_in(record: Mapping[str, Any]) -> list[str]:
+    """Those of a result or a provenance. Where it has no list of them, its texts name them."""
+    texts = [*record.get("warnings", ()), record.get("verdict_text") or ""]
+    return record.get("suspects") or [text for text in texts if SUSPECT in text]

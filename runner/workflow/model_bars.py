@@ -105,8 +105,11 @@ def dataset_of(
         own["end"] = None
     # The command may say where the pool is now, but not whether the model has one.
     typed["pool"] = trained["pool"] and (typed.get("pool") or trained["pool"])
+    # The models decide these, whatever the command says.
+    columns = (name for each in (model, rival) if each for name in each.predictor.own_features)
+    target = model.predictor.target if purpose != "predict" else None
+    typed |= {"features": list(dict.fromkeys(columns)), "target": target and target.name}
     typed["feature_set"] = trained["feature_set"]
-    typed |= _own_columns(model, rival, with_target=purpose != "predict")
     # Either of these takes the other's place.
     if typed.get("start") or typed.get("last_days") or purpose == "backtest":
         own |= {"start": None, "last_days": None}
@@ -127,16 +130,6 @@ def _typed(job: Job, group: str, plain: DatasetSpec | TradingSpec) -> dict[str, 
     }
 
 
-def _own_columns(
-    model: OpenedModel, rival: OpenedModel | None, with_target: bool
-) -> dict[str, Any]:
-    """The models decide these, whatever the command says."""
-    predictors = [each.predictor for each in (model, rival) if each]
-    features = dict.fromkeys(name for each in predictors for name in each.own_features)
-    target = model.predictor.target
-    return {"features": list(features), "target": target.name if target and with_target else None}
-
-
 def _for_other_files(own: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
     """What carries over from the model's dataset. Its period never does."""
     if own["name"] == "sample":
@@ -147,7 +140,7 @@ def _for_other_files(own: dict[str, Any], typed: dict[str, Any]) -> dict[str, An
     kinds = {PurePath(each.get("path") or "").suffix.lower() for each in (own, typed)}
     if len(kinds - {""}) < 2:
         keys += _OF_THE_LAYOUT
-    return {key: own[key] for key in keys if key in own}
+    return {key: own[key] for key in keys}
 
 
 def _require_same_instrument(path: str, instrument: str | None) -> None:

@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from runner.errors import InputError
-from runner.ingest.leaks import suspicions
 from runner.judge.score_kinds import unit_of
 from runner.judge.verdict import in_brief, is_too_good
 from runner.result import Result, fields_of
@@ -14,28 +13,16 @@ from runner.store.files import Store
 from runner.store.promotions import Change, Promotions, names
 from runner.store.refits import refits_of
 from runner.store.results import BUNDLE, finished
-from runner.workflow.compare import Described, differences
-from runner.workflow.going_live import candidate_of
+from runner.workflow.compare import Described, compared
+from runner.workflow.going_live import candidate_of, suspects_in
 from runner.workflow.rules import Facts, refusal
 
+Row = Described  # of the list of runs
 _FIELDS = (
     *("run_id", "model", "dataset", "synthetic", "finished_at", "last_trained_bar"),
     *("test", "verdict", "weights_sha256"),
 )
 _CHANGE_FIELDS = ("action", "run_id", "at", "by", "details")
-
-
-@dataclass(frozen=True)
-class Row:
-    result: Result
-    bundle: str
-    group: str  # only the figures of rows that have the same one can be compared
-    differences: dict[str, str]  # see `compare.differences`
-
-    def fields(self) -> dict[str, Any]:
-        own = {"bundle": self.bundle, "group": self.group, "differences": self.differences}
-        judged = {"standing": standing(self.result), "score": best_score(self.result)}
-        return fields_of(self.result, _FIELDS) | own | judged
 
 
 @dataclass(frozen=True)
@@ -52,7 +39,7 @@ class Models:
     def fields(self) -> dict[str, Any]:
         """As output=json gives it."""
         return {
-            "runs": [row.fields() for row in self.runs],
+            "runs": list(map(_fields, self.runs)),
             "refits": self.refits,
             "unfinished": self.unfinished,
             "downloaded": self.downloaded,
@@ -69,16 +56,12 @@ def list_models(store: Store) -> Models:
     found = {name: finished(store / name) for name in store.list() if RUN_ID.fullmatch(name)}
     results = sorted(filter(None, found.values()), key=lambda result: result["finished_at"])
     bundles = [store / result["run_id"] / BUNDLE for result in results]
-    described = list(map(Described.of, results, bundles))
     histories = {name: Promotions(store, name).history() for name in names(store)}
     live = {n: Promotions(store, n).bundle(past[-1]) for n, past in histories.items() if past}
     lacking = [name for name, result in found.items() if result is None]
     downloaded = [name for name in lacking if _has_only_bundles(store / name)]
     return Models(
-        runs=[
-            Row(run.result, bundle.root, run.group, own)
-            for run, bundle, own in zip(described, bundles, differences(described), strict=True)
-        ],
+        runs=compared(results, bundles),
         refits=[refit for bundle in bundles for refit in refits_of(bundle.parent)],
         unfinished=[name for name in lacking if name not in downloaded],
         downloaded=downloaded,
@@ -89,6 +72,12 @@ def list_models(store: Store) -> Models:
     )
 
 
+def _fields(row: Row) -> dict[str, Any]:
+    own = {"bundle": row.bundle, "group": row.group, "differences": row.differences}
+    judged = {"standing": standing(row.result), "score": best_score(row.result)}
+    return fields_of(row.result, _FIELDS) | own | judged
+
+
 def _has_only_bundles(run: Store) -> bool:
     names = run.list()
     return bool(names) and all(name.startswith((BUNDLE, "refit")) for name in names)
@@ -96,7 +85,7 @@ def _has_only_bundles(run: Store) -> bool:
 
 def standing(result: Result) -> str:
     """The verdict in a word or two, by today's rules: a stored run may be from before them."""
-    if suspicions([*result["warnings"], result["verdict_text"]]):
+    if suspects_in(result):
         return "suspect"
     if result["test"] and not result["synthetic"] and is_too_good(result["test"]):
         return "too good"

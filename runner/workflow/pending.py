@@ -4,9 +4,10 @@ A detached or killed command leaves its jobs here, under its launch, for task=fe
 to conclude. They stay on this computer, so no rented machine can ask for a promotion or a name.
 """
 
+import fnmatch
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -39,16 +40,16 @@ def save(launch: str, studies: Sequence[Study]) -> None:
 
 
 def forget(study: Study) -> None:
-    _delete(name for name in _folder().list() if name.endswith(_key(study)))
+    _delete(f"*.{_key(study)}")
 
 
 def forget_launch(launch: str) -> None:
-    _delete(_entries(launch))
+    _delete(f"{launch}.*")
 
 
 def studies_of(launch: str) -> list[Study]:
     studies: list[Study] = []
-    for name in _entries(launch):
+    for name in fnmatch.filter(_folder().list(), f"{launch}.*"):
         try:
             studies += map(_study, filter(None, [unseal(_folder() / name, FORMAT)]))
         except InputError as error:
@@ -56,12 +57,8 @@ def studies_of(launch: str) -> list[Study]:
     return studies
 
 
-def _entries(launch: str) -> list[str]:
-    return [name for name in _folder().list() if name.startswith(f"{launch}.")]
-
-
-def _delete(names: Iterable[str]) -> None:
-    for name in names:
+def _delete(pattern: str) -> None:
+    for name in fnmatch.filter(_folder().list(), pattern):
         (_folder() / name).delete(MANIFEST)  # first, so that a kill leaves nothing that counts
         _folder().delete(name)
 

@@ -13,7 +13,6 @@ import torch
 
 from runner.errors import SpotswarmError, Stopped
 from runner.events import Caller, RunEnded, RunStarted, Searching
-from runner.ingest.leaks import suspicions
 from runner.ingest.pool import pool_use
 from runner.judge.conclusions import judgement
 from runner.judge.scores import block_profits, equity_curves, score, trading_days
@@ -21,7 +20,7 @@ from runner.judge.trades import trade_scores
 from runner.judge.verdict import UNJUDGED, decide
 from runner.kinds import kind_of
 from runner.kinds.base import Finished
-from runner.market.bars import iso
+from runner.market.bars import Bars, iso
 from runner.market.dataset import Dataset, dataset_for
 from runner.result import ForecastDay, Result, fields_of
 from runner.runs import RESULTS_VERSION, Run
@@ -48,10 +47,6 @@ def execute_all(
     stop: threading.Event,
 ) -> None:
     """A failure goes to `on_end`, and the other runs go on. `stop` or a signal ends them all."""
-
-    def watch(progress: Progress) -> None:
-        caller.on_event(Searching(progress))
-
     with Workers() as workers, stop_on_signals(stop):
         for number, run in enumerate(runs, 1):
             if stop.is_set():
@@ -60,7 +55,7 @@ def execute_all(
             try:
                 if not run.is_finished():
                     caller.on_event(RunStarted(run, number, len(runs)))
-                    execute(run, workers, watch, stop.is_set)
+                    execute(run, workers, lambda now: caller.on_event(Searching(now)), stop.is_set)
             except SpotswarmError as error:
                 failure = error
             finally:
@@ -72,9 +67,9 @@ def execute(
     run: Run, workers: Workers, watch: Callable[[Progress], None], should_stop: Callable[[], bool]
 ) -> None:
     """Take a run from wherever the store has it to its result."""
-    job, kind = run.job, kind_of(run.job.model)
-    dataset = dataset_for(run.bars, job.dataset, job.search.metric, run.hours)
-    workload = kind.workload(job, run.bars, dataset, not Journal(run.folder).read(), should_stop)
+    job, bars, kind = run.job, run.bars, kind_of(run.job.model)
+    dataset = dataset_for(bars, job.dataset, job.search.metric, run.hours)
+    workload = kind.workload(job, bars, dataset, not Journal(run.folder).read(), should_stop)
     with claimed(run.folder) as claim:
         journal = Journal(run.folder, claim.attempt)
 
@@ -85,7 +80,7 @@ def execute(
             found = search(workload, job.search, journal, workers, watch, must_stop)
             if job.search.ensemble > 1:
                 fixed = replace(job, model=job.model.fixed_at(found.best.params))
-                winner = kind.workload(fixed, run.bars, dataset, False, should_stop)
+                winner = kind.workload(fixed, bars, dataset, False, should_stop)
                 where = (run.folder, found.best, workers, watch, must_stop)
                 found = replace(found, kept=found.kept + train_members(winner, job.search, *where))
         except Stopped:
@@ -96,28 +91,29 @@ def execute(
                 ) from None
             raise
         with stop_at_once(should_stop):  # the journal has all that is costly
-            finished = kind.finish(job, run.bars, dataset, workload, found)
-            result = _result(run, found, finished, dataset)
+            finished = kind.finish(job, bars, dataset, workload, found)
+            result = _result(run, bars, found, finished, dataset)
         files = finished.files | {"config.json": to_json(_config(run, found))}
-        files["provenance.json"] = to_json(_provenance(run, found, result))
+        files["provenance.json"] = to_json(_provenance(bars, found, result))
         record_result(run.folder, result, files)
 
 
-def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset) -> Result:
-    bars, layout, predictor = run.bars, found.layout, finished.predictor
-    rows, looks = dataset.splits.test, run.job.judge.looks or 1
+def _result(
+    run: Run, bars: Bars, found: SearchResult, finished: Finished, dataset: Dataset
+) -> Result:
+    job, layout, predictor = run.job, found.layout, finished.predictor
+    rows, looks = dataset.splits.test, job.judge.looks or 1
     test, equity, trades, profits, judged = None, None, None, [], UNJUDGED
     if (predictions := finished.predictions) is not None:
         test, equity = score(predictions, dataset, rows), equity_curves(predictions, dataset, rows)
         trades = trade_scores(dataset, rows, predictions["position"])
         profits = block_profits(dataset, rows, predictions["position"]).tolist()
-        own = (run.job.dataset.features, suspicions(bars.warnings))
-        verdict = decide(profits, test["days"], looks, *own)
+        verdict = decide(profits, test["days"], looks, job.dataset.features, bars.suspects)
         judged = judgement(verdict, test, looks, bars.synthetic)
     return {
         "run_id": run.id,
-        "model": run.job.model.name,
-        "dataset": run.job.dataset.name,
+        "model": job.model.name,
+        "dataset": job.dataset.name,
         "instrument": bars.instrument,
         "synthetic": bars.synthetic,
         "bars": len(bars),
@@ -125,13 +121,13 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "side_usd": bars.terms.side_usd,
         "warnings": list(bars.warnings),
         "remarks": [*_failures(found.trials), *finished.remarks],
-        "features": list(run.job.dataset.features),
-        "seed": run.job.seed,
-        "search": run.job.search.name,
-        "searched": list(run.job.model.space),
-        "score": kind_of(run.job.model).score_kind(run.job),
+        "features": list(job.dataset.features),
+        "seed": job.seed,
+        "search": job.search.name,
+        "searched": list(job.model.space),
+        "score": kind_of(job.model).score_kind(job),
         "trials": [asdict(trial) for trial in found.trials],
-        "asked": run.job.search.count,
+        "asked": job.search.count,
         "last_trained_bar": iso(bars.stamps()[finished.trained_rows - 1]),
         "stays_flat": predictor.stays_flat,
         "int8": predictor.facts["int8"],
@@ -157,7 +153,7 @@ def _result(run: Run, found: SearchResult, finished: Finished, dataset: Dataset)
         "variable_weights": finished.variable_weights,
         "input_effects": getattr(finished, "input_effects", None),
         "forecast_day": _forecast_day(finished.predictions, dataset),
-        "pool": pool_use(bars, run.job.dataset),
+        "pool": pool_use(bars, job.dataset),
         "block_profits": profits,
         "equity": equity,
         "trades": trades,
@@ -200,13 +196,13 @@ def _config(run: Run, found: SearchResult) -> dict[str, Any]:
     return kept | {"best_params": found.best.params}
 
 
-def _provenance(run: Run, found: SearchResult, result: Result) -> dict[str, Any]:
+def _provenance(bars: Bars, found: SearchResult, result: Result) -> dict[str, Any]:
     best = [t.curve.index(min(t.curve)) + 1 if t.curve else None for t, _ in found.kept]
     numbers = (trial.params.get(MEMBER, 0) for trial, _ in found.kept)
     kept = ("run_id", "bars_sha256", "synthetic", "device", "finished_at", "verdict", "test")
     return fields_of(result, (*kept, "verdict_text")) | {
-        "last_bar": iso(run.bars.stamps()[-1]),
-        "suspects": suspicions(run.bars.warnings),
+        "last_bar": iso(bars.stamps()[-1]),
+        "suspects": bars.suspects,
         "best_epoch": best[0],
         "members": list(zip(numbers, best, strict=True)),  # each with its best epoch, for a refit
         "results_version": RESULTS_VERSION,

@@ -1,6 +1,7 @@
 """Gathers the facts that `rules.py` decides a promotion by, and carries the decision out."""
 
 import logging
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from runner.workflow.choose import model_to_change
 from runner.workflow.export import export_for_live
 from runner.workflow.going_live import about_live, audit, candidate_of
 from runner.workflow.model_bars import bars_for, bars_with, require_own_hours
-from runner.workflow.rules import Candidate, Facts, is_rival, refusal
+from runner.workflow.rules import Facts, is_rival, refusal
 from runner.workflow.stored import OpenedModel, open_model
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,10 @@ def promote(job: Job) -> Decision:
 
 def promote_model(job: Job, model: OpenedModel, bars: Bars | None) -> Decision:
     """The one way to go live. Without `bars`, the model's own are read if they are needed."""
-    promotions = Promotions(Store.at(job.store), job.name or _usual_name(model))
+    market = model.facts["instrument"] or model.read("config.json")["dataset"]["name"]
+    promotions = Promotions(
+        Store.at(job.store), job.name or usual_name(model.facts["model"], market)
+    )
     over, about_refit = promotions.current(), ""
     live = over.bundle if over else None
     if copy_name(model.files) == live:
@@ -79,7 +83,10 @@ def _challenge(
     job: Job, model: OpenedModel, promotions: Promotions, over: Change | None, bars: Bars | None
 ) -> Decision:
     name, store = promotions.name, promotions.store
-    new, old = candidate_of(model.files, store), _current_candidate(job, promotions, over)
+    new, old = candidate_of(model.files, store), None
+    if over:
+        with suppress(InputError) if job.force else nullcontext():  # to replace a damaged model
+            old = candidate_of(read_bundle(promotions.bundle(over)), store)
     # A command with promote=true is repeated after each kill, and has promoted its model once.
     repeated = job.promote and any(c.bundle == copy_name(model.files) for c in promotions.history())
     facts = Facts(new, old, rolled_back(store), repeated)
@@ -133,17 +140,6 @@ def about_live_refit(job: Job, model: OpenedModel, name: str, bars: Bars | None)
     return f"The refit fails its sanity check: {fault}. {way}. " if fault else ""
 
 
-def _current_candidate(job: Job, promotions: Promotions, over: Change | None) -> Candidate | None:
-    try:
-        return (
-            candidate_of(read_bundle(promotions.bundle(over)), promotions.store) if over else None
-        )
-    except InputError:
-        if job.force:  # the way to replace a damaged model
-            return None
-        raise
-
-
 def _compete(
     job: Job, model: OpenedModel, rival: Store | None, bars: Bars | None
 ) -> tuple[Contest | None, str | None]:
@@ -174,11 +170,6 @@ def contest_of(job: Job, challenger: OpenedModel, current: OpenedModel, bars: Ba
     new, old = rivals if in_person else (_judged(job, each) for each in rivals)
     by_parent = new is not challenger or old is not current
     return compare(new.predictor, old.predictor, bars, by_parent)
-
-
-def _usual_name(model: OpenedModel) -> str:
-    instrument = model.facts["instrument"] or model.read("config.json")["dataset"]["name"]
-    return usual_name(model.facts["model"], instrument)
 
 
 def _judged(job: Job, model: OpenedModel) -> OpenedModel:

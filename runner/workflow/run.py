@@ -21,7 +21,7 @@ def run(jobs: Sequence[Job], caller: Caller) -> Outcome:
     studies, refused = load_studies(jobs)
     if not refused:
         return run_studies(studies, caller)
-    sweep = Sweep(jobs, caller)
+    sweep = Sweep(caller, jobs)
     for number, error in refused.items():
         sweep.fail_job(number, error)
     return sweep.close()
@@ -61,30 +61,30 @@ def run_studies(studies: Sequence[Study], caller: Caller) -> Outcome:
     distinct = [longest[folder] for folder in dict.fromkeys(each.folder for each in runs)]
     done = {each.folder: each for each in distinct if each.is_finished()}
     todo = [each for each in distinct if each.folder not in done]
-    sweep = Sweep.of(studies, caller, earlier={each.id for each in done.values()})
+    sweep = Sweep(caller, [study.job for study in studies], studies, {r.id for r in done.values()})
     # A command that was killed before its promotion has only that left to do.
     sweep.outcome.is_news = bool(todo) or any(study.job.promote for study in studies)
     try:
         sweep.add_costs(list(done.values()))
-        if todo and not _run_rented(todo, sweep, caller):
-            _run_here(todo, sweep, caller)
+        if todo and not _run_rented(todo, sweep):
+            _run_here(todo, sweep)
     except SpotswarmError as error:
         sweep.fail(error)
     return sweep.close()
 
 
-def _run_here(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> None:
+def _run_here(runs: Sequence[Run], sweep: Sweep) -> None:
     if any(each.job.detach for each in runs):
         sweep.detached = True
-        caller.on_event(Detached(None, [each.id for each in runs]))
+        sweep.caller.on_event(Detached(None, [each.id for each in runs]))
         return
     from runner.workflow.pipeline import execute_all  # torch takes seconds to import
 
     sweep.add_costs(runs)  # of machines that did a part of the work
-    execute_all(runs, caller, sweep.run_ended, caller.stop)
+    execute_all(runs, sweep.caller, sweep.run_ended, sweep.caller.stop)
 
 
-def _run_rented(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> bool:
+def _run_rented(runs: Sequence[Run], sweep: Sweep) -> bool:
     """Returns False if the runs are for this machine."""
     if not must_rent([each.job for each in runs]):
         return False
@@ -95,7 +95,7 @@ def _run_rented(runs: Sequence[Run], sweep: Sweep, caller: Caller) -> bool:
     ids = {each.id for each in runs}
     rented = [study for study in sweep.studies if any(each.id in ids for each in study.runs)]
     try:
-        place = run_remotely(runs, caller, lambda launch: pending.save(launch, rented))
+        place = run_remotely(runs, sweep.caller, lambda launch: pending.save(launch, rented))
     except SpotswarmError as error:  # what did finish is delivered all the same
         sweep.fail(error)
         place = "finished"

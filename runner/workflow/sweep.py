@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from typing import Self
+from dataclasses import dataclass, field
 
 from runner.errors import LedgerError, SpotswarmError
 from runner.events import Caller, Failed, JobEnded, Outcome
@@ -18,21 +18,16 @@ _UNFINISHED = SpotswarmError("It did not finish. Repeat the command to carry on.
 log = logging.getLogger(__name__)
 
 
+@dataclass
 class Sweep:
-    def __init__(self, jobs: Sequence[Job], caller: Caller) -> None:
-        self._jobs, self._caller, self._ended = jobs, caller, dict[int, JobEnded]()
-        self._earlier: Collection[str] = ()
-        self.studies: Sequence[Study] = ()  # one for each job, once all their bars are read
-        self.costs: dict[str, float | None] = {}  # by run id; None if it is unknown
-        self.detached = False  # the unfinished jobs go on elsewhere
-        self.outcome = Outcome()
-
-    @classmethod
-    def of(cls, studies: Sequence[Study], caller: Caller, earlier: Collection[str] = ()) -> Self:
-        """`earlier` has the ids of the runs that were finished before this command."""
-        sweep = cls([study.job for study in studies], caller)
-        sweep.studies, sweep._earlier = studies, earlier
-        return sweep
+    caller: Caller
+    jobs: Sequence[Job] = ()
+    studies: Sequence[Study] = ()  # one for each job, once all their bars are read
+    earlier: Collection[str] = ()  # the ids of the runs that were finished before this command
+    detached: bool = False  # the unfinished jobs go on elsewhere
+    costs: dict[str, float | None] = field(default_factory=dict)  # by run id; None if unknown
+    outcome: Outcome = field(default_factory=Outcome)
+    _ended: dict[int, JobEnded] = field(default_factory=dict)
 
     def add_costs(self, runs: Sequence[Run], reconciling: bool = True) -> None:
         """Without the ledger, results are delivered all the same, with their cost unknown."""
@@ -41,7 +36,7 @@ class Sweep:
         from runner.renting.rental import costs_of_runs  # the ledger is slow to import
 
         try:
-            self.costs |= costs_of_runs(runs, self._caller, reconciling)
+            self.costs |= costs_of_runs(runs, self.caller, reconciling)
         except LedgerError as error:
             self.costs |= dict.fromkeys(run.id for run in runs)
             if not any(isinstance(earlier, LedgerError) for earlier in self.outcome.errors):
@@ -49,10 +44,10 @@ class Sweep:
 
     def fail(self, error: SpotswarmError, label: str | None = None) -> None:
         self.outcome.errors.append(error)
-        self._caller.on_event(Failed(error, label))
+        self.caller.on_event(Failed(error, label))
 
     def fail_job(self, number: int, error: SpotswarmError) -> None:
-        self.fail(error, self._jobs[number].label if len(self._jobs) > 1 else None)
+        self.fail(error, self.jobs[number].label if len(self.jobs) > 1 else None)
         self._end(number, None, error)
 
     def run_ended(self, run: Run, error: SpotswarmError | None) -> None:
@@ -71,12 +66,12 @@ class Sweep:
             self._end(number, None, next(iter(outcome.errors), _UNFINISHED))
         outcome.jobs = [self._ended[number] for number in sorted(self._ended)]
         results = [each.result for each in outcome.jobs if each.result]
-        if results and len(self._jobs) > 1 and not self.detached:
+        if results and len(self.jobs) > 1 and not self.detached:
             missing = [each.job.label for each in outcome.jobs if not each.result]
             words = [as_words(each.job.particulars) for each in outcome.jobs if each.result]
             outcome.report = write_sweep(results, missing, overrides=words)
         outcome.results += results
-        self._caller.on_event(outcome)
+        self.caller.on_event(outcome)
         return outcome
 
     def _open(self) -> list[tuple[int, Study]]:
@@ -91,7 +86,7 @@ class Sweep:
                 self.fail_job(number, error)
 
     def _conclude(self, number: int, study: Study) -> None:
-        fresh = any(run.id not in self._earlier for run in study.runs)
+        fresh = any(run.id not in self.earlier for run in study.runs)
         result, error = conclude_study(study, self.studies, self.costs, fresh)
         if error:
             self.fail(error, study.job.label)
@@ -101,6 +96,6 @@ class Sweep:
 
     def _end(self, number: int, result: Delivered | None, error: SpotswarmError | None) -> None:
         run_id = self.studies[number].runs[0].id if self.studies else None
-        ended = JobEnded(self._jobs[number], number, len(self._jobs), run_id, result, error)
+        ended = JobEnded(self.jobs[number], number, len(self.jobs), run_id, result, error)
         self._ended[number] = ended
-        self._caller.on_event(ended)
+        self.caller.on_event(ended)

@@ -85,7 +85,10 @@ def test_each_fold_has_the_pool_up_to_its_own_training_end(folder):
 
 def test_inspect_and_the_plan_show_each_market(bars):
     line = "a.parquet: 2,095 synthetic bars, 2025-01-05 to 2025-01-07"
-    for task in (("task=inspect",), ("task=plan", "gpu=t4", "plan.hours=1", "plan.prices=reference")):
+    for task in (
+        ("task=inspect",),
+        ("task=plan", "gpu=t4", "plan.hours=1", "plan.prices=reference"),
+    ):
         assert line in spotswarm(*task, bars, POOL).out
         markets = spotswarm(*task, bars, POOL, "output=json").record["pool"]
         assert [(each["name"], each["bars"]) for each in markets] == [

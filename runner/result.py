@@ -90,6 +90,7 @@ class Pooled(TypedDict):
     name: str
     bars: int  # that a search trains on
     text: str  # both in words, with their period
+    warnings: list[str]  # from reading it, which only the JSON shows
 
 
 class Showing(TypedDict):

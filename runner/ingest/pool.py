@@ -30,7 +30,8 @@ from runner.wording import duration
 
 # What differs between the names of one market's files: a contract, a month, a date or a number.
 _SERIAL = re.compile(
-    rf"([FGHJKMNQUVXZ]\d{{1,4}}(?![A-Z\d])|(?<![A-Z])(?:{'|'.join(MONTHS)})(?![A-Z])"
+    r"((?:(?<=[A-Z\d]{2})|(?<=[._ ]))[FGHJKMNQUVXZ]\d{1,4}(?![A-Z\d!])"
+    rf"|(?<![A-Z])(?:{'|'.join(MONTHS)})(?![A-Z])"
     r"|\d{4,}|(?<![A-Z\d])\d+(?![A-Z\d]))",
     re.IGNORECASE,
 )
@@ -124,13 +125,14 @@ def pool_use(bars: Bars, spec: DatasetSpec) -> list[Pooled]:
     """How many bars of each pooled market a search trains on."""
     use: list[Pooled] = []
     for market, used in zip(bars.pool, in_training(bars, spec), strict=True):
-        text = "none, as too few are from before the end of the training part"
+        text = "none, as too few are early enough"
         if used:
             first, last = (iso(stamp)[:10] for stamp in used.stamps()[[0, -1]])
             text = f"{len(used):,} {'synthetic ' * used.synthetic}bars, {first} to {last}"
         elif not market:
-            text = "none, as the market has all of them itself"
-        use.append({"name": market.name, "bars": len(used), "text": f"{market.name}: {text}"})
+            text = "none that the market lacks"
+        name, warnings = market.name, list(market.warnings)
+        use.append(Pooled(name=name, bars=len(used), text=f"{name}: {text}", warnings=warnings))
     return sorted(use, key=lambda each: each["name"])
 
 

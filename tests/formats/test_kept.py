@@ -71,7 +71,8 @@ def test_a_run_opens_whole_and_its_search_carries_on_from_its_checkpoint(kept, b
     assert read_weights(old, Journal(old).read()[0])
     assert [holder.released for holder in attempts(old)] == [True, True]
 
-    search = (bars, *small("ppo"), "search.trials=3", "trading.require_evidence=false")
+    released = ("trading.require_evidence=false", "dataset.feature_set=basic")
+    search = (bars, *small("ppo"), "search.trials=3", *released)
     (job,) = Composer().jobs(search)
     assert Run.of(job, load_bars(job.dataset)).id == facts(kept)["run_id"]
     shutil.copytree(old.root, Path("runs", facts(kept)["run_id"]))

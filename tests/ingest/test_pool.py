@@ -9,6 +9,7 @@ from runner.ingest.pool import load_with_pool, pool_use
 from runner.market.bars import Bars
 from runner.market.sample import generate_bars
 from runner.market.spec import DatasetSpec
+from runner.store.files import Store
 
 
 def write(path, seed, rows=slice(None), symbols=(), naive=False):
@@ -47,6 +48,23 @@ def test_a_folder_holds_a_market_for_each_series_of_files(own, folder):
     assert sizes(pooled("pool")) == {f"{name}.parquet": 6000 for name in names}
     assert sizes(pooled("pool/SI")) == {"SI": 6000}
     assert len(pooled("pool/6*").pool) == 2
+
+
+def test_contracts_are_one_market_and_continuous_symbols_each_their_own(own, folder):
+    write(folder / "pool/6N1!.parquet", 1)
+    write(folder / "pool/6M1!.parquet", 2)
+    write(folder / "pool/CLG25.parquet", 3, slice(3000))
+    write(folder / "pool/CLH25.parquet", 3, slice(3000, None))
+    assert sizes(pooled("pool")).keys() == {"6N1!.parquet", "6M1!.parquet", "pool/CL*.parquet"}
+
+
+def test_a_folder_in_a_bucket_is_read_as_one_on_a_disk(own, folder, bucket):
+    write(folder / "pool/HG.parquet", 1)
+    write(folder / "pool/SI-2024.parquet", 2, slice(3000))
+    write(folder / "pool/SI-2025.parquet", 2, slice(3000, None))
+    for file in (folder / "pool").iterdir():
+        Store.at(bucket).write(file.name, file.read_bytes())
+    assert pooled(bucket).digest() == pooled("pool").digest() != pooled().digest()
 
 
 def test_each_product_of_a_file_is_a_market(own, folder):

@@ -12,6 +12,7 @@ from runner.cloud.workdir import scopes_of
 from runner.config.composer import Composer
 from runner.ingest.pool import in_training
 from runner.kinds import KINDS
+from runner.market.bars import Bars
 from runner.market.sample import generate_bars
 from runner.renting.staging import stage, unstage
 from runner.runs import Run, run_id
@@ -140,9 +141,9 @@ def test_jobs_pool_each_others_files_as_those_read_them(folder):
 def test_only_training_and_a_refit_need_the_pool(bars, pool, monkeypatch):
     refitted, refit = [], KINDS["network"].refit
 
-    def watched(job, judged, files, bars, *rest):
-        refitted.append(len(bars.pool))
-        refit(job, judged, files, bars, *rest)
+    def watched(*arguments):
+        refitted.extend(len(each.pool) for each in arguments if isinstance(each, Bars))
+        refit(*arguments)
 
     monkeypatch.setattr(KINDS["network"], "refit", watched)
     answer = spotswarm(bars, POOL, *ONCE, "refit=true", "output=json")

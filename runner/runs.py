@@ -90,7 +90,7 @@ def _without_pool(job: Job) -> Job:
     points = ({k: v for k, v in point.items() if k != POOL_SHARE} for point in job.search.points)
     search = replace(job.search, points=tuple(points))
     job = replace(job, dataset=replace(job.dataset, pool=()), search=search)
-    return kind_of(job.model).checked(job, among_others=True)  # which removes the model's setting
+    return kind_of(job.model).checked(job, among_others=False)  # which removes the model's setting
 
 
 def _in_types_of_defaults(job: Job) -> Job:

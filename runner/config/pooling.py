@@ -22,6 +22,6 @@ def pooling_each_other(jobs: Sequence[Job]) -> list[Job]:
             if any(getattr(other, key) != getattr(own, key) for key in WHERE)
         }
         job = replace(job, dataset=replace(own, pool=tuple(sorted({*own.pool, *others} - {JOBS}))))
-        return job if job.dataset.pool else kind_of(job.model).checked(job, among_others=True)
+        return job if job.dataset.pool else kind_of(job.model).checked(job, among_others=False)
 
     return list(map(resolved, jobs))

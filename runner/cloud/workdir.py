@@ -89,7 +89,8 @@ def require_keys(folder: Path) -> None:
 
 def _runs_and_bars(folder: Path) -> tuple[list[str], list[str]]:
     runs = json.loads((folder / ORDER).read_bytes())["runs"]
-    return sorted({run["id"] for run in runs}), sorted({run["bars"] for run in runs})
+    pooled = {file for run in runs for _, file in run.get("pool", ())}
+    return sorted({run["id"] for run in runs}), sorted({run["bars"] for run in runs} | pooled)
 
 
 def _copy_encrypted(scope: str, source: str, target: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from runner.config.files import ConfigFiles, Values
 from runner.config.overrides import as_typed, expand, key_of, require_few_jobs
+from runner.config.pooling import pooling_each_other
 from runner.config.settings import settle
 from runner.errors import InputError
 from runner.job import Job, Origin
@@ -49,7 +50,9 @@ class Composer:
             return Origin(tuple(chosen), typed, varied, options, has_twin, folder)
 
         pairs = zip(jobs, chosen_for, strict=True)
-        return [replace(job, origin=origin(job, chosen)) for job, chosen in pairs]
+        return pooling_each_other(
+            [replace(job, origin=origin(job, chosen)) for job, chosen in pairs]
+        )
 
     def _with_experiment(self, typed: list[str]) -> Iterator[list[str]]:
         """The overrides of each job that the experiment lists. What was typed wins."""

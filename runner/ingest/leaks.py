@@ -6,7 +6,7 @@ neither far ahead nor at the size of bars. So a column is also correlated with e
 with the rest of its day.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.rows import Rows
-from runner.market.bars import Floats
+from runner.market.bars import SUSPECT, Floats
 from runner.market.clock import DAY, MINUTE, Stamps, to_wall
 from runner.market.spec import DatasetSpec
 from runner.wording import counted, quoted
@@ -33,7 +33,6 @@ _CONTEXT_SPLITS = (0.15, 0.5, 0.85)
 _CALL, _SURE, _MODEST = 0.45, 0.55, 0.33
 _SUSPECT, _SUSPECT_OF_SIZE, _PLAIN, _SAME = 0.3, 0.45, 0.6, 0.98  # correlations
 _STANDARD_ERRORS, _CHANCE = 10, 1e-6
-_MAY_HOLD = "may hold the future"
 
 
 @dataclass(frozen=True, order=True)
@@ -53,7 +52,7 @@ def check_for_leaks(rows: Rows, rolls: list[int], spec: DatasetSpec, findings: F
                 "own bar and earlier ones. To forecast a label, name it in dataset.target."
             )
         findings.noticed(
-            f"The column {quoted(name)} {_MAY_HOLD}: {worst.text}, which is more than real "
+            f"The column {quoted(name)} {SUSPECT}: {worst.text}, which is more than real "
             "markets allow. Make each value from its own bar and earlier ones."
         )
 
@@ -70,11 +69,6 @@ def find_leaks(rows: Rows, rolls: list[int], spec: DatasetSpec) -> Iterator[tupl
     for name in spec.features:
         if clues := [c for part, market in markets for c in market.clues(rows.values[name][part])]:
             yield name, max(clues)
-
-
-def suspicions(warnings: Iterable[str]) -> list[str]:
-    """Those of a dataset's warnings that are about a column which foretells too well."""
-    return [warning for warning in warnings if _MAY_HOLD in warning]
 
 
 def _parts(count: int) -> list[slice]:

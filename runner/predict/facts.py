@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from runner.errors import InputError
-from runner.ingest.leaks import suspicions
 from runner.market.bars import Bars, iso
 from runner.market.dataset import Dataset
 from runner.market.features import VERSION
@@ -84,6 +83,6 @@ def refit_files(judged: Mapping[str, bytes], bars: Bars, check: RefitCheck) -> d
     provenance |= dict.fromkeys(("verdict", "verdict_text", "test"))
     provenance |= {"refit": True, **check, "finished_at": time.time()}
     provenance |= {"bars_sha256": bars.digest(), "synthetic": bars.synthetic}
-    provenance |= {"last_bar": iso(bars.stamps()[-1]), "suspects": suspicions(bars.warnings)}
+    provenance |= {"last_bar": iso(bars.stamps()[-1]), "suspects": bars.suspects}
     files = {"config.json": judged["config.json"], "provenance.json": to_json(provenance)}
     return files | {f"{PARENT}/{name}": data for name, data in judged.items()}

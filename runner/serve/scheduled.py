@@ -13,7 +13,7 @@ from runner.console.output import Output
 from runner.console.reporter import console_caller
 from runner.credentials import VaultDownError
 from runner.errors import DamagedError, LedgerError, OutageError, RejectedError, StoreError
-from runner.ingest.load import load_bars
+from runner.ingest.pool import load_with_pool
 from runner.job import Job
 from runner.ledger.home import home
 from runner.ledger.ledger import Ledger
@@ -140,7 +140,7 @@ def _bars_of(history: JobHistory, pinned: Store, out: Output) -> Bars:
     """A slot keeps the bars that it began with. With newer ones, a restart would pay twice."""
     if saved := pinned.read(history.key):
         return Bars.from_parquet(saved)
-    bars = load_bars(history.job.dataset)
+    bars = load_with_pool(history.job.dataset)
     for warning in bars.warnings:
         out.warn(f"{history.job.dataset.name}: {warning}")
     pinned.write(history.key, bars.to_parquet())

@@ -7,7 +7,6 @@ from runner.console.output import Output
 from runner.console.results import show_backtest
 from runner.errors import InputError
 from runner.ingest.frames import table_bytes
-from runner.ingest.leaks import suspicions
 from runner.ingest.period import first_row
 from runner.job import Job
 from runner.judge.conclusions import judgement
@@ -68,7 +67,7 @@ def _judge(job: Job, model: OpenedModel, replay: Replay) -> Backtest:
     judged = IN_SAMPLE | {"looks": looks}
     if not part.learnt:
         # These bars may be too few to show a leak that the model's own showed.
-        suspects = suspicions(bars.warnings) or model.read("provenance.json").get("suspects", ())
+        suspects = bars.suspects or model.read("provenance.json").get("suspects", ())
         own = (model.predictor.own_features, suspects)
         verdict = decide(block_profits(*traded).tolist(), test["days"], looks, *own)
         judged = judgement(verdict, test, looks, synthetic)

@@ -7,8 +7,8 @@ import pytest
 from benchmarks import leak_columns
 from benchmarks.leaks import clues
 from runner.errors import InputError
-from runner.ingest.leaks import suspicions
 from runner.ingest.load import load_bars
+from runner.market.bars import SUSPECT
 from runner.market.sample import generate_bars
 from runner.market.spec import DatasetSpec
 from tests.columns import frame_with_flow
@@ -23,7 +23,9 @@ def named(frame, *features, **keys):
     """The columns that reading names as suspects."""
     frame.to_parquet("a.parquet")
     warnings = load_bars(DatasetSpec(path="a.parquet", features=features, **keys)).warnings
-    return {name for name in features for text in suspicions(warnings) if repr(name) in text}
+    return {
+        name for name in features for text in warnings if SUSPECT in text and repr(name) in text
+    }
 
 
 def first_barrier(close, width=8, most=40):

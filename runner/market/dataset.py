@@ -157,10 +157,9 @@ def _returns_ahead(returns: Floats, horizon: int) -> NDArray[np.float32]:
 
 def usable(market: Bars, last_stamp: int, horizon: int) -> tuple[Bars, range]:
     """A pooled market's bars up to the training part's last, and the rows to train on, if any."""
-    count = int(np.searchsorted(market.stamps(), last_stamp, side="right"))
-    rows = range(WARM_UP, count - purge(horizon))
-    moves = len(rows) > 0 and log_returns(market)[rows.start : rows.stop].any()
-    return replace(market, table=market.table.slice(0, count)), rows if moves else range(0)
+    bars = market.until(last_stamp)
+    rows = range(WARM_UP, len(bars) - purge(horizon))
+    return bars, rows if rows and log_returns(bars)[rows.start : rows.stop].any() else range(0)
 
 
 def _pool(dataset: Dataset, markets: Sequence[Bars]) -> Pool | None:

@@ -4,6 +4,8 @@ So they use only operators, slices and the NumPy functions that `kinds/portable/
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,6 +34,9 @@ FULL = (
 # About a return's standard deviation, over a bar's mean size and over its mean move.
 _SIZE_TO_VOLATILITY, _MOVE_TO_VOLATILITY = 0.45, 1.3
 _JUMP_TO_VOLATILITY = 1.2 / _SIZE_TO_VOLATILITY  # the same, over a size from `Rhythm.jumps`
+# What a forecast's unit takes from the features before any training. These held across ten futures,
+# and a few weeks of one market's bars are too few to learn them.
+_TILT = {"range_3": 0.05, "size_20": 0.035, "body": 0.04, "gap": 0.09, "tick": 0.07}
 
 
 @dataclass(frozen=True)
@@ -112,11 +117,13 @@ def full(bars: Recent, tick: float) -> tuple[Series, list[Series]]:
     paired = paired - pairs[:-HISTORY] / (WINDOW - 1)  # the oldest pair begins before the window
     jump = bars.jump[HISTORY:] * by_size[3] * _JUMP_TO_VOLATILITY / unit
     widened = np.sqrt(jump * jump + 1)
-    return unit * widened, [
+    signed = [
         returns[HISTORY:] / unit,
         *(t / slow * (2.9 * life) ** 0.5 for t, life in zip(trends, (4, 16, 64), strict=True)),
         above_middle[HISTORY:] / unit,
         from_middle / unit * np.minimum(ticks, 2.0),
+    ]
+    others = [
         np.log(spans[HISTORY:] / unit + 0.25) * 2 - 0.8,
         np.log(span_3 / unit + 0.25) * 4 - 2,
         np.log(fast / unit) * 4,
@@ -132,8 +139,9 @@ def full(bars: Recent, tick: float) -> tuple[Series, list[Series]]:
         moving * -4 + 3,
         np.log(gap) * 4,
         np.log(widened) * 2,
-        *_waves(bars.clock[HISTORY:]),
     ]
+    tilt = reduce(add, (others[FULL[1].index(name)] * weight for name, weight in _TILT.items()))
+    return unit * widened * np.exp(tilt), [*signed, *others, *_waves(bars.clock[HISTORY:])]
 
 
 def _against(volume: Series, usual: Series) -> Series:

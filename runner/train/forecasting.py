@@ -19,7 +19,7 @@ from runner.train.learner import Learner, Scalars
 from runner.train.rule import best_merit
 
 _CLIP = 1.0
-_POOL_PASSES = 4
+_POOL_PASSES = 2
 _AVERAGED_STEPS = 200
 _FEWEST_SCORED = 16  # windows at once
 _GPU_SCORED_BARS = 2**15  # at once, by a small network, whose time goes into launching kernels

@@ -51,6 +51,15 @@ def small_market():
     return make_dataset(small_bars(), 5)
 
 
+@cache
+def pooled_market():
+    """With two other markets, one far wilder and one that began much earlier."""
+    wild, early = generate_bars(3000, seed=1), generate_bars(1500, seed=2)
+    wild = edit(wild, **{name: wild.column(name) ** 3 for name in PRICES})
+    early = edit(early, timestamp=early.stamps() - 70 * 86_400 * 10**9)
+    return make_dataset(replace(small_bars(), pool=(wild, early)), 5)
+
+
 def small(name, **changes):
     model = preset(name, EXAMPLE if name == "gru" else None)
     return replace(model, params=model.params | _SMALL[name] | changes)

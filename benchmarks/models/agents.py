@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from benchmarks.models.timing import race
 from benchmarks.presets import preset
 from runner.market.dataset import Dataset
-from runner.market.features import NAMES, SIGNED
+from runner.market.features import BUILT_IN as FEATURES
 from runner.market.positions import sides
 from runner.models import Agent, Settings
 from runner.space import Point
@@ -43,7 +43,7 @@ class Market(VecEnv):
         self._rng, self._part = np.random.default_rng(seed), dataset.splits.train
         self._unit = np.sqrt(np.mean(dataset.moves_usd[self._part.start : self._part.stop] ** 2))
         self._no_news: list[dict[str, Any]] = [{} for _ in range(count)]
-        super().__init__(count, spaces.Box(-5, 5, (len(NAMES) + 1,)), spaces.Discrete(3))
+        super().__init__(count, spaces.Box(-5, 5, (len(FEATURES) + 1,)), spaces.Discrete(3))
 
     def reset(self) -> np.ndarray:
         count, self._age = self.num_envs, 0
@@ -52,9 +52,9 @@ class Market(VecEnv):
         return self._observe()
 
     def _observe(self) -> np.ndarray:
-        seen = np.empty((self.num_envs, len(NAMES) + 1), np.float32)
+        seen = np.empty((self.num_envs, len(FEATURES) + 1), np.float32)
         seen[:, :-1], seen[:, -1] = self._dataset.features.values[self._rows], self._held
-        seen[:, : len(SIGNED)] *= self._signs[:, None]
+        seen[:, : FEATURES.signed] *= self._signs[:, None]
         return seen
 
     def step_async(self, actions: np.ndarray) -> None:

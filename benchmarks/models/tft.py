@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from benchmarks.models.timing import CPU, race
 from benchmarks.presets import preset
 from runner.market.dataset import Dataset
-from runner.market.features import NAMES
+from runner.market.features import BUILT_IN as FEATURES
 from runner.market.formulas import CLOCK
 from runner.models import QUANTILES, Forecaster, Inputs, Settings, register
 from runner.models.tft import EMBEDDING, GRID, to_levels
@@ -23,6 +23,7 @@ from runner.train.forecasts import Windows
 from runner.train.registry import build
 
 _CASE: Point = {"hidden": 32, "heads": 4, "lookback": 60, "batch": 64, "dropout": 0.0}
+NAMES = FEATURES.names
 _LEADS = 5
 
 

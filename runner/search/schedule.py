@@ -150,10 +150,14 @@ class Schedule:
         report = self._standing(trial)
         curve = report.curve
         # Before its first epoch, all we know is the fewest steps that one can have.
-        steps = report.steps // len(curve) if curve else self._train.epoch_steps(0, 1)
+        steps, first = self._train.epoch_steps(0, 1), 0
+        if curve and trial.params.get(POOL_SHARE):  # its first epoch is longer than the others
+            first = report.steps - steps * len(curve)
+        elif curve:
+            steps = report.steps // len(curve)
         epochs = min([self._train.last_epoch(curve), *(n for n in self.rungs if n >= len(curve))])
         cost = self._model.step_cost(trial.params, on_gpu=bool(self._packing.per_card))
-        return Span(epochs * steps * cost, trial.ended)
+        return Span((first + epochs * steps) * cost, trial.ended)
 
     def _waiting(self) -> list[Trial]:
         unfinished = (trial for trial in self.trials.values() if not trial.ended)

@@ -41,7 +41,8 @@ class NetworkWorkload:
         return train(self.model, settings, self.dataset, self.spec, seed=seed, **options)
 
     def estimated_gb(self) -> float:
-        return self.model.peak_bytes(self.model.largest_params(), len(self.dataset)) / GB
+        bars = len(self.dataset) + (len(pool.targets) if (pool := self.dataset.pool) else 0)
+        return self.model.peak_bytes(self.model.largest_params(), bars) / GB
 
     def use_threads(self, wanted: int | None) -> None:
         """Set torch's threads for work on a model that has this machine to itself."""

@@ -14,7 +14,7 @@ from runner.train.spec import TrainSpec
 from tests.cuda import mock
 from tests.cuda.trials import MODELS, SHORT, edited_gru, fallbacks_of, gru_with, model_named
 from tests.drive import ONCE, spotswarm
-from tests.learning import after, small_market
+from tests.learning import after, pooled_market, small_market
 
 
 def counts_by_epoch(model, device, spec, **options):
@@ -53,6 +53,15 @@ def test_an_epoch_waits_for_the_card_three_times_at_most(name, shared, stepper, 
     assert len(epochs) == 11 and checkpoints.latest()[1]["step"] == 1000
     assert {seen["waits"] for seen in epochs} <= {1, 2, 3}
     assert {seen["copies to the host"] for seen in epochs} == {2}  # the weights and the forecasts
+
+
+@pytest.mark.parametrize("name", ["mamba2", "tft", "lstm"])
+def test_a_pool_is_captured_too_and_adds_no_wait(name, stepper):
+    model = model_named(name)
+    model = replace(model, params=model.params | {"batch": 4, "pool_share": 0.9})
+    first, *later = counts_by_epoch(model, stepper, TrainSpec(3, 10), dataset=pooled_market())
+    assert first["graph launches"] > 2 * 10
+    assert all(seen["graph launches"] > 10 for seen in later) and later[0]["waits"] <= 3
 
 
 def test_a_slow_card_adds_no_wait(stepper):

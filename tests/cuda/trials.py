@@ -34,9 +34,9 @@ def gru_with(line):
     return edited_gru("        forecast: ", f"        {line}\n        forecast: ")
 
 
-def fallbacks_of(model, device, spec=SHORT, **options):
+def fallbacks_of(model, device, spec=SHORT, dataset=None, **options):
     """Train it to its end, and say why it trained eagerly."""
     reasons = []
     options |= {"seed": 0, "device": device, "on_fallback": reasons.append}
-    assert train(model, model.params, small_market(), spec, **options).status == "done"
+    assert train(model, model.params, dataset or small_market(), spec, **options).status == "done"
     return " ".join(reasons)

@@ -1,9 +1,11 @@
-"""From a Parquet file to features, against the same steps in plain pandas.
+"""From a Parquet file to features against plain pandas, and daily CSV files against pyarrow.
 
-    ./just bench data [FILE.parquet ...]
+    ./just bench data [FILE.parquet ... | daily]
 
 Without files it generates 180 days of one-minute bars, as one series and as an export of all
-contracts, and ten times as many of each. Times are CPU seconds, the least of interleaved rounds.
+contracts, and ten times as many of each. It then generates fifteen years of Databento's daily CSV
+files, and a tenth of them; `daily` does that alone. Times are CPU seconds, the least of interleaved
+rounds.
 """
 
 import json
@@ -17,6 +19,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from runner.ingest.load import load_bars
 from runner.market import features
@@ -25,13 +29,18 @@ from runner.market.spec import DatasetSpec
 from runner.market.splits import split
 
 BARS = 128 * 1380  # the sessions in 180 days
+DAYS = 4640  # the days with trading in fifteen years
 ROUNDS = 7
 PRICES = ["open", "high", "low", "close"]
 ZONE = "America/Chicago"
 
 
+def clean_bars(path):
+    return load_bars(DatasetSpec(path=str(path), tick_size=0.25, point_value=50, fee_usd=2.5))
+
+
 def ours(path):
-    bars = load_bars(DatasetSpec(path=str(path), tick_size=0.25, point_value=50, fee_usd=2.5))
+    bars = clean_bars(path)
     return features.BUILT_IN.fit(bars, split(len(bars), 5).train)[0].values
 
 
@@ -130,9 +139,42 @@ def write_all_contracts(path, count):
     pd.concat([rows, old]).sort_index(kind="stable").to_parquet(path)
 
 
-def least_seconds(runs):
+def write_daily_files(folder, days):
+    """A parent symbol as Databento delivers it: a file a day, with months and spreads."""
+    front = generate_bars(days * 1380 * 5 // 6).table.to_pandas().set_index("timestamp")
+    front.index -= pd.Timedelta(weeks=15 * 52)
+    folder.mkdir()
+    for _, quarter in front.groupby(front.index.year * 4 + front.index.quarter):
+        number = quarter.index[0].year * 4 + quarter.index[0].quarter - 1
+        near, far = (f"ES{'HMUZ'[q % 4]}{q // 4 % 10}" for q in (number, number + 1))
+        back = quarter.assign(volume=quarter.volume // 50 + 1, symbol=far, id=number + 1)
+        back[PRICES] += 50
+        spread = quarter.assign(**dict.fromkeys(PRICES, 50.0), volume=1, symbol=f"{near}-{far}")
+        parts = [quarter.assign(symbol=near, id=number), back.iloc[::7]]
+        rows = pd.concat([*parts, spread.assign(id=number + 42_000_000).iloc[::20]])
+        rows = rows.sort_index(kind="stable")
+        stamps = np.datetime_as_string(rows.index.tz_localize(None), "ns", "UTC")
+        table = pa.table(
+            {"ts_event": stamps, "rtype": [33] * len(rows), "publisher_id": [1] * len(rows)}
+            | {"instrument_id": rows.id}
+            | {price: pa.array(rows[price]).cast(pa.decimal128(18, 9)) for price in PRICES}
+            | {"volume": rows.volume.astype(int), "symbol": rows.symbol}
+        )
+        plain = pyarrow.csv.WriteOptions(quoting_style="none", quoting_header="none")
+        for day, places in rows.groupby(rows.index.floor("D")).indices.items():
+            file = folder / f"glbx-mdp3-{day:%Y%m%d}.ohlcv-1m.csv"
+            pyarrow.csv.write_csv(table.take(places), file, plain)
+
+
+def plain_pyarrow(folder):
+    """Parse the files into typed columns, and do nothing else."""
+    options = pyarrow.csv.ReadOptions(use_threads=False)
+    return [pyarrow.csv.read_csv(file, options) for file in sorted(folder.iterdir())]
+
+
+def least_seconds(runs, rounds=ROUNDS):
     seconds = {name: [] for name in runs}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, (work, path) in runs.items():
             start = time.process_time()
             work(path)
@@ -140,8 +182,13 @@ def least_seconds(runs):
     return {name: min(each) for name, each in seconds.items()}
 
 
-def peak_gb(path):
-    ours(path)
+def peak_gb(work, path):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(own_peak_gb, work, path).result()
+
+
+def own_peak_gb(work, path):
+    work(path)
     status = Path("/proc/self/status")
     if status.exists():  # there, the portable figure below includes the parent's peak
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
@@ -158,14 +205,29 @@ def measure(name, path, larger=None):
     ratios = {f"{name}_time_vs_pandas": seconds["ours"] / seconds["pandas"]}
     if larger:
         ratios[f"{name}_10x_time"] = seconds["ten times the rows"] / seconds["ours"]
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            ratios[f"{name}_10x_peak_gb"] = fresh.submit(peak_gb, larger).result()
+        ratios[f"{name}_10x_peak_gb"] = peak_gb(ours, larger)
     return ratios
+
+
+def measure_daily_files(folder):
+    tenth, whole = folder / "tenth", folder / "whole"
+    write_daily_files(tenth, DAYS // 10)
+    write_daily_files(whole, DAYS)
+    runs = {"ours": (clean_bars, whole), "pyarrow": (plain_pyarrow, whole)}
+    seconds = least_seconds(runs | {"a tenth": (clean_bars, tenth)}, rounds=2)
+    sizes = [file.stat().st_size for file in whole.iterdir()]
+    times = ", ".join(f"{key} {value:.2f} s" for key, value in seconds.items())
+    print(f"{len(sizes):,} daily files of {sum(sizes) / 1e6:.0f} MB: {times}")
+    return {
+        "daily_time_vs_pyarrow": seconds["ours"] / seconds["pyarrow"],
+        "daily_time_per_bar_vs_a_tenth": seconds["ours"] / seconds["a tenth"] / 10,
+        "daily_peak_gb": peak_gb(clean_bars, whole),
+    }
 
 
 def main(files):
     ratios = {}
-    for file in files:
+    for file in [] if files == ["daily"] else files:
         ratios |= measure(Path(file).stem, file)
     writers = {} if files else {"series": write_series, "all_contracts": write_all_contracts}
     for name, write in writers.items():
@@ -174,6 +236,9 @@ def main(files):
             write(path, BARS)
             write(larger, 10 * BARS)
             ratios |= measure(name, path, larger)
+    if files in ([], ["daily"]):
+        with tempfile.TemporaryDirectory() as folder:
+            ratios |= measure_daily_files(Path(folder))
     print(json.dumps({key: round(value, 2) for key, value in ratios.items()}))
 
 

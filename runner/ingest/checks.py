@@ -1,14 +1,15 @@
-"""Checks the rows' prices and volumes, and removes duplicates."""
+"""Checks the rows' prices, volumes and order, and removes duplicates."""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.rows import Rows, usual_step
 from runner.market.bars import NO_VALUE, PRICES, Floats, Mask, iso
-from runner.market.clock import DAY, HOUR, SECOND
+from runner.market.clock import DAY, HOUR, MINUTE, SECOND, to_wall
 from runner.market.features import require_filled
 from runner.market.spec import DatasetSpec
 from runner.wording import counted, duration, quoted
@@ -24,29 +25,43 @@ _FEWEST_TICKS, _TICKS_TRIED = 20, 10_000
 TICKS = "holds ticks, that is single trades or quotes, not bars"
 EXPORT_BARS = "Export OHLCV bars, such as one-minute ones."
 _COLUMNS = "If the columns were mistaken, name them with dataset.columns"
+_CLEARLY = 1.5  # times as large a jump
+_STANDARD_ERRORS = 4
+_MISDATED = (
+    "Some exchanges and vendors date a night session with the next trading day. With such "
+    "trading-day dates, a model would see the future.\nExport the bars with calendar dates, or "
+    "correct the stamps."
+)
+
+
+def check_rows(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+    """Return the sound rows in time order, with one for each stamp of each contract."""
+    _refuse_ticks(rows)
+    rows = _check_volume(_check_prices(rows, spec, findings), findings)
+    _refuse_mixed_lengths(rows)
+    return _without_duplicates(_in_time_order(rows, findings), spec, findings)
 
 
 def drop_bad(
-    count: int,
-    among: int,
-    what: str,
-    first: str,
-    spec: DatasetSpec,
-    findings: Findings,
-    fix: str = "Mend the file",
+    count: int, among: int, what: str, first: str, fix: str, spec: DatasetSpec, findings: Findings
 ) -> None:
     """Count rows as dropped, unless there are too many of them to go on."""
-    many = count > max(_FEW, _MOST_BAD * among) and spec.bad_rows is None
-    if many or count == among or spec.bad_rows == "refuse":
+    if count == among or _too_many(count, _MOST_BAD * among, spec):
         drop = "" if count == among else ", or set dataset.bad_rows=drop to do without them"
-        raise InputError(
-            f"The bars are damaged: {counted(count, 'row')} of {among:,} {what}, the first being "
-            f"{first}.\n{fix}{drop}."
-        )
+        raise _damaged(count, among, what, first, fix + drop)
     findings.dropped(count, f"{what}; the first is {first}")
 
 
-def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+def _too_many(count: int, most: float, spec: DatasetSpec) -> bool:
+    return spec.bad_rows == "refuse" or (spec.bad_rows is None and count > max(_FEW, most))
+
+
+def _damaged(count: int, among: int, what: str, first: str, fix: str) -> InputError:
+    fault = f"{counted(count, 'row')} of {among:,} {what}, the first being {first}"
+    return InputError(f"The bars are damaged: {fault}.\n{fix}.")
+
+
+def _check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     """Drop, mend or refuse the rows whose prices cannot be those of a bar."""
     opened, high, low, close = (rows.values[price] for price in PRICES)
     top, bottom = np.maximum(opened, close), np.minimum(opened, close)
@@ -79,26 +94,23 @@ def check_prices(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
             row = int(new.argmax())
             cell = rows.origins.unreadable.get(int(rows.origin[row]))
             first = f"{quoted(cell)} at {rows.where(row)}" if cell else rows.where(row)
-            drop_bad(int(new.sum()), among, what, first, spec, findings, fix)
+            drop_bad(int(new.sum()), among, what, first, fix, spec, findings)
             bad |= new
     if bad.all():
         raise InputError(f"No row has sound prices, from {rows.where(0)} on.\n{_COLUMNS}.")
     if (outside := ~sound & ~bad).any():
         count, first = int(outside.sum()), rows.where(outside.argmax())
         what = "with the open or close outside the high and low"
-        many = count > max(_FEW, _MOST_MENDED * among) and spec.bad_rows is None
-        if many or spec.bad_rows == "refuse":
-            raise InputError(
-                f"The bars are damaged: {counted(count, 'row')} of {among:,} {what}, the first "
-                f"being {first}.\n{_COLUMNS}, or set dataset.bad_rows=drop to widen those bars."
-            )
+        if _too_many(count, _MOST_MENDED * among, spec):
+            fix = f"{_COLUMNS}, or set dataset.bad_rows=drop to widen those bars"
+            raise _damaged(count, among, what, first, fix)
         findings.mended(count, f"{what}, by widening these; the first is {first}")
         wider = {"high": np.maximum(high, top), "low": np.minimum(low, bottom)}
         rows = replace(rows, values=rows.values | wider)
     return rows.take(~bad)
 
 
-def check_volume(rows: Rows, findings: Findings) -> Rows:
+def _check_volume(rows: Rows, findings: Findings) -> Rows:
     """Take a missing or negative volume as 0."""
     volume = rows.values["volume"]
     bad = ~((volume >= 0) & (volume < NO_VALUE))
@@ -121,10 +133,11 @@ def check_filled(rows: Rows, spec: DatasetSpec, findings: Findings) -> None:
             )
 
 
-def without_running_totals(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
-    """If the volume is a running total, replace it with its steps. The rows are in time order."""
+def check_series(rows: Rows, clean: bool, spec: DatasetSpec, findings: Findings) -> Rows:
+    """Check one series in time order, and replace a volume that is a running total by its steps."""
+    _refuse_misdated_nights(rows, spec)
     volume = rows.values["volume"]
-    if "volume" in spec.column_choices() or not _is_running_total(volume):
+    if clean or "volume" in spec.column_choices() or not _is_running_total(volume):
         return rows
     steps = np.diff(volume, prepend=0)
     findings.mended(
@@ -135,7 +148,7 @@ def without_running_totals(rows: Rows, spec: DatasetSpec, findings: Findings) ->
     return replace(rows, values=rows.values | {"volume": np.where(steps < 0, volume, steps)})
 
 
-def refuse_ticks(rows: Rows) -> None:
+def _refuse_ticks(rows: Rows) -> None:
     """Refuse ticks saved as bars: rows of one price, with shared or sub-second stamps."""
     opened, high, low = (rows.values[price][:_TICKS_TRIED] for price in PRICES[:3])
     if len(opened) < _FEWEST_TICKS or np.mean((high == low) | (opened == 0)) < 0.95:
@@ -148,17 +161,12 @@ def refuse_ticks(rows: Rows) -> None:
         raise InputError(f"{rows.origins.files[0]} {TICKS}.\n{EXPORT_BARS}")
 
 
-def without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
+def _without_duplicates(rows: Rows, spec: DatasetSpec, findings: Findings) -> Rows:
     """Keep one row for each stamp of each contract. The rows are in time order."""
-    order = None if rows.contract is None else np.argsort(rows.contract, kind="stable")
-    same = np.diff(rows.stamps if order is None else rows.stamps[order]) == 0
-    if order is not None and rows.contract is not None:
-        same &= np.diff(rows.contract[order]) == 0
-    if not same.any():
-        return rows
-    one, other = np.flatnonzero(same), np.flatnonzero(same) + 1
-    if order is not None:
-        one, other = order[one], order[other]
+    contract = np.zeros(len(rows), bool) if rows.contract is None else rows.contract
+    order = np.argsort(contract, kind="stable")
+    same = (np.diff(rows.stamps[order]) == 0) & (np.diff(contract[order]) == 0)
+    one, other = order[:-1][same], order[1:][same]
     agree: Mask = np.ones(len(one), bool)
     for column in rows.values.values():
         agree &= np.isclose(column[one], column[other], rtol=1e-7, atol=0, equal_nan=True)
@@ -195,7 +203,7 @@ def _conflict(rows: Rows, ones: np.ndarray, others: np.ndarray, spec: DatasetSpe
     )
 
 
-def refuse_mixed_lengths(rows: Rows) -> None:
+def _refuse_mixed_lengths(rows: Rows) -> None:
     """Refuse files whose bars have different lengths, such as one minute and five."""
     if len(rows.origins.files) < 2:
         return
@@ -223,3 +231,79 @@ def _is_running_total(volume: Floats) -> bool:
     if len(rises) < max(_FEWEST_RISES, 4 * falls.sum()) or len(np.unique(rises)) < 10:
         return False
     return bool((volume[1:][falls] > volume[:-1][falls] / 2).sum() <= falls.sum() / 10)
+
+
+def _in_time_order(rows: Rows, findings: Findings) -> Rows:
+    """Sort the rows by their stamps, unless their prices show that the stamps are wrong.
+
+    A bar opens near the close before it. Where the stamps' order breaks that, and another order
+    keeps it, a model could read later prices from the jumps.
+    """
+    if not (np.diff(rows.stamps) < 0).any():
+        return rows
+    # Newest first, or one file or contract after another, is an order and no fault.
+    series = rows.origins.file_of(rows.origin)
+    if rows.contract is not None:
+        series = series * (int(rows.contract.max()) + 1) + rows.contract
+    written = np.argsort(series, kind="stable")
+    steps = np.diff(rows.stamps[written]) * (np.diff(series[written]) == 0)
+    if (steps < 0).sum() > (steps > 0).sum():
+        written, steps = written[::-1], -steps[::-1]
+    if len(back := np.flatnonzero(steps < 0)):
+        _require_prices_to_agree(rows, written, series[written], back)
+        first = rows.where(np.maximum(written[back], written[back + 1]).min())
+        findings.mended(len(back), f"out of time order, by sorting; the first is {first}")
+    return rows.take(np.argsort(rows.stamps, kind="stable"))
+
+
+def _require_prices_to_agree(
+    rows: Rows, written: NDArray[np.int64], series: NDArray[np.int64], back: NDArray[np.int64]
+) -> None:
+    """Refuse rows whose prices join up only in the files' own order, which is `written`.
+
+    In that order, the stamps go back after each index in `back`.
+    """
+    opened, close = rows.values["open"][written], rows.values["close"][written]
+    order = np.lexsort((rows.stamps[written], series))
+    seams = np.flatnonzero((np.diff(order) != 1) & (np.diff(series[order]) == 0))
+    as_written = np.median(np.abs(opened[back + 1] - close[back]))
+    as_sorted = np.median(np.abs(opened[order[seams + 1]] - close[order[seams]]))
+    usual = np.mean(rows.values["high"] - rows.values["low"]) or np.mean(np.abs(np.diff(close)))
+    margin = _CLEARLY + 3 / len(back)  # a few steps could join up by chance
+    if as_sorted > max(margin * as_written, (margin - 1) * usual):
+        before, after = written[back[0]], written[back[0] + 1]
+        raise InputError(
+            f"The stamps go back {counted(len(back), 'time')}, first from "
+            f"{iso(rows.stamps[before])} to {iso(rows.stamps[after])} ({rows.where(after)}). The "
+            "prices join up in the file's own order and would jump if it were sorted, so the "
+            f"stamps are wrong. {_MISDATED}"
+        )
+
+
+def _refuse_misdated_nights(rows: Rows, spec: DatasetSpec) -> None:
+    """Refuse rows that were already sorted by trading-day dates when they were exported.
+
+    Their prices jump at two times of each day, and the session after the second jump ends where
+    the session before it began.
+    """
+    opened, close = rows.values["open"], rows.values["close"]
+    wall = to_wall(rows.stamps, spec.zone)
+    minute = wall // MINUTE % (DAY // MINUTE)
+    cuts = np.argsort(np.bincount(minute[1:], np.abs(opened[1:] - close[:-1]), 2))[-2:]
+    session = sum((wall - cut * MINUTE) // DAY for cut in cuts)
+    first = np.flatnonzero(np.diff(session, prepend=0))
+    last = np.append(first[1:], len(rows)) - 1
+    for cut in cuts:
+        night = np.flatnonzero(minute[first[1:]] == cut) + 1
+        onward = np.abs(opened[first[night]] - close[last[night - 1]])
+        backward = np.abs(close[last[night]] - opened[first[night - 1]])
+        votes = np.sign(onward - backward).sum()
+        if votes > _STANDARD_ERRORS * np.sqrt(len(night)) and (
+            np.median(onward) > _CLEARLY * np.median(backward)
+        ):
+            row = first[night[0]]
+            raise InputError(
+                f"Each day's session from {cut // 60:02}:{cut % 60:02} ends at the price where the "
+                f"session before it began, as from {iso(rows.stamps[row])} ({rows.where(row)}). "
+                f"So it really came first, and its stamps are wrong. {_MISDATED}"
+            )

@@ -1,7 +1,7 @@
 """Finds price jumps: spikes, which revert at once, and contract rolls, which last."""
 
 from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,11 +80,8 @@ def configured_rolls(rows: Rows, step: int, spec: DatasetSpec, findings: Finding
 
 
 def is_date(text: str) -> bool:
-    try:
-        date.fromisoformat(text)
-    except ValueError:
-        return False
-    return True
+    """Whether a moment in ISO 8601 lacks a time of day."""
+    return len(text) <= len("2024-01-31")
 
 
 def with_likely_rolls(

@@ -149,11 +149,8 @@ class Market:
         cell = block * leaves + leaf
 
         def summed(values: Floats | None) -> Floats:  # (blocks, leaves)
-            return (
-                np.bincount(cell, values, (block[-1] + 1) * leaves)
-                .reshape(-1, leaves)
-                .astype(float)
-            )
+            sums = np.bincount(cell, values, (block[-1] + 1) * leaves)
+            return sums.reshape(-1, leaves).astype(float)
 
         def earlier(sums: Floats) -> Floats:  # the moves of the block before reach into this one
             return _shifted(sums.cumsum(axis=0) - sums, 1)

@@ -5,26 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from runner.ingest.checks import (
-    check_filled,
-    check_prices,
-    check_volume,
-    refuse_mixed_lengths,
-    refuse_ticks,
-    without_duplicates,
-    without_running_totals,
-)
+from runner.ingest.checks import check_filled, check_rows, check_series
 from runner.ingest.findings import Finding, Findings
-from runner.ingest.front_month import follow_front_month
 from runner.ingest.hours import check_gaps, check_hours
 from runner.ingest.jumps import check_spikes, configured_rolls, warn_of_breaks, with_likely_rolls
 from runner.ingest.leaks import check_for_leaks
-from runner.ingest.order import in_time_order, refuse_misdated_nights
 from runner.ingest.period import resampled, within_period
-from runner.ingest.products import choose_product, tell_contracts
+from runner.ingest.products import choose_product, follow_front_month, tell_contracts
 from runner.ingest.read.files import read_sheets
-from runner.ingest.read.layout import Sheet
-from runner.ingest.read.parse import count_rows, parse_rows
+from runner.ingest.read.parse import parse_rows
 from runner.ingest.read.zones import NO_ZONE
 from runner.ingest.rows import Origins, Rows, usual_step
 from runner.ingest.symbols import root_in_name, wanted_root
@@ -66,16 +55,14 @@ def read_dataset(
     if spec.name == "sample":
         return _sample(spec, findings)
     sheets = read_sheets(spec, findings)
-    files = tuple(
-        FileRead(s.name, s.format, count_rows([s]), s.layout.names, s.layout.ignored)
-        for s in sheets
-    )
+    files = [FileRead(s.name, s.format, s.rows, s.layout.names, s.layout.ignored) for s in sheets]
     synthetic = any(sheet.facts.get("synthetic") for sheet in sheets)
     if synthetic:
         findings.noticed(SYNTHETIC)
     saved_rolls = [roll for sheet in sheets for roll in sheet.facts.get("rolls", ())]
     saved_rolls = [] if "none" in spec.rolls else saved_rolls
-    stated_step = _stated_step(sheets)
+    lengths = {sheet.interval_s or 0 for sheet in sheets}
+    stated_step = int(lengths.pop() * SECOND) if len(lengths) == 1 else 0
     # The bars of one earlier reading carry all their rolls. A roll may lie between two readings.
     clean = all(sheet.is_clean and sheet.facts == sheets[0].facts for sheet in sheets)
     if clean and spec.symbol:  # its contract or id has been chosen already
@@ -83,21 +70,17 @@ def read_dataset(
     in_names = {sheet.facts.get("instrument") or root_in_name(sheet.name) for sheet in sheets}
     rows = parse_rows(sheets, spec, findings)
     del sheets  # a file's text is several times the size of its numbers
+    pa.default_memory_pool().release_unused()
 
     rows, root = choose_product(rows, spec, findings)
     rows, by_expiry = tell_contracts(rows, spec, findings)
-    refuse_ticks(rows)
-    rows = check_volume(check_prices(rows, spec, findings), findings)
-    refuse_mixed_lengths(rows)
-    rows = without_duplicates(in_time_order(rows, findings), spec, findings)
-    rows = follow_front_month(rows, by_expiry, findings)
-    rows = rows if clean else without_running_totals(rows, spec, findings)
-    refuse_misdated_nights(rows, spec)
+    rows = check_rows(rows, spec, findings)
+    rows = check_series(follow_front_month(rows, by_expiry, findings), clean, spec, findings)
 
     step = stated_step or usual_step(rows.stamps)
     if step is None:
         findings.assumed("There is only one bar, so its length was taken as a minute.")
-    step = step or MINUTE
+        step = MINUTE
     rolls = saved_rolls + configured_rolls(rows, step, spec, findings)
     if clean:  # resampling has moved a configured roll back to the start of its bar
         rolls = saved_rolls + [roll for roll in rolls if roll - step not in saved_rolls]
@@ -139,7 +122,7 @@ def _sample(spec: DatasetSpec, findings: Findings) -> Reading:
     rows, step, _ = resampled(within_period(rows, spec, findings), MINUTE, [], spec, findings)
     terms = contract_terms(rows, None, spec, findings)
     bars = replace(bars, table=_table(rows), interval_s=step / SECOND, terms=terms)
-    return _reading(bars, (), findings)
+    return _reading(bars, [], findings)
 
 
 def _on_sample_terms(spec: DatasetSpec) -> DatasetSpec:
@@ -149,11 +132,6 @@ def _on_sample_terms(spec: DatasetSpec) -> DatasetSpec:
         point_value=spec.point_value or TERMS.point_value,
         fee_usd=TERMS.fee_usd if spec.fee_usd is None else spec.fee_usd,
     )
-
-
-def _stated_step(sheets: list[Sheet]) -> int | None:
-    lengths = {sheet.interval_s for sheet in sheets}
-    return int(length * SECOND) if len(lengths) == 1 and (length := lengths.pop()) else None
 
 
 def _on_bars(rolls: list[int], rows: Rows) -> list[int]:
@@ -168,6 +146,6 @@ def _table(rows: Rows) -> pa.Table:
     return pa.table({"timestamp": stamps} | {name: rows.values[name] for name in names})
 
 
-def _reading(bars: Bars, files: tuple[FileRead, ...], findings: Findings) -> Reading:
+def _reading(bars: Bars, files: list[FileRead], findings: Findings) -> Reading:
     texts = tuple(finding.text for finding in findings.entries if finding.kind != "chosen")
-    return Reading(replace(bars, warnings=texts), files, tuple(findings.entries))
+    return Reading(replace(bars, warnings=texts), tuple(files), tuple(findings.entries))

@@ -1,14 +1,18 @@
 """Rows as the files give them: parsed, but not yet checked, sorted or rolled."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from runner.ingest.findings import Findings
 from runner.market.bars import Floats, Mask
 from runner.market.clock import SECOND, Stamps
+
+Where = Callable[[int], str]  # gives a row's file and line
 
 
 @dataclass(frozen=True)
@@ -18,11 +22,11 @@ class Labels:
     names: list[str]
     codes: NDArray[np.int32]
 
+    def __getitem__(self, rows: Any) -> Any:
+        return Labels(self.names, self.codes[rows])
+
     def present(self) -> list[str]:
-        counts = np.bincount(self.codes, minlength=len(self.names))
-        return sorted(
-            name for name, count in zip(self.names, counts, strict=True) if name and count
-        )
+        return sorted({self.names[n] for n in np.flatnonzero(np.bincount(self.codes))} - {""})
 
     def among(self, names: list[str]) -> Mask:
         wanted = set(names)
@@ -38,10 +42,10 @@ class Origins:
     lines: list[NDArray[np.int64] | None] = field(default_factory=list)
     unreadable: dict[int, str] = field(default_factory=dict)  # some prices that are no numbers
 
-    def add(self, file: str, count: int, lines: NDArray[np.int64] | None) -> None:
+    def add(self, file: str, cells: pa.Table) -> None:
         self.files.append(file)
-        self.starts.append(self.starts[-1] + count)
-        self.lines.append(lines)
+        self.starts.append(self.starts[-1] + len(cells))
+        self.lines.append(np.asarray(cells["line"]) if "line" in cells.schema.names else None)
 
     def file_of(self, origin: NDArray[np.int64] | int) -> Any:
         return np.searchsorted(self.starts, origin, side="right") - 1
@@ -79,20 +83,13 @@ class Rows:
         return self.take(~rows)
 
     def take(self, rows: Mask | NDArray[np.int64]) -> "Rows":
-        if rows.dtype == bool:
-            if rows.all():
-                return self
-            rows = np.flatnonzero(rows)
-        return replace(
-            self,
-            stamps=self.stamps[rows],
-            values={name: column[rows] for name, column in self.values.items()},
-            origin=self.origin[rows],
-            unreadable=self.unreadable[rows],
-            symbols=self.symbols and Labels(self.symbols.names, self.symbols.codes[rows]),
-            ids=self.ids and Labels(self.ids.names, self.ids.codes[rows]),
-            contract=None if self.contract is None else self.contract[rows],
-        )
+        if rows.dtype == bool and rows.all():
+            return self
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        taken: dict[str, Any] = {
+            k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray | Labels)
+        }
+        return replace(self, values={k: v[rows] for k, v in self.values.items()}, **taken)
 
 
 def usual_step(stamps: Stamps) -> int | None:

@@ -52,6 +52,7 @@ def parse_symbol(text: str) -> Symbol:
     return Symbol(bare)
 
 
+@lru_cache(maxsize=65_536)
 def symbol_in_name(path: str, any_root: bool = False) -> str | None:
     """The contract or well-known product in a file's name, such as ESZ24 or ES.
 

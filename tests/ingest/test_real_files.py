@@ -9,7 +9,7 @@ import pytest
 from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.read.files import read_sheets
-from runner.ingest.read.parse import count_rows, parse_rows
+from runner.ingest.read.parse import parse_rows
 from runner.ingest.rows import usual_step
 from runner.market.bars import PRICES, iso
 from runner.market.spec import DatasetSpec
@@ -26,7 +26,7 @@ def check_before_cleaning(path, answers):
     sheets = read_sheets(spec, findings)
     rows = parse_rows(sheets, spec, findings)
     opened, high, low, close = (rows.values[price] for price in PRICES)
-    assert count_rows(sheets) == len(rows) == answers["bars"]
+    assert sheets[0].rows == len(rows) == answers["bars"]
     assert (close[0], close[-1]) == (answers["first_close"], answers["last_close"])
     assert (rows.stamps[0] < rows.stamps[-1]) == (answers["order"] == "oldest first")
     for end, at in (("earliest", rows.stamps.min()), ("latest", rows.stamps.max())):

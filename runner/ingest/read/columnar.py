@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.read.columns import Sample
-from runner.ingest.read.layout import Sheet, find_layout
-from runner.ingest.read.limits import EmptyFileError, ReadBudget, check_ratio, damaged
+from runner.ingest.read.layout import Batch, Sheet, find_layout
+from runner.ingest.read.limits import ReadBudget, check_ratio, damaged, empty
 from runner.ingest.read.numbers import is_text
 from runner.ingest.symbols import wanted_root
 from runner.market.bars import facts_of, is_clean
@@ -27,19 +27,15 @@ _LONGEST_CELL = 200
 _NAUTILUS = {pa.binary(8): pa.decimal64(18, 9), pa.binary(16): pa.decimal128(38, 16)}
 
 
-def read_columnar(
-    name: str, data: bytes, spec: DatasetSpec, budget: ReadBudget, findings: Findings
-) -> Sheet:
+def read_columnar(name: str, data: bytes, batch: Batch) -> Sheet:
     kind = "Parquet" if data.startswith(b"PAR1") else "Feather"
     if data.startswith((b"PAR1", b"ARROW1")) and not data.endswith((b"PAR1", b"ARROW1")):
         raise damaged(name, f"it begins as {kind}, but its end is missing")
     try:
-        table = (_parquet if kind == "Parquet" else _feather)(name, data, budget)
+        table = (_parquet if kind == "Parquet" else _feather)(name, data, batch.budget)
         if len(table) == 0:
-            raise EmptyFileError(
-                f"{name} is empty: it has columns but no rows. Export the bars again."
-            )
-        return _sheet(name, kind, table, spec, findings)
+            raise empty(name, "columns but no rows")
+        return _sheet(name, kind, table, batch.spec, batch.findings)
     except _BROKEN as error:
         raise damaged(name, error) from error
 
@@ -66,10 +62,8 @@ def _sheet(name: str, kind: str, table: pa.Table, spec: DatasetSpec, findings: F
                 f"The column {quoted(table.column_names[n])} of {name} holds raw bytes or lists.\n"
                 "Save prices and volumes as numbers, and times as timestamps or text."
             ) from error
-    fixed_point = "ts_event" in table.column_names
-    return Sheet(
-        name, kind, pa.table(chosen), layout, label or layout.label, fixed_point, facts=facts
-    )
+    sheet = Sheet(name, kind, pa.table(chosen), layout, facts=facts)
+    return sheet.with_value("symbol", label or layout.label)
 
 
 def _as_decimals(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -81,20 +75,17 @@ def _parquet(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
     file = pq.ParquetFile(pa.BufferReader(data))
     about = file.metadata
     groups = [about.row_group(n) for n in range(about.num_row_groups)]
-    budget.take_rows(name, max(about.num_rows, sum(group.num_rows for group in groups)))
+    budget.take(name, rows=max(about.num_rows, sum(group.num_rows for group in groups)))
     flat = [field for field in file.schema_arrow if not pa.types.is_nested(field.type)]
     size = sum(group.total_byte_size for group in groups)
     check_ratio(name, len(data), size)
     # A run of one value takes no room in the file, but does in memory.
     width = sum(-(-f.type.bit_width // 8) if _is_fixed(f.type) else 4 for f in flat)
-    budget.take_bytes(name, max(size, about.num_rows * width))
+    budget.take(name, size=max(size, about.num_rows * width))
     # As dictionaries, a long text that is repeated a million times is held once.
     texts = [field.name for field in flat if not _is_fixed(field.type)]
     file = pq.ParquetFile(
-        pa.BufferReader(data),
-        metadata=about,
-        read_dictionary=texts,
-        page_checksum_verification=True,
+        pa.BufferReader(data), read_dictionary=texts, page_checksum_verification=True
     )
     table = file.read([field.name for field in flat], use_threads=False)
     table.validate(full=True)
@@ -114,10 +105,10 @@ def _feather(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
     lengths = words[:-1][np.isin(words[1:].view("<u4")[::2], _FRAMES)]
     size = int(lengths[(lengths > 0) & (lengths < 2**44)].sum())
     check_ratio(name, len(data), size)
-    budget.take_bytes(name, size)
+    budget.take(name, size=size)
     opener = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
     table = opener(data).read_all()
-    budget.take_rows(name, len(table))
+    budget.take(name, rows=len(table))
     table.validate(full=True)
     # Polars writes its categories as views of text, which few of Arrow's functions take.
     for n, field in enumerate(table.schema):
@@ -128,21 +119,14 @@ def _feather(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
 
 
 def _as_text(column: pa.ChunkedArray) -> list[str]:
-    if pa.types.is_timestamp(column.type):  # the zone's name would need the system's zone files
-        suffix = "Z" if column.type.tz else ""
-        cells = _texts(column.cast(pa.timestamp(column.type.unit)))
-        return [cell and cell + suffix for cell in cells]
-    if pa.types.is_duration(column.type):
+    suffix = "Z" if getattr(column.type, "tz", None) else ""
+    if suffix or pa.types.is_duration(column.type):  # a zone's name needs the system's zone files
         column = column.cast(pa.int64()).cast(pa.timestamp(column.type.unit))
-    return _texts(column)
-
-
-def _texts(column: pa.ChunkedArray) -> list[str]:
     try:
         cells = column.cast(pa.string()).to_pylist()
-        return [(cell or "")[:_LONGEST_CELL].strip() for cell in cells]
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return [""] * len(column)
+    return [cell[:_LONGEST_CELL].strip() + suffix if cell else "" for cell in cells]
 
 
 def _has_long_cells(column: pa.ChunkedArray) -> bool:

@@ -2,11 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 
+from runner.errors import InputError
 from runner.ingest.read.headings import heading
 from runner.ingest.read.numbers import MISSING, rough_number
 from runner.ingest.read.spelling import Shape, shape_of
@@ -16,6 +15,7 @@ from runner.wording import listed, quoted
 Places = dict[str, int]  # for each role, such as "close", the index of its column
 PLACE_THEM = "Say which is which, as in dataset.columns=date,time,open,high,low,close,volume."
 _GARBLED = " If the names are garbled, set dataset.encoding, as in cp1252, gbk or utf-8."
+_GROUPED = re.compile(r"\d{1,3}([.,]\d{3})+")
 
 
 class Sample:
@@ -47,6 +47,13 @@ class Sample:
     def filled(self, place: int) -> list[str]:
         return [cell for cell in self.columns[place] if not re.match(MISSING, cell)]
 
+    def is_clock(self, place: int) -> bool:
+        if re.fullmatch(r"(?i)\W*(day|period|index|d|date)\W*", self.names[place]):
+            return False
+        cells = self.filled(place)[:20]
+        fits = [c for c in cells if re.fullmatch(r"\d{1,6}|\d{9}", c) or shape_of(c) == "clock"]
+        return len(fits) > len(cells) / 2
+
     def shape(self, place: int) -> Shape | None:
         cells = [cell for cell in self.columns[place] if cell]
         shapes = Counter(map(shape_of, cells[:3] + cells[3 :: len(cells) // 7 + 1]))
@@ -59,21 +66,20 @@ class Sample:
     def numbers(self, place: int) -> Floats:
         return _finite(self.columns[place])
 
-    def readings(self, place: int) -> tuple[Floats, Floats]:
-        """The column's numbers read both ways: 13.202 as a decimal, and as 13202."""
-        grouped = re.compile(r"\d{1,3}([.,]\d{3})+")
-        cells = (re.sub(r"\D", "", c) if grouped.fullmatch(c) else c for c in self.columns[place])
-        return self.numbers(place), _finite(cells)
+    def readings(self, place: int) -> list[Floats]:
+        """The column's numbers read each way: 13.202 as a decimal, and as 13202."""
+        cells = self.columns[place]
+        whole = [re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) else cell for cell in cells]
+        return [_finite(cells)] if whole == cells else [_finite(cells), _finite(whole)]
 
-    @cached_property
-    def described(self) -> str:
-        if any(self.names):
-            return (
-                f"Its columns are {listed([quoted(name) for name in self.names], 12)}.{self.hint}"
-            )
-        return f"Its first row is {listed([quoted(cells[0]) for cells in self.columns], 12)}."
+    def error(self, fault: str, fix: str) -> InputError:
+        """An error that lists the columns, or the first row's cells if they have no names."""
+        start = "Its columns are" if any(self.names) else "Its first row is"
+        cells = self.names if any(self.names) else [cells[0] for cells in self.columns]
+        shown = listed([*map(quoted, cells)], 12)
+        return InputError(f"{self.file} {fault}. {start} {shown}.{self.hint}\n{fix}")
 
 
-def _finite(cells: Iterable[str]) -> Floats:
-    values = np.array([rough_number(cell) for cell in cells])
+def _finite(cells: list[str]) -> Floats:
+    values = np.fromiter(map(rough_number, cells), float)
     return np.where(np.abs(values) < 9e18, values, np.nan)

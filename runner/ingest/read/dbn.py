@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from runner.errors import InputError
 from runner.ingest.read.layout import Layout, Sheet
-from runner.ingest.read.limits import EmptyFileError, ReadBudget, damaged
+from runner.ingest.read.limits import ReadBudget, damaged, empty
 from runner.market.bars import PRICES
 from runner.market.clock import DAY, epoch_day
 
@@ -34,24 +34,20 @@ def read_dbn(name: str, data: bytes, budget: ReadBudget) -> Sheet:
                 "Export the schema ohlcv-1m."
             )
         spans = _spans(about)
-        budget.take_rows(name, (len(data) - start) // np.dtype(_FIELDS).itemsize)
+        budget.take(name, rows=(len(data) - start) // np.dtype(_FIELDS).itemsize)
         records = _uniform(data, start, about.ts_out)
         if records is None:
             records = _mixed(name, data, spans)
     except (dbn.DBNError, ValueError, OverflowError) as error:
         raise damaged(name, error) from error
     if len(records) == 0:
-        raise EmptyFileError(
-            f"{name} is empty: it has a DBN header but no bars.\n"
-            "Check the symbols and the period of the request, and export it again."
-        )
+        raise empty(name, "a DBN header but no bars")
     if len(lengths := {_SECONDS.get(kind) for kind in np.unique(records["rtype"])}) > 1:
         raise InputError(f"{name} mixes bars of several lengths. Export one schema: ohlcv-1m.")
     cells = {role: np.ascontiguousarray(records[field]) for role, field in _NAMES.items()}
     table = pa.table(cells | ({"symbol": _symbols(records, spans)} if spans else {}))
-    roles = table.column_names
-    layout = Layout({role: n for n, role in enumerate(roles)}, {r: _NAMES.get(r, r) for r in roles})
-    return Sheet(name, "DBN", table, layout, fixed_point=True, interval_s=lengths.pop())
+    names = {role: _NAMES.get(role, role) for role in table.column_names}
+    return Sheet(name, "DBN", table, Layout({}, names, fixed_point=True), interval_s=lengths.pop())
 
 
 def _spans(about: dbn.Metadata) -> Spans:

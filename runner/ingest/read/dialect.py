@@ -1,101 +1,142 @@
-"""How a text file is written: its separator, its header, and where its rows are."""
+"""How a text file is written: its separator, its header, and where its rows begin."""
 
 import csv
-import math
 import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+
 from runner.errors import InputError
-from runner.ingest.read.headings import heading
-from runner.ingest.read.limits import EmptyFileError, damaged
-from runner.ingest.read.numbers import rough_number
+from runner.ingest.read.headings import count_prices, heading
+from runner.ingest.read.limits import EXPORT, damaged, empty
+from runner.ingest.read.numbers import is_number
 from runner.ingest.read.spelling import shape_of
 from runner.market.bars import PRICES
 from runner.wording import quoted
 
-SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_WINDOW = 2**17  # bytes searched for a header at the start, or a footer at the end
+_WINDOW = 2**17  # bytes searched for a header
 _SAMPLE = 80
 _WIDEST = 2000
 
 
+class Lines:
+    """The lines of a text that ends with a line feed. Each is decoded when it is asked for."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self._codes = data, np.frombuffer(data, np.uint8)
+        self.starts = np.append(0, np.flatnonzero(self._codes == ord("\n")) + 1)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, n: int) -> str:
+        start, end = self.starts[n : n + 2].tolist()
+        return self.data[start : end - 1][:100_000].decode(errors="replace")
+
+    def spread(self, count: int) -> list[str]:
+        """Up to `count` lines from all parts of the text."""
+        return [self[n] for n in range(0, len(self), len(self) // count + 1)]
+
+    def open_quotes(self) -> np.ndarray:
+        """The lines that have an odd number of quotation marks."""
+        return np.flatnonzero(np.logical_xor.reduceat(self._codes == ord('"'), self.starts[:-1]))
+
+
 @dataclass(frozen=True)
-class Dialect:
+class Text:
+    """A file of delimited text. Its lines are counted from 0."""
+
+    name: str
+    lines: Lines
     separator: str
     names: list[str]  # of the columns; empty strings without a header
-    sample: list[list[str]]  # some rows, each as long as `names`
-    above: int  # lines before the first row
-    titles: list[tuple[int, str]]  # those of them that are neither blank nor the header
+    columns: list[list[str]]  # the cells of some rows
+    filled: int  # columns up to the last that is not blank
+    header: int | None
+    first_row: int
     label: str | None  # the symbol in a header row of tickers
 
+    def cells(self, line: int) -> list[str]:
+        return _cells(self.lines[line], self.separator)
 
-def cells_of(line: str, separator: str) -> list[str]:
+
+def _cells(line: str, separator: str) -> list[str]:
     if '"' not in line:
-        return [cell.strip() for cell in line.split(separator)]
+        return list(map(str.strip, line.split(separator)))
     reader = csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
-    return [cell.strip() for cell in next(reader)]
+    return list(map(str.strip, next(reader)))
 
 
 def count_numbers(cells: list[str]) -> int:
     """Count the cells that hold numbers, stopping at the four that a row of prices needs."""
-    numbers = (cell for cell in cells[:_WIDEST] if math.isfinite(rough_number(cell)))
-    return len(list(islice(numbers, 4)))
+    # From the end, since a stamp usually comes first and is the slowest cell to rule out.
+    return len(list(islice(filter(is_number, reversed(cells[:_WIDEST])), 4)))
 
 
 def has_date(cells: list[str]) -> bool:
     return any(len(cell) > 7 and shape_of(cell) in ("stamp", "date") for cell in cells[:60])
 
 
-def _count_prices(cells: list[str]) -> int:
-    return len({heading(cell).role for cell in cells[:_WIDEST]} & set(PRICES))
-
-
-def find_separator(data: bytes) -> tuple[bytes, str]:
+def _find_separator(data: bytes) -> tuple[Lines, str]:
     """Find the separator that yields the most rows of numbers, and tidy the text for Arrow."""
-    lines = [line for line in _probes(data) if line.strip()]
-    lines = lines[:: len(lines) // 12 + 1]
+    text = Lines(data)
+    # The rows may lie only at the start, above a flood of blank ones.
+    lines = [text[n] for n in range(len(text))[:16:3]] + text.spread(8)
+    lines = [line for line in lines if line.strip()]
 
     def score(separator: str) -> tuple[int, int]:
-        rows = [line.split() if separator == " " else cells_of(line, separator) for line in lines]
-        counts = [count_numbers(row) for row in rows]
-        return sum(count >= 4 for count in counts), sum(len(row) > 1 for row in rows)
+        rows = [line.split() if separator == " " else _cells(line, separator) for line in lines]
+        return sum(count_numbers(row) >= 4 for row in rows), sum(len(row) > 1 for row in rows)
 
     # Spaces are tried last, since they also separate thousands, and dates from times.
-    scores = {s: score(s) for s in "\t;|," if any(s in line for line in lines)}
+    scores = {s: score(s) for s in "\t;|," if s in "".join(lines)}
     separator = max(scores, key=scores.__getitem__, default=" ")
     priced, parted = scores.get(separator, (0, 0))
     if priced == 0:
         if sum(bool(re.fullmatch(r'".*[,;\t].*"', line)) for line in lines) > parted:
             # A spreadsheet held each line in one cell, and saved it in quotes.
-            return find_separator(re.sub(rb'(?m)^"(.*)"$', rb"\1", data).replace(b'""', b'"'))
+            return _find_separator(re.sub(rb'(?m)^"(.*)"$', rb"\1", data).replace(b'""', b'"'))
         if score(" ")[0] > len(lines) / 2:
             separator = " "
     if separator == " " and score(" ")[0]:
-        data = re.sub(rb"[ \t]+", b" ", data)
-        data = re.sub(rb"(?m)^ | $| (?=[AaPp][Mm]\b)", b"", data)
-    elif b' "' in data[:_WINDOW]:
-        data = re.sub(re.escape(separator.encode()) + rb' +"', separator.encode() + b'"', data)
-    return data, separator
+        text = Lines(re.sub(rb"(?m)^ | $| (?=[AaPp][Mm]\b)", b"", re.sub(rb"[ \t]+", b" ", data)))
+    elif b'"' in data and b' "' in data[:_WINDOW]:
+        text = Lines(re.sub(b'(%b) +(?=")' % re.escape(separator.encode()), rb"\1", data))
+    if b'"' in data and len(text.open_quotes()):
+        text = Lines(_with_notes_on_one_line(text.data, separator))
+    return text, separator
 
 
-def find_dialect(name: str, data: bytes, separator: str) -> Dialect:
-    """Find a text file's header and titles, and take a sample of its rows."""
-    lines = _head(data)
-    rows, header = _find_header(lines, separator)
+def _with_notes_on_one_line(data: bytes, separator: str) -> bytes:
+    """Join quoted cells that span lines, and add blank lines to keep the line numbers right."""
+
+    def joined(record: re.Match[bytes]) -> bytes:
+        lines = record[0].split(b"\n")
+        if len(lines) == 1 or len(lines) > 50:
+            return record[0]
+        texts = (line.decode().replace('"', "") for line in lines)
+        rows = sum(count_numbers(_cells(text, separator)) >= 4 for text in texts)
+        return record[0] if rows > 1 else b" ".join(lines) + b"\n" * (len(lines) - 1)
+
+    return re.sub(rb'(?m)^(?:[^"\n]++|"[^"]{0,5000}+")++$', joined, data)
+
+
+def open_text(name: str, data: bytes) -> Text:
+    """Find a text file's separator, header and first row, and take a sample of its rows."""
+    text, separator = _find_separator(data if data.endswith(b"\n") else data + b"\n")
+    rows, header = _find_header(text, separator)
     below = 0 if header is None else header + 1
-    sample = _sample_rows(data, separator, rows, below)
+    sample = [cells for cells in rows[below:] if count_numbers(cells) >= 4]
+    if len(sample) < 10:
+        spread = [_cells(line, separator) for line in text.spread(30)]
+        sample += [cells for cells in spread if count_numbers(cells) >= 4 and cells not in rows]
+    sample = sample or [cells for cells in rows[below:] if count_numbers(cells) or has_date(cells)]
+    if not sample and header is not None:
+        raise empty(name, "a header but no rows")
     if not sample:
-        if header is not None:
-            raise EmptyFileError(
-                f"{name} is empty: it has a header but no rows. Export the bars again."
-            )
-        beginning = quoted(data[:200].decode(errors="replace"))
-        raise InputError(
-            f"{name} holds no rows of bars. It begins {beginning}.\n"
-            "Export the bars as CSV, Parquet, Feather or DBN."
-        )
+        raise InputError(f"{name} holds no rows of bars. It begins {quoted(text[0])}.\n{EXPORT}")
     widths = Counter(map(len, sample))
     width = widths.most_common(1)[0][0]
     if header is not None and widths[len(rows[header])]:
@@ -103,80 +144,71 @@ def find_dialect(name: str, data: bytes, separator: str) -> Dialect:
     if width > _WIDEST:
         raise InputError(f"{name} has {width:,} columns; the limit is {_WIDEST:,}.")
     sample = [cells for cells in sample if len(cells) == width]
+    columns = list(map(list, zip(*sample, strict=True)))
     start = next((n for n in range(below, len(rows)) if _is_row(rows[n], sample[0])), below)
-    if header is None or _count_prices(rows[header]) < 2:
-        like = [n for n in range(start) if len(rows[n]) == width and any(rows[n])]
-        header = header if header in like else like[-1] if like else None
-    names = [""] * width if header is None else _aligned(name, rows[header], sample)
-    others = [rows[n] for n in range(start) if n != header and len(rows[n]) == width]
-    names, label = _with_tickers(names, others)
-    titles = [(n + 1, lines[n]) for n in range(start) if n != header and any(rows[n])]
-    return Dialect(separator, names, sample, start, titles, label)
+    like = [n for n in range(start) if len(rows[n]) == width and any(rows[n])]
+    if header is None or (count_prices(rows[header]) < 2 and header not in like):
+        header = max(like, default=None)
+    filled = max(n + 1 for n, cells in enumerate(columns) if any(cells))
+    names = [""] * width if header is None else _aligned(name, rows[header], sample, filled)
+    names, label = _with_tickers(names, [rows[n] for n in like if n != header])
+    return Text(name, text, separator, names, columns, filled, header, start, label)
 
 
-def _find_header(lines: list[str], separator: str) -> tuple[list[list[str]], int | None]:
+def open_like(name: str, data: bytes, separator: str, names: list[str]) -> Text | None:
+    """Open a file without a search, if it needs no tidying and begins with `names` and a row."""
+    lines = Lines(data)
+    if separator == " " or b'"' in data or not data.endswith(b"\n") or len(lines) < 2:
+        return None
+    header, row = _cells(lines[0], separator), _cells(lines[1], separator)
+    if header != names or len(row) != len(names) or count_numbers(row) < 4:
+        return None
+    return Text(name, lines, separator, names, [[cell] for cell in row], len(names), 0, 1, None)
+
+
+def _find_header(text: Lines, separator: str) -> tuple[list[list[str]], int | None]:
     """Split the first lines into cells, and return them with the index of the header line."""
+    lines = (_cells(text[n], separator) for n in range(text.starts[:-1].searchsorted(_WINDOW)))
     rows: list[list[str]] = []
-    first = None
-    for number, line in enumerate(lines):
-        rows.append(cells := cells_of(line, separator))
-        if count_numbers(cells) >= 4 and cells != [str(n) for n in range(len(cells))]:
-            first = number
+    headers: list[int] = []
+    for number, cells in enumerate(lines):
+        rows.append(cells)
+        if count_numbers(cells) >= 4 and not _is_numbering(cells):
+            rows += islice(lines, _SAMPLE - 1)
+            if not any(count_prices(rows[n]) >= 3 for n in headers) and not has_date(cells):
+                later = range(number + 1, len(rows))[:9]  # a title may hold numbers too
+                headers += [n for n in later if count_prices(rows[n]) == 4]
             break
-    headers = [n for n, cells in enumerate(rows[:first]) if _count_prices(cells)]
-    if first is not None:  # a title may hold numbers too
-        rows += [cells_of(line, separator) for line in lines[first + 1 : first + _SAMPLE]]
-        if not any(_count_prices(rows[n]) >= 3 for n in headers):
-            later = range(first + 1, min(len(rows), first + 10))
-            headers += [
-                n for n in later if _count_prices(rows[n]) == 4 and not has_date(rows[first])
-            ]
-    return rows, max(reversed(headers), key=lambda n: _count_prices(rows[n]), default=None)
+        if count_prices(cells):
+            headers.append(number)
+    return rows, max(reversed(headers), key=lambda n: count_prices(rows[n]), default=None)
 
 
-def _sample_rows(data: bytes, separator: str, rows: list[list[str]], below: int) -> list[list[str]]:
-    sample = [cells for cells in rows[below:] if count_numbers(cells) >= 4]
-    if len(sample) < 10:
-        spread = [cells_of(line, separator) for line in _probes(data)[-30:]]
-        sample += [cells for cells in spread if count_numbers(cells) >= 4 and cells not in rows]
-    return sample or [cells for cells in rows[below:] if count_numbers(cells) or has_date(cells)]
-
-
-def _head(data: bytes) -> list[str]:
-    lines = data[:_WINDOW].decode(errors="replace").split("\n")
-    return lines if len(data) <= _WINDOW else lines[:-1]
-
-
-def _probes(data: bytes) -> list[str]:
-    """Whole lines from the start, the middle and the end."""
-    lines = _head(data)[:15]
-    for at in (len(data) // 2, max(0, len(data) - 2**13)):
-        lines += data[at : at + 2**13].decode(errors="replace").split("\n")[1:-1][:15]
-    return lines
+def _is_numbering(cells: list[str]) -> bool:
+    """Whether a line is 0,1,2 and so on, which pandas writes above columns that have no names."""
+    return all(cell == str(n) for n, cell in enumerate(cells))
 
 
 def _is_row(cells: list[str], model: list[str]) -> bool:
     """Whether a line is a row like `model`. Damaged rows count, so that they get reported."""
-    if cells == [str(n) for n in range(len(cells))]:
-        return False
+    if count_numbers(cells) >= min(4, count_numbers(model)) > 0:
+        return not _is_numbering(cells)
     dated = next((n for n in range(len(model)) if has_date(model[n : n + 1])), 0)
-    return count_numbers(cells) >= min(4, count_numbers(model)) > 0 or (
-        has_date(cells[dated : dated + 1]) and (dated == 0 or len(cells) == len(model))
-    )
+    return has_date(cells[dated : dated + 1]) and (dated == 0 or len(cells) == len(model))
 
 
-def _aligned(name: str, names: list[str], sample: list[list[str]]) -> list[str]:
+def _aligned(name: str, names: list[str], sample: list[list[str]], filled: int) -> list[str]:
+    """Fit a header to rows that have more or fewer cells."""
     width, row = len(sample[0]), sample[0]
-    used = max(n + 1 for cells in sample for n, cell in enumerate(cells) if cell)
     while len(names) > width and not names[-1]:
         names = names[:-1]
-    if len(names) == used - 1:
+    if len(names) == filled - 1:
         timed = [n for n, cell in enumerate(names) if heading(cell).role == "time"]
         if not timed or (has_date(row[timed[0] + 1 :][:1]) and not has_date(row[timed[0] :][:1])):
             names = ["", *names]  # the index has no name
         elif len(timed) == 1 and re.match(r"\d\d?:\d\d", row[timed[0] + 1]):
             names = [*names[: timed[0] + 1], "", *names[timed[0] + 1 :]]  # one name, two cells
-    if len(names) < used or (len(names) > width and _count_prices(names[width:])):
+    if len(names) < filled or count_prices(names[width:]):
         if len(names) > width and len(sample) == 1:
             raise damaged(name, "its only row is cut short")
         raise InputError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from runner.ingest.read.spelling import REGIONS, fold
+from runner.market.bars import PRICES
 
 # Within a role, an earlier word wins over a later one. Only the words before "|" count as part of
 # a longer name, such as "bid_open"; the others must stand alone.
@@ -77,6 +78,11 @@ def heading(name: str) -> Heading:
     own = {w for r, _, _, w in known if r == role and w not in ("start", "begin", "end")}
     own -= {word for word in own if len(word) == 1 and len(own) > 1}
     return Heading(role, rank, tuple(word for word in words if word not in own))
+
+
+def count_prices(names: list[str]) -> int:
+    """Count the prices that a header names."""
+    return len({heading(name).role for name in names[:2000]} & set(PRICES))
 
 
 def zone_of(name: str) -> str | None:

@@ -1,26 +1,32 @@
 """The role of each column of a file, and the sheet of cells that every reader returns."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.read.columns import Places, Sample
 from runner.ingest.read.headings import zone_of
+from runner.ingest.read.limits import ReadBudget
 from runner.ingest.read.price_columns import named_prices, unnamed_prices
 from runner.ingest.read.time_columns import find_times, marks_close
-from runner.ingest.read.volume import choose_volume
 from runner.ingest.symbols import parse_symbol
-from runner.market.bars import PRICES
+from runner.market.bars import PRICES, Floats
 from runner.market.spec import DatasetSpec, zone_named
 from runner.wording import quoted
 
 OWN = "own:"  # the role of a user's own column is this prefix and its name
+_CODES = {"rtype", "publisher_id"}  # Databento's columns that can have no role
+_FEWEST_ROWS = 5
+_DERIVED = {"ma", "sma", "ema", "avg", "average", "weighted", "delta", "change", "%", "cum"}
+_DERIVED |= {"cumulative", "taker", "buy", "sell", "bid", "ask", "up", "down", "ratio", "implied"}
+_HALVES = [("up", "down"), ("upvolume", "downvolume"), ("upvol", "downvol")]
+_HALVES += [("bidvolume", "askvolume"), ("buyvolume", "sellvolume")]
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,9 @@ class Layout:
     marks_close: bool = False
     label: str | None = None  # a symbol in the header
     ignored: tuple[str, ...] = ()  # the names of the other columns
+    fixed_point: bool = False  # whole prices would be billionths, as Databento writes them
+    last_role: str | None = None  # of the last column
+    header: list[str] | None = None  # all names, if they left the values nothing to decide
 
     @property
     def row_role(self) -> str:
@@ -47,24 +56,44 @@ class Sheet:
 
     name: str
     format: str
-    cells: pa.Table  # a column for each of the layout's roles
+    cells: pa.Table  # a column for each of the layout's roles, and in text each row's `line`
     layout: Layout
-    label: str | None = None  # a symbol that the file gives outside its rows
-    fixed_point: bool = False  # whole prices would be billionths, as Databento writes them
     interval_s: float | None = None  # where the format states it
     facts: dict[str, Any] = field(default_factory=dict)  # of a table that we saved ourselves
     # Text only.
     separator: str = ""
-    lines: NDArray[np.int64] | None = None  # each row's line
-    torn: tuple[int, ...] = ()  # the lines of rows that have too few or too many cells
-    skipped: tuple[tuple[int, str], ...] = ()  # titles, footers and the like
-    unfinished: bool = False  # the last row has no line end
-    last_role: str | None = None  # of the last column
+    torn: Sequence[int] = ()  # the lines of rows that have too few or too many cells
+    skipped: Sequence[tuple[int, str]] = ()  # titles, footers and the like
+    unfinished: int | None = None  # the last line, if it is a row and has no line end
 
     @property
     def is_clean(self) -> bool:
         """Whether we have read and cleaned these bars before. That must not change them twice."""
         return bool(self.facts.get("clean"))
+
+    @property
+    def rows(self) -> int:
+        return len(self.cells) + len(self.torn)
+
+    def has(self, role: str) -> bool:
+        return role in self.cells.schema.names
+
+    def with_value(self, role: str, value: str | None) -> "Sheet":
+        """Give all rows a value that stands outside them, unless they have their own."""
+        if not value or self.has(role):
+            return self
+        column = pa.repeat(value, len(self.cells))
+        return replace(self, cells=self.cells.append_column(role, column))
+
+
+@dataclass
+class Batch:
+    """What the readers of one dataset's files share."""
+
+    spec: DatasetSpec
+    findings: Findings
+    budget: ReadBudget = field(default_factory=ReadBudget)
+    sheets: list[Sheet] = field(default_factory=list)  # those read so far
 
 
 def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout:
@@ -77,13 +106,12 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
         places = named | places
     if not all(price in places for price in PRICES):
         places, guessed = unnamed_prices(sample, places), True
-    if "timestamp" not in places:
-        places = find_times(sample, places) | places
+    places = find_times(sample, places) | places
     own = _own_columns(sample, spec)
     if not complete:
         places = _symbols(sample, places | own, guessed) | places
         if "volume" not in places:
-            places |= choose_volume(sample, places, guessed, findings)
+            places |= _choose_volume(sample, places, guessed, findings)
     names = {role: sample.title(n) for role, n in (places | own).items()}
     if guessed:
         roles = {n: role for role, n in places.items()}
@@ -95,12 +123,18 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
             f"dataset.columns overrides that.{sample.hint}"
         )
     timed = [sample.names[places[role]] for role in ("timestamp", "time") if role in places]
-    zone = zone_of(" ".join(timed))
-    closing = any(map(marks_close, timed))
     places = own | places
-    ignored = tuple(map(sample.title, sample.others(places)))
+    unused = {sample.names[n] for n in sample.free(places)}
     return Layout(
-        places, names, zone if zone and zone_named(zone) else None, closing, label, ignored
+        places,
+        names,
+        zone=zone if (zone := zone_of(" ".join(timed))) and zone_named(zone) else None,
+        marks_close=any(map(marks_close, timed)),
+        label=label,
+        ignored=tuple(map(sample.title, sample.others(places))),
+        fixed_point="ts_event" in sample.names,
+        last_role={n: role for role, n in places.items()}.get(len(sample.names) - 1),
+        header=sample.names if "timestamp" in places and not guessed and unused <= _CODES else None,
     )
 
 
@@ -113,10 +147,8 @@ def _chosen(sample: Sample, spec: DatasetSpec) -> Places:
         elif isinstance(choice, int) and choice < len(folded):
             places[role] = choice
         else:
-            raise InputError(
-                f"{sample.file} lacks the column that dataset.columns gives for {role}.\n"
-                f"{sample.described}"
-            )
+            fault = f"lacks the column that dataset.columns gives for {role}"
+            raise sample.error(fault, "Correct dataset.columns.")
     if "date" in places:
         places["timestamp"] = places.pop("date")
     elif "time" in places and "timestamp" not in places and sample.shape(places["time"]) != "clock":
@@ -134,10 +166,8 @@ def _own_columns(sample: Sample, spec: DatasetSpec) -> Places:
         if len(found) != 1:
             key = "dataset.target" if name == spec.target else "dataset.features"
             count = f"{len(found)} columns" if found else "no column"
-            raise InputError(
-                f"{sample.file} has {count} named {quoted(name)}, which {key} asks for. "
-                f"{sample.described}\nCorrect the name, or export the bars with that column."
-            )
+            fault = f"has {count} named {quoted(name)}, which {key} asks for"
+            raise sample.error(fault, "Correct the name, or export the bars with that column.")
         places[OWN + name] = found[0]
     return places
 
@@ -157,3 +187,87 @@ def _symbols(sample: Sample, places: Places, guessed: bool) -> Places:
     if named:
         found["symbol"] = min(named, key=lambda n: not parse_symbol(sample.columns[n][0]).month)
     return found
+
+
+def _choose_volume(sample: Sample, places: Places, guessed: bool, findings: Findings) -> Places:
+    """Find `volume`, and `more_volume` if two columns add up to it.
+
+    `guessed` says that no header named the prices. If the likeliest column is the turnover or the
+    running total of another, that other one is taken.
+    """
+    found = _likeliest_volume(sample, places, guessed)
+    if len(found) != 1:
+        return found
+    taken, close = sample.readings(found["volume"]), sample.numbers(places["close"])
+    for n in (n for n in sample.others(places | found) if sample.names[n] not in _CODES):
+        pairs = list(product(taken, sample.readings(n)))
+        total = any(_is_total_of(*pair) for pair in pairs)
+        if total or any(_is_turnover(*pair, close) for pair in pairs):
+            findings.assumed(
+                f"Took the volume from {quoted(sample.title(n))}, because "
+                f"{quoted(sample.title(found['volume']))} is its "
+                f"{'running total' if total else 'worth in money'}."
+            )
+            return {"volume": n}
+    return found
+
+
+def _likeliest_volume(sample: Sample, places: Places, guessed: bool) -> Places:
+    own = sample.headings[places["close"]].rest
+
+    def rank(n: int) -> tuple[bool, ...]:
+        rest, name = sample.headings[n].rest, sample.names[n].lower()
+        return (rest != own, "tick" in name, "quote" in rest, "total" in rest)
+
+    named = [n for n in sample.named("volume") if n not in places.values()]
+    named = [n for n in named if not _DERIVED & set(sample.headings[n].rest) - set(own)]
+    named.sort(key=rank)
+    if own and named and rank(named[0])[0] is False:
+        return {"volume": named[0]}  # the others are another product's
+    if len(named) > 1:
+        named = [n for n in named if (sample.numbers(n) > 0).any()] or named
+    for other in named[1:]:  # a few rows are enough where both names say volume
+        worth = sample.numbers(other) * sample.numbers(places["close"])
+        if np.isclose(sample.numbers(named[0]), worth, rtol=0.05, atol=0).mean() > 0.8:
+            return {"volume": other}
+    if named:
+        return {"volume": named[0]}
+    plain = [re.sub(r"[\W_]", "", name.lower()) for name in sample.names]
+    for up, down in _HALVES:
+        if up in plain and down in plain:
+            return {"volume": plain.index(up), "more_volume": plain.index(down)}
+    return _volume_by_values(sample, places) if guessed else {}
+
+
+def _volume_by_values(sample: Sample, places: Places) -> Places:
+    """Take the first column after the prices that is no price, or else the one before them."""
+    start, end = (pick(places[p] for p in PRICES) for pick in (min, max))
+    close, free = sample.numbers(places["close"]), sample.free(places)
+    for n in [n for n in free if n > end] + [n for n in free if n == start - 1]:
+        column = sample.numbers(n)
+        if not (known := np.isfinite(column) & (close > 0)).any():
+            continue
+        usual = np.median(ratio := column[known] / close[known])
+        is_price = 0.5 < usual < 1.1 and np.ptp(np.quantile(ratio, [0.1, 0.9])) < 0.01 * usual
+        is_counter = n < start and len(set(np.diff(column[:10]))) <= 1
+        if not is_price and not is_counter:
+            return {"volume": n}
+    return {}
+
+
+def _is_turnover(column: Floats, units: Floats, close: Floats) -> bool:
+    """Whether a column is the turnover of `units`: their number times the price and a constant."""
+    known = (column > 0) & (units > 0) & (close > 0)
+    if known.sum() < _FEWEST_ROWS:
+        return False
+    each = np.log(column[known] / units[known])
+    scatter = np.std(each - np.log(close[known]))
+    return bool(scatter < 0.05 and scatter < each.std() / 2)
+
+
+def _is_total_of(column: Floats, parts: Floats) -> bool:
+    """Whether a column adds up `parts` row by row, with the oldest row first or last."""
+    steps = np.diff(column)
+    fits = (((steps == parts[1:]) & (steps > 0)), ((steps == -parts[:-1]) & (steps < 0)))
+    moved = np.count_nonzero(steps)
+    return bool(moved >= _FEWEST_ROWS) and any(fit.sum() > 0.7 * moved for fit in fits)

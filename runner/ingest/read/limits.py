@@ -1,48 +1,31 @@
 """Files that are too large, empty or damaged. A limit is checked before the memory is spent."""
 
-from dataclasses import dataclass
-
 from runner.errors import InputError
 
 MAX_ROWS = 20_000_000  # ten years of one future's minute bars are 3.5 million
 MAX_BYTES = 2 * 2**30
 MAX_FILES = 50_000
 MAX_RATIOS = {32 * 2**20: 200, 256 * 2**20: 60}  # beyond each size, how tightly it may be packed
-_FIX = "Export a shorter period, fewer products or longer bars."
+EXPORT = "Save the bars as CSV, Parquet, Feather or DBN."
 
 
-@dataclass
 class ReadBudget:
     """What the files of one dataset have used so far."""
 
-    rows: int = 0
-    unpacked: int = 0
-    files: int = 0
+    rows = size = files = 0
 
-    def take_rows(self, name: str, count: int) -> None:
-        self.rows += count
-        if self.rows > MAX_ROWS:
-            raise InputError(
-                f"{name} is too large: it takes the input past the limit of {MAX_ROWS:,} rows.\n"
-                f"{_FIX}"
-            )
-
-    def take_bytes(self, name: str, count: int) -> None:
-        self.unpacked += count
-        check_size(name, self.unpacked)
-
-    def take_file(self, name: str) -> None:
-        self.files += 1
-        if self.files > MAX_FILES:
-            raise InputError(f"{name} takes the input past the limit of {MAX_FILES:,} files.")
-
-
-def check_size(name: str, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{name} is too large: it takes the input past the limit of {MAX_BYTES / 2**30:g} GiB, "
-            f"packed or unpacked.\n{_FIX}"
-        )
+    def take(self, name: str, *, rows: int = 0, size: int = 0, files: int = 0) -> None:
+        self.rows, self.size, self.files = self.rows + rows, self.size + size, self.files + files
+        for passed, limit in (
+            (self.rows > MAX_ROWS, f"{MAX_ROWS:,} rows"),
+            (self.size > MAX_BYTES, f"{MAX_BYTES / 2**30:g} GiB, packed or unpacked"),
+            (self.files > MAX_FILES, f"{MAX_FILES:,} files"),
+        ):
+            if passed:
+                raise InputError(
+                    f"{name} is too large: it takes the input past the limit of {limit}.\n"
+                    "Export a shorter period, fewer products or longer bars."
+                )
 
 
 def check_ratio(name: str, packed: int, unpacked: int) -> None:
@@ -57,6 +40,10 @@ def check_ratio(name: str, packed: int, unpacked: int) -> None:
 
 class EmptyFileError(InputError):
     """The file is sound, but has no rows."""
+
+
+def empty(name: str, content: str) -> EmptyFileError:
+    return EmptyFileError(f"{name} is empty: it has {content}.\nCheck the export, and repeat it.")
 
 
 def damaged(name: str, reason: object) -> InputError:

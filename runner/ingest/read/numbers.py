@@ -1,8 +1,8 @@
 """Parses prices, volumes and own columns, in the number format of any locale."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from runner.errors import InputError
 from runner.ingest.findings import Findings
+from runner.ingest.rows import Where
 from runner.market.bars import NO_VALUE, Floats, Mask
 from runner.wording import quoted
 
@@ -41,7 +42,8 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 
 def matches(column: pa.ChunkedArray, pattern: str) -> Mask:
-    return np.asarray(pc.match_substring_regex(column, pattern).fill_null(False))
+    found = pc.match_substring_regex(column, pattern)
+    return np.asarray(found.fill_null(False) if found.null_count else found)
 
 
 @lru_cache(maxsize=2**14)
@@ -53,8 +55,8 @@ def rough_number(cell: str) -> float:
         pass
     if len(cell) > 40:
         return np.nan
-    if match := re.match(_THIRTY_SECONDS, cell):
-        return _from_thirty_seconds(match)
+    if re.match(_THIRTY_SECONDS, cell):
+        return _from_thirty_seconds(cell)
     cell = re.sub(_ORNAMENT, "", cell)
     for mark, group in (("comma", "."), ("point", ",")):
         if re.match(_WRITTEN[mark], cell):
@@ -62,22 +64,25 @@ def rough_number(cell: str) -> float:
     return np.nan
 
 
+@lru_cache(maxsize=2**14)
+def is_number(cell: str) -> bool:
+    return math.isfinite(rough_number(cell))
+
+
 def decimal_mark(
-    prices: Sequence[pa.ChunkedArray],
-    volume: pa.ChunkedArray | None,
-    separator: str,
-    name: str,
-    findings: Findings,
+    prices: pa.Table, volumes: pa.Table, separator: str, name: str, findings: Findings
 ) -> str:
     """Whether decimals follow a "point" or a "comma". Alone, 1.234 and 1,234 do not tell."""
-    texts = [chunk for column in prices if is_text(column) for chunk in column.chunks]
-    cells = pa.chunked_array(texts, pa.string())
-    volumes = volume if volume is not None and is_text(volume) else cells[:0]
-    some = cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))
-    if mark := _vote(some) or _vote(cells) or _vote(volumes):
+    prices, volumes = _texts(prices), _texts(volumes)
+    # `take` would first join all the chunks, which doubles the text in memory.
+    some = [prices[n] for n in range(0, len(prices), len(prices) // _SAMPLE + 1)]
+    if mark := _vote(pa.array(some, pa.string())):
         return mark
-    cells, volumes = _bare(cells), _bare(volumes)
-    marked = cells.filter(matches(cells, r"^-?\d+[.,]\d{3}$"))
+    prices = prices.filter(pc.invert(pc.ascii_is_decimal(prices)))
+    if mark := _vote(prices) or _vote(volumes):
+        return mark
+    prices, volumes = _bare(prices), _bare(pc.unique(volumes))
+    marked = prices.filter(matches(prices, r"^-?\d+[.,]\d{3}$"))
     if len(marked) == 0:
         # Prices are whole, so the mark in a volume such as 1.234 matters alone.
         grouped = matches(volumes, r"^\d+\.\d{3}$").any() and matches(volumes, r"^\d{1,3}$").any()
@@ -116,16 +121,16 @@ def read_numbers(column: pa.ChunkedArray, mark: str, *, prices: bool = False) ->
             pass
     # Prices repeat a lot, so each spelling is read once.
     spellings = pc.unique(column)
-    if prices and (fractions := _thirty_seconds(spellings)) is not None:
-        values = fractions
+    # Swiss thousands look like thirty-seconds, but soon show a number such as 112'490.
+    fitting = matches(spellings, _THIRTY_SECONDS).sum()
+    if prices and fitting >= max(1, 0.9 * matches(spellings, r"\d").sum()):
+        values = np.array([_from_thirty_seconds(cell or "") for cell in spellings.to_pylist()])
     else:
         values = _spelt(spellings, mark)
     return values.take(np.asarray(pc.index_in(column, spellings)))
 
 
-def read_own_column(
-    name: str, cells: pa.ChunkedArray, mark: str, where: Callable[[int], str]
-) -> Floats:
+def read_own_column(name: str, cells: pa.ChunkedArray, mark: str, where: Where) -> Floats:
     """Parse a user's column. Empty and infinite cells become NaN, and true and false 1 and 0."""
     values = read_numbers(cells, mark)
     if is_text(cells) and len(rows := np.flatnonzero(np.isnan(values))):
@@ -139,6 +144,11 @@ def read_own_column(
                 "out, or check dataset.decimal."
             )
     return np.where(np.abs(values) < NO_VALUE, values, np.nan)
+
+
+def _texts(table: pa.Table) -> pa.ChunkedArray:
+    chunks = [chunk for column in table.columns if is_text(column) for chunk in column.chunks]
+    return pa.chunked_array(chunks, pa.string())
 
 
 def _vote(cells: pa.ChunkedArray) -> str | None:
@@ -166,15 +176,8 @@ def _spelt(cells: pa.Array, mark: str) -> Floats:
     return np.asarray(cells.cast(pa.float64()))
 
 
-def _thirty_seconds(cells: pa.Array) -> Floats | None:
-    # Swiss thousands look the same, but soon show a number such as 112'490.
-    fits = matches(cells, _THIRTY_SECONDS)
-    if fits.sum() < max(1, 0.9 * matches(cells, r"\d").sum()):
-        return None
-    found = (re.match(_THIRTY_SECONDS, cell or "") for cell in cells.to_pylist())
-    return np.array([_from_thirty_seconds(match) if match else np.nan for match in found])
-
-
-def _from_thirty_seconds(match: re.Match[str]) -> float:
+def _from_thirty_seconds(cell: str) -> float:
+    if not (match := re.match(_THIRTY_SECONDS, cell)):
+        return np.nan
     part = _EIGHTHS[match["part"]] if match["part"] in _EIGHTHS else float(match["part"])
     return int(match["whole"]) + (int(match["ticks"]) + part) / 32

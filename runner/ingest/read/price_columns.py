@@ -10,8 +10,8 @@ from runner.ingest.checks import EXPORT_BARS, TICKS
 from runner.ingest.findings import Findings
 from runner.ingest.read.columns import PLACE_THEM, Places, Sample
 from runner.ingest.read.numbers import rough_number
-from runner.ingest.read.spelling import REORDER, SPLIT, days_by_order, time_of_day
-from runner.ingest.read.time_columns import is_clock
+from runner.ingest.read.spelling import days_by_order, split_stamp, time_of_day
+from runner.ingest.read.time_columns import find_times
 from runner.ingest.symbols import parse_symbol, wanted_root
 from runner.market.bars import PRICES, Floats
 from runner.market.spec import DatasetSpec
@@ -86,31 +86,20 @@ def _label(name: str, words: str) -> str:
 
 
 def unnamed_prices(sample: Sample, places: Places) -> Places:
-    shapes = [sample.shape(n) for n in range(len(sample.names))]
-    found = None
-    if len(shapes) >= 5:
-        dated = [n for n, shape in enumerate(shapes) if shape in ("stamp", "date")]
-        timed = min(dated, key=lambda n: len(sample.columns[n][0]) < 8, default=0)
-        beside = [n for n in (timed + 1, timed - 1) if 0 <= n < len(shapes)]
-        clock = next((n for n in beside if shapes[timed] == "date" and is_clock(sample, n)), None)
-        stamps = sample.columns[timed]
-        clocks = [""] * len(stamps)
-        if clock is not None and len(set(stamps)) < len(stamps):
-            clocks = sample.columns[clock]
-        columns = [sample.numbers(n) for n in range(len(shapes))]
-        found = _by_values(columns, _is_newest_first(stamps, clocks))
+    """Tell the prices by their values, or say why the file has none."""
+    found = _by_values([sample.numbers(n) for n in range(len(sample.names))])
+    if found and _are_swapped(sample, find_times(sample, found | places) | places | found):
+        found["open"], found["close"] = found["close"], found["open"]
     # A name that we know outranks a guess that goes against it.
     if found and all(found[role] == n for role, n in places.items() if role in PRICES):
         return found | places
     words = {word for name in sample.names for word in re.findall(r"[a-z]+", name.lower())}
     ticks = words & {"size", "qty", "side", "bid", "ask"} or _has_ragged_times(sample)
     if ticks and not {"open", "high", "low"} & set(places):
-        raise InputError(f"{sample.file} {TICKS}. {sample.described}\n{EXPORT_BARS}")
+        raise sample.error(TICKS, EXPORT_BARS)
     missing = listed([price for price in PRICES if price not in places])
-    raise InputError(
-        f"{sample.file} has no column for {missing}. {sample.described}\n"
-        f"Bars need all four prices. Does it have them under other names? {PLACE_THEM}"
-    )
+    fix = f"Bars need all four prices. Does it have them under other names? {PLACE_THEM}"
+    raise sample.error(f"has no column for {missing}", fix)
 
 
 def _has_ragged_times(sample: Sample) -> bool:
@@ -128,9 +117,9 @@ def _are_prices(opened: Floats, high: Floats, low: Floats, close: Floats) -> boo
     return bool(outside.mean() <= _MOST_OUTSIDE)
 
 
-def _by_values(columns: list[Floats], newest_first: bool) -> Places | None:
+def _by_values(columns: list[Floats]) -> Places | None:
     """Find the first four adjacent columns of which one is the highest and one the lowest."""
-    for first in range(len(columns) - 3):
+    for first in range(len(columns) - 3) if len(columns) > 4 else ():
         block = np.array(columns[first : first + 4])
         block = block[:, np.isfinite(block).all(axis=0)]
         if block.size == 0:
@@ -145,34 +134,28 @@ def _by_values(columns: list[Floats], newest_first: bool) -> Places | None:
         if min(highest[high], lowest[low]) < 0.9:
             continue
         opened, closed = (n for n in range(4) if n not in (high, low))
-        if _second_opens(block[opened], block[closed], newest_first):
-            opened, closed = closed, opened
         found = {"open": opened, "high": high, "low": low, "close": closed}
         return {role: first + n for role, n in found.items()}
     return None
 
 
-def _second_opens(first: Floats, second: Floats, newest_first: bool) -> bool:
-    """Whether `second` is the open and `first` the close. A bar opens near the last close."""
-    if newest_first:
-        first, second = first[::-1], second[::-1]
-    usual, swapped = np.abs(first[1:] - second[:-1]), np.abs(second[1:] - first[:-1])
+def _are_swapped(sample: Sample, places: Places) -> bool:
+    """Whether the open and the close have each other's places. A bar opens near the last close."""
+    opened, close = (sample.numbers(places[role]) for role in ("open", "close"))
+    usual, swapped = np.abs(opened[1:] - close[:-1]), np.abs(close[1:] - opened[:-1])
+    blank = [""] * len(close)
+    times = (sample.columns[places[r]] if r in places else blank for r in ("timestamp", "time"))
+    if sum((a > b) - (a < b) for a, b in pairwise(map(_moment, *times))) > 0:  # the newest is first
+        usual, swapped = swapped, usual
     votes, against = int((swapped < usual).sum()), int((usual < swapped).sum())
     return bool(votes - against > 3 * np.sqrt(votes + against))
 
 
-def _is_newest_first(stamps: list[str], clocks: list[str]) -> bool:
-    """Whether most steps go back in time. This works even if day and month are swapped."""
-
-    def moment(stamp: str, clock: str) -> tuple[float, int]:
-        for pattern, order in REORDER:
-            stamp = re.sub(pattern, order, stamp[:100])
-        day, match = rough_number(stamp), re.match(SPLIT, stamp)
-        if match and len(stamp) > 5 and not day > 10**8 and (days := days_by_order(match["date"])):
-            day, clock = next(iter(days.values())), clock or match["clock"]
-        if re.fullmatch(r"\d+|0[.,]\d+", clock):
-            return day, int(rough_number(clock) * 10**6)
-        return day, (time_of_day(clock) or (0, ""))[0]
-
-    moments = [moment(*cells) for cells in zip(stamps, clocks, strict=True)]
-    return sum((a > b) - (a < b) for a, b in pairwise(moments)) > 0
+def _moment(stamp: str, clock: str) -> tuple[float, int]:
+    """A day and a time that order most neighbouring rows, even if day and month are swapped."""
+    day, match = rough_number(stamp or "0"), split_stamp(stamp)
+    if match and len(stamp) > 5 and not day > 10**8 and (days := days_by_order(match["date"])):
+        day, clock = next(iter(days.values())), clock or match["clock"]
+    if re.fullmatch(r"\d+|0[.,]\d+", clock):
+        return day, int(rough_number(clock) * 10**6)
+    return day, (time_of_day(clock) or (0, ""))[0]

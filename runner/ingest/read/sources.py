@@ -17,6 +17,7 @@ from runner.ingest.symbols import root_in_name
 from runner.market.spec import DatasetSpec
 from runner.store.backends import connect, is_bucket
 
+NO_DATA = "holds no Parquet, Feather, DBN or CSV file."
 _DATA = {".parquet", ".parq", ".pq", ".feather", ".arrow", ".ipc", ".dbn", ".xlsx"}
 _DATA |= {".csv", ".tsv", ".txt", ".tab", ".dat", ".asc", ".prn", ".psv"}
 _PACKED = {".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", ".tar", ".tgz", ".zstd", ".gzip"}
@@ -46,17 +47,15 @@ class Source:
 def find_sources(spec: DatasetSpec) -> list[Source]:
     """The files at dataset.path, or those in dataset.dir that bear the instrument's name."""
     if spec.path is not None:
-        return _at(spec.path, "dataset.path")
+        return _at_path(spec.path)
     if spec.name == "file":
         raise InputError("dataset=file needs a file: add dataset.path=FILE.")
     root = spec.name.upper()
     fix = f"Put {root}.FUT.parquet or the like there, or set dataset.dir or dataset.path."
-    try:
-        found = _at(spec.dir, "dataset.dir")
-    except _NothingThereError as error:
+    if not (found := _listed(spec.dir)):
         raise InputError(
             f"There are no bars of {root}: the folder {spec.dir} is missing or empty.\n{fix}"
-        ) from error
+        )
     inside = len(_plain(spec.dir))
     named = [source for source in found if _names_root(source.name[inside:] or source.name, root)]
     # In ES/, or beside ES.FUT.parquet, a file such as NQ_es_version.csv is still NQ.
@@ -85,32 +84,27 @@ def is_workbook(path: str) -> bool:
     return path.lower().endswith(".xlsx")
 
 
-class _NothingThereError(InputError):
-    pass
-
-
 def _plain(location: str) -> str:
     return location.removeprefix("file://").rstrip("/") or "/"
 
 
-def _near(location: str) -> str:
-    path = Path(_plain(location))
+def _at_path(location: str) -> list[Source]:
+    if found := _listed(location):
+        return found
+    if found is not None:
+        raise InputError(f"{location} {NO_DATA}\nCheck dataset.path.")
+    path, hint = Path(_plain(location)), ""
     with suppress(OSError):
         for name in get_close_matches(path.name, [p.name for p in path.parent.iterdir()], 1, 0.85):
-            return f"Did you mean {path.with_name(name)}? "
-    return ""
+            hint = f"Did you mean {path.with_name(name)}? "
+    what = "No file matches" if glob.has_magic(location) else "There is no file or folder"
+    raise InputError(f"{what} {location}.\n{hint}Check dataset.path.")
 
 
-def _at(location: str, key: str) -> list[Source]:
-    found = _in_bucket(_plain(location)) if is_bucket(location) else _on_disk(_plain(location))
-    if found is None:
-        what = "No file matches" if glob.has_magic(location) else "There is no file or folder"
-        raise _NothingThereError(f"{what} {location}.\n{_near(location)}Check {key}.")
-    if not found:
-        raise _NothingThereError(
-            f"{location} holds no Parquet, Feather, DBN or CSV file.\nCheck {key}."
-        )
-    return sorted(found, key=lambda source: source.name)
+def _listed(location: str) -> list[Source] | None:
+    """The files of bars at a location, or None if nothing is there at all."""
+    found = (_in_bucket if is_bucket(location) else _on_disk)(_plain(location))
+    return found and sorted(found, key=lambda source: source.name)
 
 
 def _on_disk(typed: str) -> list[Source] | None:
@@ -121,7 +115,9 @@ def _on_disk(typed: str) -> list[Source] | None:
             return _in_folder(typed, Path(text))
         if os.path.exists(text):  # noqa: PTH110
             return [_local(typed, Path(text))]
-    matches = [Path(match) for match in _matches(home)]
+    # In "exports [2024]/*.csv" the brackets are part of the folder's name.
+    tries = (glob.glob(each, recursive=True) for each in (home.replace("[", "[[]"), home))  # noqa: PTH207
+    matches = [Path(match) for match in next(filter(None, tries), [])]
     files = [match for match in matches if not match.is_dir()]
     # Skip the manifests that "*" matches, unless nothing else matches, as with "*.log".
     files = [file for file in files if holds_data(file.name)] or files
@@ -129,12 +125,6 @@ def _on_disk(typed: str) -> list[Source] | None:
     for folder in (match for match in matches if match.is_dir()):
         found += _in_folder(str(folder), folder)
     return list({source.path: source for source in found}.values()) if matches else None
-
-
-def _matches(pattern: str) -> list[str]:
-    # In "exports [2024]/*.csv" the brackets are part of the folder's name.
-    literal = pattern.replace("[", "[[]")
-    return glob.glob(literal, recursive=True) or glob.glob(pattern, recursive=True)  # noqa: PTH207
 
 
 def _in_folder(typed: str, folder: Path) -> list[Source]:
@@ -168,9 +158,6 @@ def _in_bucket(uri: str) -> list[Source] | None:
         ) from error
     listed = [i for i in listed if i.is_file and (is_folder or fnmatchcase(i.path, path))]
     chosen = [i for i in listed if holds_data(i.path[len(folder) + 1 :])]
-    if not is_folder and not listed:
-        return None
-    return [
-        Source(f"{scheme}://{info.path}", info.path, info.size, files)
-        for info in (chosen if is_folder else chosen or listed)
-    ]
+    chosen = chosen if is_folder else chosen or listed
+    found = [Source(f"{scheme}://{info.path}", info.path, info.size, files) for info in chosen]
+    return found if is_folder or listed else None

@@ -102,6 +102,7 @@ def _days(year: str, month: str, day: str) -> int | None:
     return epoch_day(found) if _FIRST_DAY <= found < _LAST_DAY else None
 
 
+@lru_cache(maxsize=4096)
 def time_of_day(text: str) -> tuple[int, str] | None:
     """Nanoseconds after midnight, and what follows them, which may name a zone."""
     match = _CLOCK.fullmatch(_DAY_ZERO.sub("", " ".join(text[:100].split())))
@@ -129,6 +130,13 @@ def zone_in(text: str) -> tzinfo | None:
     return zone_named(REGIONS.get(name, name)) if name else None
 
 
+def split_stamp(cell: str) -> re.Match[str] | None:
+    """Find a cell's `date` and `clock`."""
+    for pattern, order in REORDER:
+        cell = re.sub(pattern, order, cell[:100])
+    return re.match(SPLIT, cell)
+
+
 def shape_of(cell: str) -> Shape | None:
     """Whether a cell could be a stamp, a date or a clock time. Plain numbers often could."""
     cell = re.sub(r"\D", "", cell) if re.match(GROUPED, cell) else cell[:100]
@@ -138,9 +146,7 @@ def shape_of(cell: str) -> Shape | None:
         return "stamp" if int(serial[1] or 0) else "date"
     if re.fullmatch(r"\d{1,4}|0[.,]\d+", cell):
         return "clock"
-    for pattern, order in REORDER:
-        cell = re.sub(pattern, order, cell)
-    if (match := re.match(SPLIT, cell)) and not _DAY_ZERO.match(cell):
+    if (match := split_stamp(cell)) and not _DAY_ZERO.match(cell):
         clock = time_of_day(match["clock"])
         if days_by_order(match["date"]) and clock and not re.fullmatch(r"\d+[.,]\d+", cell):
             return "stamp" if clock[0] else "date"

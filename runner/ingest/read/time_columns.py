@@ -2,11 +2,10 @@
 
 import re
 
-from runner.errors import InputError
 from runner.ingest.read.columns import PLACE_THEM, Places, Sample
 from runner.ingest.read.headings import heading, zone_of
 from runner.ingest.read.partitions import folder_date
-from runner.ingest.read.spelling import Shape, shape_of
+from runner.ingest.read.spelling import Shape
 
 _OTHER_TIMES = {"expiry", "expiration", "recv", "out", "created", "updated", "download", "export"}
 _CLOSING = {"close", "closing", "end", "ending"}
@@ -17,6 +16,8 @@ def find_times(sample: Sample, places: Places) -> Places:
 
     A file that has no dates may have them in its folders, and then needs only the time of day.
     """
+    if "timestamp" in places:
+        return {}
     free = sample.free(places)
     named = [n for n in sample.named("time") if n in free]
     named = [n for n in named if not _OTHER_TIMES & set(sample.headings[n].rest)]
@@ -26,7 +27,7 @@ def find_times(sample: Sample, places: Places) -> Places:
         written = r"\d[-/:]\d|^(19|20)\d{6}$|^\d{10,}$"
         timed = named + [n for n in unnamed if re.search(written, sample.columns[n][0])]
         if not any(sample.shape(n) in ("stamp", "date") for n in timed):
-            return dict(zip(["time"], (n for n in timed if is_clock(sample, n)), strict=False))
+            return dict(zip(["time"], (n for n in timed if sample.is_clock(n)), strict=False))
     for candidates in (named, sorted(named + unnamed)):
         shapes = {n: sample.shape(n) for n in candidates}
         if candidates is not named:  # a count such as 45000 is a date only if nothing else is
@@ -37,7 +38,7 @@ def find_times(sample: Sample, places: Places) -> Places:
             return found
     if named and sample.shape(named[0]) is None:
         return {"timestamp": named[0]}  # reading it will show which cell is no time
-    raise InputError(f"{sample.file} has no column of dates. {sample.described}\n{PLACE_THEM}")
+    raise sample.error("has no column of dates", PLACE_THEM)
 
 
 def _best_times(
@@ -68,24 +69,14 @@ def _best_times(
     if not dates:
         return {}
     day = min(dates, key=lambda n: (closing(n), n not in named, short(n), not is_day(n)))
-    clocks = [n for n in named if n != day and is_clock(sample, n)]
+    clocks = [n for n in named if n != day and sample.is_clock(n)]
     repeats = len(set(sample.columns[day])) < len(sample.columns[day])
     for n in (day + 1, day - 1):  # an unnamed clock stands beside its date
-        if n in sample.free(places) and sample.headings[n].role is None and is_clock(sample, n):
+        if n in sample.free(places) and sample.headings[n].role is None and sample.is_clock(n):
             written = ":" in sample.columns[n][0]
             if written or (repeats and n > day and len(set(sample.columns[n])) > 1):
                 clocks.append(n)
     return {"timestamp": day} | ({"time": min(clocks, key=closing)} if clocks else {})
-
-
-def is_clock(sample: Sample, place: int) -> bool:
-    if re.fullmatch(r"(?i)\W*(day|period|index|d|date)\W*", sample.names[place]):
-        return False
-    cells = sample.filled(place)[:20]
-    fits = [
-        bool(re.fullmatch(r"\d{1,6}|\d{9}", cell)) or shape_of(cell) == "clock" for cell in cells
-    ]
-    return sum(fits) > len(fits) / 2
 
 
 def marks_close(name: str) -> bool:

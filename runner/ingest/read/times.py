@@ -15,6 +15,7 @@ from runner.ingest.read.numbers import is_text, matches, read_numbers
 from runner.ingest.read.spelling import GROUPED, REORDER, SPLIT, days_by_order, time_of_day
 from runner.market.bars import Floats
 from runner.market.clock import DAY, MINUTE, NO_TIME, SECOND, Stamps
+from runner.market.spec import DatasetSpec
 from runner.wording import quoted
 
 _NUMBER = r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$"
@@ -36,21 +37,16 @@ class Times:
 
 @dataclass(frozen=True)
 class TimeReader:
-    order: str | None  # dataset.date_order
+    spec: DatasetSpec
     where: Callable[[int], str]  # a row's file and line
     findings: Findings
 
     def read(self, stamps: pa.ChunkedArray, clocks: pa.ChunkedArray | None = None) -> Times:
         times = self._stamps(stamps, as_written=clocks is not None)
-        wall = times.wall
         if clocks is not None:
-            clock = self._clocks(_as_clock_text(clocks))
-            known = (wall != NO_TIME) & (clock.wall != NO_TIME)
-            wall = np.where(known, wall // DAY * DAY + clock.wall, NO_TIME)
-            times = clock
-        if len(wall) and (wall.min() < _EARLIEST or wall.max() > _LATEST):
-            wall = np.where((wall >= _EARLIEST) & (wall <= _LATEST), wall, NO_TIME)
-        return replace(times, wall=self._rounded(wall))
+            days = np.where(times.wall == NO_TIME, NO_TIME, times.wall // DAY * DAY)
+            times = self._with_clocks(days, _as_clock_text(clocks))
+        return replace(times, wall=self._rounded(_scaled(times.wall, 1)))
 
     def _rounded(self, wall: Stamps) -> Stamps:
         """Round stamps that nearly all lie close to a whole minute, or else to a whole second.
@@ -83,8 +79,8 @@ class TimeReader:
         if pa.types.is_date(column.type):
             column = column.cast(pa.timestamp("ms"))
         if pa.types.is_timestamp(column.type):
-            counts = _integers(column)
-            return Times(_scaled(counts, _UNITS[column.type.unit]), ["Z" if column.type.tz else ""])
+            wall = _scaled(_integers(column), _UNITS[column.type.unit])
+            return Times(wall, ["Z" if column.type.tz else ""])
         if is_text(column) and matches(column[:200], GROUPED).mean() > 0.5:
             column = pc.replace_substring_regex(column, r"\D", "")
         if not is_text(column) or matches(column[:200], _NUMBER).mean() > 0.5:
@@ -104,7 +100,8 @@ class TimeReader:
         usual = int(np.quantile(whole[known], 0.5, method="lower")) if known.any() else 0
         digits = str(usual)
         if 10_000 <= usual < 80_000 and not _is_yymmdd(whole[known], fraction):
-            return Times(_from_serial(whole, fraction), [""])
+            days = _scaled(np.where(known, whole - _SPREADSHEET_1970, NO_TIME), DAY)
+            return Times(_plus(days, _from_day_fraction(fraction)), [""])
         dated = len(digits) in (10, 12, 14, 17) and "" in days_by_order(digits[:8])
         if dated or 0 <= usual < 10**8:
             text = pa.chunked_array([pa.array(whole, mask=~known).cast(pa.string())])
@@ -123,17 +120,15 @@ class TimeReader:
         wall = _scaled(whole, unit)
         if usual > 10**9:  # a small number among these is a fault, not a day in 1970
             wall[wall < 365 * DAY] = NO_TIME
-        return Times(np.where(wall == NO_TIME, NO_TIME, wall + part), ["Z"])
+        return Times(_plus(wall, part), ["Z"])
 
     def _text(self, column: pa.ChunkedArray) -> Times:
         for pattern, order in REORDER:
             if matches(column[:200], pattern).any():
                 column = pc.replace_substring_regex(column, pattern, order)
         parts = pc.extract_regex(column, SPLIT)
-        days = self._days(pc.struct_field(parts, "date"))
-        clock = self._clocks(pc.struct_field(parts, "clock"))
-        known = (days != NO_TIME) & (clock.wall != NO_TIME)
-        return replace(clock, wall=np.where(known, days * DAY + clock.wall, NO_TIME))
+        days = _scaled(self._days(pc.struct_field(parts, "date")), DAY)
+        return self._with_clocks(days, pc.struct_field(parts, "clock"))
 
     def _spellings(self, column: pa.ChunkedArray) -> tuple[list[str | None], NDArray[np.int32]]:
         distinct = pc.unique(column)
@@ -144,13 +139,13 @@ class TimeReader:
             )
         return distinct.to_pylist(), np.asarray(pc.index_in(column, distinct))
 
-    def _clocks(self, column: pa.ChunkedArray) -> Times:
-        spellings, place = self._spellings(column)
+    def _with_clocks(self, days: Stamps, clocks: pa.ChunkedArray) -> Times:
+        spellings, place = self._spellings(clocks)
         read = [(None if s is None else time_of_day(s)) or (NO_TIME, "") for s in spellings]
         zones = sorted({zone for after, zone in read if after != NO_TIME}) or [""]
         number = {zone: n for n, zone in enumerate(zones)}
         zone = np.array([number.get(zone, 0) for _, zone in read], np.int32)
-        wall = np.array([after for after, _ in read], np.int64)[place]
+        wall = _plus(days, np.array([after for after, _ in read], np.int64)[place])
         return Times(wall, zones, zone[place] if len(zones) > 1 else None)
 
     def _days(self, column: pa.ChunkedArray) -> Stamps:
@@ -162,8 +157,8 @@ class TimeReader:
             return f"{quoted(spellings[n])} ({self.where(int(np.argmax(place == n)))})"
 
         dotted = all(re.fullmatch(r"\d+\. ?\d+\. ?\d{4}", spellings[n] or "") for n in doubtful)
-        order = self._settle(doubtful, dotted, show) if doubtful else ""
-        found = [days.get(self.order or order, days.get("", NO_TIME)) for days in readings]
+        order = self._settle(doubtful, dotted, show) if doubtful else self.spec.date_order or ""
+        found = [days.get(order, days.get("", NO_TIME)) for days in readings]
         return np.array(found, np.int64)[place]
 
     def _settle(
@@ -171,16 +166,16 @@ class TimeReader:
     ) -> str:
         """The one order of day, month and year that fits every date."""
         misfits = {o: [n for n, days in readings.items() if o not in days] for o in _MEANING}
-        best = self.order or min(misfits, key=lambda order: len(misfits[order]))
+        best = self.spec.date_order or min(misfits, key=lambda order: len(misfits[order]))
         if misfits[best]:
-            cause = f"dataset.date_order={best}" if self.order else "the other dates"
+            cause = f"dataset.date_order={best}" if self.spec.date_order else "the other dates"
             raise InputError(
                 f"The date {show(misfits[best][0])} does not have the {_MEANING[best]} first, "
                 f"which goes against {cause}.\nWrite all dates one way, best as 2024-01-31, or "
                 "correct dataset.date_order."
             )
-        if self.order:
-            return self.order
+        if self.spec.date_order:
+            return self.spec.date_order
         fits = {o: [days[o] for days in readings.values()] for o in _MEANING if not misfits[o]}
         if len(readings) > 1:
             # Rule out orders that swap day and year: they put consecutive days a year apart.
@@ -209,10 +204,13 @@ def _integers(column: pa.ChunkedArray) -> Stamps:
 
 
 def _scaled(counts: Stamps, unit: int | Stamps) -> Stamps:
-    if isinstance(unit, int) and unit == 1:
-        return counts
+    """Multiply by the unit. A time before 1901 or after 2200 becomes NO_TIME."""
     fits = (counts >= _EARLIEST // unit) & (counts <= _LATEST // unit)
     return np.where(fits, counts * unit, NO_TIME)
+
+
+def _plus(stamps: Stamps, spans: Stamps) -> Stamps:
+    return np.where((stamps == NO_TIME) | (spans == NO_TIME), NO_TIME, stamps + spans)
 
 
 def _whole_and_fraction(column: pa.ChunkedArray) -> tuple[Stamps, Floats]:
@@ -236,11 +234,6 @@ def _is_yymmdd(whole: Stamps, fraction: Floats) -> bool:
     days = np.unique(whole)
     dates = len(days) > 40 and all("ymd" in days_by_order(f"{day:06}") for day in days[:400])
     return dates and not fraction.any()
-
-
-def _from_serial(whole: Stamps, fraction: Floats) -> Stamps:
-    days = _scaled(np.where(whole == NO_TIME, NO_TIME, whole - _SPREADSHEET_1970), DAY)
-    return np.where(days == NO_TIME, NO_TIME, days + _from_day_fraction(fraction))
 
 
 def _from_day_fraction(fraction: Floats) -> Stamps:

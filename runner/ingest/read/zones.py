@@ -1,6 +1,5 @@
 """Converts local times to UTC, across changes of daylight saving time."""
 
-from collections.abc import Callable
 from datetime import UTC, tzinfo
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from runner.errors import InputError
 from runner.ingest.findings import Findings
 from runner.ingest.read.spelling import zone_in
-from runner.ingest.read.times import Times
+from runner.ingest.read.times import TimeReader, Times
 from runner.market.bars import Mask, iso
 from runner.market.clock import DAY, NO_TIME, Stamps, from_wall
 from runner.market.spec import DatasetSpec, zone_named
@@ -21,17 +20,12 @@ NO_ZONE = (
 _NO_SUMMER_TIME = {"EST": "America/New_York", "MST": "America/Denver"}
 
 
-def to_utc(
-    times: Times,
-    heading: str | None,
-    spec: DatasetSpec,
-    where: Callable[[int], str],
-    findings: Findings,
-) -> tuple[Stamps, Mask]:
+def to_utc(times: Times, heading: str | None, reader: TimeReader) -> tuple[Stamps, Mask]:
     """Return the stamps in UTC, and a mask of those that `dataset.clock_change=drop` drops.
 
     `heading` is the zone that the column's name gives, if any.
     """
+    spec, where, findings = reader.spec, reader.where, reader.findings
     unsettled = np.zeros(len(times.wall), bool)
     if spec.timezone not in (None, "UTC") and all(zone_in(text) for text in times.zones):
         findings.noticed(
@@ -57,11 +51,17 @@ def to_utc(
                 "Set dataset.timezone for such stamps, as in dataset.timezone=Asia/Kolkata."
             )
         zone = zone or _fallback(heading, spec, findings)
-        stamps[rows], doubtful = _settle(times.wall[rows], zone)
-        if doubtful.any():
-            rows = rows[doubtful]
-            stamps[rows] = _choose(times.wall[rows], zone, spec, where(rows[0]), findings)
-            unsettled[rows] = spec.clock_change == "drop"
+        before, after = _readings(times.wall[rows], zone)
+        stamps[rows] = (np.maximum if spec.clock_change == "later" else np.minimum)(before, after)
+        if len(doubtful := rows[before != after]) == 0:
+            continue
+        if spec.clock_change is None:
+            twice = bool((before < after)[before != after][0])
+            raise _ambiguous(times.wall[doubtful[0]], where(doubtful[0]), zone, twice)
+        unsettled[doubtful] = spec.clock_change == "drop"
+        if spec.clock_change != "drop":
+            count = counted(len(doubtful), "stamp")
+            findings.assumed(f"Took the {spec.clock_change} reading of {count} in a clock change.")
     return stamps, unsettled
 
 
@@ -81,10 +81,9 @@ def _fallback(heading: str | None, spec: DatasetSpec, findings: Findings) -> tzi
     return zone_named(spec.timezone or heading or "UTC") or UTC
 
 
-def _settle(wall: Stamps, zone: tzinfo) -> tuple[Stamps, Mask]:
-    """Convert to UTC, and mark the ambiguous times. The rows' order may settle a repeated hour."""
+def _readings(wall: Stamps, zone: tzinfo) -> tuple[Stamps, Stamps]:
+    """Convert to UTC as `from_wall` does, but let the rows' order settle a repeated hour."""
     before, after = from_wall(wall, zone)
-    doubtful = before != after
     twice = np.flatnonzero(before < after)
     newest_first = wall[0] > wall[-1]
     for day in np.unique(wall[twice] // DAY):
@@ -93,31 +92,16 @@ def _settle(wall: Stamps, zone: tzinfo) -> tuple[Stamps, Mask]:
         # Hourly bars repeat a stamp and never step back.
         back = np.flatnonzero(steps <= 0 if len(rows) == 2 else steps < 0)
         if len(back) == 1:
-            second = rows[back[0] + 1 :]
-            before[second] = after[second]
-            doubtful[rows] = False
-    return before, doubtful
+            first, second = np.split(rows, back + 1)
+            after[first], before[second] = before[first], after[second]
+    return before, after
 
 
-def _choose(
-    wall: Stamps, zone: tzinfo, spec: DatasetSpec, place: str, findings: Findings
-) -> Stamps:
-    before, after = from_wall(wall, zone)
-    if spec.clock_change is None:
-        time = iso(wall[0]).rstrip("Z").replace("T", " ")
-        if before[0] < after[0]:
-            raise InputError(
-                f"{time} ({place}) came twice in {zone}, as the clocks went back, and the order of "
-                "the rows does not show which is meant.\n"
-                "Set dataset.clock_change to earlier, later or drop."
-            )
-        raise InputError(
-            f"{time} ({place}) never came in {zone}, as the clocks went forward.\nCheck "
-            "dataset.timezone; if it is right, set dataset.clock_change to earlier, later or drop."
-        )
-    if spec.clock_change != "drop":
-        findings.assumed(
-            f"Took the {spec.clock_change} reading of {counted(len(wall), 'stamp')} in a "
-            "clock change."
-        )
-    return np.maximum(before, after) if spec.clock_change == "later" else np.minimum(before, after)
+def _ambiguous(wall: int, place: str, zone: tzinfo, twice: bool) -> InputError:
+    time = f"{iso(wall).rstrip('Z').replace('T', ' ')} ({place})"
+    fix = "dataset.clock_change to earlier, later or drop."
+    if twice:
+        fault = "as the clocks went back, and the order of the rows does not show which is meant"
+        return InputError(f"{time} came twice in {zone}, {fault}.\nSet {fix}")
+    fix = f"Check dataset.timezone; if it is right, set {fix}"
+    return InputError(f"{time} never came in {zone}, as the clocks went forward.\n{fix}")

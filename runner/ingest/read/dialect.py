@@ -155,17 +155,6 @@ def open_text(name: str, data: bytes) -> Text:
     return Text(name, text, separator, names, columns, filled, header, start, label)
 
 
-def open_like(name: str, data: bytes, separator: str, names: list[str]) -> Text | None:
-    """Open a file without a search, if it needs no tidying and begins with `names` and a row."""
-    lines = Lines(data)
-    if separator == " " or b'"' in data or not data.endswith(b"\n") or len(lines) < 2:
-        return None
-    header, row = _cells(lines[0], separator), _cells(lines[1], separator)
-    if header != names or len(row) != len(names) or count_numbers(row) < 4:
-        return None
-    return Text(name, lines, separator, names, [[cell] for cell in row], len(names), 0, 1, None)
-
-
 def _find_header(text: Lines, separator: str) -> tuple[list[list[str]], int | None]:
     """Split the first lines into cells, and return them with the index of the header line."""
     lines = (_cells(text[n], separator) for n in range(text.starts[:-1].searchsorted(_WINDOW)))

@@ -42,7 +42,7 @@ class Layout:
     ignored: tuple[str, ...] = ()  # the names of the other columns
     fixed_point: bool = False  # whole prices would be billionths, as Databento writes them
     last_role: str | None = None  # of the last column
-    header: list[str] | None = None  # all names, if they left the values nothing to decide
+    header: list[str] | None = None  # all names, if they settle the layout and no column is own
 
     @property
     def row_role(self) -> str:
@@ -124,7 +124,7 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
         )
     timed = [sample.names[places[role]] for role in ("timestamp", "time") if role in places]
     places = own | places
-    unused = {sample.names[n] for n in sample.free(places)}
+    others = {sample.names[n] for n in sample.free(places)} - _CODES
     return Layout(
         places,
         names,
@@ -134,7 +134,7 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
         ignored=tuple(map(sample.title, sample.others(places))),
         fixed_point="ts_event" in sample.names,
         last_role={n: role for role, n in places.items()}.get(len(sample.names) - 1),
-        header=sample.names if "timestamp" in places and not guessed and unused <= _CODES else None,
+        header=sample.names if "timestamp" in places and not (guessed or own or others) else None,
     )
 
 

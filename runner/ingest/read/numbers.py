@@ -41,6 +41,12 @@ def is_text(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
+def cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """Cast a column, but try its first cell before that, since a cast that fails is slow."""
+    column[:1].cast(kind)
+    return column.cast(kind)
+
+
 def matches(column: pa.ChunkedArray, pattern: str) -> Mask:
     found = pc.match_substring_regex(column, pattern)
     return np.asarray(found.fill_null(False) if found.null_count else found)

@@ -39,10 +39,10 @@ def parse_rows(sheets: list[Sheet], spec: DatasetSpec, findings: Findings) -> Ro
     alike: dict[object, list[Sheet]] = defaultdict(list)
     for sheet in sheets:
         if len(sheet.cells):
-            kind = (*sheet.layout.names.items(), *sheet.cells.schema.types, sheet.separator)
-            alike[kind, tuple(sheet.cells.schema.names), sheet.is_clean].append(sheet)
+            kind = (*sheet.layout.names.items(), *sheet.cells.schema.names, sheet.is_clean)
+            alike[kind, sheet.separator or tuple(sheet.cells.schema.types)].append(sheet)
     origins, groups = Origins(), list(alike.values())
-    tables = [pa.concat_tables([sheet.cells for sheet in group]) for group in groups]
+    tables = [_one_table([sheet.cells for sheet in group]) for group in groups]
     parts = [_parse(*each, origins, spec, findings) for each in zip(groups, tables, strict=True)]
     stamps, values, unreadable = zip(*parts, strict=True)
     joined = {name: _joined([each[name] for each in values]) for name in values[0]}
@@ -50,6 +50,14 @@ def parse_rows(sheets: list[Sheet], spec: DatasetSpec, findings: Findings) -> Ro
     origin = np.arange(origins.starts[-1])
     rows = Rows(_joined(stamps), joined, origin, origins, _joined(unreadable), symbols, ids)
     return rows.take(rows.stamps != NO_TIME)
+
+
+def _one_table(tables: list[pa.Table]) -> pa.Table:
+    """Join tables of the same roles. A column that is still text in any of them is so in all."""
+    kinds = zip(*(table.schema.types for table in tables), strict=True)
+    common = [each[0] if len(set(each)) == 1 else pa.string() for each in kinds]
+    schema = pa.schema(zip(tables[0].schema.names, common, strict=True))
+    return pa.concat_tables([t if t.schema == schema else t.cast(schema) for t in tables])
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import io
 import re
-import string
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -12,32 +13,41 @@ from charset_normalizer import from_bytes
 
 from runner.errors import InputError
 from runner.ingest.read.columns import Sample
-from runner.ingest.read.dialect import Text, count_numbers, has_date, open_like, open_text
+from runner.ingest.read.dialect import Text, count_numbers, has_date, open_text
 from runner.ingest.read.headings import count_prices, heading
 from runner.ingest.read.layout import Batch, Layout, Sheet, find_layout
 from runner.ingest.read.limits import damaged, empty
-from runner.ingest.read.numbers import matches
+from runner.ingest.read.numbers import cast, is_text, matches
 from runner.ingest.read.spelling import shape_of
 from runner.market.bars import PRICES
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_STAMPS = (pa.int64(), pa.timestamp("ns", "+00:00"), pa.timestamp("ns"))
 _MOST_ODD_LINES = 100_000
 _LONGEST_FOOTER = 2**16  # bytes
 _MOST_TOTALS = 5  # sum, mean and so on; more are rows that have lost their dates
+_SMALL = 2**24  # bytes, up to which rows may be parsed before they are counted
 _EXCERPT = 2**15  # bytes
 _FEW_ROWS = "most of its lines are not rows"
 _NAME_ENCODING = "name its encoding, as in dataset.encoding=cp1252"
 
 
 def read_text(name: str, data: bytes, batch: Batch) -> Sheet:
+    if batch.sheets and (sheet := _read_like(batch.sheets[-1], name, data)):
+        batch.budget.take(name, rows=sheet.rows)
+        return sheet.with_value("symbol", sheet.layout.label)
     data = _to_utf8(name, data, batch.spec.encoding)
     if not data or data.isspace():
         raise empty(name, "no text")
-    batch.budget.take(name, rows=int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))))
-    text, layout = _open(name, data, batch)
+    batch.budget.take(name, rows=data.count(b"\n"))
+    text = open_text(name, data)
+    sample = Sample(name, text.names, text.columns, encoding_guessed=batch.spec.encoding is None)
+    layout = find_layout(sample, batch.spec, batch.findings)
     end = _footer_start(text, layout)
     table, odd = _split(text, layout, end)
     table, torn, worded = _sort_out(text, layout, table, odd)
+    if text.separator == "," and b'"' not in data and batch.spec.decimal != "comma":
+        table = _typed(table)
     others = (*range(text.first_row), *worded, *range(end, len(text.lines)))
     return Sheet(
         name,
@@ -51,15 +61,47 @@ def read_text(name: str, data: bytes, batch: Batch) -> Sheet:
     ).with_value("symbol", text.label or layout.label)
 
 
-def _open(name: str, data: bytes, batch: Batch) -> tuple[Text, Layout]:
-    # Finding a layout takes longer than parsing a day's bars, so the last file's is tried first.
-    if batch.sheets and (last := batch.sheets[-1]).separator and last.layout.header:
-        text = open_like(name, data, last.separator, last.layout.header)
-        if text and has_date(text.columns[last.layout.places[last.layout.row_role]]):
-            return text, last.layout
-    text = open_text(name, data)
-    sample = Sample(name, text.names, text.columns, encoding_guessed=batch.spec.encoding is None)
-    return text, find_layout(sample, batch.spec, batch.findings)
+def _read_like(last: Sheet, name: str, data: bytes) -> Sheet | None:
+    """Read a file that has the header of the `last`, and in every row cells of the same types.
+
+    To find a layout and to look for odd lines takes longer than to parse a day's bars.
+    """
+    layout, schema = last.layout, last.cells.schema
+    if not (layout.header and last.separator == "," and len(data) < _SMALL):
+        return None
+    header = ",".join(layout.header).encode()
+    framed = data.startswith((header + b"\n", header + b"\r\n")) and data.endswith(b"\n")
+    typed = not any(is_text(last.cells[role]) for role in ("timestamp", "close"))
+    if not (framed and typed and data.isascii()) or b'"' in data or b"\0" in data:
+        return None
+    try:
+        cells = _parse(data[data.index(b"\n") + 1 :], ",", len(layout.header), layout, schema)
+    except pa.ArrowInvalid:
+        return None
+    table = pa.table(cells | {"line": np.arange(len(cells["close"]), dtype=np.int32) + 2})
+    return Sheet(name, "text, parted by commas", table, layout, separator=",")
+
+
+def _parse(
+    rows: bytes | memoryview,
+    separator: str,
+    width: int,
+    layout: Layout,
+    schema: pa.Schema,
+    on_odd: Callable[[pacsv.InvalidRow], str] | None = None,
+) -> dict[str, pa.ChunkedArray]:
+    """The cells of each role, with the type that the schema gives it."""
+    kinds = {str(n): schema.field(role).type for role, n in layout.places.items()}
+    table = pacsv.read_csv(
+        pa.BufferReader(rows),
+        # Without threads, rows are numbered.
+        pacsv.ReadOptions(column_names=[*map(str, range(width))], use_threads=False),
+        pacsv.ParseOptions(
+            delimiter=separator, ignore_empty_lines=False, invalid_row_handler=on_odd
+        ),
+        pacsv.ConvertOptions(column_types=kinds, include_columns=list(kinds), null_values=[]),
+    )
+    return {role: table[str(n)] for role, n in layout.places.items()}
 
 
 def _to_utf8(name: str, data: bytes, encoding: str | None) -> bytes:
@@ -118,34 +160,25 @@ def _split(text: Text, layout: Layout, end: int) -> tuple[pa.Table, list[int]]:
         return "skip" if len(odd) <= _MOST_ODD_LINES else "error"
 
     data, starts, first = text.lines.data, text.lines.starts, text.first_row
-    used = {str(n): pa.string() for n in layout.places.values()}
+    rows = memoryview(data)[starts[first] : starts[end]]
+    schema = pa.schema(dict.fromkeys(layout.places, pa.string()))
     try:
-        found = pacsv.read_csv(
-            pa.BufferReader(memoryview(data)[starts[first] : starts[end]]),
-            # Without threads, rows are numbered.
-            pacsv.ReadOptions(column_names=[*map(str, range(len(text.names)))], use_threads=False),
-            pacsv.ParseOptions(
-                delimiter=text.separator, ignore_empty_lines=False, invalid_row_handler=set_aside
-            ),
-            pacsv.ConvertOptions(column_types=used, include_columns=list(used), check_utf8=False),
-        )
+        cells = _parse(rows, text.separator, len(text.names), layout, schema, set_aside)
     except pa.ArrowException as error:
         raise damaged(text.name, _FEW_ROWS if len(odd) > _MOST_ODD_LINES else error) from error
-    if len(found) + len(odd) != end - first:  # an open quotation mark swallows the rows after it
+    if len(cells["close"]) + len(odd) != end - first:  # an open quote swallows the rows after it
         line = next((n for n in text.lines.open_quotes() if n >= first), first) + 1
         raise InputError(
             f"{text.name}, line {line:,}, has a quotation mark that is not closed on that line.\n"
             "Close or remove it."
         )
-    cells = {role: found[str(n)] for role, n in layout.places.items()}
-    if not data.isascii() or any(space in data for space in b" \t\f\v"):
-        cells = {role: pc.utf8_trim_whitespace(column) for role, column in cells.items()}
+    cells = {role: pc.utf8_trim_whitespace(column) for role, column in cells.items()}
     lines = np.delete(np.arange(1, end + 1, dtype=np.int32), odd)[first:]
     table, times = pa.table(cells | {"line": lines}), cells[layout.row_role]
-    if all(edge and edge[0] in string.digits for edge in pc.min_max(times).as_py().values()):
-        return table, odd  # every row's time begins with a digit
     # Blank rows, and the repeated headers of files that were joined end to end, have no digits.
-    digits = matches(times, r"\d") | matches(cells["open"], r"\d") | matches(cells["close"], r"\d")
+    if (digits := matches(times, r"\d")).all():
+        return table, odd
+    digits = digits | matches(cells["open"], r"\d") | matches(cells["close"], r"\d")
     worded = lines[~digits & (matches(times, ".") | matches(cells["close"], "."))]
     if len(worded) > _MOST_ODD_LINES:
         raise damaged(text.name, _FEW_ROWS)
@@ -176,3 +209,17 @@ def _sort_out(
     if whole:
         table = pa.concat_tables([table, pa.Table.from_pylist(whole, table.schema)]).sort_by("line")
     return table, torn, worded
+
+
+def _typed(table: pa.Table) -> pa.Table:
+    """Parse the plain numbers and stamps at once, since text takes thrice the memory."""
+    cells = dict(zip(table.schema.names, table.columns, strict=True))
+    kinds = dict.fromkeys(PRICES, pa.float64()) | {"volume": pa.int64()}
+    if matches(cells["close"][:1], r"^\d{1,3}\.\d{3}$").any():
+        return table  # all files together have to show whether this point parts thousands
+    with suppress(pa.ArrowInvalid):
+        cells |= {role: cast(cells[role], kind) for role, kind in kinds.items() if role in cells}
+    for kind in _STAMPS if "timestamp" in cells and "time" not in cells else ():
+        with suppress(pa.ArrowInvalid):
+            return pa.table(cells | {"timestamp": cast(cells["timestamp"], kind)})
+    return pa.table(cells)

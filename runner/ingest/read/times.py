@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from runner.errors import InputError
 from runner.ingest.findings import Findings
-from runner.ingest.read.numbers import is_text, matches, read_numbers
+from runner.ingest.read.numbers import cast, is_text, matches, read_numbers
 from runner.ingest.read.spelling import GROUPED, REORDER, SPLIT, days_by_order, time_of_day
 from runner.market.bars import Floats
 from runner.market.clock import DAY, MINUTE, NO_TIME, SECOND, Stamps
@@ -86,12 +87,8 @@ class TimeReader:
         if not is_text(column) or matches(column[:200], _NUMBER).mean() > 0.5:
             return self._numbers(column)
         for zone in (None,) if as_written else (None, "UTC"):
-            try:
-                kind = pa.timestamp("ns", zone)
-                column[:1].cast(kind)  # a failing cast of the whole column is slow
-                return self._stamps(column.cast(kind))
-            except pa.ArrowInvalid:
-                continue
+            with suppress(pa.ArrowInvalid):
+                return self._stamps(cast(column, pa.timestamp("ns", zone)))
         return self._text(column)
 
     def _numbers(self, column: pa.ChunkedArray) -> Times:

@@ -69,7 +69,7 @@ def read_dataset(
         spec = replace(spec, symbol=None if spec.symbol.isdigit() else wanted_root(spec))
     in_names = {sheet.facts.get("instrument") or root_in_name(sheet.name) for sheet in sheets}
     rows = parse_rows(sheets, spec, findings)
-    del sheets  # a file's text is several times the size of its numbers
+    del sheets  # their cells take as much memory as the rows, or more
     pa.default_memory_pool().release_unused()
 
     rows, root = choose_product(rows, spec, findings)

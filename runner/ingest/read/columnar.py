@@ -51,7 +51,7 @@ def _sheet(name: str, kind: str, table: pa.Table, spec: DatasetSpec, findings: F
     if facts.get("clean"):
         spec = replace(spec, columns=None)
     table = table.select([n for n, c in enumerate(table.columns) if not _has_long_cells(c)])
-    cells = [_as_text(column[:_SAMPLE]) for column in table.columns]
+    cells = [as_text(column[:_SAMPLE]) for column in table.columns]
     layout = find_layout(Sample(name, table.column_names, cells), spec, findings)
     chosen = {}
     for role, n in layout.places.items():
@@ -118,7 +118,7 @@ def _feather(name: str, data: bytes, budget: ReadBudget) -> pa.Table:
     return table
 
 
-def _as_text(column: pa.ChunkedArray) -> list[str]:
+def as_text(column: pa.ChunkedArray) -> list[str]:
     suffix = "Z" if getattr(column.type, "tz", None) else ""
     if suffix or pa.types.is_duration(column.type):  # a zone's name needs the system's zone files
         column = column.cast(pa.int64()).cast(pa.timestamp(column.type.unit))

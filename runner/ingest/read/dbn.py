@@ -41,7 +41,7 @@ def read_dbn(name: str, data: bytes, budget: ReadBudget) -> Sheet:
     except (dbn.DBNError, ValueError, OverflowError) as error:
         raise damaged(name, error) from error
     if len(records) == 0:
-        raise empty(name, "a DBN header but no bars")
+        raise empty(name, "a DBN header but no bars for its symbols and period")
     if len(lengths := {_SECONDS.get(kind) for kind in np.unique(records["rtype"])}) > 1:
         raise InputError(f"{name} mixes bars of several lengths. Export one schema: ohlcv-1m.")
     cells = {role: np.ascontiguousarray(records[field]) for role, field in _NAMES.items()}

@@ -42,7 +42,7 @@ class Layout:
     ignored: tuple[str, ...] = ()  # the names of the other columns
     fixed_point: bool = False  # whole prices would be billionths, as Databento writes them
     last_role: str | None = None  # of the last column
-    header: list[str] | None = None  # all names, if they settle the layout and no column is own
+    header: list[str] | None = None  # all names, if any file with them has this layout
 
     @property
     def row_role(self) -> str:
@@ -124,6 +124,7 @@ def find_layout(sample: Sample, spec: DatasetSpec, findings: Findings) -> Layout
         )
     timed = [sample.names[places[role]] for role in ("timestamp", "time") if role in places]
     places = own | places
+    # Another file's values could give an unused column a role. Own columns stay text.
     others = {sample.names[n] for n in sample.free(places)} - _CODES
     return Layout(
         places,

@@ -43,7 +43,7 @@ class EmptyFileError(InputError):
 
 
 def empty(name: str, content: str) -> EmptyFileError:
-    return EmptyFileError(f"{name} is empty: it has {content}.\nCheck the export, and repeat it.")
+    return EmptyFileError(f"{name} is empty: it has {content}.\nExport the bars again.")
 
 
 def damaged(name: str, reason: object) -> InputError:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from runner.errors import InputError
 from runner.ingest.checks import drop_bad
 from runner.ingest.findings import Findings
+from runner.ingest.read.columnar import as_text
 from runner.ingest.read.layout import OWN, Sheet
 from runner.ingest.read.limits import damaged
 from runner.ingest.read.numbers import (
@@ -118,9 +119,8 @@ def _parse(
             _refuse_cut(sheet, spec)
 
     if len(timeless := np.flatnonzero(stamps == NO_TIME)):
-        found = (column[timeless[0]] for column in written)
-        shown = (cell.value if pa.types.is_temporal(cell.type) else cell for cell in found)
-        example = f"{quoted(' '.join(map(str, shown)))} at {where(timeless[0])}"
+        shown = " ".join(as_text(column[timeless[0] :][:1])[0] for column in written)
+        example = f"{quoted(shown)} at {where(timeless[0])}"
         fix = "Write times as 2024-01-31 09:30:00, or name their column with dataset.columns"
         drop_bad(len(timeless), len(cells), "without a readable time", example, fix, spec, findings)
     findings.dropped(int(unsettled.sum()), "in a clock change")

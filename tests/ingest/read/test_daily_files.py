@@ -49,7 +49,12 @@ def test_one_file_in_another_form_gives_the_same_bars(tmp_path, form, number):
 @pytest.mark.parametrize("line", [2, 20])
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [(",7,", ",7,x", "no number"), ("-03-", "-33-", "readable time"), (",33", "", "too few")],
+    [
+        (",7,", ",7,x", "no number"),
+        ("-03-", "-33-", "readable time"),
+        ("2024", "1824", "1824-03-13"),
+        (",33", "", "too few"),
+    ],
 )
 def test_a_bad_row_in_one_file_is_named(tmp_path, line, old, new, message):
     lines = databento(DAYS[2]).splitlines(keepends=True)

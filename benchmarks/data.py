@@ -30,7 +30,7 @@ from runner.market.splits import split
 
 BARS = 128 * 1380  # the sessions in 180 days
 DAYS = 4640  # the days with trading in fifteen years
-ROUNDS = 7
+ROUNDS, DAILY_ROUNDS = 7, 3
 PRICES = ["open", "high", "low", "close"]
 ZONE = "America/Chicago"
 
@@ -172,9 +172,9 @@ def plain_pyarrow(folder):
     return [pyarrow.csv.read_csv(file, options) for file in sorted(folder.iterdir())]
 
 
-def least_seconds(runs, rounds=ROUNDS):
+def least_seconds(runs):
     seconds = {name: [] for name in runs}
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         for name, (work, path) in runs.items():
             start = time.process_time()
             work(path)
@@ -182,13 +182,19 @@ def least_seconds(runs, rounds=ROUNDS):
     return {name: min(each) for name, each in seconds.items()}
 
 
-def peak_gb(work, path):
+def in_fresh_process(work, path):
+    """The CPU seconds and the peak GB of work that finds no memory left over from other work."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(own_peak_gb, work, path).result()
+        return fresh.submit(seconds_and_peak, work, path).result()
 
 
-def own_peak_gb(work, path):
+def seconds_and_peak(work, path):
+    start = time.process_time()
     work(path)
+    return time.process_time() - start, peak_gb()
+
+
+def peak_gb():
     status = Path("/proc/self/status")
     if status.exists():  # there, the portable figure below includes the parent's peak
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
@@ -205,23 +211,22 @@ def measure(name, path, larger=None):
     ratios = {f"{name}_time_vs_pandas": seconds["ours"] / seconds["pandas"]}
     if larger:
         ratios[f"{name}_10x_time"] = seconds["ten times the rows"] / seconds["ours"]
-        ratios[f"{name}_10x_peak_gb"] = peak_gb(ours, larger)
+        ratios[f"{name}_10x_peak_gb"] = in_fresh_process(ours, larger)[1]
     return ratios
 
 
-def measure_daily_files(folder):
-    tenth, whole = folder / "tenth", folder / "whole"
-    write_daily_files(tenth, DAYS // 10)
-    write_daily_files(whole, DAYS)
+def measure_daily_files(whole, tenth):
     runs = {"ours": (clean_bars, whole), "pyarrow": (plain_pyarrow, whole)}
-    seconds = least_seconds(runs | {"a tenth": (clean_bars, tenth)}, rounds=2)
+    runs["a tenth"] = (clean_bars, tenth)
+    rounds = [{name: in_fresh_process(*runs[name]) for name in runs} for _ in range(DAILY_ROUNDS)]
+    seconds = {name: min(each[name][0] for each in rounds) for name in runs}
     sizes = [file.stat().st_size for file in whole.iterdir()]
     times = ", ".join(f"{key} {value:.2f} s" for key, value in seconds.items())
     print(f"{len(sizes):,} daily files of {sum(sizes) / 1e6:.0f} MB: {times}")
     return {
         "daily_time_vs_pyarrow": seconds["ours"] / seconds["pyarrow"],
         "daily_time_per_bar_vs_a_tenth": seconds["ours"] / seconds["a tenth"] / 10,
-        "daily_peak_gb": peak_gb(clean_bars, whole),
+        "daily_peak_gb": rounds[0]["ours"][1],
     }
 
 
@@ -238,7 +243,10 @@ def main(files):
             ratios |= measure(name, path, larger)
     if files in ([], ["daily"]):
         with tempfile.TemporaryDirectory() as folder:
-            ratios |= measure_daily_files(Path(folder))
+            whole, tenth = Path(folder, "whole"), Path(folder, "tenth")
+            write_daily_files(whole, DAYS)
+            write_daily_files(tenth, DAYS // 10)
+            ratios |= measure_daily_files(whole, tenth)
     print(json.dumps({key: round(value, 2) for key, value in ratios.items()}))
 
 

@@ -207,11 +207,11 @@ def _refuse_mixed_lengths(rows: Rows) -> None:
     """Refuse files whose bars have different lengths, such as one minute and five."""
     if len(rows.origins.files) < 2:
         return
-    found, starts = [], np.flatnonzero(np.diff(rows.origins.file_of(rows.origin))) + 1
-    for start, stamps in zip([0, *starts], np.split(rows.stamps, starts), strict=True):
+    found = []  # the rows still stand file after file
+    each = np.split(rows.stamps, np.searchsorted(rows.origin, rows.origins.starts[1:-1]))
+    for name, stamps in zip(rows.origins.files, each, strict=True):
         steps = np.diff(stamps := np.sort(stamps))
         if np.count_nonzero(steps) >= 20:
-            name = rows.origins.files[rows.origins.file_of(rows.origin[start])]
             # A thin contract skips many bars, so a file's bars are no longer than this.
             found.append((int(np.gcd.reduce(steps)), usual_step(stamps) or 0, name))
     if found:

@@ -75,7 +75,8 @@ def read_dataset(
     rows, root = choose_product(rows, spec, findings)
     rows, by_expiry = tell_contracts(rows, spec, findings)
     rows = check_rows(rows, spec, findings)
-    rows = check_series(follow_front_month(rows, by_expiry, findings), clean, spec, findings)
+    rows = follow_front_month(rows, by_expiry, findings)
+    rows = check_series(rows, clean, spec, findings)
 
     step = stated_step or usual_step(rows.stamps)
     if step is None:

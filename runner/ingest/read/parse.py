@@ -123,10 +123,12 @@ def _parse(
         example = f"{quoted(shown)} at {where(timeless[0])}"
         fix = "Write times as 2024-01-31 09:30:00, or name their column with dataset.columns"
         drop_bad(len(timeless), len(cells), "without a readable time", example, fix, spec, findings)
-    findings.dropped(int(unsettled.sum()), "in a clock change")
-    stamps = np.where(unsettled, NO_TIME, stamps)
+    if unsettled.any():
+        findings.dropped(int(unsettled.sum()), "in a clock change")
+        stamps = np.where(unsettled, NO_TIME, stamps)
     if spec.stamps == "close" or (spec.stamps is None and layout.marks_close):
-        stamps[stamps != NO_TIME] = _starts(stamps[stamps != NO_TIME], findings)
+        stamps, known = stamps.copy(), stamps != NO_TIME
+        stamps[known] = _starts(stamps[known], findings)
     return stamps, values, unreadable
 
 

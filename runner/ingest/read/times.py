@@ -116,7 +116,7 @@ class TimeReader:
         part = np.rint(fraction * unit / 1000).astype(np.int64) * 1000
         wall = _scaled(whole, unit)
         if usual > 10**9:  # a small number among these is a fault, not a day in 1970
-            wall[wall < 365 * DAY] = NO_TIME
+            wall = np.where(wall < 365 * DAY, NO_TIME, wall)
         return Times(_plus(wall, part), ["Z"])
 
     def _text(self, column: pa.ChunkedArray) -> Times:
@@ -203,6 +203,8 @@ def _integers(column: pa.ChunkedArray) -> Stamps:
 def _scaled(counts: Stamps, unit: int | Stamps) -> Stamps:
     """Multiply by the unit. A time before 1901 or after 2200 becomes NO_TIME."""
     fits = (counts >= _EARLIEST // unit) & (counts <= _LATEST // unit)
+    if np.all(unit == 1) and fits.all():
+        return counts  # which saves a copy
     return np.where(fits, counts * unit, NO_TIME)
 
 

@@ -43,6 +43,7 @@ class Finished:
     variable_weights: dict[str, float] | None = None
     withheld: Showing | None = None  # as in `Result`
     remarks: tuple[str, ...] = ()  # the same
+    input_effects: dict[str, float] | None = None  # the same
 
 
 class Kind(ABC, Generic[W, P]):

@@ -13,11 +13,11 @@ import tract
 
 import runner
 from runner.ingest.load import load_bars
-from runner.kinds.network.portable import check
+from runner.kinds.portable import check
 from runner.market.spec import DatasetSpec
 
 SHARED = Path(__file__).parents[2] / "shared/data"
-MODELS = ("mamba2", "tft", "dqn", "ppo")
+MODELS = ("mamba2", "tft", "trees", "dqn", "ppo")
 AROUND = 1000  # bars on each side of an event
 
 
@@ -55,7 +55,8 @@ def make_it_trade(predictor, bars):
 def measure(name, folder):
     job = (f"model={name}", "dataset=nq", f"dataset.dir={SHARED / 'bars'}", "search=none")
     # Without costs the models trade, so that their positions are worth comparing.
-    free = ("dataset.fee_usd=0", "dataset.slippage_ticks=0", "train.epochs=3", "output=json")
+    free = ("dataset.fee_usd=0", "dataset.slippage_ticks=0", "output=json")
+    job += () if name == "trees" else ("train.epochs=3",)  # more epochs make more trees to run
     predictor = runner.run(*job, *free, f"store={folder}/runs").model
     samples = around_a_roll_and_a_clock_change(SHARED, predictor.bars_needed, AROUND)
     make_it_trade(predictor, samples[0])

@@ -68,7 +68,7 @@ def forked(*args, doom=None):
     store. Unlike a kill from outside, that moment does not depend on the machine's load.
     """
     context = multiprocessing.get_context("forkserver")
-    heavy = ("cli", "workflow.pipeline", "tasks.run", "kinds.network.refit")
+    heavy = ("cli", "workflow.pipeline", "tasks.run", "kinds.refit")
     context.set_forkserver_preload([f"runner.{name}" for name in heavy])
     process = context.Process(target=_child, args=(args, dict(os.environ), Path.cwd(), doom))
     process.start()

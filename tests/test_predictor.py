@@ -27,11 +27,15 @@ TABLE = small_bars().to_table()
 PLAIN = small_bars().table
 
 
+def fitted(model, weights, dataset):
+    return NetworkPredictor.assemble(model, model.params, [weights], dataset).choose_rule(dataset)
+
+
 @cache
 def trained(name):
     model = preset(name) if name == "tft" else small(name, learning_rate=1e-2)
     outcome = run(model, TrainSpec(1, 20))
-    predictor = NetworkPredictor.fit(model, model.params, outcome.weights, small_market())
+    predictor = fitted(model, outcome.weights, small_market())
     return predictor, outcome, predictor.predict(TABLE)
 
 
@@ -86,7 +90,7 @@ def test_other_test_bars_give_the_same_bundle(name):
     model, bundles = small(name), []
     for dataset in (small_market(), make_dataset(replace(small_bars(), table=other), 5)):
         weights = run(model, dataset=dataset).weights
-        bundles.append(NetworkPredictor.fit(model, model.params, weights, dataset).to_files())
+        bundles.append(fitted(model, weights, dataset).to_files())
     assert bundles[0] == bundles[1]
 
 

@@ -41,8 +41,8 @@ def fit(name: str, dataset: Dataset, seed: int) -> tuple[NetworkPredictor, float
     )
     spent = time.process_time() - began
     print(f"{name}: {len(outcome.epochs)} epochs in {spent:.0f} CPU seconds", file=sys.stderr)
-    best = (model, model.params, outcome.weights, dataset)
-    return NetworkPredictor.fit(*best, rivals=len(outcome.epochs)), outcome.objective
+    predictor = NetworkPredictor.assemble(model, model.params, [outcome.weights], dataset)
+    return predictor.choose_rule(dataset, rivals=len(outcome.epochs)), outcome.objective
 
 
 def predict(predictor: NetworkPredictor, bars: Bars, rows: range) -> pa.Table:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from runner.errors import InputError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -51,20 +53,20 @@ class Kind(ABC, Generic[W, P]):
 
     has_export = True  # whether a promoted model should have one
 
+    @abstractmethod
     def checked(self, job: Job, among_others: bool) -> Job:
         """Refuse a config that this kind cannot run. Called as each job is composed.
 
         `among_others`, keys that are meant for the command's other models are set aside instead.
         """
-        return job
 
+    @abstractmethod
     def pinned(self, job: Job) -> ModelSpec:
         """The job's model, with the checksum of any files that its config only points to."""
-        return job.model
 
+    @abstractmethod
     def identity(self, job: Job) -> dict[str, Any]:
         """What counts in a run's id, besides the model's name and settings: a version, or files."""
-        return {}
 
     def preflight(self, job: Job) -> None:
         """Try on this machine what could fail on a rented one. Called before money is spent."""
@@ -126,3 +128,10 @@ class Kind(ABC, Generic[W, P]):
     @abstractmethod
     def export(self, model: P, bars: Bars | None) -> Exported:
         """A loaded model as the files in `bundle.EXPORTED`, checked also on `bars`."""
+
+
+def without_pool(job: Job, among_others: bool, reason: str) -> Job:
+    """For `checked`, where a job cannot use `dataset.pool` for this reason."""
+    if job.dataset.pool and not among_others:
+        raise InputError(f"{job.model.name} cannot use dataset.pool: {reason}. Leave it out.")
+    return replace(job, dataset=replace(job.dataset, pool=()))

@@ -18,6 +18,10 @@ from runner.store.files import Store, to_json
 
 FORMAT = 2
 FACTS = "model.json"
+TOO_NEW = (
+    "was made by a release of spotswarm that this one cannot follow. Use the release that made it, "
+    "or train again."
+)
 
 
 def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> ModelFacts:
@@ -58,10 +62,7 @@ def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> M
 def read_facts(files: Mapping[str, bytes], folder: Store) -> ModelFacts:
     facts: ModelFacts = json.loads(files[FACTS])
     if facts["format"] > FORMAT or facts["features"]["version"] != VERSION:
-        raise InputError(
-            f"{folder.root} was made by a release of spotswarm that this one cannot follow. "
-            "Use the release that made it, or train again."
-        )
+        raise InputError(f"{folder.root} {TOO_NEW}")
     return facts
 
 

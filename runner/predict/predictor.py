@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import ClassVar, Self
 
@@ -13,14 +14,18 @@ from runner.ingest.frames import Frame, is_frame, read_bars
 from runner.ingest.jumps import likely_rolls
 from runner.market.bars import PRICES, Bars, from_iso, is_clean
 from runner.market.clock import SECOND
-from runner.market.dataset import Target
+from runner.market.dataset import Dataset, Target, make_dataset
 from runner.market.features import FeatureSet
+from runner.market.splits import Splits
 from runner.market.trading_hours import TradingHours
 from runner.predict.history import History
 from runner.predict.recent import accept
 from runner.result import ModelFacts
 from runner.space import Point
+from runner.store.files import Store
 from runner.train.rule import Rule
+
+QUANTILE_COLUMNS = ("q10", "q50", "q90")
 
 
 class Predictor(ABC):
@@ -57,9 +62,23 @@ class Predictor(ABC):
 
     def under(self, hours: TradingHours) -> Self:
         """The same model, keeping other hours."""
+        return self.with_facts(self.facts | {"trading": asdict(hours)})
+
+    def with_facts(self, facts: ModelFacts) -> Self:
         other = copy.copy(self)
-        other.facts = self.facts | {"trading": asdict(hours)}
+        other.facts = facts
         return other
+
+    def with_history(self, files: Mapping[str, bytes], folder: Store, store: Store) -> Self:
+        """Read its history from the bundle at `folder`. Its run may be in `store`."""
+        self.history = History.of(files, [folder.parent.parent, store])
+        return self
+
+    def dataset_of(self, bars: Bars, splits: Splits | None = None) -> Dataset:
+        """Other bars, made ready for learning as its own were."""
+        target = self.target.name if self.target else None
+        dataset = make_dataset(bars, self.facts["horizon"], self.feature_set, target, splits=splits)
+        return dataset.under(self.hours)
 
     def learnt_rows(self, bars: Bars) -> range:
         """The rows of `bars` that lie in the period which it was trained or tuned on.
@@ -130,4 +149,4 @@ def predict_rows(predictor: Predictor, bars: Bars, rows: range) -> pa.Table:
 
 def quantiles_of(predictions: pa.Table) -> NDArray[np.float64]:
     """A forecaster's predictions as (rows, 3)."""
-    return np.column_stack([predictions[name] for name in ("q10", "q50", "q90")])
+    return np.column_stack([predictions[name] for name in QUANTILE_COLUMNS])

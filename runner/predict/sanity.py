@@ -5,6 +5,7 @@ and never that it is better.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from runner.market.bars import Bars
-from runner.market.dataset import Dataset, make_dataset
+from runner.market.dataset import Dataset
 from runner.market.profit import gross_profit, net_profit, pinball, sides_traded
 from runner.predict.predictor import Predictor, predict_rows, quantiles_of
 
@@ -28,9 +29,7 @@ class RefitCheck(TypedDict):
 
 
 def check_refit(refit: Predictor, parent: Predictor, bars: Bars) -> RefitCheck:
-    target = parent.target.name if parent.target else None
-    dataset = make_dataset(bars, parent.facts["horizon"], parent.feature_set, target)
-    dataset = dataset.under(parent.hours)
+    dataset = parent.dataset_of(replace(bars, pool=()))
     tables = [predict_rows(each, bars, dataset.splits.test) for each in (refit, parent)]
     share = agreement(*(table["position"].to_numpy() for table in tables))
     fault = _fault(tables, dataset)

@@ -221,7 +221,9 @@ def test_a_glob_takes_the_large_model_only_by_its_name():
 
 
 def test_a_sweep_is_every_combination():
-    jobs = Composer().jobs(["model=glob(*,exclude=[tft,mamba2])", "seed=range(2)"], multirun=True)
+    jobs = Composer().jobs(
+        ["model=glob(*,exclude=[tft,mamba2,trees])", "seed=range(2)"], multirun=True
+    )
     assert [(j.model.name, j.seed) for j in jobs] == [
         ("dqn", 0),
         ("dqn", 1),

@@ -13,9 +13,10 @@ import runner
 from runner.ingest.frames import as_path
 from runner.ingest.load import load_bars
 from runner.judge.replay import Replay
-from runner.kinds.network.portable import check
-from runner.kinds.network.portable.model import build_model
+from runner.kinds.network.export import cores
 from runner.kinds.network.predictor import NetworkPredictor
+from runner.kinds.portable import check
+from runner.kinds.portable.model import build_model
 from runner.market.environment import TradingEnvironment
 from runner.market.profit import net_profit
 from runner.market.spec import DatasetSpec, TradingSpec
@@ -79,7 +80,7 @@ def account(frame, positions):
 def trading(name):
     """A barely trained model that is in the market most of the time."""
     model = small(name)
-    fitted = NetworkPredictor.fit(model, model.params, run(model).weights, small_market())
+    fitted = NetworkPredictor.assemble(model, model.params, [run(model).weights], small_market())
     fitted.facts["rule"] = None if name == "ppo" else asdict(Rule(0.0, 0.0))
     return fitted
 
@@ -159,5 +160,5 @@ def test_the_export_is_flat_before_an_early_close_on_another_clock():
     bars = replace(bars, table=bars.table.slice(noon - 19 - needed, needed + 99))
     held = model.predict(bars.to_table())["position"].to_pylist()
     assert any(held[:18]) and not any(held[18:50]) and any(held[50:])
-    exported = check.onnx_runtime(build_model(model, {}, False).SerializeToString())
+    exported = check.onnx_runtime(build_model(model, {}, cores(model)[-1]).SerializeToString())
     assert check.compare(model, exported, bars).same_positions == len(held)

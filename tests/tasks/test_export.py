@@ -8,7 +8,7 @@ import safetensors
 
 import runner
 from benchmarks.export import around_a_roll_and_a_clock_change, in_tract
-from runner.kinds.network.portable import check, features
+from runner.kinds.portable import check, features
 from tests.columns import frame_with_flow, saved
 from tests.drive import MODELS, ONCE, ROOT, spotswarm
 
@@ -19,14 +19,14 @@ LAYERS = {
     "tft": "encoder.weight_ih_l0",
     "gru": "gru.bias_hh_l0",
 }
-LAYERS |= {"dqn": "network.0.weight", "ppo": "actor.1.bias"}
+LAYERS |= {"dqn": "network.0.weight", "ppo": "actor.1.bias", "trees": "leaves"}
 
 
 def trained(*overrides):
     return spotswarm(*overrides, "output=json").record["run_id"]
 
 
-@pytest.mark.parametrize("name", [*MODELS, "gru"])
+@pytest.mark.parametrize("name", [*MODELS, "gru", "trees"])
 def test_both_engines_give_the_test_vectors_and_the_predictors_positions(name):
     model = ("--config-dir", ROOT / "examples/own-model", f"model={name}")
     frame = frame_with_flow(6000).assign(other=lambda f: f.volume.where(f.volume > 150))

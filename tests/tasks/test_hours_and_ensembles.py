@@ -12,8 +12,8 @@ import torch
 import runner
 from benchmarks.export import in_tract
 from runner.kinds.network.ensemble import members_of
-from runner.kinds.network.portable import check
 from runner.kinds.network.probe import made_up_inputs
+from runner.kinds.portable import check
 from runner.market.sample import generate_bars
 from runner.train.trainer import Trainer
 from tests.drive import MODELS, ONCE, TOY, bars_file, spotswarm, without_ray

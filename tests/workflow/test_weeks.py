@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import runner
-from runner.kinds.network import refit
+from runner.kinds import refit
 from runner.market.sample import generate_bars
 from runner.store.bundle import parent_files, read_bundle, write_bundle
 from runner.store.files import Store

@@ -6,12 +6,12 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from math import prod
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from runner.cloud.pricing.cards import card_called
-from runner.kinds.base import Finished, Kind, ShouldStop
+from runner.kinds.base import Finished, ShouldStop
+from runner.kinds.native import Native, with_further_training
 from runner.store.files import Store
 
 if TYPE_CHECKING:
@@ -20,16 +20,24 @@ if TYPE_CHECKING:
     from runner.kinds.network.predictor import NetworkPredictor
     from runner.market.bars import Bars
     from runner.market.dataset import Dataset
-    from runner.result import Exported, Result, ScoreKind
+    from runner.result import Exported, Result
     from runner.search.search import SearchResult
+    from runner.train.spec import ModelSpec
     from runner.train.workload import NetworkWorkload
 
-_REFIT_BARS = 100 / 70  # all of them, against the training part
 
+class Networks(Native["NetworkWorkload", "NetworkPredictor"]):
+    def predictor_class(self) -> type[NetworkPredictor]:
+        from runner.kinds.network.predictor import NetworkPredictor
 
-class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
-    def identity(self, job: Job) -> dict[str, Any]:
-        return {"require_evidence": job.trading.require_evidence}
+        return NetworkPredictor
+
+    def forecasts(self, model: ModelSpec) -> bool:
+        if model.code is None:  # composing a job need not wait for torch
+            return "lookback" in model.params
+        from runner.train.registry import is_forecaster
+
+        return is_forecaster(model)
 
     def preflight(self, job: Job) -> None:
         if job.model.code or job.dataset.target:
@@ -46,22 +54,9 @@ class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
 
             dataset = dataset_for(bars, job.dataset)
             work = replace(work, work=measure_epoch(job.model, dataset, job.train))
-        # An ensemble's further seeds are never pruned.
-        epochs = work.epochs + job.train.epochs * (job.search.ensemble - 1) / work.search.trials
-        return replace(
-            work,
-            epochs=epochs,
-            graphs=job.train.engine_on("cuda") == "graphs",
-            measured=_seconds_per_trial(job, bars, epochs, past),
-            refit_epochs=job.refit * job.search.ensemble * job.train.epochs * _REFIT_BARS,
-        )
-
-    def score_kind(self, job: Job) -> ScoreKind:
-        from runner.train.registry import is_forecaster
-
-        if job.search.metric == "loss" and is_forecaster(job.model):
-            return "target" if job.dataset.target else "returns"
-        return "sharpe" if job.search.metric == "sharpe" else "dollars"
+        work = with_further_training(job, work)
+        measured = _seconds_per_trial(job, bars, work.epochs, past)
+        return replace(work, graphs=job.train.engine_on("cuda") == "graphs", measured=measured)
 
     def workload(
         self, job: Job, bars: Bars, dataset: Dataset, is_new: bool, should_stop: ShouldStop
@@ -75,23 +70,15 @@ class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
     def finish(
         self, job: Job, bars: Bars, dataset: Dataset, workload: NetworkWorkload, found: SearchResult
     ) -> Finished:
-        from runner.judge.scores import showing
         from runner.kinds.network.causality import require_causal_weights
         from runner.kinds.network.predictor import NetworkPredictor
-        from runner.predict.predictor import predict_rows
 
         workload.use_threads(job.search.threads)
-        others, splits = found.kept[1:], dataset.splits
-        # Each further seed of an ensemble chooses its own epoch, whatever the others chose.
-        rivals = sum(len(t.epochs) for t in found.trials) * prod(len(t.epochs) for t, _ in others)
-        best = (job.model, found.best.params, found.weights, dataset, [each for _, each in others])
-        model = NetworkPredictor.fit(*best, rivals, job.trading.require_evidence)
-        predictions, withheld = predict_rows(model, bars, splits.test), None
-        require_causal_weights(model, bars, splits.test, predictions)
-        if trader := model.unrestrained():
-            withheld = showing("", predict_rows(trader, bars, splits.test), dataset, splits.test)
-        files, weights = model.to_files(), model.variable_weights(dataset, splits.test)
-        return Finished(files, predictions, splits.validation.start, model, weights, withheld)
+        finished, rows = super().finish(job, bars, dataset, workload, found), dataset.splits.test
+        model = finished.predictor
+        assert isinstance(model, NetworkPredictor)
+        require_causal_weights(model, bars, rows, finished.predictions)
+        return replace(finished, variable_weights=model.variable_weights(dataset, rows))
 
     def register(self, job: Job, facts: Mapping[str, Any]) -> None:
         from runner.train.registry import check_model
@@ -101,25 +88,20 @@ class Networks(Kind["NetworkWorkload", "NetworkPredictor"]):
     def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> NetworkPredictor:
         from runner.kinds.network.predictor import from_files
 
-        return from_files(files, folder, store)
+        return from_files(files, folder).with_history(files, folder, store)
 
-    def refit(
-        self,
-        job: Job,
-        judged: NetworkPredictor,
-        files: Mapping[str, bytes],
-        bars: Bars,
-        folder: Store,
-        should_stop: ShouldStop,
-    ) -> None:
-        from runner.kinds.network.refit import refit
+    def trainer(self, job: Job, dataset: Dataset) -> NetworkWorkload:
+        from runner.train.workload import NetworkWorkload
 
-        refit(judged, files, bars, job.train.engine, job.search.threads, folder, should_stop)
+        workload = NetworkWorkload(job.model, dataset, job.train, job.seed)
+        workload.use_threads(job.search.threads)
+        return workload
 
     def export(self, model: NetworkPredictor, bars: Bars | None) -> Exported:
-        from runner.kinds.network.portable.files import export
+        from runner.kinds.network.export import cores, named_weights
+        from runner.kinds.portable.files import export
 
-        return export(model, bars)
+        return export(model, bars, cores(model), dict(named_weights(model)))
 
 
 def _seconds_per_trial(

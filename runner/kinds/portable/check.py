@@ -11,15 +11,15 @@ import onnxruntime
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from runner.kinds.network.predictor import NetworkPredictor
 from runner.market.bars import PRICES, SCHEMA, Bars, Terms
 from runner.market.clock import SECOND, to_wall
 from runner.market.features import FLOOR, Scaler
 from runner.market.sample import generate_bars
+from runner.predict.native import NativePredictor
+from runner.predict.predictor import QUANTILE_COLUMNS
 from runner.result import ExportCheck
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
-QUANTILES = ("q10", "q50", "q90")
 _CHECKED_BARS = 1000  # that get a prediction
 
 
@@ -32,7 +32,7 @@ def onnx_runtime(model: bytes) -> Callable[[Arrays], Sequence[NDArray[Any]]]:
     return lambda inputs: session.run(None, inputs)
 
 
-def inputs_of(predictor: NetworkPredictor, bars: Bars) -> Arrays:
+def inputs_of(predictor: NativePredictor, bars: Bars) -> Arrays:
     """The graph's inputs, for all the bars."""
     stamps, zone = bars.stamps(), ZoneInfo(predictor.facts["terms"]["exchange_zone"])
     inputs = {
@@ -52,7 +52,7 @@ def window(inputs: Arrays, row: int, needed: int) -> Arrays:
 
 
 def compare(
-    predictor: NetworkPredictor, run: Callable[[Arrays], Sequence[NDArray[Any]]], *samples: Bars
+    predictor: NativePredictor, run: Callable[[Arrays], Sequence[NDArray[Any]]], *samples: Bars
 ) -> ExportCheck:
     """Compare the exported model with the predictor on every bar that has a prediction."""
     same, errors, seconds = 0, [], []
@@ -65,13 +65,14 @@ def compare(
             seconds.append(time.perf_counter() - began)
             same += int(position) == wanted["position"]
             for found in quantiles:
-                true = np.array([wanted[name] for name in QUANTILES])
+                true = np.array([wanted[name] for name in QUANTILE_COLUMNS])
                 errors.append(np.abs(found - true).max() / (np.ptp(true) or 1.0))
-    error = float(np.max(errors)) if errors else None
+    share = predictor.exact_share
+    error = float(np.quantile(errors, share, method="inverted_cdf")) if errors else None
     return ExportCheck(len(seconds), same, error, float(np.median(seconds)))
 
 
-def generated_for(predictor: NetworkPredictor) -> Bars:
+def generated_for(predictor: NativePredictor) -> Bars:
     """Bars like those that a model has learnt from, with a roll, gaps and empty values."""
     facts, random = predictor.facts, np.random.default_rng(0)
     count, scaler = predictor.bars_needed + _CHECKED_BARS - 1, facts["scaler"]
@@ -92,7 +93,7 @@ def generated_for(predictor: NetworkPredictor) -> Bars:
     return Bars(pa.table(columns), facts["interval_s"], terms, rolls=rolls, synthetic=True)
 
 
-def latest(predictor: NetworkPredictor, bars: Bars) -> Bars:
+def latest(predictor: NativePredictor, bars: Bars) -> Bars:
     """Keep only the last bars, as many as `generated_for` makes."""
     first = max(0, len(bars) - predictor.bars_needed - _CHECKED_BARS + 1)
     return replace(bars, table=bars.table.slice(first))

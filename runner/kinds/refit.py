@@ -5,57 +5,68 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any, Protocol
 
 from torch import Tensor
 
-from runner.errors import DamagedError, SpotswarmError, Stopped
-from runner.kinds.network.predictor import NetworkPredictor
+from runner.errors import DamagedError, InputError, SpotswarmError, Stopped
+from runner.job import Job
 from runner.market.bars import Bars
-from runner.market.dataset import make_dataset
-from runner.market.splits import Splits
+from runner.market.dataset import Dataset
+from runner.market.splits import Splits, split
 from runner.predict.facts import inherit, refit_files
+from runner.predict.native import NativePredictor
 from runner.predict.sanity import check_refit
 from runner.signals import stop_at_once
+from runner.space import POOL_SHARE, Point
 from runner.store.bundle import FORMAT, WEIGHTS, write_bundle
 from runner.store.checkpoints import Checkpoints, pack, unpack
 from runner.store.claim import claimed
 from runner.store.files import Store, seal, unseal
 from runner.store.results import BUNDLE
 from runner.train.device import best_device
-from runner.train.outcome import warn_of_fallback
-from runner.train.spec import MEMBER, Engine, MemoryTerm, ModelSpec, TrainSpec
-from runner.train.workload import NetworkWorkload
+from runner.train.outcome import Outcome, warn_of_fallback
+from runner.train.spec import MEMBER, MemoryTerm, ModelSpec, TrainSpec
+
+
+class Trainer(Protocol):
+    """A workload that can also keep its last epoch's weights, as in `train/loop.py`."""
+
+    model: ModelSpec
+
+    def train(self, params: Point, **options: Any) -> Outcome: ...
 
 
 def refit(
-    parent: NetworkPredictor,
+    trainer: Callable[[Job, Dataset], Trainer],
+    job: Job,
+    parent: NativePredictor,
     judged: Mapping[str, bytes],
     bars: Bars,
-    engine: Engine,
-    threads: int | None,
     folder: Store,
     should_stop: Callable[[], bool],
 ) -> None:
     """Write the bundle into `folder`. `judged` are the files of the `parent`'s own."""
-    facts, target = parent.facts, parent.target.name if parent.target else None
     config, provenance = (json.loads(judged[f"{name}.json"]) for name in ("config", "provenance"))
-    dataset = make_dataset(bars, facts["horizon"], parent.feature_set, target)
-    parts = dataset.splits
+    memory = tuple(MemoryTerm(t["bytes"], tuple(t["per"])) for t in config["model"]["memory"])
+    model = ModelSpec(parent.facts["model"], parent.settings, memory=memory)
+    if model.params.get(POOL_SHARE) and not bars.pool:
+        raise InputError(f"Run {parent.run_id} learnt from a pool as well. Give dataset.pool.")
+    parts = split(len(bars), parent.facts["horizon"])
     # The last part is still scored after each epoch, but only to catch a divergence.
     everything = Splits(range(parts.train.start, parts.test.stop), parts.test, parts.test)
-    dataset = replace(dataset.under(parent.hours), splits=everything)
-    memory = tuple(MemoryTerm(t["bytes"], tuple(t["per"])) for t in config["model"]["memory"])
-    model = ModelSpec(facts["model"], facts["params"], memory=memory)
-    spec = TrainSpec(**config["train"] | {"patience": config["train"]["epochs"], "engine": engine})
-    workload = NetworkWorkload(model, dataset, spec, config["seed"])
-    workload.use_threads(threads)
+    dataset = parent.dataset_of(bars, everything)
+    unhurried = {"patience": config["train"]["epochs"], "engine": job.train.engine}
+    train, search = TrainSpec(**config["train"] | unhurried), replace(job.search, points=())
+    job = replace(job, model=model, train=train, search=search, seed=config["seed"])
+    workload = trainer(job, dataset)
     with claimed(folder) as claim:
-        first, *others = (
+        members = [
             _train(workload, member, epochs, folder, claim.attempt, should_stop)
             for member, epochs in provenance.get("members", [(0, provenance["best_epoch"])])
-        )
+        ]
         with stop_at_once(should_stop):
-            predictor = NetworkPredictor.fit(model, model.params, first, dataset, others)
+            predictor = parent.assemble(model, model.params, members, dataset)
             inherit(predictor.facts, parent.facts, bars)
             check = check_refit(predictor, parent, bars)
         write_bundle(folder / BUNDLE, predictor.to_files() | refit_files(judged, bars, check))
@@ -64,7 +75,7 @@ def refit(
 
 
 def _train(
-    workload: NetworkWorkload,
+    workload: Trainer,
     member: int,
     epochs: int,
     folder: Store,

@@ -1,0 +1,1 @@
+"""LightGBM's quantile trees, as a kind of model."""

@@ -218,3 +218,10 @@ def test_the_plan_times_it_and_says_that_it_runs_here(bars):
 def test_a_model_of_the_users_own_may_have_its_name():
     assert kind_of(replace(TREES, code="")) is KINDS["network"]
     assert kind_of(replace(TREES, command=("train",))) is KINDS["program"]
+
+
+def test_settings_that_are_not_its_own_are_refused_or_set_aside():
+    with pytest.raises(InputError, match="settings are learning_rate, max_depth"):
+        Composer().jobs(["model=trees", "+model.params.lambda_l2=1"])
+    jobs = Composer().jobs(["model=trees,tft", "train.steps_per_epoch=500"], multirun=True)
+    assert [job.train.steps_per_epoch for job in jobs] == [None, 500]

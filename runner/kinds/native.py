@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from runner.errors import InputError
 from runner.kinds.base import Finished, Kind, ShouldStop, W, without_pool
 from runner.space import POOL_SHARE, Dimension
+from runner.store.bundle import WEIGHTS
 
 if TYPE_CHECKING:
     from runner.cloud.pricing.work import WorkEstimate
@@ -97,6 +98,17 @@ class Native(Kind[W, P]):
             withheld=withheld,
             input_effects=input_effects(model, dataset) if model.forecasts else None,
         )
+
+    def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> P:
+        from runner.predict.facts import FACTS, read_facts
+        from runner.store.checkpoints import unpack
+
+        if FACTS not in files or WEIGHTS not in files:
+            raise InputError(
+                f"{folder.root} holds no model. Give a folder such as runs/<id>/bundle."
+            )
+        stored = (read_facts(files, folder), unpack(files[WEIGHTS]), folder)
+        return self.predictor_class().restore(*stored).with_history(files, folder, store)
 
     @abstractmethod
     def trainer(self, job: Job, dataset: Dataset) -> Trainer:

@@ -18,10 +18,6 @@ from runner.store.files import Store, to_json
 
 FORMAT = 2
 FACTS = "model.json"
-TOO_NEW = (
-    "was made by a release of spotswarm that this one cannot follow. Use the release that made it, "
-    "or train again."
-)
 
 
 def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> ModelFacts:
@@ -62,7 +58,10 @@ def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> M
 def read_facts(files: Mapping[str, bytes], folder: Store) -> ModelFacts:
     facts: ModelFacts = json.loads(files[FACTS])
     if facts["format"] > FORMAT or facts["features"]["version"] != VERSION:
-        raise InputError(f"{folder.root} {TOO_NEW}")
+        raise InputError(
+            f"{folder.root} was made by a release of spotswarm that this one cannot follow. "
+            "Use the release that made it, or train again."
+        )
     return facts
 
 

@@ -20,7 +20,7 @@ from runner.result import ModelFacts
 from runner.space import Point
 from runner.store.bundle import WEIGHTS
 from runner.store.checkpoints import pack
-from runner.store.files import to_json
+from runner.store.files import Store, to_json
 from runner.train.rule import Candidates, Rule, candidate_rules, choose_rule
 from runner.train.spec import ModelSpec
 
@@ -37,6 +37,11 @@ class NativePredictor(Predictor):
     def __init__(self, facts: ModelFacts, weights: Weights) -> None:
         super().__init__(facts)
         self.weights = dict(weights)
+
+    @classmethod
+    def restore(cls, facts: ModelFacts, weights: Weights, folder: Store) -> Self:
+        """The model of the bundle at `folder`."""
+        return cls(facts, weights)
 
     @classmethod
     @abstractmethod

@@ -31,7 +31,7 @@ NEWEST = ("search.ensemble=2", "trading.hours=03:00-00:10", "trading.flat_at_clo
 
 def keep_files(into):
     bars, table, predictions = bars_file("bars.parquet"), generate_bars(450, 1).to_table(), {}
-    for model in MODELS:
+    for model in (*MODELS, "trees"):
         for seed in count():  # until one whose positions vary, or they would prove little
             job = (bars, *small(model), "search=none", f"seed={seed}", *NEWEST)
             bundle = spotswarm(*job).record["bundle"]

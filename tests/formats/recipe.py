@@ -11,6 +11,7 @@ EFFORT = ("train.epochs=2", "train.steps_per_epoch=2", "search.threads=1", "outp
 _SMALL = {
     "mamba2": ("width=16", "layers=1", "state=2", "lookback=8"),
     "tft": ("hidden=8", "heads=1", "lookback=2"),
+    "trees": ("max_depth=2", "min_data_in_leaf=40"),
     "dqn": ("width=4", "layers=1"),
     "ppo": ("width=4", "layers=1"),
 }

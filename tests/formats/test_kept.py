@@ -56,13 +56,14 @@ def test_every_version_of_every_format_has_its_files():
     assert revisions == {file.stem[-4:] for file in LEDGERS}, ADD
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_a_bundle_predicts_what_it_did(kept, model):
-    table = runner.load(kept / "bundles" / model).predict(pq.read_table(kept / "bars.parquet"))
-    predicted, expected = table.to_pydict(), facts(kept)["predictions"][model]
-    assert "".join("0+-"[p] for p in predicted["position"]) == expected.pop("position")
-    for name, values in expected.items():
-        assert predicted[name][-3:] == pytest.approx(values, abs=1e-9)
+def test_each_bundle_predicts_what_it_did(kept):
+    bars = pq.read_table(kept / "bars.parquet")
+    assert facts(kept)["predictions"].keys() >= {*MODELS}
+    for model, expected in facts(kept)["predictions"].items():
+        predicted = runner.load(kept / "bundles" / model).predict(bars).to_pydict()
+        assert "".join("0+-"[p] for p in predicted["position"]) == expected.pop("position"), model
+        for name, values in expected.items():
+            assert predicted[name][-3:] == pytest.approx(values, abs=1e-9), model
 
 
 def test_a_run_opens_whole_and_its_search_carries_on_from_its_checkpoint(kept, bars):

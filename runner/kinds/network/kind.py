@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from runner.cloud.pricing.cards import card_called
 from runner.kinds.base import Finished, ShouldStop
 from runner.kinds.native import Native, with_further_training
-from runner.store.files import Store
 
 if TYPE_CHECKING:
     from runner.cloud.pricing.work import WorkEstimate
@@ -84,11 +83,6 @@ class Networks(Native["NetworkWorkload", "NetworkPredictor"]):
         from runner.train.registry import check_model
 
         check_model(job.model)
-
-    def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> NetworkPredictor:
-        from runner.kinds.network.predictor import from_files
-
-        return from_files(files, folder).with_history(files, folder, store)
 
     def trainer(self, job: Job, dataset: Dataset) -> NetworkWorkload:
         from runner.train.workload import NetworkWorkload

@@ -1,7 +1,7 @@
 """A trained network, on a CPU, with the files that hold it in a bundle."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,12 +17,10 @@ from runner.market.features import Features
 from runner.market.profit import pinball
 from runner.models.base import Forecaster, Network
 from runner.models.registry import BUILT_IN, find
-from runner.predict.facts import FACTS, describe, read_facts
+from runner.predict.facts import describe
 from runner.predict.native import NativePredictor, Weights
 from runner.result import ModelFacts
 from runner.space import Point
-from runner.store.bundle import WEIGHTS
-from runner.store.checkpoints import unpack
 from runner.store.files import Store
 from runner.train.device import private_randomness
 from runner.train.forecasts import Windows, forecast
@@ -36,38 +34,36 @@ _BARS_AT_ONCE, _WEIGHED_ROWS = 4096, 8192
 log = logging.getLogger(__name__)
 
 
-def from_files(files: Mapping[str, bytes], folder: Store) -> "NetworkPredictor":
-    if FACTS not in files or WEIGHTS not in files:
-        raise InputError(f"{folder.root} holds no model. Give a folder such as runs/<id>/bundle.")
-    facts = read_facts(files, folder)
-    if find(key := facts["model"]) is None:
-        raise InputError(
-            f"{folder.root} holds a model of your own, {key}, and a bundle never holds code. "
-            f"Add --config-dir with the folder that has model/{key}.py. In Python, import that "
-            "file before you load the bundle."
-        )
-    predictor = NetworkPredictor(facts, unpack(files[WEIGHTS]))
-    then = facts.get("answers")
-    if then and not same_answers(answers(predictor.network, predictor.inputs), then):
-        raise InputError(
-            f"{key}.py has changed since it trained {folder.root}: the same weights now give other "
-            f"outputs.\nUse the version of {key}.py that trained them, or train again."
-        )
-    if not then and key not in BUILT_IN:
-        log.warning(f"{folder.root} cannot show whether {key}.py has changed since it was trained.")
-    return predictor
-
-
 class NetworkPredictor(NativePredictor):
     kind = "network"
 
     def __init__(self, facts: ModelFacts, weights: Weights) -> None:
         super().__init__(facts, weights)
         self.inputs = inputs_of(facts["horizon"], self.feature_set)
-        self.network = self._restore()
+        self.network = self._build()
         self.forecasts = isinstance(self.network, Forecaster)
         if isinstance(self.network, Forecaster):
             self.lookback = self.network.lookback
+
+    @classmethod
+    def restore(cls, facts: ModelFacts, weights: Weights, folder: Store) -> Self:
+        if find(key := facts["model"]) is None:
+            raise InputError(
+                f"{folder.root} holds a model of your own, {key}, and a bundle never holds code. "
+                f"Add --config-dir with the folder that has model/{key}.py. In Python, import that "
+                "file before you load the bundle."
+            )
+        model, then = cls(facts, weights), facts.get("answers")
+        if then and not same_answers(answers(model.network, model.inputs), then):
+            raise InputError(
+                f"{key}.py has changed since it trained {folder.root}: the same weights now give "
+                f"other outputs.\nUse the version of {key}.py that trained them, or train again."
+            )
+        if not then and key not in BUILT_IN:
+            log.warning(
+                f"{folder.root} cannot show whether {key}.py has changed since it was trained."
+            )
+        return model
 
     @classmethod
     def assemble(
@@ -115,7 +111,7 @@ class NetworkPredictor(NativePredictor):
         flat = np.zeros(len(rows), np.int8)
         return {"position": flat if self.facts["rule"] else act(self.network, features, rows)}
 
-    def _restore(self) -> Network:
+    def _build(self) -> Network:
         facts, key, params = self.facts, self.facts["model"], self.settings
         with private_randomness(_CPU):
             design = (ModelSpec(key, params), params, facts["horizon"], self.feature_set)

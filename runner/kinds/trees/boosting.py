@@ -10,6 +10,7 @@ import torch  # noqa: F401 (it brings the OpenMP library that LightGBM's wheel l
 # isort: split
 import lightgbm
 
+from runner.kinds.trees import LIGHTGBM_SETTINGS
 from runner.kinds.trees.forest import Forest
 from runner.market.dataset import QUANTILES, Dataset
 from runner.market.features import LIMIT, SIGNED
@@ -19,7 +20,6 @@ from runner.space import POOL_SHARE, Point
 # LightGBM sees each feature in whole steps, and a threshold lies between two. So none lies at a
 # value that many bars have, such as 0, where rounding errors would decide the branch.
 _STEPS_PER_UNIT = 1024
-_PASSED_ON = ("learning_rate", "max_depth", "min_data_in_leaf", "feature_fraction")
 _FIXED = {
     "objective": "quantile",
     "max_bin": 63,
@@ -40,7 +40,7 @@ class Booster:
 
     def __init__(self, params: Point, dataset: Dataset, seed: tuple[int, ...]) -> None:
         self._seed, self._depth = seed, int(params["max_depth"])
-        self._settings = {name: params[name] for name in _PASSED_ON} | _FIXED
+        self._settings = {name: params[name] for name in LIGHTGBM_SETTINGS} | _FIXED
         self._settings["num_leaves"] = 2**self._depth
         sampling, mirroring = np.random.default_rng(seed).spawn(2)
         own, pooled = _sample(params, dataset, sampling)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from runner.errors import InputError
 from runner.kinds.base import ShouldStop
 from runner.kinds.native import Native, with_further_training
+from runner.kinds.trees import SETTINGS
+from runner.space import POOL_SHARE
 
 if TYPE_CHECKING:
     from runner.cloud.pricing.work import WorkEstimate
@@ -17,7 +20,6 @@ if TYPE_CHECKING:
     from runner.market.bars import Bars
     from runner.market.dataset import Dataset
     from runner.result import Exported, Result
-    from runner.store.files import Store
 
 _VERSION = 1  # raise it whenever the same settings would grow other trees
 
@@ -27,6 +29,13 @@ class Trees(Native["TreeWorkload", "TreePredictor"]):
         from runner.kinds.trees.predictor import TreePredictor
 
         return TreePredictor
+
+    def checked(self, job: Job, among_others: bool) -> Job:
+        if job.model.params.keys() - {POOL_SHARE} != {*SETTINGS}:
+            raise InputError(f"The trees' settings are {', '.join(SETTINGS)}. Give just those.")
+        if among_others:  # a network's steps would be far too many rounds
+            job = replace(job, train=replace(job.train, steps_per_epoch=None))
+        return super().checked(job, among_others)
 
     def identity(self, job: Job) -> dict[str, Any]:
         return super().identity(job) | {"trees": _VERSION}
@@ -52,9 +61,6 @@ class Trees(Native["TreeWorkload", "TreePredictor"]):
         from runner.kinds.trees.workload import TreeWorkload
 
         return TreeWorkload(job.model, dataset, replace(job.train, engine="eager"), job.seed)
-
-    def load(self, files: Mapping[str, bytes], folder: Store, store: Store) -> TreePredictor:
-        return self.predictor_class().from_files(files, folder).with_history(files, folder, store)
 
     def export(self, model: TreePredictor, bars: Bars | None) -> Exported:
         from runner.kinds.portable.files import export

@@ -1,24 +1,18 @@
 """Trained trees. Predicting needs no LightGBM."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.errors import InputError
 from runner.kinds.trees.forest import Forest, quantiles_from
 from runner.market.dataset import Dataset
 from runner.market.features import Features
-from runner.predict.facts import TOO_NEW, describe, read_facts
+from runner.predict.facts import describe
 from runner.predict.native import NativePredictor, Weights
 from runner.space import Point
-from runner.store.bundle import WEIGHTS
-from runner.store.checkpoints import unpack
-from runner.store.files import Store
 from runner.train.spec import ModelSpec
-
-FORMAT = 1  # of `Forest`
 
 
 class TreePredictor(NativePredictor):
@@ -26,19 +20,12 @@ class TreePredictor(NativePredictor):
     exact_share = 0.999  # next to a threshold, the last bit of a feature can choose another leaf
 
     @classmethod
-    def from_files(cls, files: Mapping[str, bytes], folder: Store) -> Self:
-        facts = read_facts(files, folder)
-        if facts["trees"] > FORMAT:
-            raise InputError(f"{folder.root} {TOO_NEW}")
-        return cls(facts, unpack(files[WEIGHTS]))
-
-    @classmethod
     def assemble(
         cls, model: ModelSpec, params: Point, members: Sequence[Weights], dataset: Dataset
     ) -> Self:
         forest = Forest.joined([Forest.of(each) for each in members]).scaled(1 / len(members))
         facts = describe(model.name, params, dataset, len(members))
-        return cls(facts | {"trees": FORMAT}, forest.tensors())
+        return cls(facts | {"trees": len(forest)}, forest.tensors())
 
     @property
     def forest(self) -> Forest:

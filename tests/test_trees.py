@@ -1,6 +1,6 @@
 import json
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +15,15 @@ from runner.config.composer import Composer
 from runner.errors import InputError
 from runner.kinds import KINDS, kind_of
 from runner.kinds.portable import check
+from runner.kinds.portable.model import build_model
 from runner.kinds.trees.boosting import Booster, lightgbm
+from runner.kinds.trees.export import corrections
 from runner.kinds.trees.predictor import TreePredictor
 from runner.kinds.trees.workload import TreeWorkload
 from runner.market.bars import SCHEMA
 from runner.market.dataset import make_dataset
-from runner.market.profit import net_profit, pinball
+from runner.market.profit import pinball
 from runner.market.sample import generate_bars
-from runner.predict.predictor import predict_rows, quantiles_of
 from runner.renting.placement import would_rent
 from runner.store.checkpoints import Checkpoints, pack
 from runner.store.files import Store
@@ -74,10 +75,10 @@ def test_the_predictor_gives_what_validation_scored(metric):
     dataset = replace(make_dataset(pooled_bars(), 5), metric=metric)
     outcome, rows = grow(dataset), dataset.splits.validation
     model = assembled(outcome, dataset=dataset).choose_rule(dataset, require_evidence=False)
-    table = predict_rows(model, small_bars(), rows)
+    quantiles = model.forecast(dataset.features, rows)
     scores = {
-        "loss": pinball(quantiles_of(table), dataset.outcomes(rows)).mean(),
-        "profit": -net_profit(dataset, rows, table["position"]).sum(),
+        "loss": pinball(quantiles, dataset.outcomes(rows)).mean(),
+        "profit": -model.facts["significance"]["net_usd"],
     }
     assert scores[metric] == outcome.objective and scores["profit"] < 0
 
@@ -153,10 +154,9 @@ def test_both_engines_give_its_positions_across_a_roll_and_a_clock_change(tmp_pa
     outcome = grow(dataset, SMALL | {"min_data_in_leaf": 5, "max_depth": 5}, keep_last=True)
     model = assembled(outcome, dataset=dataset)
     make_it_trade(model, bars)
-    (tmp_path / "m.onnx").write_bytes(
-        onnx := KINDS["trees"].export(model, None).files["model.onnx"]
-    )
-    recent = replace(bars, table=bars.table[-400 - model.bars_needed :])
+    onnx = build_model(model, {}, partial(corrections, model.forest)).SerializeToString()
+    (tmp_path / "m.onnx").write_bytes(onnx)
+    recent = replace(bars, table=bars.table[-350 - model.bars_needed :])
     assert len(set(check.inputs_of(model, recent)["utc_offset"])) == 2
     assert len(set(model.predict(recent.to_table())["position"].to_pylist())) == 3
     for engine in (check.onnx_runtime(onnx), in_tract(str(tmp_path / "m.onnx"))):

@@ -259,6 +259,7 @@ class ModelFacts(TypedDict):
     trading: NotRequired[dict[str, str | None]]  # the fields of `TradingHours`, if it has any
     significance: NotRequired[Significance]
     members: NotRequired[int]  # only for an ensemble
+    trees: NotRequired[int]  # only for trees: how many it has
     answers: NotRequired[list[float]]  # see kinds/network/probe.py
     program: NotRequired[dict[str, Any]]  # see kinds/program/predictor.py
 

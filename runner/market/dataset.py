@@ -24,7 +24,8 @@ from runner.space import Metric
 
 QUANTILES = (0.1, 0.5, 0.9)
 _MOST_LEADS = 5
-_EPOCH_BARS, _SCORED_BARS, _SCORED_BLOCK = 2**18, 2**16, 2**9
+EPOCH_BARS = 2**18  # at most, with the full set: about nine months of minutes
+_SCORED_BARS, _SCORED_BLOCK = 2**16, 2**9
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,9 @@ class Dataset:
 
     @property
     def epoch_bars(self) -> int:
-        """One pass over the training part, but with the full set no more than about nine months."""
+        """One pass over the training part, or a sample of a long one."""
         count = len(self.splits.train)
-        return min(count, _EPOCH_BARS) if self.feature_set.is_full else count
+        return min(count, EPOCH_BARS) if self.feature_set.is_full else count
 
     def scored(self) -> Mask:
         """The validation rows whose loss scores an epoch: of a long part, evenly spaced blocks."""
@@ -165,7 +166,7 @@ def usable(market: Bars, last_stamp: int, horizon: int) -> tuple[Bars, range]:
 def _pool(dataset: Dataset, markets: Sequence[Bars]) -> Pool | None:
     train, own = dataset.splits.train, dataset.features
     usual = own.unit[train.start : train.stop].mean()
-    parts, targets, rows = [own.first(train.stop)], [dataset.targets[: train.stop]], []
+    parts, targets, rows = [own.at(slice(train.stop))], [dataset.targets[: train.stop]], []
     for market in markets:
         bars, learnt = usable(market, own.stamps[train.stop - 1], dataset.horizon)
         if learnt:

@@ -58,8 +58,8 @@ class Features:
     def under(self, hours: TradingHours, zone: str) -> "Features":
         return replace(self, tradable=hours.tradable(self.stamps, self.interval_s, zone))
 
-    def first(self, count: int) -> "Features":
-        return replace(self, **{name: getattr(self, name)[:count] for name in _ARRAYS})
+    def at(self, rows: slice | NDArray[np.int64]) -> "Features":
+        return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS})
 
     @staticmethod
     def joined(parts: Sequence["Features"]) -> "Features":

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from runner.market.dataset import Dataset
-from runner.market.features import CLOCK, Features
+from runner.market.features import Features
+from runner.market.formulas import CLOCK
 from runner.market.profit import pinball
 from runner.predict.native import NativePredictor
 
@@ -25,7 +26,7 @@ def input_effects(model: NativePredictor, dataset: Dataset) -> dict[str, float]:
     rows = np.unique(starts + np.arange(1 - model.lookback, _STRETCH))  # with their look-back
     elsewhere = random.integers(part.start, part.stop - _STRETCH, len(rows) // _STRETCH + 1)
     others = (elsewhere[:, None] + np.arange(_STRETCH)).ravel()[: len(rows)]
-    features, donor = (_at(dataset.features, each) for each in (rows, others))
+    features, donor = dataset.features.at(rows), dataset.features.at(others)
     forecast = range(model.lookback - 1, len(rows))
     places = np.searchsorted(rows[forecast.start :], scored)
 
@@ -39,8 +40,3 @@ def input_effects(model: NativePredictor, dataset: Dataset) -> dict[str, float]:
     losses = {name: loss(slice(n, n + 1)) for n, name in enumerate(names)}
     losses["time of day"] = loss(slice(len(names), None), clock=donor)
     return {name: (each - usual) / (usual or 1.0) for name, each in losses.items()}
-
-
-def _at(features: Features, rows: np.ndarray) -> Features:
-    arrays = {name: each for name, each in vars(features).items() if isinstance(each, np.ndarray)}
-    return replace(features, **{name: each[rows] for name, each in arrays.items()})

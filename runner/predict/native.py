@@ -12,7 +12,8 @@ from torch import Tensor
 from runner.ingest.frames import Frame
 from runner.market.bars import SCHEMA
 from runner.market.dataset import Dataset
-from runner.market.features import WINDOW, Features, Scaler
+from runner.market.features import Features, Scaler
+from runner.market.formulas import WINDOW
 from runner.market.positions import MEMORY, with_memory
 from runner.predict.facts import FACTS
 from runner.predict.predictor import QUANTILE_COLUMNS, Predictor

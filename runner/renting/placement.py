@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def rental_options(job: Job) -> tuple[object, ...]:
     """What jobs must agree on to share a machine."""
-    chosen = (job.gpu, job.provider, job.budget, job.store, job.image)
+    chosen = (stays_on_cpu(job), job.gpu, job.provider, job.budget, job.store, job.image)
     return (*chosen, job.detach, job.keep_alive, job.approve, job.plan.prices, job.plan.write)
 
 
@@ -33,6 +33,14 @@ def must_rent(jobs: Sequence[Job]) -> bool:
     return True
 
 
+def stays_on_cpu(job: Job) -> str | None:
+    """The note for a job that has no use for a GPU, unless it names a provider."""
+    if job.model.uses_gpu or job.provider.name != "auto":
+        return None
+    said = f"model={job.model.name} trains on a CPU, so it runs here, for free."
+    return f"{said} To rent a machine all the same, name a provider and a card."
+
+
 def would_rent(job: Job) -> bool:
     return _reason_to_stay(job) is None
 
@@ -42,6 +50,8 @@ def _reason_to_stay(job: Job) -> str | None:
     gpu, provider = job.gpu, job.provider
     if provider.name == "local" or (gpu.name, provider.name) == ("local", "auto"):
         return ""
+    if note := stays_on_cpu(job):
+        return note
     if gpu.name == "local" and provider.host is None:
         return f"gpu=local never rents, so this runs here. For {provider.name}, add gpu=cheapest."
     if provider.name != "auto":

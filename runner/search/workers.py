@@ -6,6 +6,8 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from runner import hardware
 from runner.errors import InputError
 from runner.search.messages import Link
@@ -37,7 +39,7 @@ class Workers(ExitStack):
             check_card()
             self._card_checked = True
         if search.count == 1 and not search.address:
-            device = best_device()
+            device = best_device() if workload.model.uses_gpu else torch.device("cpu")
             self._close_pool()  # its cache may hold the card's memory
             here = Machine(hardware.cores(), hardware.free_ram_gb())
             packing = pack(workload.estimated_gb(), here, search)

@@ -18,7 +18,7 @@ from runner.errors import BudgetError, InputError
 from runner.ingest.pool import pool_lines, pool_use
 from runner.job import Job
 from runner.market.spec import DatasetSpec
-from runner.renting.placement import rental_options
+from runner.renting.placement import rental_options, stays_on_cpu
 from runner.renting.planning import estimate_work, market_of, propose
 from runner.renting.staging import stage
 from runner.result import Pooled
@@ -80,7 +80,9 @@ def _plan(studies: Sequence[Study], pools: dict[DatasetSpec, list[Pooled]], out:
         out.warn(whole.refusal())
     if job.plan.write is not None:
         _write(Path(job.plan.write).expanduser().absolute(), runs, whole.plan, shown, out)
-    if (job.gpu.name == "local" and not job.provider.host) or job.provider.name == "local":
+    if note := stays_on_cpu(job):
+        out.note(note)
+    elif (job.gpu.name == "local" and not job.provider.host) or job.provider.name == "local":
         out.note("This config runs here, for free. To rent, name a card or use gpu=cheapest.")
 
 

@@ -61,7 +61,7 @@ def _kind(model: ModelSpec) -> type[Network]:
         if kind is None:
             raise InputError(
                 f"There is no model {model.name}. The built-in ones are "
-                f"{', '.join(BUILT_IN + PRESETS)}. "
+                f"{', '.join(BUILT_IN + PRESETS)} and trees. "
                 f"For your own, put {model.name}.py beside {model.name}.yaml."
             )
         return kind

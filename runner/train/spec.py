@@ -112,6 +112,15 @@ class ModelSpec:
         """Whether it gives positions, which a verdict needs."""
         return not self.command or bool(self.predict)
 
+    @property
+    def is_trees(self) -> bool:
+        """A network or a program of the user's own may have that name too."""
+        return self.name == "trees" and self.code is None and not self.command
+
+    @property
+    def uses_gpu(self) -> bool:
+        return not self.is_trees
+
     def fixed_at(self, params: Point) -> "ModelSpec":
         """The model with these settings, and nothing left to search."""
         return replace(self, params=dict(params), space={})

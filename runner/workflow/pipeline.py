@@ -151,7 +151,7 @@ def _result(
         "test": test,
         **judged,
         "variable_weights": finished.variable_weights,
-        "input_effects": getattr(finished, "input_effects", None),
+        "input_effects": finished.input_effects,
         "forecast_day": _forecast_day(finished.predictions, dataset),
         "pool": pool_use(bars, job.dataset),
         "block_profits": profits,

@@ -6,7 +6,7 @@ from runner.errors import InputError, SpotswarmError
 from runner.events import Caller, Detached, Outcome
 from runner.job import Job
 from runner.kinds import kind_of
-from runner.renting.placement import must_rent
+from runner.renting.placement import must_rent, stays_on_cpu
 from runner.runs import Run
 from runner.store.files import Store
 from runner.store.results import check_out_failed
@@ -66,7 +66,10 @@ def run_studies(studies: Sequence[Study], caller: Caller) -> Outcome:
     sweep.outcome.is_news = bool(todo) or any(study.job.promote for study in studies)
     try:
         sweep.add_costs(list(done.values()))
-        if todo and not _run_rented(todo, sweep):
+        rentable = [each for each in todo if not stays_on_cpu(each.job)] or todo
+        if todo and _run_rented(rentable, sweep):
+            todo = [each for each in todo if each not in rentable]
+        if todo:
             _run_here(todo, sweep)
     except SpotswarmError as error:
         sweep.fail(error)

@@ -8,7 +8,7 @@ from runner.config.composer import Composer
 for name in (
     "workflow.pipeline",
     "renting.rental",
-    "kinds.network.refit",
+    "kinds.refit",
     "kinds.network.causality",
     "tasks.run",
     "train.curves",

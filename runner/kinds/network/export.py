@@ -14,7 +14,7 @@ from runner.kinds.portable.graph import Value, join
 from runner.kinds.portable.model import HELD, Core
 from runner.market.clock import DAY_S
 from runner.market.dataset import leads_of
-from runner.market.features import CLOCK_CYCLES
+from runner.market.formulas import CLOCK_CYCLES
 from runner.market.positions import MEMORY
 from runner.models.base import ACTIONS, Forecaster
 from runner.models.perceptron import Perceptron

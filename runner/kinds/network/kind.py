@@ -6,6 +6,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -47,13 +48,16 @@ class Networks(Native["NetworkWorkload", "NetworkPredictor"]):
     def estimate(
         self, job: Job, bars: Bars, work: WorkEstimate, past: Sequence[Result]
     ) -> WorkEstimate:
+        work = with_further_training(job, work)
         if job.plan.hours is None:
             from runner.market.dataset import dataset_for
             from runner.train.epoch_work import measure_epoch
 
-            dataset = dataset_for(bars, job.dataset)
-            work = replace(work, work=measure_epoch(job.model, dataset, job.train))
-        work = with_further_training(job, work)
+            epoch = measure_epoch(job.model, dataset_for(bars, job.dataset), job.train)
+            refit = work.refit_epochs + job.refit * job.search.ensemble * epoch.pool_epochs
+            work = replace(
+                work, work=epoch, epochs=work.epochs + epoch.pool_epochs, refit_epochs=refit
+            )
         measured = _seconds_per_trial(job, bars, work.epochs, past)
         return replace(work, graphs=job.train.engine_on("cuda") == "graphs", measured=measured)
 
@@ -102,7 +106,10 @@ def _seconds_per_trial(
     job: Job, bars: Bars, epochs: float, records: Sequence[Result]
 ) -> dict[str, float]:
     """By the latest similar run on each card, and on this machine, which is called `local`."""
+    from runner.market.dataset import EPOCH_BARS
+
     measured, searched = {}, job.search.count > 1
+    longest = EPOCH_BARS / 0.7 if job.dataset.feature_set == "full" else inf
     for record in records:
         speed = record.get("steps_per_second")
         alike = record["model"] == job.model.name and (record["asked"] > 1) == searched
@@ -110,8 +117,10 @@ def _seconds_per_trial(
         if not (speed and alike and record["engine"] == engine):
             continue
         trials = [trial for trial in record["trials"] if trial["steps"] and trial["epochs"]]
-        per_epoch = fmean(trial["epochs"][0]["step"] for trial in trials)
-        steps = job.train.steps_per_epoch or per_epoch * len(bars) / record["bars"]
+        ends = [[0, *(epoch["step"] for epoch in trial["epochs"])] for trial in trials]
+        per_epoch = fmean(each[-1] - each[-2] for each in ends)  # a first one includes the pool
+        longer = min(len(bars), longest) / min(record["bars"], longest)
+        steps = job.train.steps_per_epoch or per_epoch * longer
         # A setting that the search does not vary, such as a larger batch, may differ from then.
         fixed = {k: v for k, v in job.model.params.items() if k not in job.model.space}
         cost = partial(job.model.step_cost, on_gpu=record["device"] != "cpu")

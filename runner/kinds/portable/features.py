@@ -37,7 +37,9 @@ def features(graph: Graph, count: int, facts: ModelFacts) -> Rows:
     wall_s = (stamps / SECOND + offset)[1:]
     clock = wall_s.modulo(DAY_S).to(np.float64) / DAY_S
     opened, high, low, close, volume = (ohlcv[1:, column] for column in range(5))
-    returns = (close / opened.where(new_contract[1:], ohlcv[:-1, 3])).apply("Log")
+    before = opened.where(new_contract[1:], ohlcv[:-1, 3])
+    # In tract, a price over itself is not always 1, and a still bar must have no return.
+    returns = close.like(0).where(close.equals(before), (close / before).apply("Log"))
     gap = (stamps[1:] - stamps[:-1]).to(np.float64) / (facts["interval_s"] * SECOND)
     usual = (
         graph.constant(table, np.float64).take(wall_s.modulo(period) / slot)

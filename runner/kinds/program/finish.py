@@ -18,7 +18,7 @@ from runner.kinds.program.scores import no_score
 from runner.kinds.program.trial import STRAYS, tree_of
 from runner.kinds.program.workload import ProgramWorkload, sees_validation
 from runner.market.bars import Bars, iso
-from runner.market.dataset import Dataset, make_dataset
+from runner.market.dataset import Dataset
 from runner.predict.facts import describe, inherit, refit_files
 from runner.predict.sanity import RefitCheck, check_refit
 from runner.search.search import SearchResult
@@ -93,8 +93,7 @@ def refit(
     should_stop: Callable[[], bool],
 ) -> None:
     """The program gets all bars. It needs some to score itself on, which are the latest."""
-    target = parent.target.name if parent.target else None
-    dataset = make_dataset(bars, parent.facts["horizon"], parent.feature_set, target)
+    dataset = parent.dataset_of(bars)
     if job.model.is_staged:  # a rented machine has the job's own program, and no library
         parent.model = job.model
     program, run = parent.program(), Store(folder.parent.root, folder.scope)
@@ -114,7 +113,7 @@ def refit(
             raise Stopped
         if outcome.weights is None:
             raise SpotswarmError(f"The refit failed. Keep the judged model. {outcome.error}")
-        facts = describe(parent.facts["model"], parent.settings, dataset.under(parent.hours))
+        facts = describe(parent.facts["model"], parent.settings, dataset)
         facts["program"] = parent.facts["program"] | {"numbers": program.numbers}
         inherit(facts, parent.facts, bars)
         model = ProgramPredictor(facts, tree_of(outcome.weights, run, ""), program.model)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.errors import InputError, TrialError, UnsuitedError, require
 from runner.job import Job
-from runner.kinds.base import Finished, Kind, ShouldStop
+from runner.kinds.base import Finished, Kind, ShouldStop, without_pool
 from runner.kinds.program import library, source
 from runner.kinds.program.arguments import check_commands, named_paths, places, require_portable
 from runner.signals import stop_at_once
@@ -35,6 +35,7 @@ class Programs(Kind["ProgramWorkload", "ProgramPredictor"]):
 
     def checked(self, job: Job, among_others: bool) -> Job:
         check_commands(job.model)
+        job = without_pool(job, among_others, "a program gets only its own bars")
         model, given = job.model, places(job.model.command)
         is_judged = model.predict and job.trading.require_evidence
         if is_judged and (model.outputs or "dir" in given) and not given & {"bars", "bars_csv"}:

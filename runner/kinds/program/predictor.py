@@ -24,7 +24,6 @@ from runner.market.dataset import Dataset
 from runner.market.formulas import WINDOW
 from runner.market.positions import MEMORY
 from runner.predict.facts import FACTS, read_facts
-from runner.predict.history import History
 from runner.predict.predictor import Predictor
 from runner.result import ModelFacts
 from runner.space import Point
@@ -58,8 +57,7 @@ class ProgramPredictor(Predictor):
                 "that, repeat the run's command with promote=true. It does not train again."
             )
         predictor = cls(read_facts(files, folder), trees_in(folder, files)["."])
-        predictor.history = History.of(files, [folder.parent.parent, store])
-        return predictor
+        return predictor.with_history(files, folder, store)
 
     def to_files(self) -> dict[str, bytes]:
         return {FACTS: to_json(self.facts), LISTING: self.tree.listing()}

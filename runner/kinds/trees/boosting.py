@@ -13,7 +13,7 @@ import lightgbm
 from runner.kinds.trees import LIGHTGBM_SETTINGS
 from runner.kinds.trees.forest import Forest
 from runner.market.dataset import QUANTILES, Dataset
-from runner.market.features import LIMIT, SIGNED
+from runner.market.features import LIMIT
 from runner.market.profit import pinball
 from runner.space import POOL_SHARE, Point
 
@@ -49,7 +49,7 @@ class Booster:
         self._outcomes = source.targets[rows, -1] / source.features.unit[rows]
         if params["mirror"] and dataset.can_mirror:
             flipped = mirroring.random(len(rows)) < 0.5
-            values[flipped, : len(SIGNED)] *= -1
+            values[flipped, : dataset.feature_set.signed] *= -1
             self._outcomes[flipped] *= -1
         # A last input marks the market's own rows, so that trees can tell it from the pool.
         self._own_mark = values.shape[1]

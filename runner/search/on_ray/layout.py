@@ -30,6 +30,8 @@ class Cluster:
         nodes = [node for node in nodes if node.get("CPU")]
         if not nodes:
             raise InputError(f"The Ray cluster at {search.address} has no CPUs. Add a worker node.")
+        if not workload.model.uses_gpu:
+            nodes = [node | {"GPU": 0} for node in nodes]
         self.nodes = [node for node in nodes if node.get("GPU")] or nodes
         self.cards = int(sum(node.get("GPU", 0) for node in self.nodes))
 
@@ -94,6 +96,7 @@ class Cluster:
         if probes:
             device = min(probes, key=lambda each: each.free_gb).device
         else:
-            device = "cpu" if self._search.address else name_of(best_device())
+            on_cpu = self._search.address or not self._workload.model.uses_gpu
+            device = "cpu" if on_cpu else name_of(best_device())
         cards = tuple(each.card for each in probes)
         return Layout(replace(each_node, parallel=parallel), device, engine, True, cards, cpus)

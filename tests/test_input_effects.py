@@ -15,7 +15,7 @@ from runner.train.spec import TrainSpec
 from tests.learning import run, small
 
 
-@pytest.mark.parametrize("name", ["trees", "mamba2", "tft"])
+@pytest.mark.parametrize("name", ["trees", "mamba2", "gru"])
 def test_the_input_that_tells_the_outcome_matters_and_noise_does_not(name):
     bars, random = generate_bars(4000), np.random.default_rng(0)
     outcomes = make_dataset(bars, 5).targets[:, -1].astype(np.float64)
@@ -27,7 +27,7 @@ def test_the_input_that_tells_the_outcome_matters_and_noise_does_not(name):
         outcome = TreeWorkload(model, dataset, TrainSpec(10), 0).train(model.params)
     else:
         model = small(name, learning_rate=2e-2)
-        outcome = run(model, TrainSpec(1, 80 if name == "tft" else 40), dataset)
+        outcome = run(model, TrainSpec(1, 40), dataset)
     predictor = kind_of(model).predictor_class()
     effects = input_effects(
         predictor.assemble(model, model.params, [outcome.weights], dataset), dataset

@@ -8,7 +8,7 @@ params:
   feature_fraction: 0.7
   max_rows: 500000  # of longer bars, a trial learns from a random sample
   mirror: true  # turn half of the rows upside down, so that a past drift is not learnt
-  pool_share: 0.8  # of the rows, that come from dataset.pool
+  pool_share: 0.5  # of the rows, that come from dataset.pool
 
 space:
   learning_rate: {low: 0.02, high: 0.2, log: true}

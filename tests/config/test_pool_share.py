@@ -23,7 +23,7 @@ def test_a_forecaster_has_the_setting_only_with_a_pool(name):
     assert pooled.model.params["pool_share"] > 0 and 0 in pooled.model.space["pool_share"]
 
 
-@pytest.mark.parametrize("typed", ["params.pool_share=0.8", "space.pool_share.choices=[0,0.5]"])
+@pytest.mark.parametrize("typed", ["params.pool_share=0.5", "space.pool_share.choices=[0,0.5]"])
 def test_typing_it_without_a_pool_is_refused(typed, bars):
     answer = spotswarm("model=trees", bars, f"model.{typed}")
     assert answer.code == 2 and "pool_share needs a pool" in answer.err

@@ -9,13 +9,14 @@ import sys
 import tempfile
 
 import runner
-from benchmarks.models.quality import FILES, REAL
+from benchmarks.forecasts import SHARED
 from runner.ingest.load import load_bars
 from runner.judge.baselines import FORECASTS
 from runner.market.dataset import dataset_for
 from runner.market.profit import pinball
 from runner.predict.predictor import predict_rows, quantiles_of
 
+REAL, FILES = SHARED / "bars", ("nq", "es", "zn", "6e")
 RIVALS = ("linear", "trees")
 
 

@@ -13,6 +13,8 @@ from runner.market import formulas, rhythm
 from runner.market.bars import PRICES, Bars, Floats, Mask, iso
 from runner.market.clock import DAY_S, SECOND, to_wall
 from runner.market.formulas import BASIC, CLOCK, FLOOR, FULL, HISTORY, Recent, Series
+from runner.market.positions import MEMORY
+from runner.market.splits import WARM_UP
 from runner.market.trading_hours import TradingHours
 from runner.result import ModelFacts
 from runner.wording import quoted
@@ -111,7 +113,9 @@ class FeatureSet:
         scaler, learnt = Scaler(floor, (), ()), None
         if self.is_full:
             spans = np.abs(np.log(bars.column("high") / bars.column("low")))
-            past = (np.abs(returns[: rows.stop]), spans[: rows.stop], _wall_s(bars)[: rows.stop])
+            # Frozen so early that no prediction for a later row reads a bar with another table.
+            end = max(rows.stop - WARM_UP - MEMORY, 1)
+            past = (np.abs(returns[:end]), spans[:end], _wall_s(bars)[:end])
             learnt, tables = rhythm.learn(*past, bars.interval_s, horizon)
             price = float(np.median(bars.column("close")[fitted]))
             scaler = replace(scaler, rhythm=vars(tables), price=price)

@@ -7,7 +7,6 @@ import socket
 import sqlite3
 import tempfile
 from contextlib import chdir, closing
-from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
@@ -27,13 +26,14 @@ from tests.program.projects import program
 
 # These need a model's latest format.
 NEWEST = ("search.ensemble=2", "trading.hours=03:00-00:10", "trading.flat_at_close=true")
+TRADING = "trading.require_evidence=false"  # or else every model would stay flat
 
 
 def keep_files(into):
     bars, table, predictions = bars_file("bars.parquet"), generate_bars(450, 1).to_table(), {}
     for model in (*MODELS, "trees"):
-        for seed in count():  # until one whose positions vary, or they would prove little
-            job = (bars, *small(model), "search=none", f"seed={seed}", *NEWEST)
+        for seed in range(20):  # until one whose positions vary, or they would prove little
+            job = (bars, *small(model), "search=none", f"seed={seed}", *NEWEST, TRADING)
             bundle = spotswarm(*job).record["bundle"]
             predicted = runner.load(bundle).predict(table).drop_columns("timestamp").to_pydict()
             if "q50" in predicted or len(set(predicted["position"])) > 1:
@@ -45,6 +45,7 @@ def keep_files(into):
 
     # A finished search of one trial, promoted; then extended, and stopped in its second trial.
     search = (bars, *small("ppo"), "train.checkpoint_seconds=1e-6", "store=store")
+    search += (TRADING, "dataset.feature_set=basic")  # as the older sets' runs have
     with without_ray():
         record = spotswarm(*search, "search.trials=1").record
         assert (

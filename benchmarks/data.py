@@ -24,6 +24,7 @@ import pyarrow.csv
 
 from runner.ingest.load import load_bars
 from runner.market import features
+from runner.market.formulas import WINDOW
 from runner.market.sample import generate_bars
 from runner.market.spec import DatasetSpec
 from runner.market.splits import split
@@ -41,7 +42,7 @@ def clean_bars(path):
 
 def ours(path):
     bars = clean_bars(path)
-    return features.BUILT_IN.fit(bars, split(len(bars), 5).train)[0].values
+    return features.FeatureSet(is_full=False).fit(bars, split(len(bars), 5).train, 5)[0].values
 
 
 def plain_pandas(path):
@@ -73,8 +74,8 @@ def pandas_features(bars):
     def recent(series, half_life):
         """pandas' own one-pass mean, less the part that is older than our window."""
         mean = series.ewm(halflife=half_life, adjust=False).mean()
-        old = 0.5 ** ((features.WINDOW - 1) / half_life)
-        return (mean - old * mean.shift(features.WINDOW - 1, fill_value=0)) / (1 - old)
+        old = 0.5 ** ((WINDOW - 1) / half_life)
+        return (mean - old * mean.shift(WINDOW - 1, fill_value=0)) / (1 - old)
 
     before = bars.close.shift()
     if "symbol" in bars:
@@ -87,7 +88,7 @@ def pandas_features(bars):
     volatility = np.sqrt(recent(squares, 10) + floor)
     slower = np.sqrt(recent(squares, 40) + floor)
     moves, span = returns / volatility, np.log(bars.high / bars.low)
-    slowest = squares.rolling(features.WINDOW - 1, min_periods=1).mean()
+    slowest = squares.rolling(WINDOW - 1, min_periods=1).mean()
     volume = bars.volume.astype(float)
     usual = recent(volume, 40)
     local = bars.index.tz_convert(ZONE)
@@ -202,7 +203,7 @@ def peak_gb():
 
 
 def measure(name, path, larger=None):
-    got, expected = (work(path)[2 * features.WINDOW :] for work in (ours, plain_pandas))
+    got, expected = (work(path)[2 * WINDOW :] for work in (ours, plain_pandas))
     if got.shape != expected.shape or np.abs(got - expected).max() > 0.01:
         sys.exit(f"{name}: the two ways give different features, so their times do not compare.")
     runs = {"ours": (ours, path), "pandas": (plain_pandas, path)}

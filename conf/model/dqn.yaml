@@ -42,7 +42,7 @@ limits:
   mirror: {choices: [true, false]}
 
 memory:
-  - {bytes: 100, per: [bars]}
+  - {bytes: 160, per: [bars]}
   - {bytes: 148, per: [replay]}
   - {bytes: 400, per: [episodes, episode_bars]}
   - {bytes: 24, per: [batch, width, layers]}

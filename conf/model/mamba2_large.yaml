@@ -36,6 +36,6 @@ limits:
   pool_share: {low: 0.0, high: 1.0}
 
 memory:
-  - {bytes: 100, per: [bars]}
+  - {bytes: 160, per: [bars]}
   - {bytes: 104, per: [batch, lookback, width, layers]}
   - {bytes: 160, per: [width, width, layers]}

@@ -39,7 +39,7 @@ limits:
   mirror: {choices: [true, false]}
 
 memory:
-  - {bytes: 100, per: [bars]}
+  - {bytes: 160, per: [bars]}
   - {bytes: 300, per: [episodes, episode_bars]}
   - {bytes: 24, per: [batch, width, layers]}
   - {bytes: 8000, per: [width, layers]}

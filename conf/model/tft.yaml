@@ -33,7 +33,7 @@ limits:
   pool_share: {low: 0.0, high: 1.0}
 
 memory:
-  - {bytes: 100, per: [bars]}
+  - {bytes: 160, per: [bars]}
   - {bytes: 200, per: [batch, lookback, hidden]}
   - {bytes: 2000, per: [batch, lookback]}
   - {bytes: 250000, per: [hidden]}

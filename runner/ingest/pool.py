@@ -58,6 +58,9 @@ class PoolReader:
             try:
                 markets += self._read(entry, spec, bars.interval_s)
             except InputError as error:
+                if entry.startswith(f"{JOBS}#"):  # that job fails alone, or has longer bars
+                    log.warning(f"Another job's bars are left out of the pool. {error}")
+                    continue
                 said = str(error).replace("dataset.path", "dataset.pool")
                 hint = "\nA pooled file takes a key after its name, as in FILE#timezone=UTC."
                 hint *= "dataset." in said.replace("dataset.pool", "")
@@ -79,10 +82,7 @@ class PoolReader:
             if interval_s % market.interval_s:
                 lengths = f"{duration(market.interval_s)} cannot be made {duration(interval_s)}"
                 fault = f"{name} is no use to this market: its bars of {lengths} long."
-                if not entry.startswith(f"{JOBS}#"):
-                    raise InputError(f"{fault} Leave it out, or export shorter bars.")
-                log.warning(fault)
-                continue
+                raise InputError(f"{fault} Leave it out, or export shorter bars.")
             if market.interval_s < interval_s:
                 market = self._shelved(replace(spec, resample=f"{interval_s:.0f}s"))()
             yield replace(market, name=name)

@@ -50,12 +50,12 @@ def refit(
     config, provenance = (json.loads(judged[f"{name}.json"]) for name in ("config", "provenance"))
     memory = tuple(MemoryTerm(t["bytes"], tuple(t["per"])) for t in config["model"]["memory"])
     model = ModelSpec(parent.facts["model"], parent.settings, memory=memory)
-    if model.params.get(POOL_SHARE) and not bars.pool:
-        raise InputError(f"Run {parent.run_id} learnt from a pool as well. Give dataset.pool.")
     parts = split(len(bars), parent.facts["horizon"])
     # The last part is still scored after each epoch, but only to catch a divergence.
     everything = Splits(range(parts.train.start, parts.test.stop), parts.test, parts.test)
     dataset = parent.dataset_of(bars, everything)
+    if model.params.get(POOL_SHARE) and not dataset.pool:
+        raise InputError(f"Run {parent.run_id} learnt from a pool as well. Give dataset.pool.")
     unhurried = {"patience": config["train"]["epochs"], "engine": job.train.engine}
     train, search = TrainSpec(**config["train"] | unhurried), replace(job.search, points=())
     job = replace(job, model=model, train=train, search=search, seed=config["seed"])

@@ -114,10 +114,7 @@ def dataset_for(
     bars: Bars, spec: DatasetSpec, metric: Metric = "loss", hours: TradingHours = ALWAYS
 ) -> Dataset:
     """The dataset that a config asks for."""
-    splits, feature_set = (
-        split_bars(bars, spec),
-        FeatureSet(spec.features, spec.feature_set == "full"),
-    )
+    splits, feature_set = split_bars(bars, spec), FeatureSet.asked_by(spec)
     dataset = make_dataset(bars, spec.horizon, feature_set, spec.target, splits)
     return replace(dataset.under(hours), metric=metric)
 

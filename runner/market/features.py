@@ -14,6 +14,7 @@ from runner.market.bars import PRICES, Bars, Floats, Mask, iso
 from runner.market.clock import DAY_S, SECOND, to_wall
 from runner.market.formulas import BASIC, CLOCK, FLOOR, FULL, HISTORY, Recent, Series
 from runner.market.positions import MEMORY
+from runner.market.spec import DatasetSpec
 from runner.market.splits import WARM_UP
 from runner.market.trading_hours import TradingHours
 from runner.result import ModelFacts
@@ -22,7 +23,7 @@ from runner.wording import quoted
 VERSION = 2  # of the full set; the basic one is 1. A bundle's weights fit only its own version
 LIMIT = 5.0  # standard deviations
 _ARRAYS = ("values", "volatility", "clock", "stamps", "unit", "tradable")  # of `Features`
-_BLOCK = 2**12  # bars at once, to stay in the processor's cache
+_BLOCK = 2**13  # bars at once, to stay in the processor's cache
 _OUTLYING = 0.001  # the share of an own column at each end, that does not count for its scale
 
 
@@ -35,6 +36,7 @@ class Scaler:
     spread: tuple[float, ...]  # both for the built-in features, and then for the own ones
     rhythm: dict[str, Any] | None = None  # the fields of the full set's `Rhythm`
     price: float | None = None  # the median close, with the full set
+    tick: float | None = None  # the same: the step between the first bars' prices
 
     def tables(self, interval_s: float) -> list[tuple[Floats, int, int]]:
         return rhythm.Rhythm(**self.rhythm).tables(interval_s) if self.rhythm else []
@@ -79,6 +81,10 @@ class FeatureSet:
     is_full: bool = True
 
     @classmethod
+    def asked_by(cls, spec: DatasetSpec) -> "FeatureSet":
+        return cls(spec.features, spec.feature_set == "full")
+
+    @classmethod
     def of(cls, facts: ModelFacts) -> "FeatureSet":
         return cls(tuple(facts["features"].get("own", ())), facts["features"]["version"] > 1)
 
@@ -100,9 +106,11 @@ class FeatureSet:
         own = (f"{n} (own)" if n in (*signed, *others, *CLOCK) else n for n in self.own)
         return (*signed, *others, *own, *CLOCK)
 
-    def unscaled(self, bars: Recent, tick: float, floor: float) -> tuple[Series, list[Series]]:
+    def unscaled(self, bars: Recent, tick: float, scaler: Scaler) -> tuple[Series, list[Series]]:
         """A forecast's unit and the built-in features, as arrays or in a graph."""
-        return formulas.full(bars, tick) if self.is_full else formulas.basic(bars, tick, floor)
+        if self.is_full:
+            return formulas.full(bars, scaler.tick or tick)
+        return formulas.basic(bars, tick, scaler.floor)
 
     def fit(self, bars: Bars, rows: range, horizon: int) -> tuple[Features, Scaler]:
         """The features of all bars, with a scaler fitted on no bar after `rows`."""
@@ -118,7 +126,7 @@ class FeatureSet:
             past = (np.abs(returns[:end]), spans[:end], _wall_s(bars)[:end])
             learnt, tables = rhythm.learn(*past, bars.interval_s, horizon)
             price = float(np.median(bars.column("close")[fitted]))
-            scaler = replace(scaler, rhythm=vars(tables), price=price)
+            scaler = replace(scaler, rhythm=vars(tables), price=price, tick=_first_tick(bars))
         features = self._built_in(bars, returns, scaler, learnt)
         for n in range(0 if self.is_full else len(centre) - len(CLOCK)):
             column = features.values[fitted, n].copy()
@@ -159,9 +167,9 @@ class FeatureSet:
             rows = slice(start, min(start + _BLOCK, len(bars)))
             reach = np.arange(start - HISTORY, rows.stop).clip(0)  # the first bar stands in
             recent = Recent(*(each[reach] for each in series))
-            unit[rows], columns = self.unscaled(recent, bars.terms.tick_size, scaler.floor)
+            unit[rows], columns = self.unscaled(recent, bars.terms.tick_size, scaler)
             values[rows] = np.stack(columns, dtype=np.float32).T
-            volatility[rows] = formulas.ewma_volatility(recent.returns, scaler.floor)
+            volatility[rows] = np.sqrt(recent.means((recent.returns**2, 10))[0] + scaler.floor**2)
         times, always = clock.astype(np.float32), np.ones(len(bars), bool)
         return Features(values, volatility, times, stamps, bars.interval_s, unit, always)
 
@@ -220,6 +228,14 @@ def require_movement(bars: Bars, rows: range) -> None:
             f"{iso(bars.stamps()[rows[-1]])}, so there is nothing to learn. Export a period in "
             "which the contract traded, or check dataset.columns."
         )
+
+
+def _first_tick(bars: Bars) -> float | None:
+    """The terms' tick may be inferred from all bars, and would let later ones change a feature."""
+    prices = np.unique([bars.column(name)[:WARM_UP] for name in PRICES])
+    steps = np.diff(prices)
+    steps = steps[steps > 1e-9 * prices[0]]  # less is an error of rounding
+    return float(np.quantile(steps, 0.25, method="lower")) if len(steps) else None
 
 
 def _wall_s(bars: Bars) -> NDArray[np.int64]:

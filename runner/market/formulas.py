@@ -12,7 +12,7 @@ import numpy as np
 
 Series: TypeAlias = Any  # an array or a graph's value, with one number for each bar
 
-WINDOW = 256  # a power of two, for `_recent`
+WINDOW = 256  # a power of two, for `Recent.means`
 HISTORY = WINDOW - 2  # values before a row's own. The oldest bar of a window only starts a return
 FLOOR = 0.05  # of the usual volatility: keeps ratios finite where prices stand still
 CLOCK_CYCLES = (1, 48)  # in a day: its own rhythm, and the half hours at which news comes
@@ -55,15 +55,24 @@ class Recent:
     coming: Series = None
     jump: Series = None
 
-
-def ewma_volatility(returns: Series, floor: float) -> Series:
-    return np.sqrt(_recent((returns * returns, 10))[0] + floor**2)
+    def means(self, *pairs: tuple[Series, float]) -> list[Series]:
+        """For each series and half-life, the weighted means of its last `WINDOW - 1` values."""
+        found = []
+        for series, life in pairs:
+            keep, total, length = 0.5 ** (1 / life), series, 1
+            # Two sums of n values, and the newest value, make a sum of 2n + 1: 1, 3, 7 and on.
+            while length < WINDOW - 1:
+                total = total[length:] + total[:-length] * keep**length
+                total = series[2 * length :] + total[:-1] * keep
+                length = 2 * length + 1
+            found.append(total / np.sum(keep ** np.arange(length)))
+        return found
 
 
 def basic(bars: Recent, tick: float, floor: float) -> tuple[Series, list[Series]]:
     """A forecast's unit, and the features of `BASIC` and `CLOCK` before they are scaled."""
     squares, spans = bars.returns * bars.returns, np.abs(np.log(bars.high / bars.low))
-    means = _recent(
+    means = bars.means(
         *((squares, life) for life in (10, 40, np.inf)),
         *((bars.returns, life) for life in (4, 16, 64)),
         *((spans, 3), (bars.volume, 40), (bars.volume, 8)),
@@ -94,7 +103,7 @@ def full(bars: Recent, tick: float) -> tuple[Series, list[Series]]:
     above_middle = np.log(bars.close * bars.close / (bars.high * bars.low))
     sizes = (spans + moves) / bars.usual * _SIZE_TO_VOLATILITY
     pairs = np.concatenate([squares[:1], returns[1:] * returns[:-1]])
-    means = _recent(
+    means = bars.means(
         *((returns, life) for life in (4, 16, 64)),
         *((sizes, life) for life in (5, 20, 80, np.inf)),
         *((squares, life) for life in (10, 40, np.inf)),
@@ -152,21 +161,3 @@ def _against(volume: Series, usual: Series) -> Series:
 def _waves(clock: Series) -> list[Series]:
     angles = [clock * (2 * np.pi * cycles) for cycles in CLOCK_CYCLES]
     return [wave(angle) for wave in (np.sin, np.cos) for angle in angles]
-
-
-def _recent(*pairs: tuple[Series, float]) -> list[Series]:
-    """For each series and half-life, the weighted means of its last `WINDOW - 1` values."""
-    series = np.stack([each for each, _ in pairs])
-    keeps = [0.5 ** (1 / life) for _, life in pairs]
-
-    def fading(bars: int) -> Series:
-        return np.array([[keep**bars] for keep in keeps])
-
-    total, length = series, 1
-    # Two sums of n values, and the newest value, make a sum of 2n + 1: 1, 3, 7 and on to 255.
-    while length < WINDOW - 1:
-        total = total[:, length:] + total[:, :-length] * fading(length)
-        total = series[:, 2 * length :] + total[:, :-1] * fading(1)
-        length = 2 * length + 1
-    total = total / np.array([[np.sum(keep ** np.arange(length))] for keep in keeps])
-    return [total[row] for row in range(len(pairs))]

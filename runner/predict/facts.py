@@ -12,7 +12,7 @@ from runner.market.features import VERSION
 from runner.market.formulas import WINDOW
 from runner.predict.sanity import RefitCheck
 from runner.result import ModelFacts
-from runner.space import Point
+from runner.space import POOL_SHARE, Point
 from runner.store.bundle import PARENT
 from runner.store.files import Store, to_json
 
@@ -22,6 +22,7 @@ FACTS = "model.json"
 
 def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> ModelFacts:
     stamps, splits = dataset.features.stamps, dataset.splits
+    pool = dataset.pool if params.get(POOL_SHARE) else None  # it may hold the market's early years
     facts: ModelFacts = {
         "format": FORMAT,
         "model": model,
@@ -41,7 +42,7 @@ def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> M
         "interval_s": dataset.features.interval_s,
         "instrument": dataset.instrument,
         "synthetic": dataset.synthetic,
-        "first_trained_bar": iso(stamps[0]),
+        "first_trained_bar": iso(pool.features.stamps.min() if pool else stamps[0]),
         # A part's last outcomes reach up to the bar before the next part.
         "last_trained_bar": iso(stamps[splits.validation.start - 1]),
         "last_tuned_bar": iso(stamps[splits.test.start - 1]),

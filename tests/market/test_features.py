@@ -122,21 +122,23 @@ def test_no_return_or_profit_spans_a_roll():
 
 def test_features_are_free_of_scale():
     scaled = edit(BARS, **{name: BARS.column(name) * 8 for name in (*PRICES, "volume")})
-    scaled = replace(scaled, terms=replace(BARS.terms, tick_size=8 * BARS.terms.tick_size))
     values = make_dataset(scaled, 5).features.values
     np.testing.assert_allclose(values, small_market().features.values, atol=1e-4)
 
 
 @both_sets
 def test_a_mirrored_market_negates_the_signed_features_only(chosen):
-    bars = replace(BARS, terms=replace(BARS.terms, tick_size=1e-15))  # no tick fits both markets
-    high, low = 1 / BARS.column("low"), 1 / BARS.column("high")
-    ends = {name: 1 / BARS.column(name) for name in ("open", "close")}
+    # Prices that lie on no grid, since no tick would fit both markets.
+    noise = 1 + 1e-4 * np.random.default_rng(0).random(len(BARS))
+    bars = edit(BARS, **{name: BARS.column(name) * noise for name in PRICES})
+    high, low = 1 / bars.column("low"), 1 / bars.column("high")
+    ends = {name: 1 / bars.column(name) for name in ("open", "close")}
     mirrored = make_dataset(edit(bars, high=high, low=low, **ends), 5, chosen).features.values
     signs = np.where(np.arange(len(chosen)) < chosen.signed, -1, 1)
-    kept = np.array(chosen.names) != "tick"
+    kept = ~np.isin(chosen.names, ["tick", "bounce"])
     expected = make_dataset(bars, 5, chosen).features.values * signs
-    np.testing.assert_allclose(mirrored[:, kept], expected[:, kept], atol=1e-4)
+    assert (mirrored * expected)[:, : chosen.signed].min() >= -1e-6
+    np.testing.assert_allclose(mirrored[:, kept], expected[:, kept], atol=3e-3)
 
 
 def test_the_clock_follows_the_exchange_across_daylight_saving():

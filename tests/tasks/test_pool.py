@@ -7,21 +7,26 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
+import runner
 from runner.cloud.machine import INBOX
 from runner.cloud.workdir import scopes_of
 from runner.config.composer import Composer
 from runner.ingest.pool import in_training
 from runner.kinds import KINDS
-from runner.market.bars import Bars
+from runner.market.bars import PRICES, Bars
+from runner.market.dataset import dataset_for
 from runner.market.sample import generate_bars
 from runner.renting.staging import stage, unstage
 from runner.runs import Run, run_id
+from runner.store.checkpoints import pack
 from runner.workflow import pending
 from runner.workflow.choose import model_to_change
 from runner.workflow.model_bars import bars_for
 from runner.workflow.run import load_studies
 from runner.workflow.stored import settings_in
+from tests import learning
 from tests.drive import ONCE, bars_file, spotswarm
+from tests.learning import small
 
 POOL = "dataset.pool=pool"
 
@@ -161,3 +166,35 @@ def test_only_training_and_a_refit_need_the_pool(bars, pool, monkeypatch):
     assert "In dataset.pool: There is no file or folder pool" in spotswarm("task=refit", run).err
     (job,) = Composer().jobs(["task=promote", run])
     assert not bars_for(job, model_to_change(job, by_name=False), "contest").pool
+
+
+def test_later_bars_on_a_finer_grid_change_no_weight_by_way_of_the_inferred_tick(folder):
+    def weights(shift):
+        for seed, name in enumerate(("own", "other")):
+            frame = generate_bars(4000, seed).table.to_pandas()
+            frame.loc[2800::2, list(PRICES)] += shift
+            frame.to_csv(f"{name}.csv", index=False)
+        run = run_of("dataset.path=own.csv", "dataset.pool=other.csv")
+        ticks = [each.terms.tick_size for each in (run.bars, *run.bars.pool)]
+        dataset, model = dataset_for(run.bars, run.job.dataset), small("tft", pool_share=0.9)
+        return ticks, pack(learning.run(model, dataset=dataset, keep_last=True).weights)
+
+    (usual, expected), (finer, found) = weights(0), weights(0.125)
+    assert (usual, finer) == ([0.25] * 2, [0.125] * 2) and found == expected
+
+
+def test_pooled_years_of_the_same_market_count_as_learnt(folder):
+    long = generate_bars(12_000)
+    (folder / "long.parquet").write_bytes(long.to_parquet())
+    job = ("model=trees", "dataset.path=long.parquet", "dataset.last_days=4", *ONCE, "output=json")
+    alone, pooled = (
+        runner.load(spotswarm(*job, *more).record["bundle"]).learnt_rows(long)
+        for more in ((), ("dataset.pool=long.parquet",))
+    )
+    assert alone.start > 5000 and pooled == range(alone.stop)
+
+
+def test_a_job_whose_file_is_missing_fails_alone_although_the_others_pool_it():
+    paths = "dataset.path=pool/a.parquet,pool/b.parquet,pool/gone.parquet"
+    found, refused = load_studies(Composer().jobs([paths, "dataset.pool=jobs"], multirun=True))
+    assert len(refused) == 1 and [len(each.runs[0].bars.pool) for each in found] == [1, 1]

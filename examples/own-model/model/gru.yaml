@@ -17,5 +17,5 @@ limits:
   dropout: {low: 0.0, high: 0.9}
 
 memory:
-  - {bytes: 100, per: [bars]}
+  - {bytes: 160, per: [bars]}
   - {bytes: 80, per: [batch, lookback, width]}

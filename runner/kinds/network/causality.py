@@ -31,7 +31,7 @@ def require_causal_design(model: ModelSpec, spec: DatasetSpec) -> None:
             f"{model.name} learns from profit and forecasts nothing, so it cannot have "
             "dataset.target. Leave that out, or use a forecaster such as mamba2."
         )
-    horizon, features = spec.horizon, FeatureSet(spec.features)
+    horizon, features = spec.horizon, FeatureSet.asked_by(spec)
     choices = (
         {name: choice}
         for name, dimension in model.space.items()

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from runner.kinds.network.ensemble import Mean, members_of
 from runner.kinds.portable.graph import OPSET
 from runner.models.base import Forecaster, Network
+from runner.models.gating import Stretch
 from runner.models.mamba2 import _EPS, Block, Mamba2
 from runner.models.mamba2_large import LargeMamba2
 from runner.models.tft import _REACH, GRID, TemporalFusion, VariableSelection, to_levels
@@ -46,27 +47,30 @@ class PlainMamba2(nn.Module):
         stream = F.embedding(rows, network.embed(values))
         for block in network.blocks:
             assert isinstance(block, Block)
-            stream = stream + self._update(block, _normed(stream))
+            # Only the later half of a window gives forecasts.
+            first = network.lookback // 2 * (block is network.blocks[-1])
+            stream = stream[:, first:] + self._update(block, _normed(stream), first)
         weight = network.quantiles.weight * network.gain
         return F.linear(_normed(stream), weight, network.quantiles.bias)
 
-    def _update(self, block: Block, normed: Tensor) -> Tensor:
-        """The whole window as one chunk: attention under a mask that decays."""
+    def _update(self, block: Block, normed: Tensor, first: int) -> Tensor:
+        """For the bars from `first` on, with the window as one chunk: attention that decays."""
         (inner, both), length, heads = block.mixed, len(self.earlier), block.heads
         weights = (block.project.weight * block.gain).split([inner, inner + both, heads])
-        gate, mixed, dt = (F.linear(normed, weight) for weight in weights)
+        gate, mixed, dt = map(F.linear, (normed[:, first:], normed, normed), weights)
         padded = F.pad(mixed, (0, 0, len(block.taps) - 1, 0))
-        mixed = block.tap_bias
+        # Written out for each bar, since ONNX Runtime is slow to broadcast a short row.
+        mixed, taps = block.tap_bias.repeat(length, 1), block.taps[:, None].repeat(1, length, 1)
         for lag in range(len(block.taps)):
-            mixed = mixed + padded[:, lag : lag + length] * block.taps[lag]
+            mixed = mixed + padded[:, lag : lag + length] * taps[lag]
         mixed = F.silu(mixed)
         x = mixed[..., :inner].unflatten(-1, (heads, -1)).transpose(1, 2)
-        b, c = mixed[..., inner : inner + both // 2], mixed[..., inner + both // 2 :]
+        b, c = mixed[..., inner : inner + both // 2], mixed[:, first:, inner + both // 2 :]
         dt = F.softplus(dt + block.dt_bias).mT  # (batch, heads, length)
         faded = (dt * -block.log_rate.exp()[:, None]) @ self.earlier.t()
-        decay = (faded[..., :, None] - faded[..., None, :]).clamp(-30, 0).exp()
-        y = (decay * ((c @ b.mT) * self.earlier)[:, None]) @ (x * dt[..., None])
-        y = (y + x * block.skip[:, None, None]).transpose(1, 2).flatten(2)
+        decay = (faded[..., first:, None] - faded[..., None, :]).clamp(-30, 0).exp()
+        y = (decay * ((c @ b.mT) * self.earlier[first:])[:, None]) @ (x * dt[..., None])
+        y = (y + x[:, :, first:] * block.skip[:, None, None]).transpose(1, 2).flatten(2)
         return F.linear(_normed(y * F.silu(gate)), block.out.weight * block.gated_gain)
 
 
@@ -83,12 +87,19 @@ class Selection(nn.Module):
         table = selection.each(torch.addcmul(offset[:, None], grid[:, None], slope[:, None]))
         self.mix, self.table = selection.mix, nn.Buffer(table.flatten(0, 1))
         self.zeros = nn.Buffer(torch.arange(len(slope)) * len(grid) + _REACH)
-        self.slope, self.offset = nn.Buffer(slope / GRID), nn.Buffer(offset.clone())
+        # The embedding is linear, so it joins the two linear layers that read it.
+        first, stretch = self.mix.first, self.mix.stretch
+        assert isinstance(stretch, Stretch)
+        both = torch.cat([first.weight.t(), stretch.matrix * 2 * stretch.mask.sigmoid()], 1)
+        self.weight = nn.Buffer(torch.block_diag(*slope[:, None] / GRID) @ both)
+        self.bias = nn.Buffer(offset.flatten() @ both + F.pad(first.bias, (0, len(slope))))
+        self.norm, self.sizes = stretch.norm, [len(first.bias), len(slope)]
 
     def forward(self, values: Tensor) -> Tensor:
         """(rows, variables) to (rows, hidden)."""
-        levels = to_levels(values)
-        weights = self.mix((levels[..., None] * self.slope + self.offset).flatten(1)).softmax(-1)
+        levels, mix = to_levels(values), self.mix
+        hidden, skip = torch.addmm(self.bias, levels, self.weight).split(self.sizes, 1)
+        weights = mix.last(mix.second(F.elu(hidden)), self.norm(skip)).softmax(-1)
         chosen: Tensor = weights[:, None] @ F.embedding(levels.long() + self.zeros, self.table)
         return chosen[:, 0]
 
@@ -108,8 +119,10 @@ class PlainFusion(nn.Module):
         ahead = self.future(future.flatten(0, 1)).unflatten(0, (batch, leads))
         encoded, state = net.encoder(seen, tuple(s.repeat(1, batch, 1) for s in net.start))
         decoded, _ = net.decoder(ahead, state)
-        local = net.after_lstm(torch.cat([encoded, decoded], 1), torch.cat([seen, ahead], 1))
-        enriched = net.enrich(local)
+        # With a fourth axis, ONNX Runtime does not fuse a skip and its norm into a slower kernel.
+        both = (torch.cat(pair, 1)[None] for pair in ([encoded, decoded], [seen, ahead]))
+        local = net.after_lstm(*both)
+        local, enriched = local[0], net.enrich(local)[0]
         attention, (heads, size, _) = net.attention, net.attention.key.shape
         before, last = enriched[:, :-1], enriched[:, -1]
         queries = attention.query(last) / size**0.5

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.kinds.portable.graph import Graph, Value, join, stack
+from runner.kinds.portable.graph import Graph, Value, join
 from runner.market.bars import NO_VALUE
 from runner.market.clock import DAY_S, SECOND
 from runner.market.features import LIMIT, FeatureSet, Scaler
@@ -26,6 +26,21 @@ class Rows:
     wall_s: Value  # seconds since 1970 on the exchange's clock
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Recent(Recent):
+    count: int
+
+    def means(self, *pairs: tuple[Value, float]) -> list[Value]:
+        """From running sums, in half the time. Over many bars, their weights would overflow."""
+        series = join([each for each, _ in pairs], 0).reshape(len(pairs), -1)
+        weights = 2.0 ** (np.arange(self.count) / np.array([[life] for _, life in pairs]))
+        weighted = join([series.like(np.zeros((len(pairs), 1))), series * weights], 1)
+        sums = series.graph.op("CumSum", weighted, series.graph.constant(1), dtype=series.dtype)
+        totals = weights[:, : self.count - HISTORY] * weights[:, :_FIRST].sum(1, keepdims=True)
+        means = (sums[:, _FIRST:] - sums[:, :-_FIRST]) / totals
+        return [means[row] for row in range(len(pairs))]
+
+
 def features(graph: Graph, count: int, facts: ModelFacts) -> Rows:
     """Declare the inputs for `count` bars, and make the features of the model with these facts."""
     scaler, feature_set = Scaler(**facts["scaler"]), FeatureSet.of(facts)
@@ -45,11 +60,12 @@ def features(graph: Graph, count: int, facts: ModelFacts) -> Rows:
         graph.constant(table, np.float64).take(wall_s.modulo(period) / slot)
         for table, period, slot in scaler.tables(facts["interval_s"])
     )
-    recent = Recent(returns, high, low, close, volume, clock, gap, *usual)
-    unit, columns = feature_set.unscaled(recent, facts["terms"]["tick_size"], scaler.floor)
+    recent = _Recent(returns, high, low, close, volume, clock, gap, *usual, count=count - 1)
+    unit, columns = feature_set.unscaled(recent, facts["terms"]["tick_size"], scaler)
     built_in = len(columns)
-    unscaled = stack(columns, 0).to(np.float32).apply("Transpose")
-    values = _clipped((unscaled - scaler.centre[:built_in]) / scaler.spread[:built_in])
+    centre, spread = (np.array(each[:built_in])[:, None] for each in (scaler.centre, scaler.spread))
+    unscaled = join(columns, 0).reshape(built_in, -1).to(np.float32)
+    values = _clipped((unscaled - centre) / spread).apply("Transpose")
     if feature_set.own:
         given = graph.input("features", np.float64, [count, len(feature_set.own)])[_FIRST:]
         scaled = (given - scaler.centre[built_in:]) / scaler.spread[built_in:]

@@ -114,7 +114,7 @@ class Value:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> "Value":
         if function is np.where:
             return Value.where(args[1], args[0], args[2])
-        return {np.stack: stack, np.concatenate: join}[function](args[0], 0)
+        return {np.concatenate: join}[function](args[0], 0)
 
     def apply(self, kind: str, **more: Any) -> "Value":
         return self.graph.op(kind, self, **more)

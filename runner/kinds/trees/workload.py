@@ -120,5 +120,8 @@ class TreeWorkload:
         unit = dataset.features.unit[with_memory(rows).start : rows.stop]
         quantiles = quantiles_from(corrections, dataset.multiples[-1], unit)
         if dataset.metric == "loss":
-            return float(pinball(quantiles[MEMORY - 1 :], dataset.outcomes(rows)).mean())
+            scored = dataset.scored()  # as a network's, so that the two compare
+            return float(
+                pinball(quantiles[MEMORY - 1 :][scored], dataset.outcomes(rows)[scored]).mean()
+            )
         return 0.0 - best_merit(dataset, quantiles)

@@ -10,7 +10,6 @@ from pathlib import Path
 from statistics import fmean
 
 import psutil
-import pynvml
 
 _ROOT = Path("/")
 _FILE_CACHE = ("active_file", "inactive_file")  # in memory.stat
@@ -103,38 +102,43 @@ def threads_for(trial_gb: float, cores: int) -> int:
 
 def nvidia_card() -> NvidiaCard | None:
     """The first card that NVIDIA's driver lists, whether or not torch can use it."""
-    with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        card = pynvml.nvmlDeviceGetHandleByIndex(0)
-        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
-        driver = int(pynvml.nvmlSystemGetDriverVersion().partition(".")[0])
-        return NvidiaCard(pynvml.nvmlDeviceGetName(card), (major, minor), driver)
+    with suppress(ImportError):
+        import pynvml
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            card = pynvml.nvmlDeviceGetHandleByIndex(0)
+            major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+            driver = int(pynvml.nvmlSystemGetDriverVersion().partition(".")[0])
+            return NvidiaCard(pynvml.nvmlDeviceGetName(card), (major, minor), driver)
     return None
 
 
 def driver_awaits_restart() -> bool:
     """Whether NVIDIA's driver has been updated, and the kernel still runs the old module."""
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError as error:
-        return bool(error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+    with suppress(ImportError):
+        import pynvml
+
+        try:
+            pynvml.nvmlInit()
+        except pynvml.NVMLError as error:
+            return bool(error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
     return False
 
 
 def gpu_memory_in_use() -> tuple[int, dict[int, int]]:
-    """Bytes on all of this machine's cards: in all, and by process id. Nothing without a driver."""
+    """Bytes on all of this machine's cards: in all, and by process id. Nothing without NVML."""
     used, by_process = 0, Counter[int]()
-    with suppress(pynvml.NVMLError):
-        for card in _nvml_cards():
-            used += pynvml.nvmlDeviceGetMemoryInfo(card).used
-            for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
-                by_process[process.pid] += process.usedGpuMemory or 0
+    with suppress(ImportError):
+        import pynvml
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            for card in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())):
+                used += pynvml.nvmlDeviceGetMemoryInfo(card).used
+                for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
+                    by_process[process.pid] += process.usedGpuMemory or 0
     return used, dict(by_process)
-
-
-def _nvml_cards() -> list[object]:
-    pynvml.nvmlInit()
-    return list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
 
 
 class Utilization:
@@ -144,13 +148,22 @@ class Utilization:
         """Watch all cards, or those among `uuids` that are in this machine."""
         self._readings: list[float] = []
         self._cards: list[object] = []
-        with suppress(pynvml.NVMLError):
-            cards, uuid_of = _nvml_cards(), pynvml.nvmlDeviceGetUUID
-            self._cards = [card for card in cards if uuids is None or uuid_of(card) in uuids]
+        with suppress(ImportError):  # a user's own image may lack it
+            import pynvml
+
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlInit()
+                count = pynvml.nvmlDeviceGetCount()
+                cards = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(count)]
+                uuid_of = pynvml.nvmlDeviceGetUUID
+                self._cards = [card for card in cards if uuids is None or uuid_of(card) in uuids]
 
     def read(self) -> None:
-        with suppress(pynvml.NVMLError):
-            if rates := [pynvml.nvmlDeviceGetUtilizationRates(card) for card in self._cards]:
+        if self._cards:
+            import pynvml
+
+            with suppress(pynvml.NVMLError):
+                rates = [pynvml.nvmlDeviceGetUtilizationRates(card) for card in self._cards]
                 self._readings.append(fmean(rate.gpu for rate in rates))
 
     @contextmanager

@@ -1,7 +1,7 @@
 """python -m benchmarks.gpu_check [--device cpu] [models] [search] [resume] [large]
 
 Checks training on a GPU and measures it, in one run. Needs only torch, NumPy, SciPy, pyarrow,
-safetensors, PyYAML, psutil, threadpoolctl and nvidia-ml-py; the peers are used where they are.
+safetensors, PyYAML, psutil and threadpoolctl; nvidia-ml-py and the peers are used where they are.
 """
 
 import argparse

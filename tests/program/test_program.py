@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -161,7 +162,7 @@ def test_it_is_packed_by_its_measured_memory(bars, monkeypatch):
             ),
             nvmlDeviceGetComputeRunningProcesses=lambda _, listed=listed: listed(),
         )
-        monkeypatch.setattr("runner.hardware.pynvml", nvml)
+        monkeypatch.setitem(sys.modules, "pynvml", nvml)
         assert usage("fat")[1].usage.gpu_gb == 2
 
 

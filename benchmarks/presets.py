@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from runner.space import Dimension
+from runner.space import POOL_SHARE, Dimension
 from runner.train.spec import MemoryTerm, ModelSpec
 
 
@@ -13,6 +13,8 @@ def preset(name: str, folder: Path | None = None) -> ModelSpec:
     """A built-in model, or the one in `folder` with the code that lies beside it."""
     home = folder or files("runner.conf") / "model"
     fields = yaml.safe_load((home / f"{name}.yaml").read_text(encoding="utf-8"))
+    for group in ("params", "space", "limits"):  # as in a job without a pool
+        fields.get(group, {}).pop(POOL_SHARE, None)
     code = home / f"{name}.py"
 
     def dimensions(group: str) -> dict[str, Dimension]:

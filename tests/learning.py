@@ -12,12 +12,14 @@ import torch
 from benchmarks.presets import preset
 from runner.market.bars import PRICES, SCHEMA
 from runner.market.dataset import make_dataset
+from runner.market.features import FeatureSet
 from runner.market.sample import generate_bars
 from runner.train.loop import train
 from runner.train.spec import TrainSpec
 
 CPU = torch.device("cpu")
 EXAMPLE = Path(__file__).parents[1] / "examples" / "own-model" / "model"
+BASIC = FeatureSet(is_full=False)
 ROLL = 1500
 _SMALL = {
     "mamba2": {"lookback": 40, "width": 16, "batch": 4},
@@ -49,6 +51,11 @@ def small_bars():
 @cache
 def small_market():
     return make_dataset(small_bars(), 5)
+
+
+@cache
+def basic_market():
+    return make_dataset(small_bars(), 5, BASIC)
 
 
 @cache

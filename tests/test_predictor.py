@@ -28,7 +28,8 @@ PLAIN = small_bars().table
 
 
 def fitted(model, weights, dataset):
-    return NetworkPredictor.assemble(model, model.params, [weights], dataset).choose_rule(dataset)
+    assembled = NetworkPredictor.assemble(model, model.params, [weights], dataset)
+    return assembled.choose_rule(dataset, require_evidence=False)
 
 
 @cache

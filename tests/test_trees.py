@@ -153,10 +153,10 @@ def test_both_engines_give_its_positions_across_a_roll_and_a_clock_change(tmp_pa
     dataset = make_dataset(bars, 5)
     outcome = grow(dataset, SMALL | {"min_data_in_leaf": 5, "max_depth": 5}, keep_last=True)
     model = assembled(outcome, dataset=dataset)
-    make_it_trade(model, bars)
+    recent = replace(bars, table=bars.table[-350 - model.bars_needed :])
+    make_it_trade(model, recent)
     onnx = build_model(model, {}, partial(corrections, model.forest)).SerializeToString()
     (tmp_path / "m.onnx").write_bytes(onnx)
-    recent = replace(bars, table=bars.table[-350 - model.bars_needed :])
     assert len(set(check.inputs_of(model, recent)["utc_offset"])) == 2
     assert len(set(model.predict(recent.to_table())["position"].to_pylist())) == 3
     for engine in (check.onnx_runtime(onnx), in_tract(str(tmp_path / "m.onnx"))):

@@ -43,8 +43,8 @@ limits:
 
 memory:
   - {bytes: 160, per: [bars]}
-  - {bytes: 148, per: [replay]}
-  - {bytes: 400, per: [episodes, episode_bars]}
+  - {bytes: 252, per: [replay]}
+  - {bytes: 600, per: [episodes, episode_bars]}
   - {bytes: 24, per: [batch, width, layers]}
   - {bytes: 13000, per: [width, layers]}
   - {bytes: 24, per: [width, width, layers]}

@@ -35,6 +35,6 @@ limits:
 memory:
   - {bytes: 160, per: [bars]}
   - {bytes: 200, per: [batch, lookback, hidden]}
-  - {bytes: 2000, per: [batch, lookback]}
+  - {bytes: 3600, per: [batch, lookback]}
   - {bytes: 250000, per: [hidden]}
   - {bytes: 600, per: [hidden, hidden]}

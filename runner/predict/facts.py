@@ -58,7 +58,7 @@ def describe(model: str, params: Point, dataset: Dataset, members: int = 1) -> M
 
 def read_facts(files: Mapping[str, bytes], folder: Store) -> ModelFacts:
     facts: ModelFacts = json.loads(files[FACTS])
-    if facts["format"] > FORMAT or facts["features"]["version"] > VERSION:
+    if facts["format"] > FORMAT or not 1 <= facts["features"]["version"] <= VERSION:
         raise InputError(
             f"{folder.root} was made by a release of spotswarm that this one cannot follow. "
             "Use the release that made it, or train again."

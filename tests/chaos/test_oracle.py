@@ -35,6 +35,11 @@ def victim(module_victim):
     module_victim.begin_anew()
 
 
+def forget_trial_1(victim):
+    (name,) = (name for name in (victim.run / "trials").list() if name.startswith("00001"))
+    victim.run.delete(f"trials/{name}")
+
+
 def test_a_kill_alone_loses_nothing(victim):
     victim.finish()
     assert victim.oracle.ended[1]["resumed_step"] == 1
@@ -47,13 +52,13 @@ def test_a_kill_alone_loses_nothing(victim):
 def test_it_notices_work_that_is_done_twice(victim, planted, objection):
     victim.start()  # it waits after its claim, before it reads anything
     victim.command.step()
-    victim.run.delete(planted)
+    forget_trial_1(victim) if planted == "trials" else victim.run.delete(planted)
     with pytest.raises(Lost, match=objection):
         victim.finish()
 
 
 def test_it_remembers_a_checkpoint_that_is_gone_before_the_next_command(victim):
-    victim.run.delete("trials")
+    forget_trial_1(victim)
     with pytest.raises(Lost, match="went back to 0"):
         victim.finish()
 

@@ -158,7 +158,7 @@ def test_a_machine_installs_every_dependency_that_is_not_the_clients_alone():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     names = {name.partition(">")[0].partition("==")[0] for name in listed}
     ours = {"alembic", "filelock", "hydra-core", "omegaconf", "skypilot[runpod,vast]", "sqlalchemy"}
-    ours |= {"apprise", "hvac", "prometheus-client", "psycopg2-binary"}
+    ours |= {"apprise", "argcomplete", "hvac", "prometheus-client", "psycopg2-binary"}
     ours |= {"onnx", "onnxruntime", "onnxscript", "runpod", "wakepy"}
     ours |= {"grpcio", "grpcio-health-checking", "grpcio-reflection", "pathspec", "protobuf"}
     assert names - ours == set(install.PACKAGES)

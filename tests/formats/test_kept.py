@@ -97,7 +97,9 @@ def test_a_released_checkpoint_is_found_and_resumes_in_mid_epoch(name, engine, t
         "checkpoints": Checkpoints(Store.at(tmp_path / name)),
         "on_fallback": fallbacks.append,
     }
-    outcome = learning.run(model, TrainSpec(2, 4, engine=engine), **options)
+    outcome = learning.run(
+        model, TrainSpec(2, 4, engine=engine), learning.basic_market(), **options
+    )
     assert (outcome.status, outcome.resumed_step, outcome.steps, fallbacks) == ("done", 6, 8, [])
     # DQN draws other rows from its replay memory than the release did.
     assert outcome.epochs[-1].loss == pytest.approx(

@@ -10,7 +10,7 @@ from runner.models.dqn import transitions
 from runner.models.perceptron import Perceptron
 from runner.models.ppo import VALUE_WEIGHT, advantages
 from runner.train.registry import build
-from tests.learning import small
+from tests.learning import BASIC, small
 
 SEEN = 17
 
@@ -18,7 +18,7 @@ SEEN = 17
 def agent_of(name, **changes):
     torch.manual_seed(0)
     model = small(name, **changes)
-    return build(model, model.params, horizon=5)
+    return build(model, model.params, 5, BASIC)
 
 
 def shake(agent):

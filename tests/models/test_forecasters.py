@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from runner.models.ssd import ssd
 from runner.models.tft import EMBEDDING, GRID, Attention, VariableSelection, to_levels
 from runner.train.registry import build
-from tests.learning import small
+from tests.learning import BASIC, small
 
 
 def shaken(network):
@@ -18,7 +18,7 @@ def shaken(network):
 
 def network_of(name):
     model = small(name)
-    return shaken(build(model, model.params, horizon=5))
+    return shaken(build(model, model.params, 5, BASIC))
 
 
 def assert_same_with_gradients(ours, plain, weights):

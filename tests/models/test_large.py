@@ -10,7 +10,7 @@ from runner.models.mamba2_large import LargeMamba2
 from runner.search.sizing import Machine, pack
 from runner.search.spec import SearchSpec
 from runner.train.registry import build
-from tests.learning import CPU, small, small_market
+from tests.learning import BASIC, CPU, small, small_market
 
 LARGE = preset("mamba2_large")
 
@@ -34,7 +34,7 @@ def test_bf16_gives_nearly_the_gradient_of_full_precision(monkeypatch):
     for dtype in (torch.float32, torch.bfloat16):
         monkeypatch.setattr(LargeMamba2, "block_dtype", lambda *_, dtype=dtype: dtype)
         torch.manual_seed(0)
-        network = build(model, model.params, 5)
+        network = build(model, model.params, 5, BASIC)
         torch.nn.init.normal_(network.quantiles.weight)
         network(torch.randn(2, 100, 16), None).square().mean().backward()
         gradients.append(torch.cat([weight.grad.flatten() for weight in network.parameters()]))

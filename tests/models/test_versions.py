@@ -8,8 +8,6 @@ import pytest
 import torch
 
 from runner.config.composer import Composer
-from runner.market.dataset import make_dataset
-from runner.market.features import FeatureSet
 from runner.models import Forecaster
 from runner.models.registry import BUILT_IN, PRESETS
 from runner.runs import run_id
@@ -17,7 +15,7 @@ from runner.train.registry import build, inputs_of
 from runner.train.source import VERSIONS, source_digest
 from runner.train.spec import ModelSpec
 from tests.drive import ROOT
-from tests.learning import run, small, small_bars
+from tests.learning import BASIC, basic_market, run, small
 
 # For each model: the start of its version, its run's id with the default settings, and what
 # `computed` gives at that version.
@@ -28,7 +26,6 @@ RECORDED = {
     "ppo": ("b6d47788", "rcd62f223d55", [1.15786, 0.153052, 0.0717487, 0.162602]),
     "mamba2_large": ("a4175f09", "r4174d5b9990", [0.000167607, 0.00896258, 0.00889996, 0.00942234]),
 }
-FEATURES = FeatureSet(is_full=False)
 RAISE = (
     "{} computes something else than before. In train/source.py, raise its version and that of "
     "each file that you changed. Then record the new values here."
@@ -37,9 +34,9 @@ RAISE = (
 
 def computed(name):
     """The last loss of a short training, and the trained network's outputs on fixed inputs."""
-    model, inputs = small(name), inputs_of(5, FEATURES)
-    outcome = run(model, dataset=make_dataset(small_bars(), 5, FEATURES))
-    network = build(model, model.params, 5, FEATURES).eval()
+    model, inputs = small(name), inputs_of(5, BASIC)
+    outcome = run(model, dataset=basic_market())
+    network = build(model, model.params, 5, BASIC).eval()
     network.load_state_dict(outcome.weights)
     shapes = [(64, inputs.observed)]
     if isinstance(network, Forecaster):

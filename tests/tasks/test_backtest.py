@@ -26,8 +26,12 @@ def backtest(run, *more):
 
 def test_on_its_own_bars_it_repeats_the_runs_test_and_keeps_the_learnt_ones_apart(run):
     record = backtest(run).record
-    for key in ("bars", "net_pnl_usd", "p_value", "pinball", "baselines"):
+    for key in ("bars", "net_pnl_usd", "p_value", "pinball"):
         assert record["test"][key] == pytest.approx(run["test"][key], rel=1e-6), key
+    for name, loss in run["test"]["baselines"].items():
+        # Those with features also learn their rhythm from the bars before dataset.start.
+        within = 0.03 if name in ("linear", "trees") else 1e-6
+        assert record["test"]["baselines"][name] == pytest.approx(loss, rel=within), name
     assert record["trades"] == run["trades"]
     assert [part["learnt"] for part in record["parts"]] == [False, True, False]
     assert record["parts"][1]["start"] == "2025-01-07T00:00:00Z" and not record["in_sample"]

@@ -15,7 +15,7 @@ LEARNS = (*TOY, *ONCE, "train.steps_per_epoch=150", "model.params.batch=64", *FR
 
 
 def test_a_lucky_rule_is_shown_and_not_traded():
-    job = (*LEARNS, bars_file("bars.parquet", 6000, edge=0))
+    job = (*LEARNS, bars_file("bars.parquet", 6000, edge=0), "dataset.feature_set=basic")
     careful, eager = (
         spotswarm(*job, *more).record for more in ((), ("trading.require_evidence=false",))
     )

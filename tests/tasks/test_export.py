@@ -82,7 +82,8 @@ def test_an_own_target_is_exported_in_its_units_and_without_the_models_files():
 
 def test_a_graph_that_disagrees_is_not_written(bars, monkeypatch):
     run = trained("model=tft", bars, *ONCE)
-    monkeypatch.setattr(features, "_clipped", lambda values: values * 1.5)
+    means = features._Recent.means
+    monkeypatch.setattr(features._Recent, "means", lambda *a: [each * 1.02 for each in means(*a)])
     answer = spotswarm("task=export", f"run={run}")
     assert answer.code == 1 and "quantiles off by" in answer.err and not Path("export").exists()
 

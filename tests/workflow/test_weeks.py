@@ -48,7 +48,7 @@ def test_a_good_challenger_takes_over_each_week_and_a_broken_one_does_not():
     first = week(1)
     assert first["promoted"] and "live" not in first
     shutil.rmtree(Path("runs", first["run_id"]))  # the promoted refit has its parent inside
-    broken = week(2, *BROKEN)
+    broken = week(2, *BROKEN, "dataset.feature_set=basic")
     assert not broken["promoted"] and "against" in broken["promotion_text"]
     second = week(2)
     assert second["promoted"] and history() == [first["run_id"], second["run_id"]]

@@ -1,5 +1,5 @@
 jobs:
-  - [model=mamba2, dataset=es]
+  - [model=mamba2, dataset=es, dataset.pool=jobs]
   - [model=dqn, dataset=nq]
   - [model=ppo, dataset=zn]
-  - [model=tft, dataset=6e]
+  - [model=tft, dataset=6e, dataset.pool=jobs]

@@ -47,6 +47,8 @@ class Composer:
             folder = str(self.files.folder) if self.files.folder else None
             options = {key: value for key, value in chosen.items() if key in self.files.groups}
             has_twin = twins[job.subject, job.name] > 1
+            if not has_twin:  # its model and its market are enough to name it
+                varied.pop("dataset.pool", None)
             return Origin(tuple(chosen), typed, varied, options, has_twin, folder)
 
         pairs = zip(jobs, chosen_for, strict=True)

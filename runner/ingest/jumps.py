@@ -14,6 +14,7 @@ from runner.market.spec import DatasetSpec
 from runner.wording import counted, listed
 
 # A leap must be both a share of the price and a multiple of the usual bar's range around it.
+MIXED = "The rows may be of two products or two scales."
 _SPIKE = (0.01, 40)
 _ROLL = (0.001, 8)
 _BREAK = 0.25  # of the price: more than any roll
@@ -156,8 +157,7 @@ def warn_of_breaks(rows: Rows, rolls: list[int], findings: Findings) -> None:
     for row in _leaps(rows, leap * _is_break(leap, close), close, _ROLL)[:1]:
         findings.noticed(
             f"The price jumps from {close[row - 1]:.8g} to {opened[row]:.8g} at "
-            f"{iso(rows.stamps[row])} ({rows.where(row)}), and stays there. The rows may be of two "
-            "products or two scales."
+            f"{iso(rows.stamps[row])} ({rows.where(row)}), and stays there. {MIXED}"
         )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from runner.errors import InputError
 from runner.ingest.findings import Findings
+from runner.ingest.jumps import MIXED
 from runner.ingest.load import load_bars
 from runner.ingest.read.files import read_sheets
 from runner.ingest.read.parse import parse_rows
@@ -40,6 +41,10 @@ _UNUSED = (
     "Nothing in dataset.pool is of use, so this trains without a pool. A pool needs bars that the "
     "market lacks, from before the end of its training part."
 )
+_ONE_MARKET = (
+    "Files whose names differ only in a number, a date or a contract are read as one market. Give "
+    "each market an entry of its own."
+)
 log = logging.getLogger(__name__)
 
 
@@ -64,6 +69,7 @@ class PoolReader:
                 said = str(error).replace("dataset.path", "dataset.pool")
                 hint = "\nA pooled file takes a key after its name, as in FILE#timezone=UTC."
                 hint *= "dataset." in said.replace("dataset.pool", "")
+                hint += f"\n{_ONE_MARKET}" * ("dataset.conflicts" in said)
                 raise InputError(f"In dataset.pool: {said}{hint}") from error
         # Neither a name nor a late bar may decide the order, since that decides the batches.
         markets.sort(key=lambda m: (m.stamps()[0], m.column("close")[:_COMPARED].tolist(), -len(m)))
@@ -79,6 +85,8 @@ class PoolReader:
     def _read(self, entry: str, own: DatasetSpec, interval_s: float) -> Iterator[Bars]:
         for name, spec in self._markets(entry, own):
             market = self._shelved(spec)()
+            if mixed := [warning for warning in market.warnings if MIXED in warning]:
+                raise InputError(f"{mixed[0]} {_ONE_MARKET}")
             if interval_s % market.interval_s:
                 lengths = f"{duration(market.interval_s)} cannot be made {duration(interval_s)}"
                 fault = f"{name} is no use to this market: its bars of {lengths} long."

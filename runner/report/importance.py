@@ -39,12 +39,12 @@ def pool_text(result: Result) -> str | None:
             text += f" and {unit.of(theirs)} without"
             if unit.better == "lower" and theirs > 0:
                 gain = 1 - ours / theirs
-                text += f", so it {'added' if gain < 0 else 'took off'} {abs(gain):.2%} of the loss"
+                text += f", so it {'raised' if gain < 0 else 'lowered'} the loss by {abs(gain):.2%}"
             text += "."
             break
     best = next(trial for trial in trials if trial["number"] == result["best_trial"])
     uses_it = best["params"].get(POOL_SHARE) != 0
-    return f"{text} The winner {'used' if uses_it else 'did without'} the pool."
+    return f"{text} The model {'used' if uses_it else 'did without'} the pool."
 
 
 def _explained(values: list[Any], order: NDArray[np.float64]) -> float:

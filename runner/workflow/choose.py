@@ -70,7 +70,12 @@ def model_to_change(job: Job, by_name: bool) -> OpenedModel:
     A job by itself means its latest run. Unless `by_name`, `name` is what the model is to become.
     """
     _require_one_way(job, by_name)
-    typed = [k for k in describing_keys(job) if _is_about_model(k)]
+    # To a refit, `dataset.pool` says where the files are now.
+    typed = [
+        k
+        for k in describing_keys(job)
+        if _is_about_model(k) or (k == "dataset.pool" and not by_name)
+    ]
     bundle = _named(job)
     if bundle is None and by_name and job.name and not job.origin.has_experiment:
         promotions = Promotions(Store.at(job.store), job.name)

@@ -33,7 +33,11 @@ def bars_for(
     """Only bars to train on have the model's pool, so nothing else needs its files."""
     dataset = dataset_of(job, model, purpose, rival)
     bars = read_bars(dataset, check_leaks=purpose != "predict")
-    return PoolReader().added_to(bars, dataset) if purpose == "train" else bars
+    if purpose == "train":
+        bars = PoolReader().added_to(bars, dataset)
+        for market in bars.pool:  # they may be others than the judged model had
+            log.info(f"Pooling {market.name}: {len(market.until(bars.stamps()[-1])):,} bars.")
+    return bars
 
 
 def bars_with(job: Job, rival: OpenedModel, bars: Bars) -> Bars:

@@ -318,3 +318,12 @@ def test_cfg_shows_each_job_and_runs_none(folder):
     shown = [Job.from_dict(values) for values in yaml.safe_load_all(answer.out)]
     assert shown == Composer().jobs(["model=tft,ppo", "seed=3"], multirun=True)
     assert list(folder.iterdir()) == []
+
+
+def test_the_weekly_forecasters_pool_the_other_jobs_unless_that_is_turned_off():
+    pooled, alone = (
+        Composer().jobs(["experiment=weekly", *more]) for more in ([], ["dataset.pool=[]"])
+    )
+    assert [len(job.dataset.pool) for job in pooled] == [3, 0, 0, 3]
+    assert [job.label for job in pooled] == [job.subject for job in alone]
+    assert not any(job.dataset.pool or "pool_share" in job.model.params for job in alone)

@@ -28,14 +28,14 @@ def searched(result, *trials):
     [
         (
             [(0.5, 8, 1.98e-4), (0.0, 8, 2e-4), (0.0, 16, 2.1e-4)],
-            "The same settings scored 1.98 bp on validation with it and 2 bp without, so it took "
-            "off 1.00% of the loss. The winner used the pool.",
+            "The same settings scored 1.98 bp on validation with it and 2 bp without, so it lowered "
+            "the loss by 1.00%. The model used the pool.",
         ),
         (
             [(0.5, 8, 2.1e-4), (0.0, 8, 2e-4)],
-            "so it added 5.00% of the loss. The winner did without the pool.",
+            "so it raised the loss by 5.00%. The model did without the pool.",
         ),
-        ([(0.5, 8, 1e-4), (0.0, 16, 2e-4)], "9,000 bars of 1 market. The winner used the pool."),
+        ([(0.5, 8, 1e-4), (0.0, 16, 2e-4)], "9,000 bars of 1 market. The model used the pool."),
     ],
 )
 def test_the_page_and_the_summary_say_what_the_pool_added(trained, trials, said):

@@ -157,7 +157,9 @@ def test_only_training_and_a_refit_need_the_pool(bars, pool, monkeypatch):
     assert answer.err.count("Pooling ") == 2
     assert spotswarm("task=refit", run, "output=json").record["bundle"] == record["refit"]["bundle"]
     (pool / "b.parquet").unlink()
-    assert spotswarm("task=refit", run, "output=json").record["bundle"] != record["refit"]["bundle"]
+    smaller = spotswarm("task=refit", run, "output=json")
+    assert smaller.record["bundle"] != record["refit"]["bundle"]
+    assert smaller.err.count("Pooling ") == 1
     assert refitted == [2, 1]
 
     shutil.rmtree(pool)
@@ -198,3 +200,25 @@ def test_a_job_whose_file_is_missing_fails_alone_although_the_others_pool_it():
     paths = "dataset.path=pool/a.parquet,pool/b.parquet,pool/gone.parquet"
     found, refused = load_studies(Composer().jobs([paths, "dataset.pool=jobs"], multirun=True))
     assert len(refused) == 1 and [len(each.runs[0].bars.pool) for each in found] == [1, 1]
+
+
+def test_a_promotion_takes_the_run_with_the_typed_pool(bars):
+    job = ("model=trees", bars)
+    pooled, _ = (spotswarm(*job, *ONCE, *more, "output=json").record for more in ([POOL], []))
+    answer = spotswarm("task=promote", *job, POOL, "force=true", "output=json")
+    assert answer.record["run_id"] == pooled["run_id"]
+
+
+def test_two_products_whose_files_differ_in_a_number_are_refused(bars, folder):
+    (folder / "n").mkdir()
+    frame = generate_bars(4000, 1).table.to_pandas()
+    frame[:2000].to_csv("n/export_1.csv", index=False)
+    frame[list(PRICES)] /= 50
+    frame[2000:].to_csv("n/export_2.csv", index=False)
+    answer = spotswarm("task=inspect", bars, "dataset.pool=n")
+    assert answer.code == 2 and "an entry of its own" in " ".join(answer.err.split())
+
+
+def test_a_job_that_has_no_other_to_pool_says_so(bars, caplog):
+    (job,) = Composer().jobs([bars, "dataset.pool=jobs"])
+    assert not job.dataset.pool and "has no pool" in caplog.text

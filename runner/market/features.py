@@ -115,9 +115,8 @@ class FeatureSet:
     def fit(self, bars: Bars, rows: range, horizon: int) -> tuple[Features, Scaler]:
         """The features of all bars, with a scaler fitted on no bar after `rows`."""
         require_movement(bars, rows)
-        returns, fitted, count = log_returns(bars), slice(rows.start, rows.stop), len(self)
-        floor = FLOOR * float(np.sqrt(np.mean(returns[fitted] ** 2)))
-        centre, spread = [0.0] * (count - len(self.own)), [1.0] * (count - len(self.own))
+        returns, count = log_returns(bars), len(self) - len(self.own)
+        floor = FLOOR * float(np.sqrt(np.mean(returns[rows.start : rows.stop] ** 2)))
         scaler, learnt = Scaler(floor, (), ()), None
         if self.is_full:
             spans = np.abs(np.log(bars.column("high") / bars.column("low")))
@@ -125,19 +124,16 @@ class FeatureSet:
             end = max(rows.stop - WARM_UP - MEMORY, 1)
             past = (np.abs(returns[:end]), spans[:end], _wall_s(bars)[:end])
             learnt, tables = rhythm.learn(*past, bars.interval_s, horizon)
-            price = float(np.median(bars.column("close")[fitted]))
+            price = float(np.median(bars.column("close")[rows.start : rows.stop]))
             scaler = replace(scaler, rhythm=vars(tables), price=price, tick=_first_tick(bars))
         features = self._built_in(bars, returns, scaler, learnt)
-        for n in range(0 if self.is_full else len(centre) - len(CLOCK)):
-            column = features.values[fitted, n].copy()
-            # Signed features keep their zero, so that a mirrored market is their negative.
-            centre[n] = float(column.mean(dtype=np.float64)) if n >= self.signed else 0.0
-            deviation = float(np.sqrt(np.mean((column.astype(np.float64) - centre[n]) ** 2)))
-            spread[n] = 1.0 if deviation < 1e-6 else deviation
-        for middle, deviation in (centre_and_spread(bars, name, rows) for name in self.own):
-            centre.append(middle)
-            spread.append(deviation)
-        scaler = replace(scaler, centre=tuple(centre), spread=tuple(spread))
+        scales = [(0.0, 1.0)] * count  # the clock and the full set have fixed ones
+        if not self.is_full:
+            for n, column in enumerate(features.values[rows.start : rows.stop, : -len(CLOCK)].T):
+                scales[n] = _basic_scale(column.copy(), is_signed=n < self.signed)
+        scales += [centre_and_spread(bars, name, rows) for name in self.own]
+        centre, spread = zip(*scales, strict=True)
+        scaler = replace(scaler, centre=centre, spread=spread)
         return self._scaled(features, bars, scaler), scaler
 
     def make(self, bars: Bars, scaler: Scaler) -> Features:
@@ -154,13 +150,8 @@ class FeatureSet:
         if learnt is not None:
             usual[:, : learnt.shape[1]] = learnt
         gap = np.diff(stamps, prepend=stamps[0] - 1) / (bars.interval_s * SECOND)
-        series = (
-            returns,
-            *map(bars.column, ("high", "low", "close", "volume")),
-            clock,
-            gap,
-            *usual,
-        )
+        traded = map(bars.column, ("high", "low", "close", "volume"))
+        series = (returns, *traded, clock, gap, *usual)
         values = np.empty((len(bars), len(self) - len(self.own)), np.float32)
         volatility, unit = (np.empty(len(bars), np.float32) for _ in range(2))
         for start in range(0, len(bars), _BLOCK):
@@ -228,6 +219,13 @@ def require_movement(bars: Bars, rows: range) -> None:
             f"{iso(bars.stamps()[rows[-1]])}, so there is nothing to learn. Export a period in "
             "which the contract traded, or check dataset.columns."
         )
+
+
+def _basic_scale(column: NDArray[np.float32], is_signed: bool) -> tuple[float, float]:
+    """Signed features keep their zero, so that a mirrored market is their negative."""
+    centre = 0.0 if is_signed else float(column.mean(dtype=np.float64))
+    deviation = float(np.sqrt(np.mean((column.astype(np.float64) - centre) ** 2)))
+    return centre, 1.0 if deviation < 1e-6 else deviation
 
 
 def _first_tick(bars: Bars) -> float | None:

@@ -28,8 +28,8 @@ def searched(result, *trials):
     [
         (
             [(0.5, 8, 1.98e-4), (0.0, 8, 2e-4), (0.0, 16, 2.1e-4)],
-            "The same settings scored 1.98 bp on validation with it and 2 bp without, so it lowered "
-            "the loss by 1.00%. The model used the pool.",
+            "The same settings scored 1.98 bp on validation with it and 2 bp without, so it "
+            "lowered the loss by 1.00%. The model used the pool.",
         ),
         (
             [(0.5, 8, 2.1e-4), (0.0, 8, 2e-4)],

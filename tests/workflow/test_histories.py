@@ -44,7 +44,8 @@ class Model:
 
     @property
     def words(self):
-        return (TOY[2], *ONCE, *DESIGNS[self.design], f"dataset.path=week{self.week}.parquet")
+        bars = (f"dataset.path=week{self.week}.parquet", "dataset.feature_set=basic")
+        return (TOY[2], *ONCE, *DESIGNS[self.design], *bars)
 
     @property
     def run_id(self):

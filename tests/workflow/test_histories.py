@@ -44,8 +44,7 @@ class Model:
 
     @property
     def words(self):
-        bars = (f"dataset.path=week{self.week}.parquet", "dataset.feature_set=basic")
-        return (TOY[2], *ONCE, *DESIGNS[self.design], *bars)
+        return (TOY[2], *ONCE, *DESIGNS[self.design], f"dataset.path=week{self.week}.parquet")
 
     @property
     def run_id(self):

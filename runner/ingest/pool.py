@@ -126,7 +126,7 @@ def load_with_pool(spec: DatasetSpec) -> Bars:
 def in_training(bars: Bars, spec: DatasetSpec) -> list[Bars]:
     """Each pooled market up to the training part's last bar, or empty if that is too little."""
     last = int(bars.stamps()[split_bars(bars, spec).train.stop - 1])
-    return [m.until(last if usable(m, last, spec.horizon)[1] else -(2**63)) for m in bars.pool]
+    return [usable(market, last, spec.horizon) for market in bars.pool]
 
 
 def pool_use(bars: Bars, spec: DatasetSpec) -> list[Pooled]:
@@ -151,10 +151,13 @@ def pool_lines(use: list[Pooled]) -> list[str]:
 
 def tell_use(bars: Bars, spec: DatasetSpec, label: str = "") -> None:
     """Log a line for each pooled market, or only a warning if none is of use."""
-    if spec.pool and not any(in_training(bars, spec)):
+    if not spec.pool:
+        return
+    use = pool_use(bars, spec)
+    if any(each["bars"] for each in use):
+        log.info("\n".join(f"{label}Pooling {each['text']}." for each in use))
+    else:
         log.warning(label + _UNUSED)
-    elif spec.pool:
-        log.info("\n".join(f"{label}Pooling {each['text']}." for each in pool_use(bars, spec)))
 
 
 def _series(place: str) -> Iterator[str]:

@@ -13,6 +13,7 @@ from runner.market.features import (
     FeatureSet,
     Scaler,
     centre_and_spread,
+    has_movement,
     log_returns,
     require_filled,
 )
@@ -153,11 +154,15 @@ def _returns_ahead(returns: Floats, horizon: int) -> NDArray[np.float32]:
     return targets
 
 
-def usable(market: Bars, last_stamp: int, horizon: int) -> tuple[Bars, range]:
-    """A pooled market's bars up to the training part's last, and the rows to train on, if any."""
+def usable(market: Bars, last_stamp: int, horizon: int) -> Bars:
+    """A pooled market's bars up to the training part's last; none if they give nothing to learn."""
     bars = market.until(last_stamp)
-    rows = range(WARM_UP, len(bars) - purge(horizon))
-    return bars, rows if rows and log_returns(bars)[rows.start : rows.stop].any() else range(0)
+    rows = _pooled_rows(bars, horizon)
+    return bars if rows and has_movement(bars, rows) else replace(bars, table=bars.table[:0])
+
+
+def _pooled_rows(bars: Bars, horizon: int) -> range:
+    return range(WARM_UP, len(bars) - purge(horizon))
 
 
 def _pool(dataset: Dataset, markets: Sequence[Bars]) -> Pool | None:
@@ -165,8 +170,8 @@ def _pool(dataset: Dataset, markets: Sequence[Bars]) -> Pool | None:
     usual = own.unit[train.start : train.stop].mean()
     parts, targets, rows = [own.at(slice(train.stop))], [dataset.targets[: train.stop]], []
     for market in markets:
-        bars, learnt = usable(market, own.stamps[train.stop - 1], dataset.horizon)
-        if learnt:
+        if bars := usable(market, own.stamps[train.stop - 1], dataset.horizon):
+            learnt = _pooled_rows(bars, dataset.horizon)
             features, _ = dataset.feature_set.fit(bars, learnt, dataset.horizon)
             ahead = _returns_ahead(log_returns(bars), dataset.horizon)
             scale = usual / features.unit[learnt].mean()

@@ -211,9 +211,13 @@ def log_returns(bars: Bars) -> Floats:
     return np.asarray(np.log(close / before))
 
 
+def has_movement(bars: Bars, rows: range) -> bool:
+    return bool(log_returns(bars)[rows.start : rows.stop].any())
+
+
 def require_movement(bars: Bars, rows: range) -> None:
     """Refuse bars whose close is the same at all of `rows`."""
-    if not log_returns(bars)[rows.start : rows.stop].any():
+    if not has_movement(bars, rows):
         raise InputError(
             f"The price never moves from {iso(bars.stamps()[rows[0]])} to "
             f"{iso(bars.stamps()[rows[-1]])}, so there is nothing to learn. Export a period in "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from runner.kinds.network.plain import exportable, to_onnx
 from runner.kinds.network.predictor import NetworkPredictor
-from runner.kinds.portable.features import Rows, waves
+from runner.kinds.portable.features import Rows
 from runner.kinds.portable.graph import Value, join
 from runner.kinds.portable.model import HELD, Core
 from runner.market.clock import DAY_S
@@ -49,7 +50,8 @@ def _corrections(predictor: NetworkPredictor, share: bool, rows: Rows) -> Value:
     leads = [lead * facts["interval_s"] / DAY_S % 1 for lead in leads_of(facts["horizon"])]
     turns = (2 * np.pi * torch.tensor(CLOCK_CYCLES)).numpy()
     clock = rows.clock.take(ends.at_most(rows.count - 1)).to(np.float64).new_axis(1)
-    future = waves((clock + np.array(leads, np.float32)).new_axis(2) * turns).to(np.float32)
+    angles: Any = (clock + np.array(leads, np.float32)).new_axis(2) * turns
+    future = join([np.sin(angles), np.cos(angles)], -1).to(np.float32)
 
     examples = {
         "values": torch.zeros(rows.count, sizes.features),

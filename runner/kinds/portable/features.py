@@ -20,7 +20,7 @@ class Rows:
 
     count: int
     values: Value
-    volatility: Value  # a forecast's unit
+    unit: Value  # of a forecast
     clock: Value
     stamps: Value
     wall_s: Value  # seconds since 1970 on the exchange's clock
@@ -73,11 +73,6 @@ def features(graph: Graph, count: int, facts: ModelFacts) -> Rows:
         values = join([values[:, : -len(CLOCK)], known, values[:, -len(CLOCK) :]], 1)
     unit, clock = unit.to(np.float32), clock[HISTORY:].to(np.float32)
     return Rows(count - _FIRST, values, unit, clock, stamps[_FIRST:], wall_s[HISTORY:])
-
-
-def waves(angles: Value) -> Value:
-    """Sines and then cosines. Older runtimes have no cosine in double precision."""
-    return join([angles, angles + np.pi / 2], -1).apply("Sin")
 
 
 def _clipped(value: Value) -> Value:

@@ -39,7 +39,7 @@ def build_model(
 
 
 def _quantiles(predictor: NativePredictor, rows: Rows, corrections: Value) -> Value:
-    unit = rows.volatility[-MEMORY:].new_axis(1)
+    unit = rows.unit[-MEMORY:].new_axis(1)
     unit = unit.like(predictor.target.spread) if predictor.target else unit
     found = (corrections.to(np.float64) + predictor.facts["multiples"]) * unit.to(np.float64)
     one, two, three = (found.to(np.float32)[:, n] for n in range(3))

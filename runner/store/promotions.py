@@ -17,7 +17,14 @@ from typing import Any, Literal
 
 from runner.credentials import user_name
 from runner.errors import DamagedError, InputError, SpotswarmError, StoreError
-from runner.store.bundle import EXPORTED, ONNX, read_bundle, without_export, write_bundle
+from runner.store.bundle import (
+    EXPORTED,
+    ONNX,
+    model_sha256,
+    read_bundle,
+    without_export,
+    write_bundle,
+)
 from runner.store.bundle import FORMAT as BUNDLE_FORMAT
 from runner.store.files import MANIFEST, Store, sha256, to_json, unseal
 from runner.store.folder import relink
@@ -74,6 +81,11 @@ def _copy_name(checksums: Mapping[str, str]) -> str:
 def copy_name(files: Mapping[str, bytes]) -> str:
     """The `bundle` of a change that promotes these files."""
     return _copy_name({name: sha256(data) for name, data in files.items()})
+
+
+def _model_in(files: Mapping[str, bytes]) -> tuple[str, bytes | None]:
+    """What tells a run's models apart, whenever and from whichever files they were made."""
+    return model_sha256(files), files.get("model.json")
 
 
 def rolled_back(store: Store, since: float = 0.0) -> dict[str, str]:
@@ -155,6 +167,15 @@ class Promotions:
     def bundle(self, change: Change) -> Store:
         return self._folder / change.bundle
 
+    def holds(self, change: Change, run_id: str, files: Mapping[str, bytes]) -> bool:
+        """Whether a change is to this model, whose run may have been removed and trained again."""
+        if change.bundle == copy_name(files):
+            return True
+        with suppress(InputError):
+            if change.run_id == run_id:
+                return _model_in(read_bundle(self.bundle(change))) == _model_in(files)
+        return False
+
     @property
     def onnx(self) -> str | None:
         """The path of `current/model.onnx`, if there is one."""
@@ -181,16 +202,22 @@ class Promotions:
         source: Store | None = None,
     ) -> Change:
         """Make the `files` of the bundle at `source` the model, provided that `over` still is."""
+        copy = self.keep(files, source)
+        return self._append(over, "promote", copy, run_id, over.number if over else None, details)
+
+    def keep(self, files: dict[str, bytes], source: Store | None) -> str:
+        """Copy a bundle into the name's own folder, and return the copy's name."""
         copy = copy_name(files)
         write_bundle((self._folder / copy).private(PROMOTED), files, source)
-        return self._append(over, "promote", copy, run_id, over.number if over else None, details)
+        return copy
 
     def before(self, current: Change) -> Change:
         """The change that a rollback returns to. It skips runs that were rolled back since."""
         old = current
         while old.before is not None:
             old = self._read(old.before)
-            if old.run_id not in rolled_back(self.store, since=old.at):
+            is_barred = old.run_id in rolled_back(self.store, since=old.at)
+            if not (is_barred or self._is_earlier_copy(old, current)):
                 return old
         raise InputError(
             f"{self.name} has no earlier model to roll back to. To put a run in its place, or to "
@@ -220,6 +247,16 @@ class Promotions:
                 text = f"Could not move {current.root}: {error}\nRepeat the command."
                 raise StoreError(text) from error
             log.warning("%s could not be made, as it is a link. %s", current.root, error)
+
+    def _is_earlier_copy(self, old: Change, current: Change) -> bool:
+        """Whether `current` only replaced the files of `old`, whose model is the same."""
+        if (old.run_id, old.is_refit) != (current.run_id, current.is_refit):
+            return False
+        try:
+            files = read_bundle(self.bundle(old))
+        except InputError:
+            return not old.is_refit  # a run has one judged model, but may have several refits
+        return self.holds(current, old.run_id, files)
 
     def _exported(self, copy: str) -> Store:
         return (self._folder / copy.replace("bundles/", "exported/")).private(PROMOTED)

@@ -56,8 +56,7 @@ def promote_model(job: Job, model: OpenedModel, bars: Bars | None) -> Decision:
         Store.at(job.store), job.name or usual_name(model.facts["model"], market)
     )
     over, about_refit = promotions.current(), ""
-    live = over.bundle if over else None
-    if copy_name(model.files) == live:
+    if over and promotions.holds(over, model.run_id, model.files):
         about_refit = about_live_refit(job, model, promotions.name, bars)
     elif fault := _refit_fault(job, model, bars):
         about_refit = f"The refit fails its sanity check: {fault}. "
@@ -66,7 +65,8 @@ def promote_model(job: Job, model: OpenedModel, bars: Bars | None) -> Decision:
             if model.is_refit:
                 raise SpotswarmError(f"{about_refit}Its parent is gone, so train again.")
             about_refit += "Its parent is put forward instead. "
-    if over and copy_name(model.files) == live:
+    if over and (live := _if_live(job, model, promotions, over)):
+        model = live
         said = about_live(model.files.get, export_for_live(model, promotions, bars))
         promotions.show(over)  # it may lack its export
         text = f"{promotions.name} already is {model.title}. {said}"
@@ -79,6 +79,22 @@ def promote_model(job: Job, model: OpenedModel, bars: Bars | None) -> Decision:
     return replace(decision, text=about_refit + decision.text, onnx=promotions.onnx)
 
 
+def _if_live(
+    job: Job, model: OpenedModel, promotions: Promotions, over: Change
+) -> OpenedModel | None:
+    """The current model, if it is this one. Force brings in other settings for reading its bars."""
+    if copy_name(model.files) == over.bundle:
+        try:
+            read_bundle(promotions.bundle(over))
+        except InputError:
+            promotions.keep(model.files, model.bundle)  # mends the damaged copy
+        return model
+    if not promotions.holds(over, model.run_id, model.files):
+        return None
+    live = open_model(job, promotions.bundle(over))
+    return None if job.force and live.files["config.json"] != model.files["config.json"] else live
+
+
 def _challenge(
     job: Job, model: OpenedModel, promotions: Promotions, over: Change | None, bars: Bars | None
 ) -> Decision:
@@ -88,7 +104,8 @@ def _challenge(
         with suppress(InputError) if job.force else nullcontext():  # to replace a damaged model
             old = candidate_of(read_bundle(promotions.bundle(over)), store)
     # A command with promote=true is repeated after each kill, and has promoted its model once.
-    repeated = job.promote and any(c.bundle == copy_name(model.files) for c in promotions.history())
+    earlier = promotions.history() if job.promote else []
+    repeated = any(promotions.holds(change, model.run_id, model.files) for change in earlier)
     facts = Facts(new, old, rolled_back(store), repeated)
     contest = no_export = None
     # The contest and the export take seconds each, so they wait until all before them has passed.

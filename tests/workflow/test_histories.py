@@ -139,7 +139,7 @@ def exports(monkeypatch):
     monkeypatch.setattr(KINDS["network"], "export", once)
 
 
-@pytest.mark.parametrize("seed", [0])
+@pytest.mark.parametrize("seed", range(2))
 def test_current_is_whole_and_holds_the_model_that_the_rules_say(seed, folder, exports):
     for week in range(3):
         known = replace(MARKET, table=MARKET.table.slice(0, 6000 + 1380 * week))

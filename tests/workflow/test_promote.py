@@ -12,8 +12,9 @@ from runner.errors import InputError, StoreError
 from runner.market.sample import generate_bars
 from runner.store.bundle import read_bundle
 from runner.store.files import Store, sha256
-from tests.drive import TOY, bars_file, spotswarm
-from tests.workflow.live import exported_run
+from runner.store.promotions import Promotions
+from tests.drive import ONCE, TOY, bars_file, spotswarm
+from tests.workflow.live import exported_run, live_run
 
 NAME = "toy-sample"
 
@@ -70,6 +71,42 @@ def test_a_better_model_takes_over_once(runs):
     listing = spotswarm("task=models").out
     assert all(run["run_id"] in listing for run in runs) and NAME in listing
     assert max(map(len, listing.splitlines())) <= 80
+
+
+def test_a_run_that_is_trained_again_is_still_the_same_model(folder):
+    def train(*more):
+        answer = spotswarm(*TOY, bars, *ONCE, "promote=true", "output=json", *more)
+        shutil.rmtree(Path(answer.record["bundle"]).parent)
+        return answer.record
+
+    bars = bars_file(folder / "bars.parquet", 12_000, edge=0.6)
+    first, second = train("force=true"), train("force=true", "seed=1")
+    assert "already is" in train("force=true", "seed=1")["promotion_text"]
+    assert "has been promoted before" in train()["promotion_text"]
+    assert history() == [("promote", first["run_id"]), ("promote", second["run_id"])]
+    assert spotswarm("task=rollback").code == 0
+    assert live_run(NAME) == first["run_id"]
+
+
+@pytest.mark.parametrize("reason", ["moved bars", "damage", "damage and a removed run"])
+def test_one_rollback_takes_out_a_model_whose_files_were_replaced(folder, reason):
+    def train(*more):
+        return spotswarm(*TOY, *ONCE, "promote=true", "force=true", "output=json", *more).record
+
+    bars = bars_file(folder / "bars.parquet")
+    first, second = train(bars), train(bars, "seed=1")
+    promotions = Promotions(Store.at("runs"), NAME)
+    if reason == "moved bars":
+        bars = bars_file(folder / "moved.parquet")
+    else:
+        Path(promotions.bundle(promotions.current()).root, "weights.safetensors").write_text("")
+    if reason != "damage":
+        shutil.rmtree(Path(second["bundle"]).parent)
+    assert train(bars, "seed=1")["run_id"] == second["run_id"]
+    config = json.loads(read_bundle(promotions.bundle(promotions.current()))["config.json"])
+    assert bars.endswith(Path(config["dataset"]["path"]).name)
+    assert spotswarm("task=rollback").code == 0
+    assert live_run(NAME) == first["run_id"]
 
 
 def test_current_is_always_one_whole_bundle(runs, folder):

@@ -53,4 +53,6 @@ def tell_of_launch(out: Output, stream: Stream, event: Event) -> None:
             )
             names = {"launch": rented and rented.name, "job": stream.job, "detached": True}
             records = [{"run_id": run_id, **names} for run_id in run_ids]
+            if out.ending.get("state") == "detached":  # the command's other runs are on a rental
+                text, records = f"{out.ending['text']}\n{text}", out.ending["records"] + records
             out.ending |= {"state": "detached", "text": text, "records": records}

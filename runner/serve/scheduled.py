@@ -20,7 +20,7 @@ from runner.ledger.ledger import Ledger
 from runner.ledger.records import Launch
 from runner.market.bars import Bars
 from runner.market.shelf import Shelf
-from runner.renting.placement import would_rent
+from runner.renting.placement import stays_on_cpu, would_rent
 from runner.renting.rental import why_unfinished
 from runner.result import Delivered
 from runner.runs import Run, best_points
@@ -108,7 +108,7 @@ def _train(
     timetable.note_runs([run.id for run in runs], time.time())
     if ended := _ended_for_good([run for run in runs if not run.is_finished()], slot):
         out.fail(why_unfinished(ended, "closed"))
-        studies = [study for study in studies if all(map(Run.is_finished, study.runs))]
+        studies = [s for s in studies if stays_on_cpu(s.job) or all(map(Run.is_finished, s.runs))]
     return run_studies(studies, console_caller(out)).results if studies else []
 
 

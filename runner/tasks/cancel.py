@@ -15,6 +15,7 @@ from runner.errors import InputError, SpotswarmError
 from runner.job import Job
 from runner.ledger.ledger import Ledger
 from runner.ledger.lookup import launch_named
+from runner.renting.placement import stays_on_cpu
 from runner.store.files import Store
 from runner.workflow.fetch import cancel_launch
 from runner.workflow.records import FINAL, ID, JobRecord, resolve
@@ -37,6 +38,8 @@ def execute(jobs: Sequence[Job], out: Output) -> None:
         record, launch = resolve(run)
         if ID.fullmatch(run) and not record:
             raise InputError(f"This computer has no job {run}. See task=status.")
+        if record and run != launch and record.is_held() and any(map(stays_on_cpu, record.jobs)):
+            launch = None  # it has work here as well, and ends its machines itself
         if launch or not record:
             _cancel_rented(launch_named(ledger, launch or run, ()).name, job.approve, out)
         current = record and record.facts()["launch"]

@@ -37,7 +37,13 @@ def _attach(record: JobRecord, jobs: Sequence[Job], out: Output) -> None:
     """The same command is running in the background. Ctrl-C leaves it so."""
     if jobs[0].detach:
         with streaming(jobs, out, Stream(View(out).show, record.id)):
-            launch_caller(out).on_event(Detached(None, record.facts()["run_ids"]))
+            tell, here = launch_caller(out).on_event, record.facts()["run_ids"]
+            for launch in (each for each in record.launches() if not each.outcome):
+                rented = [share.run_id for share in launch.runs]
+                tell(Detached(launch, rented))
+                here = [run_id for run_id in here if run_id not in rented]
+            if here:
+                tell(Detached(None, here))
         return
     out.note(f"Attaching to {record.id}. To end it: spotswarm task=cancel run={record.id}")
     follow(record, out, jobs[0].after)

@@ -67,9 +67,15 @@ def run_studies(studies: Sequence[Study], caller: Caller) -> Outcome:
     try:
         sweep.add_costs(list(done.values()))
         rentable = [each for each in todo if not stays_on_cpu(each.job)] or todo
-        if todo and _run_rented(rentable, sweep):
+        rents = todo and must_rent([each.job for each in rentable])
+        place = _run_rented(rentable, sweep) if rents else None
+        if place not in (None, "here"):
             todo = [each for each in todo if each not in rentable]
-        if todo:
+        # A background job begins with the whole command, and would try a failed rental again.
+        if any(each.job.detach for each in todo) and place not in ("here", "failed"):
+            sweep.detached = True
+            caller.on_event(Detached(None, [each.id for each in todo]))
+        elif todo:
             _run_here(todo, sweep)
     except SpotswarmError as error:
         sweep.fail(error)
@@ -77,34 +83,28 @@ def run_studies(studies: Sequence[Study], caller: Caller) -> Outcome:
 
 
 def _run_here(runs: Sequence[Run], sweep: Sweep) -> None:
-    if any(each.job.detach for each in runs):
-        sweep.detached = True
-        sweep.caller.on_event(Detached(None, [each.id for each in runs]))
-        return
     from runner.workflow.pipeline import execute_all  # torch takes seconds to import
 
     sweep.add_costs(runs)  # of machines that did a part of the work
     execute_all(runs, sweep.caller, sweep.run_ended, sweep.caller.stop)
 
 
-def _run_rented(runs: Sequence[Run], sweep: Sweep) -> bool:
-    """Returns False if the runs are for this machine."""
-    if not must_rent([each.job for each in runs]):
-        return False
+def _run_rented(runs: Sequence[Run], sweep: Sweep) -> str:
+    """Returns what `run_remotely` does, or "failed"."""
     from runner.renting.rental import run_remotely  # the ledger and SkyPilot are slow to import
 
     for each in runs:
         kind_of(each.job.model).preflight(each.job)
     ids = {each.id for each in runs}
     rented = [study for study in sweep.studies if any(each.id in ids for each in study.runs)]
+    place = "failed"
     try:
         place = run_remotely(runs, sweep.caller, lambda launch: pending.save(launch, rented))
     except SpotswarmError as error:  # what did finish is delivered all the same
         sweep.fail(error)
-        place = "finished"
     sweep.detached = place == "detached"
-    if place == "finished":
+    if place in ("finished", "failed"):
         sweep.add_costs(runs, reconciling=False)
         for each in runs:
             check_out_failed(each.folder)
-    return place != "here"
+    return place

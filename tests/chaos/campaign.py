@@ -98,6 +98,7 @@ def plan(seed, short):
     own = (*damage, *PROGRAM_DAMAGE, *kills * 2)
     return [
         *scenarios,
+        Scenario("disk", "trees", mixed(*damage, *kills * 2, *outages, *signals)),
         Scenario("Ray", PROGRAM, mixed("kill worker", "kill driver", *signals)),
         Scenario("encrypted bucket", PROGRAM, mixed(*own, "S3 server away")),
         Scenario("disk", PROGRAM, mixed(*own, *outages, *signals)),

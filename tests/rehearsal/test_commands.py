@@ -164,11 +164,32 @@ def test_cancel_ends_the_launch_of_a_killed_command(user):
     user.assert_all_is_settled()
 
 
-def test_a_sweep_of_four_models_shares_one_pod(user):
-    user.store += f"/{AWKWARD}"
-    results = user.start("--multirun", f"model={','.join(MODELS)}", *RENT, *TINY).records()
+def test_a_detached_sweep_rents_for_its_network_and_trains_its_trees_here(user):
+    sweep = ("--multirun", "model=mamba2,trees", *RENT[1:], "provider.allowed=[runpod]", *TINY)
+    command = user.start(*sweep, "detach=true")
+    command.wait_for("the job's start", user.hang_job, every=0.3)
+    detached = command.records()
+    assert [each["launch"] is None for each in detached] == [False, True]
+    assert user.start(*sweep, "detach=true").records() == detached
 
-    assert sorted(result["model"] for result in results) == sorted(MODELS)
+    (cancelled,) = user.start("task=cancel", f"run={detached[1]['job']}").records()
+    assert cancelled["state"] == "cancelled"
+    assert not (Store.at(user.store) / detached[1]["run_id"]).list()
+    user.assert_all_is_settled()
+
+    user.start(*sweep, "detach=true").finish()
+    ids = [each["run_id"] for each in user.start(*sweep).records()]
+    assert ids == [each["run_id"] for each in detached] and len(user.rentals()) == 2
+    assert {share.run_id for launch in user.launches() for share in launch.runs} == {ids[0]}
+    user.assert_all_is_settled()
+
+
+def test_a_sweep_of_all_models_shares_one_pod(user):
+    user.store += f"/{AWKWARD}"
+    models = (*MODELS, "trees")
+    results = user.start("--multirun", f"model={','.join(models)}", *RENT, *TINY).records()
+
+    assert sorted(result["model"] for result in results) == sorted(models)
     assert all(Path(result["bundle"], "manifest.json").exists() for result in results)
     assert len(user.rentals()) == 1
     assert len((Store.at(user.store) / "bars").list()) == 1

@@ -60,6 +60,7 @@ def outside_our_folder(disk):
     }
 
 
+@pytest.mark.ci
 def test_a_search_survives_a_cut_connection_and_a_killed_command(user, box):
     disk = user.cloud.file_on(box, "")
     before = outside_our_folder(disk)

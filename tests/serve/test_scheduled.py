@@ -5,6 +5,7 @@ import itertools
 import json
 from contextlib import redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -75,8 +76,8 @@ def test_a_restarted_slot_keeps_its_bars_and_so_its_run(schedule, bars, monkeypa
     def stopped(studies, caller):
         raise Stopped
 
-    with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
-        patch.setattr(scheduled, "run_studies", stopped)
+    with monkeypatch.context() as patched, pytest.raises(Stopped):  # noqa: PT012
+        patched.setattr(scheduled, "run_studies", stopped)
         schedule.slot(bars, *ONCE)
     (begun,) = schedule.timetable.runs_under_way()
 
@@ -108,10 +109,11 @@ def test_a_slot_that_is_taken_up_again_rents_no_second_machine(
         raise Stopped
 
     monkeypatch.setattr(scheduled, "would_rent", lambda job: True)
-    monkeypatch.setattr(scheduled, "run_studies", launched)
-    with pytest.raises(Stopped):
-        schedule.slot(bars, *ONCE)
-    assert schedule.slot(bars, *ONCE, new=False) == [] and schedule.outcome == "failed"
+    sweep = (bars, *ONCE, "model=toy,trees")
+    with patch.object(scheduled, "run_studies", launched), pytest.raises(Stopped):
+        schedule.slot(*sweep)
+    assert [result["model"] for result in schedule.slot(*sweep, new=False)] == ["trees"]
+    assert schedule.outcome == "failed"
 
 
 def test_a_promotion_that_the_store_refused_is_tried_again(schedule, bars, inbox, monkeypatch):
@@ -119,8 +121,8 @@ def test_a_promotion_that_the_store_refused_is_tried_again(schedule, bars, inbox
         raise StoreError("It is away.")
 
     arguments = (bars, *ONCE, "name=live", "promote=true")
-    with monkeypatch.context() as patch:
-        patch.setattr(Promotions, "promote", away)
+    with monkeypatch.context() as patched:
+        patched.setattr(Promotions, "promote", away)
         schedule.slot(*arguments)
     (result,) = schedule.slot(*arguments, new=False)
     assert Promotions(Store.at("runs"), "live").current().run_id == result["run_id"]

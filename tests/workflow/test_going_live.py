@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import runner
-from runner.errors import ExportError
+from runner.errors import ExportError, OutageError
 from runner.kinds import KINDS
 from runner.ledger.home import home
 from runner.predict import sanity
@@ -336,6 +336,18 @@ def test_whoever_fetches_a_detached_launch_concludes_it(monkeypatch, folder, fol
     )
     again = spotswarm("task=fetch", f"run={detached['run_id']}", "output=json").record
     assert "promoted" not in again
+
+
+def test_a_failed_rental_is_not_tried_again_in_the_background(bars):
+    sweep = ("--multirun", "model=mamba2,trees", bars, *ONCE, "detach=true", "output=json")
+    with (
+        patch("runner.workflow.run.must_rent", return_value=True),
+        patch("runner.renting.rental.run_remotely", side_effect=OutageError("No machine.")),
+        patch("runner.console.background.start") as start,
+    ):
+        answer = spotswarm(*sweep)
+    assert answer.code and "No machine." in answer.err and not start.called
+    assert [each["model"] for each in answer.records if "verdict" in each] == ["trees"]
 
 
 def test_a_fetch_does_only_what_the_last_command_on_its_launch_asked(bars):

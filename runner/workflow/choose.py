@@ -172,7 +172,7 @@ def _named(job: Job) -> Store | None:
 def _of_run(job: Job, run_id: str) -> Store:
     """With `refit=true`, a run stands for its latest refit."""
     run = Store.at(job.store) / run_id
-    if not job.refit:
+    if not (job.refit and run.list()):
         return run / BUNDLE
     if not (refits := refits_of(run)):
         raise InputError(f"Run {run_id} has no refit. Make one with task=refit run={run_id}")

@@ -105,7 +105,8 @@ def _challenge(
             old = candidate_of(read_bundle(promotions.bundle(over)), store)
     # A command with promote=true is repeated after each kill, and has promoted its model once.
     earlier = promotions.history() if job.promote else []
-    repeated = any(promotions.holds(change, model.run_id, model.files) for change in earlier)
+    held = [change for change in earlier if promotions.holds(change, model.run_id, model.files)]
+    repeated = bool(held) and over not in held
     facts = Facts(new, old, rolled_back(store), repeated)
     contest = no_export = None
     # The contest and the export take seconds each, so they wait until all before them has passed.

@@ -84,6 +84,7 @@ def test_a_run_that_is_trained_again_is_still_the_same_model(folder):
     assert "already is" in train("force=true", "seed=1")["promotion_text"]
     assert "has been promoted before" in train()["promotion_text"]
     assert history() == [("promote", first["run_id"]), ("promote", second["run_id"])]
+    assert promote(first, "refit=true").err == promote(first).err  # the run itself is gone
     assert spotswarm("task=rollback").code == 0
     assert live_run(NAME) == first["run_id"]
 
@@ -102,7 +103,8 @@ def test_one_rollback_takes_out_a_model_whose_files_were_replaced(folder, reason
         Path(promotions.bundle(promotions.current()).root, "weights.safetensors").write_text("")
     if reason != "damage":
         shutil.rmtree(Path(second["bundle"]).parent)
-    assert train(bars, "seed=1")["run_id"] == second["run_id"]
+    again = train(bars, "seed=1")
+    assert again["run_id"] == second["run_id"] and "was replaced" not in again["promotion_text"]
     config = json.loads(read_bundle(promotions.bundle(promotions.current()))["config.json"])
     assert bars.endswith(Path(config["dataset"]["path"]).name)
     assert spotswarm("task=rollback").code == 0

@@ -6,7 +6,7 @@ Pods are Debian systems in namespaces, with no GPU and no route out, so they can
 
 It needs root on Debian 12, with apt, pip and micromamba. The first run builds the pod image in
 ~/.cache/spotswarm-rehearsal, which is safe to delete; a CPU build of torch saves gigabytes there.
-All scenarios take about an hour on two cores, and `-m ci` runs those of CI. Messages are checked
+All scenarios take 90 minutes on two cores, and `-m ci` runs those of CI. Messages are checked
 against runpod-v2.openapi.json and vast.openapi.yaml if ../shared/data/provider-apis has them.
 
 A scenario is a test in this folder that takes the `user` or `laptop` fixture; `cloud.py` has what

@@ -89,5 +89,5 @@ def test_the_plans_have_every_kind_and_every_model():
         scenarios = plan(0, short)
         left_out = KINDS.keys() - {kind for each in scenarios for kind in each.faults}
         assert left_out == ({"kill Ray's head"} if short else set())  # Ray waits a minute for it
-        assert {each.model for each in scenarios} == {*MODELS, "program"}
+        assert {each.model for each in scenarios} == {*MODELS, "program", *["trees"] * (not short)}
     assert sum(kind != EVERY_WRITE for each in scenarios for kind in each.faults) >= 200
